@@ -1,0 +1,30 @@
+"""Fast differentiable operators for PyTorch: Triton on the GPU, Numba on the CPU."""
+
+from gradops import nn
+from gradops.kit.backends import active_backend, backend
+from gradops.ops.gather.api import gather, select
+from gradops.ops.histogram.api import histogram_loss, soft_histogram
+from gradops.ops.scan.api import discounted_cumsum
+from gradops.ops.softmax.api import masked_softmax
+from gradops.ops.sort.api import isotonic_regression, soft_quantile, soft_rank, soft_sort, soft_topk_mask
+from gradops.ops.sort.spearman import spearman
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "active_backend",
+    "backend",
+    "discounted_cumsum",
+    "gather",
+    "histogram_loss",
+    "isotonic_regression",
+    "masked_softmax",
+    "nn",
+    "select",
+    "soft_histogram",
+    "soft_quantile",
+    "soft_rank",
+    "soft_sort",
+    "soft_topk_mask",
+    "spearman",
+]

@@ -1,0 +1,49 @@
+"""Every private name of torch that the kit uses.
+
+A torch that lacks one still imports: the name lands in `MISSING`, and operators take the public route.
+"""
+
+import functools
+from typing import Any
+
+import torch
+import torch._functorch.utils
+from torch.autograd import forward_ad
+
+MISSING: list[str] = []
+
+
+def _find(path: str) -> Any:
+    try:
+        return functools.reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        MISSING.append(f"torch.{path}")
+        return None
+
+
+SingleLevelFunction = _find("autograd.function._SingleLevelFunction")
+allow_single_level_function = _find("_functorch.utils.enable_single_level_autograd_function")
+set_forward_grad_enabled = _find("autograd.forward_ad._set_fwd_grad_enabled")
+below_autograd = _find("_C._AutoDispatchBelowAutograd")
+_transforms_active = _find("_C._are_functorch_transforms_active")
+_dispatch_modes = _find("_C._len_torch_dispatch_stack")
+_is_jit_tracing = _find("_C._is_tracing")
+_is_subclass_like = _find("_C._dispatch_isTensorSubclassLike")
+_is_zero_tensor = _find("Tensor._is_zerotensor")
+_find("autograd.forward_ad._current_level")
+
+
+def is_plain_eager() -> bool:
+    """Whether no transform, tracer or mode needs to see the next operator."""
+    return not (
+        MISSING
+        or _transforms_active()
+        or _dispatch_modes()
+        or forward_ad._current_level >= 0
+        or _is_jit_tracing()
+    )
+
+
+def is_plain_tensor(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's memory holds its values: no wrapper, meta tensor or lazy view."""
+    return not (_is_subclass_like(tensor) or tensor.is_neg() or _is_zero_tensor(tensor))

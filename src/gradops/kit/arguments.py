@@ -1,0 +1,177 @@
+"""Argument checks shared by the public functions. Each error names the argument and what is wanted."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+
+
+def at_least_float32(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+    if value.layout != torch.strided:
+        raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}")
+    return value
+
+
+def as_float(name: str, value: Any) -> Tensor:
+    """A floating tensor as it is; an integer or bool one in the default float type."""
+    tensor = as_tensor(name, value)
+    if tensor.dtype in _FLOATS:
+        return tensor
+    if tensor.is_complex() or tensor.is_floating_point():
+        raise TypeError(f"{name} must be float16, bfloat16, float32, float64 or integer, got {tensor.dtype}")
+    return tensor.to(torch.get_default_dtype())
+
+
+def as_number(name: str, value: Any, wanted: str = "a number") -> float:
+    if type(value) is not float and not isinstance(value, (int, numbers.Real, torch.SymInt, torch.SymFloat)):
+        raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}")
+    if not -math.inf < value < math.inf:
+        raise ValueError(f"{name} must be finite, got {value}")
+    return float(value)
+
+
+def as_int(name: str, value: Any) -> int:
+    if type(value) is int or isinstance(value, torch.SymInt):
+        return value  # type: ignore[return-value]
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an int, got {type(value).__name__}")
+    return int(value)
+
+
+def as_flag(name: str, value: Any) -> bool:
+    if value is True or value is False:
+        return value
+    if isinstance(value, Tensor) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def from_end(dim: Any, x: Tensor) -> int:
+    """`dim` as a negative number, which is how primitives count."""
+    dim, rank = as_int("dim", dim), x.ndim
+    if rank == 0:
+        raise IndexError(f"dim={dim} needs a tensor with at least one dimension, got a 0-d one")
+    if not -rank <= dim < rank:
+        raise IndexError(f"dim must be in [{-rank}, {rank - 1}] for shape {tuple(x.shape)}, got {dim}")
+    return dim - rank if dim >= 0 else dim
+
+
+def on_device_of(x: Tensor, name: str, tensor: Tensor) -> Tensor:
+    """Refuses a tensor on another device than x, but moves a 0-d CPU one, as torch does."""
+    if tensor.device == x.device:
+        return tensor
+    if tensor.ndim == 0 and tensor.is_cpu:
+        return tensor.to(x.device)
+    raise ValueError(f"{name} must be on the input's device {x.device}, got {tensor.device}")
+
+
+def broadcasting(x: Tensor, name: str, tensor: Tensor, *, constant_along: int | None = None) -> Tensor:
+    """The tensor with x's rank and sizes equal or 1. Lower ranks are refused: they are easy to misread."""
+    tensor = on_device_of(x, name, tensor)
+    if tensor.ndim == 0:
+        return tensor.reshape([1] * x.ndim)
+    given, wanted = tuple(tensor.shape), tuple(x.shape)
+    if len(given) != len(wanted):
+        raise ValueError(
+            f"{name} must be 0-d or have the rank of the input's shape {wanted}, got shape {given}"
+            + _unsqueeze_hint(name, given, wanted)
+        )
+    for size, full in zip(given, wanted, strict=True):
+        if size != 1 and size != full:
+            raise ValueError(f"{name} must have sizes equal to the input's {wanted} or 1, got shape {given}")
+    if constant_along is not None and given[constant_along] != 1:
+        raise ValueError(f"{name} must have size 1 along dim {constant_along}, got shape {given}")
+    return tensor
+
+
+def _unsqueeze_hint(name: str, given: Sequence[int], wanted: Sequence[int]) -> str:
+    """Suggests the first way, from the left, in which the given sizes fit."""
+    remaining, fix = list(given), name
+    for dim, full in enumerate(wanted):
+        if remaining and remaining[0] in (1, full):
+            remaining.pop(0)
+        else:
+            fix += f".unsqueeze({dim})"
+    return "; add the missing dimensions with unsqueeze" if remaining else f"; did you mean {fix}?"
+
+
+def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
+    """A bool mask that broadcasts against x, where True means keep."""
+    if mask is None:
+        return None
+    mask = as_tensor("mask", mask)
+    if mask.is_floating_point() or mask.is_complex():
+        raise TypeError(
+            f"mask must be bool or integer, with True or 1 for keep, got {mask.dtype}; "
+            "for an additive mask pass `mask == 0`"
+        )
+    if mask.ndim == 1 and mask.shape[0] == x.shape[dim]:
+        mask = mask.reshape([1] * (x.ndim + dim) + [mask.shape[0]] + [1] * (-dim - 1))
+    return nonzero(broadcasting(x, "mask", mask))
+
+
+def nonzero(flags: Tensor) -> Tensor:
+    """The flags as bool, without writing out dimensions that are only expanded."""
+    return flags if flags.dtype == torch.bool else unexpanded(flags) != 0
+
+
+def unexpanded(tensor: Tensor) -> Tensor:
+    """A view with size 1 along every dimension that has stride 0."""
+    for dim in range(tensor.ndim):
+        if tensor.stride(dim) == 0 and tensor.shape[dim] > 1:
+            tensor = tensor.narrow(dim, 0, 1)
+    return tensor
+
+
+def as_integers(name: str, value: Any) -> Tensor:
+    """An integer tensor from one, or from a Python int or nested sequence."""
+    if not isinstance(value, Tensor):
+        try:
+            value = torch.tensor(value, device="cpu")
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(
+                f"{name} must be an integer tensor, an int or a sequence of ints: {error}"
+            ) from None
+        if value.numel() == 0:
+            return value.long()
+    dtype = value.dtype
+    if dtype == torch.int64 or dtype == torch.int32:
+        return value
+    if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+        raise TypeError(f"{name} must hold integers, got {dtype}")
+    return value.long()
+
+
+def float_parameter(
+    x: Tensor, name: str, value: Any, *, constant_along: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """x, promoted as torch would beside the parameter, and the parameter, ready to broadcast."""
+    tensor = broadcasting(x, name, as_float(name, value), constant_along=constant_along)
+    if value.ndim and value.is_floating_point() and value.dtype != x.dtype:
+        x = x.to(torch.promote_types(x.dtype, value.dtype))
+    return x, tensor
+
+
+def number_or_tensor(
+    x: Tensor, name: str, value: Any, *, constant_along: int | None = None
+) -> tuple[Tensor, float, Tensor | None]:
+    """For a parameter that may be either: x promoted, the number (else 1), and the tensor (else None)."""
+    if not isinstance(value, Tensor):
+        return x, as_number(name, value, "a number or a tensor"), None
+    x, tensor = float_parameter(x, name, value, constant_along=constant_along)
+    return x, 1.0, tensor

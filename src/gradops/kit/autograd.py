@@ -1,0 +1,77 @@
+"""Turns a declared derivative into what torch's autograd expects."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops.kit.backends import Backend, Forcing
+
+
+class Saved(SimpleNamespace):
+    """What a derivative knows of its forward pass, as attributes.
+
+    These are the arguments that are not tensors, the tensors that were kept, `shapes`
+    (of every tensor argument, by name) and `wanted` (the names that need a gradient).
+    """
+
+
+Derivative = Callable[[Saved, Tensor], Mapping[str, Tensor]]
+Saves = Callable[[Saved], Mapping[str, bool]]
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """The two halves of an operator's backward pass. Their `inputs` end with the forced backend."""
+
+    reference: Callable[..., Any]
+    names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    derivative: Derivative | None
+    saves: Saves | None
+
+    def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        outputs = output if isinstance(output, tuple) else (output,)
+        tensors = dict(zip(self.output_names, outputs, strict=True))
+        shapes, wanted, known = {}, [], {}
+        for name, arg in zip(self.names, inputs, strict=False):
+            if isinstance(arg, Tensor):
+                tensors[name], shapes[name] = arg, arg.shape
+                if arg.requires_grad:
+                    wanted.append(name)
+            else:
+                known[name] = arg
+        ctx.call = Saved(**known, shapes=shapes, wanted=wanted)
+        ctx.forced = inputs[-1]
+        needed = self.saves(ctx.call) if self.saves else {}
+        ctx.saved_names = [name for name in tensors if needed.get(name, True)]
+        ctx.save_for_backward(*[tensors[name] for name in ctx.saved_names])
+        ctx.set_materialize_grads(False)
+
+    def backward(self, ctx: Any, grad: Tensor | None, *unused: Tensor | None) -> tuple[Tensor | None, ...]:
+        found: Mapping[str, Tensor] = {}
+        if grad is not None:
+            saved = Saved(**vars(ctx.call), **dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)))
+            with Forcing(ctx.forced):
+                found = (self.derivative or self._differentiate_reference)(saved, grad)
+        return (*map(found.get, self.names), None)
+
+    def function(self, base: type, run: Callable[[tuple[Any, ...], Backend | None], Any]) -> Any:
+        """An autograd function around `run`, which shows in `grad_fn` under the operator's name."""
+
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = run(inputs[:-1], inputs[-1])
+            self.save(ctx, inputs, output)
+            return output
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(self.backward)}
+        return type(self.reference.__name__.title().replace("_", ""), (base,), methods)
+
+    def _differentiate_reference(self, saved: Saved, grad: Tensor) -> Mapping[str, Tensor]:
+        arguments = {name: getattr(saved, name) for name in self.names}
+        varying = {name: arguments[name] for name in saved.wanted}
+        pull_back = torch.func.vjp(lambda varied: self.reference(**arguments | varied), varying)[1]
+        return pull_back(grad)[0]

@@ -1,0 +1,96 @@
+"""Which implementation runs: the device's own, or the one that the user forces."""
+
+import functools
+import importlib
+import threading
+import warnings
+from typing import Literal
+
+import torch
+
+Backend = Literal["reference", "numba", "triton"]
+
+_KERNELS_OF_DEVICE: dict[str, Backend] = {"cpu": "numba", "cuda": "triton"}
+
+
+class _Choice(threading.local):
+    def __init__(self) -> None:
+        self.forced: Backend | None = None
+
+
+choice = _Choice()
+
+
+class Forcing:
+    """Sets this thread's choice inside a `with` block. None means each device's own backend."""
+
+    def __init__(self, name: Backend | None) -> None:
+        self._name = name
+        self._outer: list[Backend | None] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(choice.forced)
+        choice.forced = self._name
+
+    def __exit__(self, *exception: object) -> None:
+        choice.forced = self._outer.pop()
+
+
+def backend(name: Backend) -> Forcing:
+    """Force one backend on this thread, inside a `with` block.
+
+    An operator raises RuntimeError if that backend cannot run on its tensors.
+    A backward pass uses the backend of its forward pass, wherever it is called from.
+
+    >>> with gradops.backend("reference"):
+    ...     gradops.discounted_cumsum(torch.ones(3), 0.5)
+    tensor([1.0000, 1.5000, 1.7500])
+    """
+    if name not in ("reference", "numba", "triton"):
+        raise ValueError(f"backend must be 'reference', 'numba' or 'triton', got {name!r}")
+    return Forcing(name)
+
+
+def active_backend(device: torch.device | str) -> Backend:
+    """The backend that an operator called here and now would use on this device.
+
+    >>> gradops.active_backend("cpu")
+    'numba'
+    """
+    return resolve(choice.forced, torch.device(device).type)
+
+
+def resolve(forced: Backend | None, device_type: str) -> Backend:
+    if forced is None:
+        return _default(device_type)
+    if forced == "reference":
+        return forced
+    if problem := import_problem(forced):
+        raise RuntimeError(f"backend {forced!r} cannot run: {problem}")
+    interpreted = forced == "triton" and device_type == "cpu" and triton_is_interpreted()
+    if _KERNELS_OF_DEVICE.get(device_type) != forced and not interpreted:
+        raise RuntimeError(f"backend {forced!r} cannot run on {device_type} tensors")
+    return forced
+
+
+def triton_is_interpreted() -> bool:
+    return bool(importlib.import_module("triton").knobs.runtime.interpret)
+
+
+@functools.cache
+def import_problem(package: str) -> str | None:
+    try:
+        importlib.import_module(package)
+    except Exception as error:  # a broken install raises more kinds than ImportError
+        return f"importing {package} failed ({error})"
+    return None
+
+
+@functools.cache
+def _default(device_type: str) -> Backend:
+    name = _KERNELS_OF_DEVICE.get(device_type, "reference")
+    if name != "reference" and (problem := import_problem(name)):
+        message = f"gradops runs its slower plain-PyTorch reference on {device_type} tensors: {problem}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return "reference"
+    return name

@@ -1,0 +1,111 @@
+"""Running Numba kernels on torch's threads, and handing them tensors as rows."""
+
+import contextlib
+import math
+import os
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from gradops.kit.arguments import unexpanded
+
+Array = np.ndarray[Any, Any]
+
+# Below this many elements, waking threads costs more than it saves.
+PARALLEL_WORK = 1 << 15
+
+# Numba's fallback threading layer aborts if two threads enter it, so one caller at a time gets the pool.
+_pool = threading.Lock()
+# A forked child dies in a parallel region once its parent has run one: there the pool is never free.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function for kernels to call. Keep it in their file: the disk cache watches no other."""
+    return numba.njit(function, error_model="numpy")
+
+
+class Kernel:
+    """Decorates a function with a `prange` loop, whose result must not depend on the thread count."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._serial = _compile(function, parallel=False)
+        self._parallel = _compile(function, parallel=True)
+
+    def __call__(self, *args: Any, work: int) -> None:
+        threads = torch.get_num_threads()
+        if threads == 1 or work < PARALLEL_WORK or not _pool.acquire(blocking=False):
+            self._serial(*args)
+            return
+        try:
+            outer = numba.get_num_threads()
+            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+            try:
+                self._parallel(*args)
+            finally:
+                numba.set_num_threads(outer)
+        finally:
+            _pool.release()
+            # Starting Numba's OpenMP layer overwrites the count that it shares with torch.
+            if torch.get_num_threads() != threads:
+                torch.set_num_threads(threads)
+
+
+def _compile(function: Callable[..., None], *, parallel: bool) -> Any:
+    # The disk cache goes by name and ignores options, so each twin needs a name of its own.
+    twin = types.FunctionType(function.__code__, function.__globals__)
+    twin.__qualname__ = f"{function.__qualname__}_{'parallel' if parallel else 'serial'}"
+    dispatcher = numba.njit(twin, parallel=parallel, nogil=True, error_model="numpy")
+    with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+def _numba_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def as_rows(tensor: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Array:
+    """A contiguous (rows, length) array, copied only if it must be. Half precision becomes float32."""
+    rows = tensor.detach().movedim(dim, -1).to(_numba_type(dtype or tensor.dtype)).contiguous()
+    return rows.numpy().reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
+
+
+def shared_rows(
+    tensor: Tensor | None, like: Tensor, dim: int = -1, dtype: torch.dtype | None = None
+) -> tuple[Array | None, Array]:
+    """For a tensor that broadcasts: its own rows, unexpanded, and which of them each row of `like` uses."""
+    batch = like.movedim(dim, -1).shape[:-1]
+    if tensor is None:
+        return None, np.zeros(math.prod(batch), np.int64)
+    compact = unexpanded(tensor).movedim(dim, -1)
+    numbers = np.arange(math.prod(compact.shape[:-1])).reshape(compact.shape[:-1])
+    return as_rows(compact, dtype=dtype), np.broadcast_to(numbers, batch).flatten()
+
+
+def for_each_row(
+    value: Tensor | float, like: Tensor, dim: int = -1, dtype: torch.dtype = torch.float64
+) -> Array:
+    """One value for each row of `like`, from a number or a tensor of size 1 along `dim`."""
+    tensor = torch.as_tensor(value, dtype=dtype, device="cpu").detach()
+    if tensor.ndim:
+        tensor = tensor.movedim(dim, -1)[..., 0]
+    return np.broadcast_to(tensor.numpy(), like.movedim(dim, -1).shape[:-1]).flatten()
+
+
+@contextlib.contextmanager
+def filling_rows(out: Tensor, dim: int = -1) -> Iterator[Array]:
+    """A contiguous (rows, length) array whose contents end up in `out`."""
+    target = out.movedim(dim, -1)
+    direct = target.is_contiguous() and _numba_type(out.dtype) == out.dtype
+    buffer = target if direct else target.new_empty(target.shape, dtype=_numba_type(out.dtype))
+    yield buffer.numpy().reshape(-1, target.shape[-1])
+    if not direct:
+        target.copy_(buffer)

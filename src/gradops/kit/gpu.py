@@ -1,0 +1,143 @@
+"""Launching Triton kernels cheaply, and the addressing that they share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gradops.kit.layout import Ints
+
+_Planner = TypeVar("_Planner", bound=Callable[..., Any])
+
+# The versions whose compiled kernels are known to take the arguments that `_bind` passes.
+_KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7."))
+_PLANS: list[Any] = []
+
+
+def plan(planner: _Planner) -> _Planner:
+    """Remember a function from shapes and flags to launches, so that a repeated call skips the sums."""
+    cached = functools.lru_cache(maxsize=1024)(planner)
+    _PLANS.append(cached)
+    return cached  # type: ignore[return-value]
+
+
+def forget_plans() -> None:
+    """For tests and tuning, which change the constants that plans are made from."""
+    for cached in _PLANS:
+        cached.cache_clear()
+
+
+class Launch:
+    """A kernel with its grid, integers and constants fixed by name.
+
+    Call it with the kernel's leading arguments: tensors (the first sets the device), None and floats.
+    What is left of Triton's specialisation is then the device and each tensor's type and alignment,
+    which is far quicker to look up than `kernel[grid](...)`.
+    """
+
+    def __init__(self, kernel: Any, programs: int, **fixed: Any) -> None:
+        self.kernel = kernel
+        self.programs = programs
+        self.fixed = fixed
+        self._trailing = tuple(fixed[name] for name in kernel.arg_names if name in fixed)
+        self._compiled: dict[tuple[Any, ...], Callable[..., None]] = {}
+
+    def __call__(self, *args: Any) -> None:
+        device = args[0].get_device()
+        if device < 0:  # CPU tensors, for the interpreter
+            self.kernel[(self.programs,)](*args, **self.fixed)
+            return
+        if device != torch.cuda.current_device():
+            with torch.cuda.device(device):
+                return self(*args)
+        key: list[Any] = [device]
+        values = []
+        for arg in args:
+            if isinstance(arg, Tensor):
+                address = arg.data_ptr()
+                key += arg.dtype, address & 15
+                values.append(address)
+            else:
+                key.append(arg is None)
+                values.append(arg)
+        if run := self._compiled.get(tuple(key)):
+            run(*values, *self._trailing)
+            return
+        compiled = self.kernel[(self.programs,)](*args, **self.fixed)
+        if compiled is not None and _KNOWN_LAUNCHER:
+            self._compiled[tuple(key)] = self._bind(compiled, device)
+
+    def _bind(self, compiled: Any, device: int) -> Callable[..., None]:
+        current_stream = triton.runtime.driver.active.get_current_stream
+        launch = functools.partial(compiled.run, self.programs, 1, 1)
+        function, metadata = compiled.function, compiled.packed_metadata
+        return lambda *values: launch(current_stream(device), function, metadata, None, None, None, *values)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
+def blocks_of(size: int, total: int) -> int:
+    """How many blocks of this size cover the total."""
+    return -(-total // size)
+
+
+def tile_shape(elements: int, row_count: int, length: int, strides: Ints) -> tuple[int, int]:
+    """Rows and columns of a tile, for an operand with these strides from `split_rows`.
+
+    A tile takes as much of a row as it can, unless it is neighbouring rows that lie side by side in memory.
+    """
+    side_by_side = min(32, power_of_two(row_count), max(elements // 2, 1)) if strides[-1] > 1 else 1
+    columns = min(power_of_two(length), elements // side_by_side)
+    return elements // columns, columns
+
+
+def arithmetic_type(dtype: torch.dtype) -> tl.dtype:
+    return tl.float64 if dtype == torch.float64 else tl.float32
+
+
+@triton.jit
+def block_range(block: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
+    """The indices of one block, in 64 bits."""
+    return tl.cast(block, tl.int64) * SIZE + tl.arange(0, SIZE)
+
+
+@triton.jit
+def offset_of(index: tl.tensor, sizes: Ints, strides: Ints) -> tl.tensor:
+    """Where element `index`, counted in row-major order over `sizes`, lies in memory."""
+    offset = tl.zeros_like(index)
+    for dim in tl.static_range(len(sizes) - 1, 0, -1):
+        offset += index % sizes[dim] * strides[dim]
+        index //= sizes[dim]
+    return offset + index * strides[0]
+
+
+@triton.jit
+def tile_offsets(rows: tl.tensor, columns: tl.tensor, sizes: Ints, strides: Ints) -> tl.tensor:
+    """The offsets of rows by columns, for sizes and strides from `split_rows`."""
+    return offset_of(rows, sizes, strides)[:, None] + columns[None, :] * strides[len(sizes)]
+
+
+@triton.jit
+def own_tile(row_count: int, length: int, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
+    """This program's rows and columns, where tiles cover a matrix, and which of its cells exist."""
+    tiles = (length - 1) // COLUMNS + 1
+    rows = block_range(tl.program_id(0) // tiles, ROWS)
+    columns = block_range(tl.program_id(0) % tiles, COLUMNS)
+    return rows, columns, (rows < row_count)[:, None] & (columns < length)[None, :]
+
+
+@triton.jit
+def _add_in_run(total: tl.tensor, key: tl.tensor, next_total: tl.tensor, next_key: tl.tensor) -> tl.tuple:
+    return tl.where(key == next_key, total + next_total, next_total), next_key
+
+
+@triton.jit
+def run_sums(values: tl.tensor, keys: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """Running sums that restart wherever the key changes. Equal keys must be adjacent."""
+    return tl.associative_scan((values, keys), AXIS, _add_in_run)[0]

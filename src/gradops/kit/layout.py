@@ -1,0 +1,61 @@
+"""Describes strided, broadcast tensors to a kernel in as few numbers as possible."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Ints = tuple[int, ...]
+Layout = tuple[Ints, Ints]
+"""A tensor's shape and strides: all that a launch plan depends on, and hashable."""
+
+
+_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def layout_of(tensor: Tensor | None) -> Any:
+    """The tensor's `Layout`, or None for None."""
+    return None if tensor is None else (tensor.shape, tensor.stride())
+
+
+def contiguous(shape: Ints) -> Layout:
+    return shape, tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def broadcast_strides(layout: Layout | None, rank: int) -> Ints:
+    if layout is None:
+        return (0,) * rank
+    return tuple(0 if size == 1 else stride for size, stride in zip(*layout, strict=True))
+
+
+def merge_dimensions(shape: Sequence[int], *strides: Sequence[int]) -> tuple[Ints, ...]:
+    """The shape and each operand's strides, with neighbours fused wherever every operand allows.
+
+    Each dimension that remains beyond the first costs a kernel one division.
+    """
+    merged: list[Ints] = []
+    for size, *steps in zip(shape, *strides, strict=True):
+        if size == 1:
+            continue
+        if merged and all(outer == size * step for outer, step in zip(merged[-1][1:], steps, strict=True)):
+            size *= merged.pop()[0]
+        merged.append((size, *steps))
+    return tuple(zip(*merged or [(1, *[0] * len(strides))], strict=True))
+
+
+def split_rows(shape: Ints, dim: int, *layouts: Layout | None) -> tuple[Ints, ...]:
+    """Views operands that broadcast to `shape` as rows along `dim`.
+
+    Returns the batch sizes, then for each operand its batch strides followed by its stride along `dim`.
+    """
+    dim %= len(shape)
+    strides = [broadcast_strides(layout, len(shape)) for layout in layouts]
+    sizes, *batch = merge_dimensions(*[(*each[:dim], *each[dim + 1 :]) for each in (shape, *strides)])
+    return sizes, *[(*outer, full[dim]) for outer, full in zip(batch, strides, strict=True)]
+
+
+def as_bits(tensor: Tensor) -> Tensor:
+    """The same memory as integers, for kernels that move values of any type without looking at them."""
+    return tensor.view(_INTEGER_OF_SIZE[tensor.itemsize])

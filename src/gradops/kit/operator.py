@@ -1,0 +1,118 @@
+"""One declaration gives a primitive its backends, autograd, transforms and compilation."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops.kit._torch_private import is_plain_eager, is_plain_tensor
+from gradops.kit.autograd import Derivative, Gradients, Saves
+from gradops.kit.backends import Backend, choice, resolve
+from gradops.kit.registration import register
+
+DECLARED: list["Operator"] = []
+
+
+class Operator:
+    """A primitive, called with positional arguments of which the first is a tensor.
+
+    Its tensors all have the same leading batch dimensions, or size 1 there, and it counts dimensions
+    from the end. So one more leading dimension never changes its meaning, which is all that vmap needs.
+    Its first output is differentiable; any others are by-products for the derivative.
+
+    Args:
+        reference: The definition in plain PyTorch. Its name and annotations are the operator's.
+        outputs: The shape rule: takes the arguments and returns empty, contiguous outputs.
+        cpu, gpu: "module:function", imported on first use. Takes the arguments, then the outputs to fill.
+        derivative: Maps what was saved and the output's gradient to gradients by argument name.
+            Without one, the reference is differentiated.
+        saves: Given the call, says by name whether to keep a tensor for `derivative`. The others are kept.
+        output_names: What `saves` and `derivative` call the outputs.
+        forward_mode: Runs when an argument carries a tangent. The reference, unless given.
+        check_values: Raises on invalid values. Runs for CPU tensors only, where looking is free.
+        cases: The module that holds the family's SAMPLES, REFUSALS and BENCHMARKS.
+    """
+
+    def __init__(
+        self,
+        reference: Callable[..., Any],
+        *,
+        outputs: Callable[..., Any],
+        cpu: str,
+        gpu: str,
+        derivative: Derivative | None = None,
+        saves: Saves | None = None,
+        output_names: tuple[str, ...] = ("out",),
+        forward_mode: Callable[..., Any] | None = None,
+        check_values: Callable[..., None] | None = None,
+        cases: str | None = None,
+    ) -> None:
+        self.name = reference.__name__
+        self.reference = reference
+        self.outputs = outputs
+        self.forward_mode = forward_mode or reference
+        self.check_values = check_values
+        self.cases = cases
+        names = tuple(inspect.signature(reference).parameters)
+        self.gradients = Gradients(reference, names, output_names, derivative, saves)
+        self._kernel_paths = {"numba": cpu, "triton": gpu}
+        self._kernels: dict[tuple[Backend | None, torch.device], Callable[..., None] | None] = {}
+        self._eager_function = self.gradients.function(torch.autograd.Function, self.run)
+        self._registered = register(self)
+        DECLARED.append(self)
+
+    def __call__(self, *args: Any) -> Any:
+        # The dispatcher costs more than a small kernel, so it is used only when something is watching.
+        if torch.compiler.is_compiling() or not is_plain_eager():
+            return self._registered(*args, choice.forced)
+        wants_gradient = False
+        for arg in args:
+            if isinstance(arg, Tensor):
+                if not is_plain_tensor(arg):
+                    return self._registered(*args, choice.forced)
+                wants_gradient = wants_gradient or arg.requires_grad
+        if wants_gradient and torch.is_grad_enabled():
+            return self._eager_function.apply(*args, choice.forced)
+        return self.run(args, choice.forced)
+
+    def run(self, args: tuple[Any, ...], forced: Backend | None) -> Any:
+        """Compute the outputs from plain tensors, with no autograd."""
+        first = args[0]
+        if self.check_values and first.is_cpu:
+            self.check_values(*args)
+        try:
+            kernel = self._kernels[forced, first.device]
+        except KeyError:
+            kernel = self._kernels[forced, first.device] = self._load_kernel(forced, first.device)
+        result = self.outputs(*args)
+        outputs = result if type(result) is tuple else (result,)
+        if outputs[0].numel():
+            (kernel or self._fill_from_reference)(*args, *outputs)
+        return result
+
+    def _load_kernel(self, forced: Backend | None, device: torch.device) -> Callable[..., None] | None:
+        name = resolve(forced, device.type)
+        return None if name == "reference" else pkgutil.resolve_name(self._kernel_paths[name])
+
+    def _fill_from_reference(self, *args_and_outputs: Any) -> None:
+        count = len(self.gradients.names)
+        with torch.no_grad():
+            result = self.reference(*args_and_outputs[:count])
+        values = result if isinstance(result, tuple) else (result,)
+        for output, value in zip(args_and_outputs[count:], values, strict=True):
+            output.copy_(value)
+
+
+def like_first(first: Tensor, *others: Any) -> Tensor:
+    """The commonest shape rule: one output with the first argument's shape and type."""
+    return torch.empty_like(first, memory_format=torch.contiguous_format)
+
+
+def is_inspectable(tensor: Tensor) -> bool:
+    """Whether a public function can look at the tensor's values without waiting or breaking a trace."""
+    return (
+        not torch.compiler.is_compiling() and tensor.is_cpu and is_plain_eager() and is_plain_tensor(tensor)
+    )

@@ -1,0 +1,1 @@
+"""One folder a family of operators. Internal: import their functions from `gradops`."""

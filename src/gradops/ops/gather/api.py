@@ -1,0 +1,85 @@
+"""Batched indexing by whole slices."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops.kit.arguments import as_int, as_integers, as_tensor, from_end
+from gradops.ops.gather.operator import take
+
+
+def gather(
+    x: Tensor, index: Any, *, dim: int | None = None, batch_dims: int = 0, fill_value: complex | None = None
+) -> Tensor:
+    """out[p..., m..., z..., s...] = x[p..., m..., index[p..., z...], s...]
+
+    It takes whole slices, as `numpy.take` does and `torch.gather` does not: `gather(table, ids)` is an
+    embedding lookup. The backward pass sums duplicates in float32 or wider, in a fixed order.
+
+    Args:
+        x: A tensor of any type.
+        index: An integer tensor, an int or a nested list, with values from 0 to n - 1. Others raise
+            IndexError on the CPU and a device-side assertion on the GPU, unless `fill_value` is given.
+        dim: The dimension of x to index. Defaults to `batch_dims`.
+        batch_dims: How many leading dimensions p x and index share. A negative one counts from `index.ndim`.
+        fill_value: What an index out of range gives, with no gradient. It serves padding with -1.
+
+    >>> gradops.gather(torch.tensor([[1, 2], [3, 4]]), [1, -1], fill_value=0)
+    tensor([[3, 4],
+            [0, 0]])
+    """
+    x, index = as_tensor("x", x), as_integers("index", index)
+    batch = as_int("batch_dims", batch_dims)
+    if not -index.ndim <= batch <= index.ndim:
+        raise ValueError(f"batch_dims must be in [{-index.ndim}, {index.ndim}] for this index, got {batch}")
+    batch += index.ndim if batch < 0 else 0
+    if batch >= x.ndim:
+        raise ValueError(
+            f"x needs a dimension to index after its {batch} batch dimensions, got shape {tuple(x.shape)}"
+        )
+    if batch and x.shape[:batch] != index.shape[:batch]:
+        raise ValueError(
+            f"x and index must share their first {batch} sizes, got shapes {tuple(x.shape)} and {tuple(index.shape)}"
+        )
+    axis = batch if dim is None else from_end(dim, x) + x.ndim
+    if axis < batch:
+        raise ValueError(f"dim must come after the {batch} batch dimensions, got {dim}")
+    if index.device != x.device:
+        if not index.is_cpu:
+            raise ValueError(f"index must be on the CPU or on x's device {x.device}, got {index.device}")
+        index = index.to(x.device)
+    if x.is_complex():
+        fills = (None, None) if fill_value is None else (fill_value.real, fill_value.imag)
+        parts = zip((x.real, x.imag), fills, strict=True)
+        return torch.complex(
+            *[gather(part, index, dim=axis, batch_dims=batch, fill_value=fill) for part, fill in parts]
+        )
+    return take(x, index, axis - batch, x.ndim - axis - 1, _checked_fill(fill_value, x.dtype))
+
+
+def select(x: Tensor, index: Any, *, fill_value: complex | None = None) -> Tensor:
+    """out[p..., s...] = x[p..., index[p...], s...]: one slice for each item, so one dimension is removed.
+
+    This is `gather` with `batch_dims=index.ndim`.
+
+    >>> gradops.select(torch.tensor([[1, 2], [3, 4]]), [1, 0])
+    tensor([2, 3])
+    """
+    index = as_integers("index", index)
+    return gather(x, index, batch_dims=index.ndim, fill_value=fill_value)
+
+
+def _checked_fill(value: Any, dtype: torch.dtype) -> Any:
+    if value is None:
+        return None
+    if not isinstance(value, (int, float)):
+        raise TypeError(f"fill_value must be a real number for {dtype}, got {type(value).__name__}")
+    if dtype.is_floating_point:
+        fits = not torch.finfo(dtype).max < abs(value) < float("inf")
+    else:
+        least, most = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        fits = least <= value <= most and value == int(value)
+    if not fits:
+        raise ValueError(f"fill_value must be a value of {dtype}, got {value}")
+    return value

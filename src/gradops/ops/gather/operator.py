@@ -1,0 +1,60 @@
+"""The gather primitives. Each is the other's adjoint, so derivatives of every order run on the kernels."""
+
+from typing import Any
+
+from torch import Tensor
+
+from gradops.kit.autograd import Saved
+from gradops.kit.operator import Operator
+from gradops.ops.gather import reference
+from gradops.ops.gather.shapes import Shapes
+
+
+def _take_outputs(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> Tensor:
+    return x.new_empty(Shapes.of_source(x.shape, index.shape, middle, trailing).result)
+
+
+def _check_index(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> None:
+    if fill is None and index.numel():
+        choices = x.shape[-trailing - 1]
+        for extreme in map(int, index.aminmax()):
+            if not 0 <= extreme < choices:
+                raise IndexError(
+                    f"index must be in [0, {choices}), got {extreme}; pass fill_value to allow it"
+                )
+
+
+def _take_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    shapes = Shapes.of_source(saved.shapes["x"], saved.index.shape, saved.middle, saved.trailing)
+    return {
+        "x": segment_sum(grad, saved.index, saved.middle, saved.trailing, len(shapes.picks), shapes.choices)
+    }
+
+
+def _sum_outputs(values: Tensor, index: Tensor, *counts: int) -> Tensor:
+    return values.new_empty(Shapes.of_result(values.shape, index.shape, *counts).source)
+
+
+def _sum_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    return {"values": take(grad, saved.index, saved.middle, saved.trailing, 0)}
+
+
+take = Operator(
+    reference.take,
+    outputs=_take_outputs,
+    cpu="gradops.ops.gather.cpu:take",
+    gpu="gradops.ops.gather.gpu:take",
+    derivative=_take_derivative,
+    saves=lambda call: {"x": False, "out": False},
+    check_values=_check_index,
+    cases="gradops.ops.gather.cases",
+)
+
+segment_sum = Operator(
+    reference.segment_sum,
+    outputs=_sum_outputs,
+    cpu="gradops.ops.gather.cpu:segment_sum",
+    gpu="gradops.ops.gather.gpu:segment_sum",
+    derivative=_sum_derivative,
+    saves=lambda call: {"values": False, "out": False},
+)

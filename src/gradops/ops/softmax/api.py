@@ -1,0 +1,67 @@
+"""Softmax over the entries that masks, lengths and causality keep."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from gradops.kit.arguments import as_flag, as_float, as_integers, as_mask, from_end, number_or_tensor
+from gradops.ops.softmax.operator import softmax
+
+
+def masked_softmax(
+    x: Tensor,
+    mask: Tensor | None = None,
+    *,
+    lengths: Tensor | Sequence[int] | None = None,
+    causal: bool = False,
+    scale: float | Tensor = 1.0,
+    dim: int = -1,
+) -> Tensor:
+    """Softmax of scale * x over the kept entries. Dropped entries are exactly 0 and get gradient 0.
+
+    The three ways to mask combine. An entry of -inf counts as dropped, +inf makes the kept entries of
+    its row NaN, and a row with nothing kept is all 0.
+
+    Args:
+        x: The scores.
+        mask: Bool or integer, where True or 1 means keep. 1-D along `dim`, or of x's rank with sizes equal or 1.
+        lengths: Keeps a prefix, clamped to [0, n]. Has x's shape without `dim`, any size of which may be 1;
+            failing that it is 1-D, with one length for each item of x's first dimension.
+        causal: Of Q queries and K keys in the last two dimensions, query i keeps keys up to i + K - Q.
+            This aligns at the bottom right, unlike `scaled_dot_product_attention`.
+        scale: A number, or a tensor that broadcasts against x with size 1 along `dim`. It gets a gradient.
+        dim: The dimension that sums to 1.
+
+    >>> gradops.masked_softmax(torch.zeros(2, 3), lengths=[2, 1])
+    tensor([[0.5000, 0.5000, 0.0000],
+            [1.0000, 0.0000, 0.0000]])
+    """
+    x = as_float("x", x)
+    dim = from_end(dim, x)
+    causal = as_flag("causal", causal)
+    if causal and (dim != -1 or x.ndim < 2):
+        raise ValueError(
+            f"causal needs dim=-1 and x of shape (..., Q, K), got dim={dim} and {tuple(x.shape)}"
+        )
+    x, constant, scales = number_or_tensor(x, "scale", scale, constant_along=dim)
+    kept_lengths = None if lengths is None else _broadcasting_lengths(x, as_integers("lengths", lengths), dim)
+    return softmax(x, as_mask(x, mask, dim), kept_lengths, scales, constant, causal, dim)
+
+
+def _broadcasting_lengths(x: Tensor, lengths: Tensor, dim: int) -> Tensor:
+    """The lengths with x's rank, on its device."""
+    batch = list(x.shape)
+    del batch[dim]
+    if lengths.ndim == len(batch) and all(
+        n == 1 or n == full for n, full in zip(lengths.shape, batch, strict=True)
+    ):
+        return lengths.to(x.device).unsqueeze(dim)
+    if lengths.ndim == 1 and dim != -x.ndim and lengths.shape[0] == x.shape[0]:
+        return lengths.to(x.device).reshape([x.shape[0]] + [1] * len(batch))
+    per_item = (
+        f", or shape ({x.shape[0]},) for the first dimension" if dim != -x.ndim and len(batch) > 1 else ""
+    )
+    raise ValueError(
+        f"lengths must have x's shape without dim, {tuple(batch)}, with any size 1{per_item}; "
+        f"got shape {tuple(lengths.shape)}"
+    )

@@ -1,0 +1,392 @@
+"""Sorting, ranking and the isotonic fit in Numba: a sort, then one pass that pools adjacent violators.
+
+A block is held as a total and a weight, both relative to its first element, so that large values never cancel.
+In l2 its value is level + total / weight. In kl total and weight are the sums of exp(a) and exp(b).
+"""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from gradops.kit.cpu import (
+    PARALLEL_WORK,
+    Array,
+    Kernel,
+    as_rows,
+    filling_rows,
+    for_each_row,
+    helper,
+    shared_rows,
+)
+from gradops.ops.sort.reference import kept_count
+
+START, END, ORDER = range(3)
+RANK, TOP_K, SORT = range(3)
+
+
+def rank(
+    x: Tensor,
+    mask: Tensor | None,
+    k: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    descending: bool,
+    out: Tensor,
+    blocks: Tensor,
+) -> None:
+    _project(
+        RANK if k is None else TOP_K,
+        x,
+        mask,
+        k,
+        strengths,
+        strength,
+        kl,
+        -1 if descending else 1,
+        out,
+        blocks,
+    )
+
+
+def sort(
+    x: Tensor,
+    mask: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    descending: bool,
+    out: Tensor,
+    blocks: Tensor,
+) -> None:
+    _project(SORT, x, mask, None, strengths, strength, kl, 1 if descending else -1, out, blocks)
+
+
+def isotonic(y: Tensor, weight: Tensor | None, increasing: bool, out: Tensor, blocks: Tensor) -> None:
+    weights = shared_rows(weight, y, dtype=torch.float64)
+    with filling_rows(out) as result:
+        _fit_rows(as_rows(y), *weights, -1 if increasing else 1, result, _planes(blocks), work=y.numel())
+
+
+def spread(
+    values: Tensor, weight: Tensor | None, blocks: Tensor, scale: float, centre: bool, out: Tensor
+) -> None:
+    weights = shared_rows(weight, values, dtype=values.dtype)
+    with filling_rows(out) as result:
+        _spread_rows(as_rows(values), *weights, _planes(blocks), scale, centre, result, work=values.numel())
+
+
+def _planes(blocks: Tensor) -> Array:
+    return blocks.contiguous().numpy().reshape(-1, *blocks.shape[-2:])
+
+
+def _project(
+    mode: int,
+    x: Tensor,
+    mask: Tensor | None,
+    k: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    sign: int,
+    out: Tensor,
+    blocks: Tensor,
+) -> None:
+    rows = as_rows(x)
+    counts = for_each_row(kept_count(x, mask), x, dtype=torch.int64)
+    sizes = for_each_row(0 if k is None else k, x)
+    scales = for_each_row(strength if strengths is None else strengths, x)
+    order = _descending_order(x, rows, mask, sign)
+    with filling_rows(out) as result:
+        _project_rows(
+            mode, kl, rows, order, sign, counts, sizes, scales, result, _planes(blocks), work=8 * x.numel()
+        )
+
+
+def _descending_order(x: Tensor, rows: Array, mask: Tensor | None, sign: int) -> Array:
+    """A stable order of sign * x with the dropped entries last, in the low 32 bits of each number."""
+    if x.dtype == torch.float64:
+        keys = torch.where(x.isnan(), 0, -sign * x.detach())
+        return as_rows(
+            (keys if mask is None else torch.where(mask, keys, math.nan)).argsort(dim=-1, stable=True)
+        )
+    # NumPy's vectorised sort of packed keys and positions is several times faster than any argsort.
+    packed = np.empty(rows.shape, np.int64)
+    _pack_rows(rows.view(np.int32), *shared_rows(mask, x), sign, packed, work=rows.size)
+    threads = min(torch.get_num_threads(), len(rows), rows.size // (4 * PARALLEL_WORK))
+    if threads > 1:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(np.ndarray.sort, np.array_split(packed, threads)))
+    else:
+        packed.sort()
+    return packed
+
+
+@Kernel
+def _pack_rows(bits: Array, mask: Array | None, mask_row: Array, sign: int, packed: Array) -> None:
+    for row in prange(len(bits)):
+        _pack(bits[row], mask, mask_row[row], sign, packed[row])
+
+
+@helper
+def _pack(bits: Array, mask: Array | None, mask_row: int, sign: int, packed: Array) -> None:
+    for position in range(len(bits)):
+        magnitude = min(bits[position] & 0x7FFFFFFF, 0x7FFFFFFE)
+        key = sign * magnitude if bits[position] < 0 else -sign * magnitude
+        if mask is not None and not mask[mask_row, min(position, mask.shape[1] - 1)]:
+            key = 0x7FFFFFFF
+        packed[position] = key << 32 | position
+
+
+@helper
+def _pool(
+    a: Array,
+    b: Array,
+    kl: bool,
+    rate: float,
+    total: Array,
+    weight: Array,
+    starts: Array,
+    first: int,
+    last: int,
+) -> int:
+    """Pools the one-element blocks from `first` to `last` in place, and returns where the list now ends.
+
+    In l2, `a` holds the levels. In kl the exponents are rate * a and b.
+    """
+    top = first
+    for position in range(first, last):
+        start, own_total, own_weight = position, total[position], weight[position]
+        while top > first:
+            before = starts[top - 1]
+            if kl:
+                up, across = (a[start] - a[before]) * rate, b[start] - b[before]
+                rise = math.exp(up - across)
+                if not own_total * weight[top - 1] * rise >= total[top - 1] * own_weight:
+                    break
+                own_total *= math.exp(up) if across else rise
+                own_weight *= math.exp(across) if across else 1.0
+            else:
+                moved = own_total + own_weight * (a[start] - a[before])
+                if not moved * weight[top - 1] >= total[top - 1] * own_weight:
+                    break
+                own_total = moved
+            top -= 1
+            start, own_total, own_weight = before, total[top] + own_total, weight[top] + own_weight
+        starts[top], total[top], weight[top] = start, own_total, own_weight
+        top += 1
+    starts[top] = last
+    return top
+
+
+@helper
+def _mean_target(mode: int, count: int, k: float, start: int, end: int) -> float:
+    if mode == TOP_K:
+        return min(max(k - start, 0), end - start) / (end - start)
+    return count - (start + end - 1) / 2
+
+
+@Kernel
+def _project_rows(
+    mode: int,
+    kl: bool,
+    x: Array,
+    order: Array,
+    sign: int,
+    counts: Array,
+    sizes: Array,
+    strengths: Array,
+    out: Array,
+    blocks: Array,
+) -> None:
+    for row in prange(len(x)):
+        _project_row(
+            mode, kl, x[row], order[row], sign, counts[row], sizes[row], strengths[row], out[row], blocks[row]
+        )
+
+
+@helper
+def _project_row(
+    mode: int,
+    kl: bool,
+    x: Array,
+    order: Array,
+    sign: int,
+    count: int,
+    k: float,
+    strength: float,
+    out: Array,
+    blocks: Array,
+) -> None:
+    s = np.empty(count)
+    spoiled = math.isnan(strength + k)
+    for position in range(len(x)):
+        blocks[START, position], blocks[END, position] = position, position + 1
+        blocks[ORDER, position] = order[position] & 0xFFFFFFFF
+        out[position] = 0
+    for position in range(count):
+        s[position] = sign * x[blocks[ORDER, position]]
+        spoiled |= math.isnan(s[position])
+    if spoiled:
+        s[:] = math.nan
+        for position in range(len(x)):
+            blocks[END, position] = position
+    elif mode == SORT:
+        _sort_sorted(kl, s, strength, blocks)
+    else:
+        _rank_sorted(mode, kl, s, k, strength, blocks)
+    for position in range(count):
+        if mode == SORT:
+            out[position] = sign * s[position]
+        else:
+            out[blocks[ORDER, position]] = s[position]
+
+
+@helper
+def _finite_range(s: Array) -> tuple[int, int]:
+    first, last = 0, len(s)
+    while first < last and s[first] == math.inf:
+        first += 1
+    while first < last and s[last - 1] == -math.inf:
+        last -= 1
+    return first, last
+
+
+@helper
+def _rank_sorted(mode: int, kl: bool, s: Array, k: float, strength: float, blocks: Array) -> None:
+    """Replaces descending values with their ranks."""
+    count, rate = len(s), 1 / max(strength, 1e-300)
+    total, weight, starts = np.empty(count), np.empty(count), np.empty(count + 1, np.int64)
+    for position in range(count):
+        target = _mean_target(mode, count, k, position, position + 1)
+        total[position], weight[position] = (1.0, target) if kl else (-strength * target, 1.0)
+    first, last = _finite_range(s)
+    for block in range(first, _pool(s, np.zeros(count), kl, rate, total, weight, starts, first, last)):
+        start, end = starts[block], starts[block + 1]
+        level, mean, all_tied = s[start], total[block] / weight[block], s[start] == s[end - 1]
+        for position in range(start, end):
+            blocks[START, position], blocks[END, position] = start, end
+            offset = s[position] - level
+            if all_tied:
+                s[position] = _mean_target(mode, count, k, start, end)
+            else:
+                s[position] = math.exp(offset * rate) / mean if kl else (offset - mean) / strength
+    for start, end in ((0, first), (last, count)):
+        for position in range(start, end):
+            tied = (start, end) if strength == 0 else (position, position + 1)
+            s[position] = _mean_target(mode, count, k, *tied)
+
+
+@helper
+def _sort_sorted(kl: bool, s: Array, strength: float, blocks: Array) -> None:
+    """Softens descending values in place."""
+    if strength == 0:
+        return
+    count, rate = len(s), 1 / max(strength, 1e-300)
+    a, total, weight, starts = np.empty(count), np.empty(count), np.ones(count), np.empty(count + 1, np.int64)
+    for position in range(count):
+        a[position], total[position] = (
+            (-1.0 * position, 1.0) if kl else (-strength * s[position], -1.0 * position)
+        )
+    first, last = _finite_range(s)
+    for block in range(first, _pool(a, s, kl, rate, total, weight, starts, first, last)):
+        start, end = starts[block], starts[block + 1]
+        if end - start > 1:
+            mean = total[block] / weight[block]
+            top = s[start] - (math.log(mean) if kl else (mean + start) * rate)
+            for position in range(start, end):
+                blocks[START, position], blocks[END, position] = start, end
+                s[position] = top - (position - start) * rate
+
+
+@Kernel
+def _fit_rows(
+    y: Array, weights: Array | None, weights_row: Array, sign: int, out: Array, blocks: Array
+) -> None:
+    for row in prange(len(y)):
+        _fit_row(y[row], weights, weights_row[row], sign, out[row], blocks[row])
+
+
+@helper
+def _weight_at(weights: Array | None, row: int, column: int) -> float:
+    if weights is None:
+        return 1.0
+    return weights[row, min(column, weights.shape[1] - 1)]
+
+
+@helper
+def _fit_row(y: Array, weights: Array | None, weights_row: int, sign: int, out: Array, blocks: Array) -> None:
+    count, spoiled = len(y), False
+    level, total, weight, starts = (
+        np.empty(count),
+        np.zeros(count),
+        np.empty(count),
+        np.empty(count + 1, np.int64),
+    )
+    for position in range(count):
+        level[position], weight[position] = sign * y[position], _weight_at(weights, weights_row, position)
+        spoiled |= not math.isfinite(level[position]) or math.isnan(weight[position])
+    for block in range(_pool(level, level, False, 1.0, total, weight, starts, 0, count)):
+        start, end = starts[block], starts[block + 1]
+        value = math.nan if spoiled else sign * (level[start] + total[block] / weight[block])
+        for position in range(start, end):
+            out[position], blocks[START, position], blocks[END, position] = (
+                value,
+                start,
+                start if spoiled else end,
+            )
+
+
+@Kernel
+def _spread_rows(
+    values: Array,
+    weights: Array | None,
+    weights_row: Array,
+    blocks: Array,
+    scale: float,
+    centre: bool,
+    out: Array,
+) -> None:
+    for row in prange(len(values)):
+        _spread_row(values[row], weights, weights_row[row], blocks[row], scale, centre, out[row])
+
+
+@helper
+def _spread_row(
+    values: Array,
+    weights: Array | None,
+    weights_row: int,
+    blocks: Array,
+    scale: float,
+    centre: bool,
+    out: Array,
+) -> None:
+    is_sorted = len(blocks) > ORDER
+    start = 0
+    while start < len(values):
+        end = blocks[END, start]
+        if end <= start:
+            out[:] = math.nan
+            return
+        total, weight = 0.0, 0.0
+        for position in range(start, end):
+            source = blocks[ORDER, position] if is_sorted and centre else position
+            own = _weight_at(weights, weights_row, source)
+            total, weight = total + (own * values[source] if centre else values[source]), weight + own
+        mean = total / weight
+        for position in range(start, end):
+            place = blocks[ORDER, position] if is_sorted else position
+            source = place if centre else position
+            if end - start == 1:
+                out[place] = 0 if centre else scale * values[source]
+            else:
+                out[place] = (
+                    scale
+                    * _weight_at(weights, weights_row, source)
+                    * (values[source] - mean if centre else mean)
+                )
+        start = end

@@ -1,0 +1,155 @@
+"""The second stage of a long fit: join fitted halves, one level of a binary tree a launch, one lane a join.
+
+A node is two fitted halves with one element, its separator, between them. Joining them pools some blocks
+on either side with the separator into one block, the bridge, and leaves the rest as they were. So only
+the bridge is stored, with the sums before it (head), after it (tail), and up to and from the separator.
+
+The search for the bridge's ends walks down both halves at once (Overmars and van Leeuwen, 1981). A half's
+own bridge either pools, and the end lies beyond it, or does not, and the end lies nearer. In a leaf
+the blocks are tried one by one. No input makes a join take more than 2 * (levels + chunk) steps.
+"""
+
+import triton
+import triton.language as tl
+
+from gradops.kit.gpu import block_range
+from gradops.ops.sort.gpu import blocks
+from gradops.ops.sort.gpu.blocks import BRIDGE, HEAD, LEFT_HALF, RIGHT_HALF, TAIL, Block, Row
+from gradops.ops.sort.gpu.leaves import leaf_end
+from gradops.ops.sort.gpu.problem import Mode
+from gradops.ops.sort.gpu.rows import open_rows
+
+# One half's search: (chunk, size, taken, searching, pooled, outside). The end lies in the `size` chunks
+# from `chunk`, past `taken` blocks if that is one leaf. What is nearer is `pooled`, what is further `outside`.
+Search = tl.tuple
+
+
+@triton.jit
+def _towards(inner: Block, outer: Block, rate: tl.tensor, LEFT: tl.constexpr, MODE: Mode) -> Block:
+    """Pools two blocks of one half, given the one nearer the separator first."""
+    return blocks.pool(outer, inner, rate, MODE) if LEFT else blocks.pool(inner, outer, rate, MODE)
+
+
+@triton.jit
+def _probe(search: Search, tree: tl.tuple, LEFT: tl.constexpr, CHUNK: tl.constexpr, MODE: Mode) -> tl.tuple:
+    """The block to try next, all that lies between it and the separator, and what `_advance` needs."""
+    table_ptr, leaves_ptr, first_chunk, length, rate = tree
+    chunk, size, taken, searching, pooled, _ = search
+    owner = chunk + tl.maximum(size >> 1, 1) - 1
+    in_leaf = searching & (size == 1)
+    at_node = searching & (size > 1) & ((owner + 1) * CHUNK < length)
+    count = tl.load(leaves_ptr + 2 * (first_chunk + chunk), in_leaf, 0)
+    node_ptr = blocks.record_ptr(table_ptr, first_chunk + owner, CHUNK, CHUNK)
+    STEP: tl.constexpr = blocks.FIELDS * blocks.GROUP
+    record = tl.where(in_leaf, (count - 1 - taken if LEFT else taken) - CHUNK, BRIDGE)
+    candidate = blocks.load(node_ptr + record * STEP, in_leaf | at_node)
+    between = blocks.load(node_ptr + (TAIL if LEFT else HEAD) * STEP, at_node)
+    near_half = blocks.load(node_ptr + (RIGHT_HALF if LEFT else LEFT_HALF) * STEP, at_node)
+    far_half = blocks.load(node_ptr + (LEFT_HALF if LEFT else RIGHT_HALF) * STEP, at_node)
+    gain = blocks.choose(in_leaf, candidate, near_half)
+    return candidate, _towards(pooled, between, rate, LEFT, MODE), (gain, far_half, count)
+
+
+@triton.jit
+def _advance(
+    search: Search,
+    probed: tl.tuple,
+    pools: tl.tensor,
+    stays: tl.tensor,
+    rate: tl.tensor,
+    LEFT: tl.constexpr,
+    MODE: Mode,
+) -> Search:
+    chunk, size, taken, searching, pooled, outside = search
+    gain, far_half, count = probed
+    in_leaf = size == 1
+    pooled = blocks.choose(pools, _towards(pooled, gain, rate, LEFT, MODE), pooled)
+    outside = blocks.choose(stays, _towards(far_half, outside, rate, LEFT, MODE), outside)
+    taken += (pools & in_leaf).to(tl.int32)
+    searching &= ~(in_leaf & (stays | (taken == count)))
+    chunk += tl.where(stays if LEFT else pools, size >> 1, 0)
+    return chunk, tl.where((pools | stays) & ~in_leaf, size >> 1, size), taken, searching, pooled, outside
+
+
+@triton.jit
+def _pool_elements(row: Row, start: tl.tensor, end: tl.tensor, CHUNK: tl.constexpr, MODE: Mode) -> Block:
+    """One block of all elements from start to end, within a chunk."""
+    level = blocks.element(row, start, start < end, MODE)[0]
+    columns = ()
+    for field in tl.static_range(len(row)):
+        columns += (row[field][:, None],)
+    position = start[:, None] + tl.arange(0, CHUNK)[None, :]
+    elements = blocks.element(columns, position, position < end[:, None], MODE)
+    first = start.to(tl.float64)
+    total, weight = blocks.rebased(elements, level[:, None], first[:, None], columns[5], MODE)
+    return level, tl.sum(total, 1), tl.sum(weight, 1), first, end.to(tl.float64)
+
+
+@triton.jit(do_not_specialize=["half", "joins"])
+def join_halves(
+    values_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    notes_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    leaves_ptr: tl.tensor,
+    row_count: int,
+    n: int,
+    chunks: int,
+    half: int,
+    joins: int,
+    MODE: Mode,
+    SIGN: tl.constexpr,
+    CHUNK: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    """Makes the `joins` nodes of each row whose halves have `half` chunks."""
+    lane = block_range(tl.program_id(0), LANES)
+    rows, middle = lane // joins, (2 * (lane % joins).to(tl.int32) + 1) * half
+    row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, rows < row_count, n, SIGN)
+    rate, exists = row[5], middle * CHUNK < length
+    tree = table_ptr, leaves_ptr, rows * chunks, length, rate
+    separator, nothing, zero = (
+        blocks.element(row, middle * CHUNK - 1, exists, MODE),
+        blocks.empty(lane),
+        0 * middle,
+    )
+    left = middle - half, zero + half, zero, exists, separator, nothing
+    right = middle, zero + half, zero, exists, nothing, nothing
+
+    while tl.max((left[3] | right[3]).to(tl.int32)) > 0:
+        left_block, left_gap, left_probed = _probe(left, tree, True, CHUNK, MODE)
+        right_block, right_gap, right_probed = _probe(right, tree, False, CHUNK, MODE)
+        gap = blocks.pool(left_gap, right_gap, rate, MODE)
+        left_excess = blocks.excess(left_block, gap, rate, MODE)
+        right_excess = blocks.excess(right_block, gap, rate, MODE)
+        has_right = right_block[2] > 0
+        left_pools, right_pools = left[3] & (left_excess <= 0), has_right & (right_excess >= 0)
+        # If neither pools with the gap, extend both as lines of the hull: the higher at the separator stays out.
+        neither = ~left_pools & ~right_pools
+        left_lead = (
+            left_excess * left_gap[2] * right_block[2] + right_excess * (gap[2] - left_gap[2]) * left_block[2]
+        )
+        left_stays = neither & left[3] & (~right[3] | has_right & (left_lead > 0))
+        right_stays = right[3] & (~has_right | neither & ~left_stays)
+        left = _advance(left, left_probed, left_pools, left_stays, rate, True, MODE)
+        right = _advance(right, right_probed, right_pools, right_stays, rate, False, MODE)
+
+    bridge = blocks.pool(left[4], right[4], rate, MODE)
+    start, end = bridge[3].to(tl.int32), bridge[4].to(tl.int32)
+    rest_of_left = _pool_elements(row, left[0] * CHUNK, tl.where(exists, start, 0), CHUNK, MODE)
+    rest_of_right = _pool_elements(
+        row, end, tl.where(exists, leaf_end(right[0], length, CHUNK), 0), CHUNK, MODE
+    )
+    head, tail = (
+        blocks.pool(left[5], rest_of_left, rate, MODE),
+        blocks.pool(rest_of_right, right[5], rate, MODE),
+    )
+    left_half = blocks.pool(head, left[4], rate, MODE)
+    right_half = blocks.pool(blocks.pool(separator, right[4], rate, MODE), tail, rate, MODE)
+    records = bridge, head, tail, left_half, right_half
+    for record in tl.static_range(blocks.NODE_RECORDS):
+        blocks.store(
+            blocks.record_ptr(table_ptr, rows * chunks + middle - 1, CHUNK + record, CHUNK),
+            records[record],
+            exists,
+        )

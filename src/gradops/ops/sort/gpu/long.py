@@ -1,0 +1,120 @@
+"""Launches the stages that fit rows of any length."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gradops.kit.gpu import Launch, blocks_of, plan
+from gradops.kit.layout import Layout, layout_of, split_rows
+from gradops.ops.sort.gpu import blocks as table
+from gradops.ops.sort.gpu.bridges import join_halves
+from gradops.ops.sort.gpu.leaves import fit_leaves
+from gradops.ops.sort.gpu.problem import FIT, WEIGHTED_FIT, Mode
+from gradops.ops.sort.gpu.results import write_results
+from gradops.ops.sort.gpu.rows import NOTES, note_rows
+
+# At most 32: a chunk's block starts are the bits of one integer.
+CHUNK = 32
+LANES = 32
+RESULT_TILE = 512
+
+
+class _Stages(NamedTuple):
+    note: Launch
+    fits: list[Launch]
+    results: Launch
+    notes_size: int
+    table_size: int
+    leaves_size: int
+
+
+def project(
+    mode: Mode,
+    sign: int,
+    x: Tensor,
+    mask: Tensor | None,
+    k: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    out: Tensor,
+    blocks: Tensor,
+) -> None:
+    x, counts, sorted_sign = x.detach(), None, sign
+    if mask is None:
+        values, order = x.contiguous().sort(stable=True, descending=sign > 0)
+    else:
+        # NaN sorts last, which is where the dropped entries belong. A kept NaN must not hide among them.
+        keys = torch.where(mask, -sign * x, math.nan)
+        counts, sorted_sign = mask.expand_as(x).sum(-1).contiguous(), -1
+        values, order = torch.where(mask & x.isnan(), math.inf, keys).contiguous().sort(stable=True)
+        values[..., 0].masked_fill_((mask & x.isnan()).any(-1), math.nan)
+    stages = _plan(mode.value, sorted_sign, sign, x.shape, layout_of(k), layout_of(strengths))
+    _run(stages, values, values, order, (counts, k, strengths), strength, out, blocks)
+
+
+def fit(sign: int, y: Tensor, weight: Tensor | None, out: Tensor, blocks: Tensor) -> None:
+    y = y.contiguous()
+    stages = _plan((FIT if weight is None else WEIGHTED_FIT).value, sign, sign, y.shape, None, None)
+    _run(
+        stages,
+        y,
+        y if weight is None else weight.expand_as(y).contiguous(),
+        None,
+        (None,) * 3,
+        1.0,
+        out,
+        blocks,
+    )
+
+
+def _run(
+    stages: _Stages,
+    values: Tensor,
+    weights: Tensor,
+    order: Tensor | None,
+    parameters: tuple[Tensor | None, ...],
+    strength: float,
+    out: Tensor,
+    blocks: Tensor,
+) -> None:
+    notes = values.new_empty(stages.notes_size, dtype=torch.float64)
+    stages.note(values, *parameters, notes, strength)
+    shared = values, weights, notes, notes.new_empty(stages.table_size), blocks.new_empty(stages.leaves_size)
+    for stage in stages.fits:
+        stage(*shared)
+    stages.results(*shared, order, out, blocks)
+
+
+@plan
+def _plan(
+    mode: int, sign: int, out_sign: int, shape: torch.Size, k: Layout | None, strengths: Layout | None
+) -> _Stages:
+    sizes, k_strides, strength_strides = split_rows(shape, -1, k, strengths)
+    row_count, n = math.prod(sizes), shape[-1]
+    chunks = blocks_of(CHUNK, n)
+    levels, all_chunks = (chunks - 1).bit_length(), row_count * chunks
+    rows = {"row_count": row_count, "n": n, "MODE": mode, "SIGN": sign}
+    chunked = {**rows, "chunks": chunks, "CHUNK": CHUNK}
+    lanes = {"LANES": LANES, "num_warps": max(LANES // 32, 1)}
+
+    strides = {"sizes": sizes, "k_strides": k_strides, "strength_strides": strength_strides}
+    note = Launch(note_rows, blocks_of(LANES, row_count), **rows, **strides, **lanes)
+    fits = [Launch(fit_leaves, blocks_of(LANES, all_chunks), **chunked, **lanes)]
+    for half in (1 << level for level in range(levels)):
+        joins = blocks_of(2 * half, chunks - half)
+        fits.append(
+            Launch(
+                join_halves, blocks_of(LANES, row_count * joins), half=half, joins=joins, **chunked, **lanes
+            )
+        )
+    tile = RESULT_TILE // CHUNK
+    results = Launch(
+        write_results, blocks_of(tile, all_chunks), levels=levels, OUT_SIGN=out_sign, LANES=tile, **chunked
+    )
+
+    records = (
+        blocks_of(table.GROUP.value, all_chunks) * table.GROUP.value * (CHUNK + table.NODE_RECORDS.value)
+    )
+    return _Stages(note, fits, results, row_count * NOTES.value, records * table.FIELDS.value, 2 * all_chunks)

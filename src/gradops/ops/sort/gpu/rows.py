@@ -1,0 +1,100 @@
+"""Finds each long row's finite values and parameters once, for all the kernels that fit it."""
+
+import math
+
+import triton
+import triton.language as tl
+
+from gradops.kit.gpu import block_range
+from gradops.kit.layout import Ints
+from gradops.ops.sort.gpu.blocks import Row
+from gradops.ops.sort.gpu.problem import FIT, TOP_K, WEIGHTED_FIT, Mode, are_valid, reciprocal, row_parameter
+
+# What is noted for each row, as float64.
+FIRST = tl.constexpr(0)  # where its finite values start
+LENGTH = tl.constexpr(1)  # how many they are
+COUNT = tl.constexpr(2)  # how many entries are kept
+TOP = tl.constexpr(3)  # the count or k, as seen from FIRST
+STRENGTH = tl.constexpr(4)
+RATE = tl.constexpr(5)
+SPOILED = tl.constexpr(6)
+NOTES = tl.constexpr(8)
+
+
+@triton.jit
+def _count_above(
+    values_ptr: tl.tensor, sign: int, count: tl.tensor, bound: tl.constexpr, OR_AT: tl.constexpr
+) -> tl.tensor:
+    """Binary search in descending rows. It looks at the nearer end first, which nearly always settles it."""
+    low, high = tl.zeros_like(count), count
+    middle = low if OR_AT else high - 1
+    while tl.max(high - low) > 0:
+        searching = low < high
+        value = sign * tl.load(values_ptr + middle, searching, 0).to(tl.float64)
+        is_above = value >= bound if OR_AT else value > bound
+        low, high = (
+            tl.where(searching & is_above, middle + 1, low),
+            tl.where(searching & ~is_above, middle, high),
+        )
+        middle = (low + high) // 2
+    return low
+
+
+@triton.jit
+def note_rows(
+    values_ptr: tl.tensor,
+    counts_ptr: tl.tensor,
+    k_ptr: tl.tensor,
+    strengths_ptr: tl.tensor,
+    notes_ptr: tl.tensor,
+    constant_strength: tl.float64,
+    row_count: int,
+    n: int,
+    sizes: Ints,
+    k_strides: Ints,
+    strength_strides: Ints,
+    MODE: Mode,
+    SIGN: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    rows = block_range(tl.program_id(0), LANES)
+    real = rows < row_count
+    count = tl.where(real, n, 0) if counts_ptr is None else tl.load(counts_ptr + rows, real, 0).to(tl.int32)
+    strength = row_parameter(strengths_ptr, constant_strength, rows, real, sizes, strength_strides)
+    k = row_parameter(k_ptr, 0.0, rows, real, sizes, k_strides)
+    first, last, valid = tl.zeros_like(count), count, are_valid(strength, k, strengths_ptr)
+    if MODE != FIT and MODE != WEIGHTED_FIT:
+        values_ptr += rows * n
+        # A sort leaves any NaN at one end.
+        head, tail = tl.load(values_ptr, count > 0, 0), tl.load(values_ptr + count - 1, count > 0, 0)
+        valid &= (head.to(tl.float64) == head) & (tail.to(tl.float64) == tail)
+        searched = tl.where(valid, count, 0)
+        first = _count_above(values_ptr, SIGN, searched, math.inf, True)
+        last = _count_above(values_ptr, SIGN, searched, -math.inf, False)
+    notes_ptr += rows * NOTES
+    tl.store(notes_ptr + FIRST, first, real)
+    tl.store(notes_ptr + LENGTH, last - first, real)
+    tl.store(notes_ptr + COUNT, count, real)
+    tl.store(notes_ptr + TOP, (k if MODE == TOP_K else count) - first, real)
+    tl.store(notes_ptr + STRENGTH, strength, real)
+    tl.store(notes_ptr + RATE, reciprocal(strength), real)
+    tl.store(notes_ptr + SPOILED, tl.where(valid, 0, 1), real)
+
+
+@triton.jit
+def open_rows(
+    values_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    notes_ptr: tl.tensor,
+    rows: tl.tensor,
+    real: tl.tensor,
+    n: int,
+    SIGN: tl.constexpr,
+) -> tuple[Row, tl.tensor]:
+    """The rows as `blocks` wants them, and their lengths, which are 0 for rows that are not real."""
+    notes_ptr += rows * NOTES
+    first, length = tl.load(notes_ptr + FIRST, real, 0), tl.load(notes_ptr + LENGTH, real, 0)
+    top, strength = tl.load(notes_ptr + TOP, real, 0), tl.load(notes_ptr + STRENGTH, real, 0)
+    values_ptr += rows * n + first.to(tl.int32)
+    sign, rate = tl.full(rows.shape, SIGN, tl.float64), tl.load(notes_ptr + RATE, real, 0)
+    return (values_ptr, weights_ptr + rows * n, sign, top, strength, rate), length.to(tl.int32)

@@ -1,0 +1,163 @@
+"""The backward pass of every fit: sums within blocks, handed back to the blocks' elements.
+
+A scan that restarts at each block leaves the block's sum at its last element. A row that fits one tile
+takes one kernel. In a longer row each tile stores its scan, the tiles' last sums are scanned in turn,
+and a block that began in an earlier tile adds what that tile carries.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gradops.kit.arguments import at_least_float32
+from gradops.kit.gpu import (
+    Launch,
+    arithmetic_type,
+    block_range,
+    blocks_of,
+    offset_of,
+    own_tile,
+    plan,
+    power_of_two,
+    run_sums,
+)
+from gradops.kit.layout import Ints, Layout, layout_of, split_rows
+
+TILE = 1024
+WARPS = 4
+
+
+def spread(
+    values: Tensor, weight: Tensor | None, blocks: Tensor, scale: float, centre: bool, out: Tensor
+) -> None:
+    launch, carry = _plan(values.dtype, centre, blocks.shape[-2], layout_of(values), layout_of(weight))
+    blocks, sums = blocks.contiguous(), None
+    if carry:
+        # The running sums of values, and under them those of weights.
+        sums = out.new_empty((*out.shape[:-1], 2, out.shape[-1]), dtype=at_least_float32(out.dtype))
+        launch(values, weight, blocks, sums, None, scale)
+        carry(blocks, sums)
+    launch(values, weight, blocks, sums, out, scale)
+
+
+@plan
+def _plan(
+    dtype: torch.dtype, centre: bool, planes: int, values: Layout, weight: Layout | None
+) -> tuple[Launch, Launch | None]:
+    sizes, value_strides, weight_strides = split_rows(values[0], -1, values, weight)
+    row_count, length = math.prod(sizes), values[0][-1]
+    columns = min(power_of_two(length), TILE)
+    rows, tiles = TILE // columns, blocks_of(columns, length)
+    shared = {"length": length, "PLANES": planes, "COLUMNS": columns, "num_warps": WARPS}
+    launch = Launch(
+        _spread,
+        blocks_of(rows, row_count) * tiles,
+        row_count=row_count,
+        sizes=sizes,
+        value_strides=value_strides,
+        weight_strides=weight_strides,
+        CENTRE=centre,
+        ROWS=rows,
+        FLOAT=arithmetic_type(dtype),
+        **shared,
+    )
+    sums = 1 if weight is None else 2
+    return launch, Launch(_carry, row_count * sums, SUMS=sums, **shared) if tiles > 1 else None
+
+
+@triton.jit
+def _block_sums(
+    terms: tl.tensor,
+    start: tl.tensor,
+    end: tl.tensor,
+    sums_ptr: tl.tensor,
+    inside: tl.tensor,
+    COLUMNS: tl.constexpr,
+) -> tl.tensor:
+    last = tl.maximum(end - 1, start)
+    if sums_ptr is None:
+        total = tl.gather(run_sums(terms, start, 1), last, 1)
+    else:
+        # `_carry` has already completed the sums at the ends of tiles.
+        tile_start = last // COLUMNS * COLUMNS
+        carried = inside & (start < tile_start) & (last - tile_start < COLUMNS - 1)
+        total = tl.load(sums_ptr + last, inside, 1) + tl.load(sums_ptr + tile_start - 1, carried, 0)
+    return total
+
+
+@triton.jit
+def _spread(
+    values_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    blocks_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    scale: tl.float64,
+    row_count: int,
+    length: int,
+    sizes: Ints,
+    value_strides: Ints,
+    weight_strides: Ints,
+    CENTRE: tl.constexpr,
+    PLANES: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    FLOAT: tl.constexpr,
+) -> None:
+    """Without `out`, only stores each tile's running sums. With both `sums` and `out`, reads them back."""
+    rows, columns, inside = own_tile(row_count, length, ROWS, COLUMNS)
+    position = tl.broadcast_to(columns[None, :], (ROWS, COLUMNS))
+    blocks_ptr += rows[:, None] * PLANES * length + position
+    start = tl.where(inside, tl.load(blocks_ptr, inside), position.to(tl.int32))
+    place = tl.load(blocks_ptr + length + length, inside, 0).to(tl.int64) if PLANES == 3 else position
+    source = place if CENTRE else position
+    values_ptr += offset_of(rows, sizes, value_strides)[:, None] + source * value_strides[len(sizes)]
+    value, weight = tl.load(values_ptr, inside, 0).to(FLOAT), 1.0
+    if weight_ptr is not None:
+        weight_ptr += offset_of(rows, sizes, weight_strides)[:, None] + source * weight_strides[len(sizes)]
+        weight = tl.load(weight_ptr, inside, 1).to(FLOAT)
+    term = weight * value if CENTRE else value
+    if sums_ptr is not None:
+        sums_ptr += rows[:, None] * 2 * length
+
+    if out_ptr is None:
+        tl.store(sums_ptr + position, run_sums(term, start, 1), inside)
+        if weight_ptr is not None:
+            tl.store(sums_ptr + length + position, run_sums(weight, start, 1), inside)
+    else:
+        end = tl.load(blocks_ptr + length, inside, 0)
+        total, size = _block_sums(term, start, end, sums_ptr, inside, COLUMNS), (end - start).to(FLOAT)
+        if weight_ptr is not None:
+            size = _block_sums(
+                weight, start, end, None if sums_ptr is None else sums_ptr + length, inside, COLUMNS
+            )
+        pooled = weight * (value - total / size if CENTRE else total / size)
+        result = tl.full((), scale, FLOAT) * tl.where(end - start > 1, pooled, 0 if CENTRE else value)
+        tl.store(out_ptr + rows[:, None] * length + place, tl.where(end > start, result, math.nan), inside)
+
+
+@triton.jit
+def _carry(
+    blocks_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
+    length: int,
+    SUMS: tl.constexpr,
+    PLANES: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Completes the running sum at the end of each whole tile of one row."""
+    row = tl.program_id(0).to(tl.int64) // SUMS
+    blocks_ptr += row * PLANES * length
+    sums_ptr += (2 * row + tl.program_id(0) % SUMS) * length
+    carry = tl.zeros((), sums_ptr.dtype.element_ty)
+    for batch in range(tl.cdiv(length // COLUMNS, COLUMNS)):
+        last = block_range(batch, COLUMNS) * COLUMNS + COLUMNS - 1
+        inside = last < length
+        start = tl.where(inside, tl.load(blocks_ptr + last, inside), length)
+        sums = run_sums(tl.load(sums_ptr + last, inside, 0), start, 0)
+        sums += tl.where(start < batch * COLUMNS * COLUMNS, carry, 0)
+        tl.store(sums_ptr + last, sums, inside)
+        carry = tl.sum(tl.where(tl.arange(0, COLUMNS) == COLUMNS - 1, sums, 0))

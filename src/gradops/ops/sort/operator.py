@@ -1,0 +1,136 @@
+"""The sorting primitives. Given its blocks a fit is smooth, and its Jacobian is one `spread`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops.kit.arguments import at_least_float32, widest_float
+from gradops.kit.autograd import Saved
+from gradops.kit.operator import Operator, like_first
+from gradops.ops.sort import reference
+
+
+def _values_and_blocks(x: Tensor, dtype: torch.dtype, planes: int) -> tuple[Tensor, Tensor]:
+    *batch, length = x.shape
+    return (
+        torch.empty_like(x, dtype=dtype, memory_format=torch.contiguous_format),
+        x.new_empty((*batch, planes, length), dtype=torch.int32),
+    )
+
+
+def _masked(values: Tensor, mask: Tensor | None) -> Tensor:
+    return values if mask is None else torch.where(mask, values, 0)
+
+
+def _rank_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    weight, blocks, strengths = saved.out if saved.kl else None, saved.blocks, saved.strengths
+    scale = (-1 if saved.descending else 1) / saved.strength if saved.strength else 0.0
+    by_x = spread(grad, weight, blocks, scale, True)
+    found = {"x": _masked(by_x if strengths is None else by_x / strengths, saved.mask)}
+    if "strengths" in saved.wanted:
+        # Ranks depend on x / strength alone. The offsets within a block are small beside x, hence the width.
+        wide = widest_float(grad.device)
+        offsets = spread(saved.x.to(wide), weight, blocks, scale, True)
+        moved = _masked(_masked(grad, saved.mask) * offsets, saved.mask).sum(-1, keepdim=True)
+        found["strengths"] = -moved / strengths.to(wide).square()
+    return found
+
+
+def _sort_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    blocks, dtype, weight = saved.blocks, at_least_float32(grad.dtype), None
+    if saved.kl:
+        start, end, order = blocks.long().unbind(-2)
+        x = torch.where(end - start > 1, saved.x.to(dtype).gather(-1, order), 0)
+        weight = ((x - x.detach().gather(-1, start)) * (1 if saved.descending else -1)).exp()
+    found = {"x": _masked(spread(grad, weight, blocks, 1.0, False), saved.mask)}
+    if "strengths" in saved.wanted:
+        # Within a block the result is a ramp of slope 1 / strength, about its (for kl, weighted) middle.
+        strengths = saved.strengths.to(dtype)
+        position = torch.arange(grad.shape[-1], device=grad.device)
+        ramp = (position - blocks[..., 0, :]).to(dtype)
+        grad = grad.to(dtype)
+        share = spread(grad, (-ramp / strengths).exp() if saved.kl else None, blocks[..., :2, :], 1.0, False)
+        moved = _masked((grad - share) * ramp, position < reference.kept_count(grad, saved.mask))
+        found["strengths"] = (
+            moved.sum(-1, keepdim=True) * (1 if saved.descending else -1) / strengths.square()
+        )
+    return found
+
+
+def _isotonic_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    if "weight" not in saved.wanted:
+        return {"y": spread(grad, saved.weight, saved.blocks, 1.0, False)}
+    dtype = at_least_float32(grad.dtype)
+    weight = saved.weight.to(dtype)
+    by_y = spread(grad.to(dtype), weight, saved.blocks, 1.0, False)
+    # The saved fit is rounded at y's own size, so the residual is formed afresh.
+    residual = spread(saved.y.to(widest_float(grad.device)), weight, saved.blocks, 1.0, True) / weight
+    return {"y": by_y, "weight": by_y / weight * residual}
+
+
+def _block_starts(operator: Operator, args: tuple[Any, ...]) -> Tensor:
+    """For forward mode: the kernel finds the blocks, and the reference differentiates within them."""
+    blocks = operator(*[arg.detach() if isinstance(arg, Tensor) else arg for arg in args])[1]
+    return blocks[..., 0, :].long()
+
+
+def _require(name: str, values: Tensor | None, wanted: str, is_valid: Callable[[Tensor], Tensor]) -> None:
+    if values is not None and not (valid := is_valid(values) | values.isnan()).all():
+        raise ValueError(f"{name} must be {wanted}, got {values[~valid][0].item()}")
+
+
+def _require_positive(name: str, values: Tensor | None) -> None:
+    _require(name, values, "positive and finite", lambda each: (each > 0) & (each < math.inf))
+
+
+def _check_rank(x: Tensor, mask: Any, k: Tensor | None, strengths: Tensor | None, *others: Any) -> None:
+    _require("k", k, "at least 0", lambda each: each >= 0)
+    _require_positive("a strength tensor", strengths)
+
+
+rank: Operator = Operator(
+    reference.rank,
+    outputs=lambda x, *others: _values_and_blocks(x, at_least_float32(x.dtype), 3),
+    output_names=("out", "blocks"),
+    cpu="gradops.ops.sort.cpu:rank",
+    gpu="gradops.ops.sort.gpu:rank",
+    derivative=_rank_derivative,
+    saves=lambda call: {"out": call.kl, "x": "strengths" in call.wanted},
+    forward_mode=lambda *args: reference.rank_given(_block_starts(rank, args), *args),
+    check_values=_check_rank,
+    cases="gradops.ops.sort.cases",
+)
+
+sort: Operator = Operator(
+    reference.sort,
+    outputs=lambda x, *others: _values_and_blocks(x, x.dtype, 3),
+    output_names=("out", "blocks"),
+    cpu="gradops.ops.sort.cpu:sort",
+    gpu="gradops.ops.sort.gpu:sort",
+    derivative=_sort_derivative,
+    saves=lambda call: {"out": False, "x": call.kl},
+    forward_mode=lambda *args: reference.sort_given(_block_starts(sort, args), *args),
+    check_values=lambda x, mask, strengths, *others: _require_positive("a strength tensor", strengths),
+)
+
+isotonic: Operator = Operator(
+    reference.isotonic,
+    outputs=lambda y, *others: _values_and_blocks(y, y.dtype, 2),
+    output_names=("out", "blocks"),
+    cpu="gradops.ops.sort.cpu:isotonic",
+    gpu="gradops.ops.sort.gpu:isotonic",
+    derivative=_isotonic_derivative,
+    saves=lambda call: {"out": False, "y": "weight" in call.wanted},
+    forward_mode=lambda *args: reference.isotonic_given(_block_starts(isotonic, args), *args),
+    check_values=lambda y, weight, increasing: _require_positive("weight", weight),
+)
+
+spread = Operator(
+    reference.spread,
+    outputs=like_first,
+    cpu="gradops.ops.sort.cpu:spread",
+    gpu="gradops.ops.sort.gpu:spread",
+)

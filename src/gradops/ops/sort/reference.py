@@ -1,0 +1,196 @@
+"""Sorting, ranking and the isotonic fit in plain PyTorch, along the last dimension.
+
+A fit pools neighbours into blocks. Each primitive returns its values and its `blocks`, int32 of shape
+(..., 2 or 3, n): where each position's block starts, where it ends, and, after a sort, which input the
+position holds. The blocks of a spoiled row are empty.
+
+The strength is `strengths`, or else `strength`.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gradops.kit.arguments import at_least_float32, widest_float
+
+
+def rank(
+    x: Tensor,
+    mask: Tensor | None,
+    k: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    descending: bool,
+) -> tuple[Tensor, Tensor]:
+    """Projects on the permutahedron of (n, ..., 1), or with `k` on that of k ones and n - k zeros."""
+    return rank_given(None, x, mask, k, strengths, strength, kl, descending)
+
+
+def sort(
+    x: Tensor, mask: Tensor | None, strengths: Tensor | None, strength: float, kl: bool, descending: bool
+) -> tuple[Tensor, Tensor]:
+    return sort_given(None, x, mask, strengths, strength, kl, descending)
+
+
+def isotonic(y: Tensor, weight: Tensor | None, increasing: bool) -> tuple[Tensor, Tensor]:
+    return isotonic_given(None, y, weight, increasing)
+
+
+def spread(values: Tensor, weight: Tensor | None, blocks: Tensor, scale: float, centre: bool) -> Tensor:
+    """The Jacobians of the fits, which are linear maps within each block. The result is in the input's order.
+
+    Without `centre`: weight * sum(values) / sum(weight), from operands in sorted order.
+    With it: weight * (values - their weighted mean), from operands in the input's order.
+    """
+    start, end, *order = blocks.long().unbind(-2)
+    v = values.to(widest_float(values.device))
+    w = torch.ones_like(v) if weight is None else weight.to(v.dtype).expand_as(v)
+    if centre and order:
+        v, w = v.gather(-1, order[0]), w.gather(-1, order[0])
+    pooled = end - start > 1
+    alone = 0.0 if centre else v
+    v, w = torch.where(pooled, v, 0), torch.where(pooled, w, 1)
+    mean = _block_sum(w * v if centre else v, start) / _block_sum(w, start)
+    result = scale * torch.where(pooled, w * (v - mean if centre else mean), alone)
+    result = torch.where(end == start, math.nan, result).to(values.dtype)
+    return result.scatter(-1, order[0], result) if order else result
+
+
+def rank_given(
+    start: Tensor | None,
+    x: Tensor,
+    mask: Tensor | None,
+    k: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    descending: bool,
+) -> tuple[Tensor, Tensor]:
+    """s - iso(s, target), for s = x / strength sorted descending. `start` gives the blocks, if they are known."""
+    row = _sorted(-x if descending else x, mask, strengths, strength)
+    position, too_far = _positions(x), x.shape[-1] + 1.0
+    gap = row.finite.roll(1, -1) - row.finite
+    # No block spans a gap above n, so capping gaps changes nothing but keeps s small enough to be exact.
+    if strength == 0:
+        walls = (row.values != row.values.roll(1, -1)) | (position >= row.count) | (position == 0)
+        s = -(walls * too_far).to(gap.dtype).cumsum(-1)
+    else:
+        walls = row.walls
+        s = -torch.where(walls | (gap > too_far * row.strength), too_far, gap / row.strength).cumsum(-1)
+    target = (row.count - position).clamp(min=1) if k is None else (k - position).clamp(0, 1)
+    target = target.to(s.dtype).expand_as(s)
+    ranks, start = _residual(s, target.log() if kl else target, kl, walls, start)
+    spoiled = row.spoiled if k is None else row.spoiled | ~(k >= 0)
+    ranks = _finished(ranks.exp() if kl else ranks, spoiled, row.count).to(at_least_float32(x.dtype))
+    return ranks.scatter(-1, row.order, ranks), _blocks(start, spoiled, row.order)
+
+
+def sort_given(
+    start: Tensor | None,
+    x: Tensor,
+    mask: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    descending: bool,
+) -> tuple[Tensor, Tensor]:
+    """iso(w, s) - w, for s = -x sorted descending and w = (n, ..., 1) / strength."""
+    row = _sorted(x if descending else -x, mask, strengths, strength)
+    position = _positions(x).to(row.finite.dtype)
+    if start is None:
+        start = _pool(
+            (-position / row.strength).expand_as(x), row.finite, None, kl, row.walls | (strength == 0)
+        )
+    # A shift of w within a block cancels, so counting from the block's start avoids huge numbers.
+    w = (start - position) / row.strength
+    values = torch.where(row.values.isfinite(), _fit(w, row.finite, None, kl, start) - w, -row.values)
+    values = _finished(-values if descending else values, row.spoiled, row.count)
+    return values.to(x.dtype), _blocks(start, row.spoiled, row.order)
+
+
+def isotonic_given(
+    start: Tensor | None, y: Tensor, weight: Tensor | None, increasing: bool
+) -> tuple[Tensor, Tensor]:
+    a = (-y if increasing else y).to(widest_float(y.device))
+    w = torch.ones_like(a) if weight is None else weight.to(a.dtype).expand_as(a)
+    spoiled = ~(a.isfinite() & w.isfinite() & (w > 0)).all(-1, keepdim=True)
+    if start is None:
+        start = _pool(a, torch.zeros_like(a), w, False, (_positions(y) == 0) | spoiled)
+    fit = torch.where(spoiled, math.nan, _fit(a, torch.zeros_like(a), w, False, start))
+    return (-fit if increasing else fit).to(y.dtype), _blocks(start, spoiled)
+
+
+def kept_count(x: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return torch.full((*x.shape[:-1], 1), x.shape[-1], device=x.device)
+    return mask.expand_as(x).sum(-1, keepdim=True)
+
+
+def _pool(a: Tensor, b: Tensor, weight: Tensor | None, kl: bool, walls: Tensor) -> Tensor:
+    """Pools adjacent violators until the fit never rises, and returns each position's block start."""
+    opens = torch.ones_like(a, dtype=torch.bool)
+    while True:
+        start = torch.where(opens, _positions(a), 0).cummax(-1).values
+        fit = _fit(a, b, weight, kl, start)
+        violates = opens & ~walls & (fit >= fit.roll(1, -1))
+        if not violates.any():
+            return start
+        opens = opens & ~violates
+
+
+def _fit(a: Tensor, b: Tensor, weight: Tensor | None, kl: bool, start: Tensor) -> Tensor:
+    """Each position's block value: the mean of a - b, or logsumexp(a) - logsumexp(b) for descending a and b."""
+    first_a, first_b = a.gather(-1, start), b.gather(-1, start)
+    a, b = a - first_a, b - first_b
+    if kl:
+        return first_a - first_b + (_block_sum(a.exp(), start) / _block_sum(b.exp(), start)).log()
+    weight = torch.ones_like(a) if weight is None else weight
+    return first_a - first_b + _block_sum(weight * (a - b), start) / _block_sum(weight, start)
+
+
+def _residual(a: Tensor, b: Tensor, kl: bool, walls: Tensor, start: Tensor | None) -> tuple[Tensor, Tensor]:
+    start = _pool(a, b, None, kl, walls) if start is None else start
+    a = a - a.gather(-1, start)
+    return a - _fit(a, b, None, kl, start), start
+
+
+def _block_sum(values: Tensor, start: Tensor) -> Tensor:
+    return torch.zeros_like(values).scatter_add(-1, start, values).gather(-1, start)
+
+
+def _positions(x: Tensor) -> Tensor:
+    return torch.arange(x.shape[-1], device=x.device)
+
+
+class _Sorted(NamedTuple):
+    values: Tensor  # descending, with the dropped entries last
+    finite: Tensor  # the same, with 0 for whatever is dropped or not finite
+    order: Tensor
+    count: Tensor
+    walls: Tensor  # the positions that never pool with the one before
+    strength: Tensor
+    spoiled: Tensor
+
+
+def _sorted(x: Tensor, mask: Tensor | None, strengths: Tensor | None, strength: float) -> _Sorted:
+    x = x.to(widest_float(x.device))
+    kept = torch.ones_like(x, dtype=torch.bool) if mask is None else mask
+    order = torch.where(kept, torch.where(x.isnan(), 0, -x.detach()), math.nan).argsort(dim=-1, stable=True)
+    values, count = torch.where(kept, x, 0).gather(-1, order), kept_count(x, mask)
+    alone = ~values.isfinite() | (_positions(x) >= count)
+    walls = alone | alone.roll(1, -1) | (_positions(x) == 0)
+    scale = x.new_full((), strength or 1.0) if strengths is None else strengths.to(x.dtype)
+    spoiled = values.isnan().any(-1, keepdim=True) | ~((scale > 0) & scale.isfinite())
+    return _Sorted(values, torch.where(alone, 0, values), order, count, walls, scale, spoiled)
+
+
+def _finished(values: Tensor, spoiled: Tensor, count: Tensor) -> Tensor:
+    return torch.where(_positions(values) < count, torch.where(spoiled, math.nan, values), 0)
+
+
+def _blocks(start: Tensor, spoiled: Tensor, *order: Tensor) -> Tensor:
+    end = start + _block_sum(torch.ones_like(start), start)
+    return torch.stack([start, torch.where(spoiled, start, end), *order], -2).int()
