@@ -1,0 +1,114 @@
+"""Does training on Spearman's coefficient rank held-out data better than mean squared error does?
+
+Both losses train the same network from the same weights on scikit-learn's diabetes data, over several
+random splits. Each picks its learning rate and stopping step from the same grid, on validation rows
+taken from the training data. The comparison is then repeated with a few training targets corrupted.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import stats
+from sklearn.datasets import load_diabetes
+from torch import Tensor, nn
+
+import gradops
+
+SPLITS = 10
+HELD_OUT_SHARE = 0.25
+VALIDATION_SHARE = 0.2  # of the rows that are not held out
+LEARNING_RATES = (3e-3, 3e-2)
+STEPS = 100
+VALIDATE_EVERY = 10
+OUTLIER_SHARE = 0.05
+OUTLIER_FACTOR = 10  # a misplaced decimal point
+
+
+@dataclass(frozen=True)
+class Rows:
+    x: Tensor
+    y: Tensor
+
+
+def make_split(seed: int, outlier_share: float, device: torch.device) -> tuple[Rows, Rows, Rows]:
+    """The rows to fit, to validate on and to hold out. Only the held-out targets are always clean."""
+    x, y = load_diabetes(return_X_y=True, scaled=False)
+    random = np.random.default_rng(seed)
+    held_out, train = np.split(random.permutation(len(y)), [round(HELD_OUT_SHARE * len(y))])
+    validation, fit = np.split(train, [round(VALIDATION_SHARE * len(train))])
+    y[random.choice(train, round(outlier_share * len(train)), replace=False)] *= OUTLIER_FACTOR
+
+    def standardised(values: np.ndarray) -> Tensor:
+        values = (values - values[fit].mean(0)) / values[fit].std(0)
+        return torch.as_tensor(values, dtype=torch.float32, device=device)
+
+    x, y = standardised(x), standardised(y)
+    return Rows(x[fit], y[fit]), Rows(x[validation], y[validation]), Rows(x[held_out], y[held_out])
+
+
+def judge(prediction: Tensor, target: Tensor) -> float:
+    """Spearman's coefficient by SciPy, so that gradops does not mark its own work."""
+    return float(stats.spearmanr(prediction.cpu().numpy(), target.cpu().numpy()).statistic)
+
+
+def held_out_spearman(loss: nn.Module, seed: int, fit: Rows, validation: Rows, held_out: Rows) -> float:
+    """Trains with each learning rate, and judges the one checkpoint that did best in validation."""
+    checkpoints: list[tuple[float, Tensor]] = []
+    for learning_rate in LEARNING_RATES:
+        torch.manual_seed(seed)
+        model = nn.Sequential(nn.Linear(fit.x.shape[1], 32), nn.ReLU(), nn.Linear(32, 1), nn.Flatten(0))
+        model.to(fit.x.device)
+        optimizer = torch.optim.Adam(model.parameters(), lr=learning_rate)
+        for step in range(1, STEPS + 1):
+            optimizer.zero_grad()
+            loss(model(fit.x), fit.y).backward()
+            optimizer.step()
+            if step % VALIDATE_EVERY == 0:
+                with torch.no_grad():
+                    checkpoints.append((judge(model(validation.x), validation.y), model(held_out.x)))
+    _, prediction = max(checkpoints, key=lambda checkpoint: checkpoint[0])
+    return judge(prediction, held_out.y)
+
+
+def compare(title: str, outlier_share: float, device: torch.device) -> None:
+    splits = [make_split(seed, outlier_share, device) for seed in range(SPLITS)]
+    print(f"\n{title}")
+    results = []
+    for loss in (gradops.nn.SpearmanLoss(), nn.MSELoss()):
+        scores = np.array([held_out_spearman(loss, seed, *rows) for seed, rows in enumerate(splits)])
+        print(f"  {type(loss).__name__:<13} mean {scores.mean():6.3f}, sd {scores.std(ddof=1):.3f}")
+        results.append(scores)
+    report_difference(results[0] - results[1])
+
+
+def report_difference(differences: np.ndarray) -> None:
+    # The splits share rows, so the usual sd / sqrt(n) would overstate the certainty. The second term is
+    # Nadeau and Bengio's correction for that.
+    error = differences.std(ddof=1) * math.sqrt(1 / SPLITS + HELD_OUT_SHARE / (1 - HELD_OUT_SHARE))
+    mean, margin = differences.mean(), stats.t.ppf(0.975, SPLITS - 1) * error
+    print(f"  difference    mean {mean:+.3f}, standard error {error:.3f} (paired, corrected for overlap)")
+    print(f"  SpearmanLoss is ahead on {(differences > 0).sum()} of {SPLITS} splits")
+    if abs(mean) <= margin:
+        verdict = "a tie, within the noise"
+    else:
+        verdict = "SpearmanLoss is better" if mean > 0 else "MSELoss is better"
+    print(f"  verdict: {verdict} (95% interval {mean - margin:+.3f} to {mean + margin:+.3f})")
+
+
+def main() -> None:
+    torch.set_num_threads(1)  # with tensors this small, more threads mostly wait for each other
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    print(f"Device: {device}. Backend: {gradops.active_backend(device)}.")
+    print(f"Held-out Spearman on the diabetes data, over {SPLITS} random splits.")
+    compare("The data as it is", 0.0, device)
+    compare(
+        f"Artificial outliers: {OUTLIER_SHARE:.0%} of training targets multiplied by {OUTLIER_FACTOR}",
+        OUTLIER_SHARE,
+        device,
+    )
+
+
+if __name__ == "__main__":
+    main()
