@@ -1,5 +1,6 @@
 """The operators as `torch.nn` modules."""
 
+import warnings
 from typing import Literal
 
 import torch
@@ -51,6 +52,9 @@ class SpearmanLoss(torch.nn.Module):
             regularization=self.regularization,
             mask=mask,
         )
+        if prediction.shape[self.dim] == 1 and not torch.compiler.is_compiling():
+            message = f"SpearmanLoss has no gradient: shape {tuple(prediction.shape)} has one entry along dim"
+            warnings.warn(f"{message} {self.dim}. For a column of scores, pass dim=0.", stacklevel=2)
         if self.reduction == "none":
             return loss
         return loss.mean() if self.reduction == "mean" else loss.sum()

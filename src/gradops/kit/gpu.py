@@ -108,7 +108,7 @@ def block_range(block: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def offset_of(index: tl.tensor, sizes: Ints, strides: Ints) -> tl.tensor:
+def offset_of(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
     """Where element `index`, counted in row-major order over `sizes`, lies in memory."""
     offset = tl.zeros_like(index)
     for dim in tl.static_range(len(sizes) - 1, 0, -1):
@@ -118,13 +118,13 @@ def offset_of(index: tl.tensor, sizes: Ints, strides: Ints) -> tl.tensor:
 
 
 @triton.jit
-def tile_offsets(rows: tl.tensor, columns: tl.tensor, sizes: Ints, strides: Ints) -> tl.tensor:
+def tile_offsets(rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
     """The offsets of rows by columns, for sizes and strides from `split_rows`."""
     return offset_of(rows, sizes, strides)[:, None] + columns[None, :] * strides[len(sizes)]
 
 
 @triton.jit
-def own_tile(row_count: int, length: int, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
+def own_tile(row_count: tl.int64, length: tl.int64, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
     """This program's rows and columns, where tiles cover a matrix, and which of its cells exist."""
     tiles = (length - 1) // COLUMNS + 1
     rows = block_range(tl.program_id(0) // tiles, ROWS)
@@ -141,3 +141,9 @@ def _add_in_run(total: tl.tensor, key: tl.tensor, next_total: tl.tensor, next_ke
 def run_sums(values: tl.tensor, keys: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
     """Running sums that restart wherever the key changes. Equal keys must be adjacent."""
     return tl.associative_scan((values, keys), AXIS, _add_in_run)[0]
+
+
+@triton.jit
+def any_lane(flags: tl.tensor) -> tl.tensor:
+    """Whether any flag is set. Test it inside a `for`: Triton fails on `while` loops with unused results."""
+    return tl.max(flags.to(tl.int32)) > 0

@@ -116,3 +116,8 @@ def is_inspectable(tensor: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling() and tensor.is_cpu and is_plain_eager() and is_plain_tensor(tensor)
     )
+
+
+def declared_cases(kind: str) -> list[Any]:
+    """The "SAMPLES", "REFUSALS" or "BENCHMARKS" of every family."""
+    return [case for each in DECLARED if each.cases for case in pkgutil.resolve_name(f"{each.cases}:{kind}")]

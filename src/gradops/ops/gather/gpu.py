@@ -14,7 +14,7 @@ from torch.types import Number
 
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.gpu import Launch, block_range, blocks_of, offset_of, own_tile, plan, power_of_two, run_sums
-from gradops.kit.layout import Ints, Layout, as_bits, layout_of, merge_dimensions
+from gradops.kit.layout import Layout, as_bits, layout_of, merge_dimensions
 from gradops.ops.gather.shapes import Shapes
 
 TILE = 2048
@@ -112,15 +112,15 @@ def _take(
     index_ptr: tl.tensor,
     fill_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    row_count: int,
-    width: int,
-    choices: int,
-    choice_stride: int,
-    row_sizes: Ints,
-    x_strides: Ints,
-    index_strides: Ints,
-    column_sizes: Ints,
-    column_strides: Ints,
+    row_count: tl.int64,
+    width: tl.int64,
+    choices: tl.int64,
+    choice_stride: tl.int64,
+    row_sizes: tl.tuple,
+    x_strides: tl.tuple,
+    index_strides: tl.tuple,
+    column_sizes: tl.tuple,
+    column_strides: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -146,9 +146,9 @@ def _sum_runs(
     edge_sums_ptr: tl.tensor,
     edge_keys_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    choices: int,
-    sizes: Ints,
-    strides: Ints,
+    choices: tl.int64,
+    sizes: tl.tuple,
+    strides: tl.tuple,
     PICKS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:

@@ -14,7 +14,6 @@ from torch import Tensor
 from gradops.kit.gpu import (
     Launch,
     arithmetic_type,
-    block_range,
     blocks_of,
     offset_of,
     own_tile,
@@ -23,7 +22,7 @@ from gradops.kit.gpu import (
     tile_offsets,
     tile_shape,
 )
-from gradops.kit.layout import Ints, Layout, contiguous, layout_of, split_rows
+from gradops.kit.layout import Layout, contiguous, layout_of, split_rows
 
 TILE = 1024
 REGISTER_BINS = 16
@@ -150,14 +149,14 @@ def _plan_interpolate(bins: int, slope: bool, x: Layout) -> Launch:
 
 
 @triton.jit
-def _position(x: tl.tensor, bins: int, low: tl.float64, scale: tl.float64) -> tl.tensor:
+def _position(x: tl.tensor, bins: tl.int32, low: tl.float64, scale: tl.float64) -> tl.tensor:
     """Where x lies, counted in nodes and clamped, with NaN at 0. float32 would lose the fraction."""
     position = (x.to(tl.float64) - tl.full((), low, tl.float64)) * tl.full((), scale, tl.float64)
     return tl.where(position > 0, tl.minimum(position, bins - 1), 0)
 
 
 @triton.jit
-def _place(x: tl.tensor, bins: int, low: tl.float64, scale: tl.float64) -> tl.tuple:
+def _place(x: tl.tensor, bins: tl.int32, low: tl.float64, scale: tl.float64) -> tl.tuple:
     """Each value's left node, and how far it lies towards the right one."""
     position = _position(x, bins, low, scale)
     node = tl.minimum(position.to(tl.int32), bins - 2)
@@ -171,12 +170,12 @@ def _sum_in_registers(
     partial_ptr: tl.tensor,
     low: tl.float64,
     scale: tl.float64,
-    length: int,
-    bins: int,
-    pieces: int,
-    sizes: Ints,
-    x_strides: Ints,
-    weight_strides: Ints,
+    length: tl.int64,
+    bins: tl.int32,
+    pieces: tl.int32,
+    sizes: tl.tuple,
+    x_strides: tl.tuple,
+    weight_strides: tl.tuple,
     PIECE: tl.constexpr,
     COLUMNS: tl.constexpr,
     GROUP: tl.constexpr,
@@ -218,13 +217,13 @@ def _add_to_counters(
     low: tl.float64,
     scale: tl.float64,
     unit: tl.float64,
-    row_count: int,
-    length: int,
-    bins: int,
-    copies: int,
-    sizes: Ints,
-    x_strides: Ints,
-    weight_strides: Ints,
+    row_count: tl.int64,
+    length: tl.int64,
+    bins: tl.int32,
+    copies: tl.int32,
+    sizes: tl.tuple,
+    x_strides: tl.tuple,
+    weight_strides: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     LIMBS: tl.constexpr,
@@ -259,12 +258,12 @@ def _interpolate(
     low: tl.float64,
     high: tl.float64,
     scale: tl.float64,
-    row_count: int,
-    length: int,
-    bins: int,
-    sizes: Ints,
-    x_strides: Ints,
-    out_strides: Ints,
+    row_count: tl.int64,
+    length: tl.int64,
+    bins: tl.int32,
+    sizes: tl.tuple,
+    x_strides: tl.tuple,
+    out_strides: tl.tuple,
     SLOPE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,

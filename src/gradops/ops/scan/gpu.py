@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit.gpu import Launch, arithmetic_type, block_range, blocks_of, plan, tile_offsets, tile_shape
-from gradops.kit.layout import Ints, Layout, contiguous, layout_of, split_rows
+from gradops.kit.layout import Layout, contiguous, layout_of, split_rows
 
 TILE = 1024
 WARPS = 4
@@ -93,13 +93,13 @@ def _scan(
     dones_ptr: tl.tensor,
     out_ptr: tl.tensor,
     discount: tl.float64,
-    row_count: int,
-    length: int,
-    sizes: Ints,
-    x_strides: Ints,
-    gate_strides: Ints,
-    done_strides: Ints,
-    out_strides: Ints,
+    row_count: tl.int64,
+    length: tl.int64,
+    sizes: tl.tuple,
+    x_strides: tl.tuple,
+    gate_strides: tl.tuple,
+    done_strides: tl.tuple,
+    out_strides: tl.tuple,
     REVERSE: tl.constexpr,
     LAGGED: tl.constexpr,
     ROWS: tl.constexpr,

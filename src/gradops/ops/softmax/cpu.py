@@ -69,7 +69,7 @@ def _softmax_row(x: Array, mask: Array | None, mask_row: int, scale: float, out:
         if _is_kept(x, mask, mask_row, column):
             out[column] = scale * (x[column] - sign * peak)
             out[column] = math.exp(out[column])  # in the output's precision, which is quicker
-            total += out[column]
+            total += out[column] if x[column] != math.inf else math.nan
     inverse = 1 / total
     for column in range(len(x)):
         out[column] = out[column] * inverse if _is_kept(x, mask, mask_row, column) else 0

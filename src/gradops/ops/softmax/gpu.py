@@ -23,7 +23,7 @@ from gradops.kit.gpu import (
     tile_offsets,
     tile_shape,
 )
-from gradops.kit.layout import Ints, Layout, contiguous, layout_of, split_rows
+from gradops.kit.layout import Layout, contiguous, layout_of, split_rows
 
 SMALLEST_TILE = 1024
 LARGEST_TILE = 8192
@@ -90,7 +90,7 @@ def _row_launch(
 
 @triton.jit
 def _load_scores(
-    x: tl.tuple, mask_ptr: tl.tensor, mask_strides: Ints, columns: tl.tensor, FLOAT: tl.constexpr
+    x: tl.tuple, mask_ptr: tl.tensor, mask_strides: tl.tuple, columns: tl.tensor, FLOAT: tl.constexpr
 ) -> tl.tuple:
     """A tile of x times the scale's sign, with -inf for what is dropped, and which entries are kept."""
     x_ptr, rows, sizes, x_strides, limit, readable, sign = x
@@ -99,7 +99,7 @@ def _load_scores(
     kept = (columns.to(limit.dtype)[None, :] < limit) & (scores != -math.inf)
     if mask_ptr is not None:
         kept &= tl.load(mask_ptr + tile_offsets(rows, columns, sizes, mask_strides), inside, 0) != 0
-    return tl.where(kept, sign * scores, -math.inf), kept
+    return tl.where(kept, tl.where(scores == math.inf, math.nan, sign * scores), -math.inf), kept
 
 
 @triton.jit
@@ -115,15 +115,15 @@ def _softmax(
     scales_ptr: tl.tensor,
     out_ptr: tl.tensor,
     constant_scale: tl.float64,
-    row_count: int,
-    length: int,
-    queries: int,
-    sizes: Ints,
-    x_strides: Ints,
-    mask_strides: Ints,
-    length_strides: Ints,
-    scale_strides: Ints,
-    out_strides: Ints,
+    row_count: tl.int64,
+    length: tl.int64,
+    queries: tl.int64,
+    sizes: tl.tuple,
+    x_strides: tl.tuple,
+    mask_strides: tl.tuple,
+    length_strides: tl.tuple,
+    scale_strides: tl.tuple,
+    out_strides: tl.tuple,
     CAUSAL: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -194,12 +194,12 @@ def _softmax_backward(
     p_ptr: tl.tensor,
     out_ptr: tl.tensor,
     scale: tl.float64,
-    row_count: int,
-    length: int,
-    sizes: Ints,
-    grad_strides: Ints,
-    p_strides: Ints,
-    out_strides: Ints,
+    row_count: tl.int64,
+    length: tl.int64,
+    sizes: tl.tuple,
+    grad_strides: tl.tuple,
+    p_strides: tl.tuple,
+    out_strides: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     ONE_TILE: tl.constexpr,

@@ -28,7 +28,7 @@ def softmax(
         queries, keys = x.shape[-2:]
         kept = kept & (position <= torch.arange(queries, device=x.device)[:, None] + keys - queries)
 
-    scores = torch.where(kept, x, 0).to(at_least_float32(x.dtype))
+    scores = torch.where(kept, torch.where(x == math.inf, math.nan, x), 0).to(at_least_float32(x.dtype))
     factor = scores.new_full((), scale) if scales is None else scales.to(scores.dtype)
     # Shift before scaling, or large scores lose their differences to rounding.
     sign = torch.where(factor < 0, -1, 1)

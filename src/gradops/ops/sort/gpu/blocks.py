@@ -36,15 +36,18 @@ def element(row: Row, position: tl.tensor, wanted: tl.tensor, MODE: Mode) -> Blo
     level = sign * tl.load(values_ptr + position, wanted, 0).to(tl.float64)
     start = position.to(tl.float64)
     total, weight = tl.zeros_like(level), tl.zeros_like(level) + 1
-    if MODE == WEIGHTED_FIT:
-        weight = tl.load(weights_ptr + position, wanted, 0).to(tl.float64)
+    if MODE == FIT or MODE == WEIGHTED_FIT:
+        if MODE == WEIGHTED_FIT:
+            weight = tl.load(weights_ptr + position, wanted, 0).to(tl.float64)
+        # Unsorted values have no level to share: a block's first element may be an outlier.
+        level, total = total, weight * level
     elif MODE == SORT:
         level, total = -strength * level, -start
     elif MODE == KL_SORT:
         total = weight
     elif MODE == KL_RANK:
         total, weight = weight, target(top, start, MODE)
-    elif MODE != FIT:
+    else:
         total = -strength * target(top, start, MODE)
     return (
         level,
@@ -79,7 +82,7 @@ def rebased(block: Block, level: tl.tensor, start: tl.tensor, rate: tl.tensor, M
     elif MODE == KL_SORT:
         total *= tl.exp(tl.minimum((start - own_start) * rate, 0))
         weight *= tl.exp(tl.minimum(own_level - level, 0))
-    else:
+    elif MODE != FIT and MODE != WEIGHTED_FIT:
         total += weight * (own_level - level)
     return total, weight
 
@@ -99,6 +102,8 @@ def excess(a: Block, b: Block, rate: tl.tensor, MODE: Mode) -> tl.tensor:
         total = a[1] * tl.exp((a[0] - b[0]) * rate)
     elif MODE == KL_SORT:
         total = a[1] * tl.exp((b[3] - a[3]) * rate - (a[0] - b[0]))
+    elif MODE == FIT or MODE == WEIGHTED_FIT:
+        total = a[1]
     else:
         total = a[1] + a[2] * (a[0] - b[0])
     # Comparing the rounded products keeps an exact tie at 0, which a fused multiply-add would not.

@@ -12,7 +12,7 @@ the blocks are tried one by one. No input makes a join take more than 2 * (level
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import block_range
+from gradops.kit.gpu import any_lane, block_range
 from gradops.ops.sort.gpu import blocks
 from gradops.ops.sort.gpu.blocks import BRIDGE, HEAD, LEFT_HALF, RIGHT_HALF, TAIL, Block, Row
 from gradops.ops.sort.gpu.leaves import leaf_end
@@ -72,6 +72,29 @@ def _advance(
 
 
 @triton.jit
+def _step(left: Search, right: Search, tree: tl.tuple, CHUNK: tl.constexpr, MODE: Mode) -> tl.tuple:
+    """Moves at least one of the two searches on."""
+    rate = tree[4]
+    left_block, left_gap, left_probed = _probe(left, tree, True, CHUNK, MODE)
+    right_block, right_gap, right_probed = _probe(right, tree, False, CHUNK, MODE)
+    gap = blocks.pool(left_gap, right_gap, rate, MODE)
+    left_excess = blocks.excess(left_block, gap, rate, MODE)
+    right_excess = blocks.excess(right_block, gap, rate, MODE)
+    has_right = right_block[2] > 0
+    left_pools, right_pools = left[3] & (left_excess <= 0), has_right & (right_excess >= 0)
+    # If neither pools with the gap, extend both as lines of the hull: the higher at the separator stays out.
+    neither = ~left_pools & ~right_pools
+    left_lead = (
+        left_excess * left_gap[2] * right_block[2] + right_excess * (gap[2] - left_gap[2]) * left_block[2]
+    )
+    left_stays = neither & left[3] & (~right[3] | has_right & (left_lead > 0))
+    right_stays = right[3] & (~has_right | neither & ~left_stays)
+    left = _advance(left, left_probed, left_pools, left_stays, rate, True, MODE)
+    right = _advance(right, right_probed, right_pools, right_stays, rate, False, MODE)
+    return left, right
+
+
+@triton.jit
 def _pool_elements(row: Row, start: tl.tensor, end: tl.tensor, CHUNK: tl.constexpr, MODE: Mode) -> Block:
     """One block of all elements from start to end, within a chunk."""
     level = blocks.element(row, start, start < end, MODE)[0]
@@ -85,24 +108,25 @@ def _pool_elements(row: Row, start: tl.tensor, end: tl.tensor, CHUNK: tl.constex
     return level, tl.sum(total, 1), tl.sum(weight, 1), first, end.to(tl.float64)
 
 
-@triton.jit(do_not_specialize=["half", "joins"])
+@triton.jit(do_not_specialize=["level", "joins"])
 def join_halves(
     values_ptr: tl.tensor,
     weights_ptr: tl.tensor,
     notes_ptr: tl.tensor,
     table_ptr: tl.tensor,
     leaves_ptr: tl.tensor,
-    row_count: int,
-    n: int,
-    chunks: int,
-    half: int,
-    joins: int,
+    row_count: tl.int64,
+    n: tl.int32,
+    chunks: tl.int32,
+    level: tl.int32,
+    joins: tl.int32,
     MODE: Mode,
     SIGN: tl.constexpr,
     CHUNK: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
-    """Makes the `joins` nodes of each row whose halves have `half` chunks."""
+    """Makes the `joins` nodes of each row whose halves have 2 ** level chunks."""
+    half = 1 << level
     lane = block_range(tl.program_id(0), LANES)
     rows, middle = lane // joins, (2 * (lane % joins).to(tl.int32) + 1) * half
     row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, rows < row_count, n, SIGN)
@@ -116,23 +140,11 @@ def join_halves(
     left = middle - half, zero + half, zero, exists, separator, nothing
     right = middle, zero + half, zero, exists, nothing, nothing
 
-    while tl.max((left[3] | right[3]).to(tl.int32)) > 0:
-        left_block, left_gap, left_probed = _probe(left, tree, True, CHUNK, MODE)
-        right_block, right_gap, right_probed = _probe(right, tree, False, CHUNK, MODE)
-        gap = blocks.pool(left_gap, right_gap, rate, MODE)
-        left_excess = blocks.excess(left_block, gap, rate, MODE)
-        right_excess = blocks.excess(right_block, gap, rate, MODE)
-        has_right = right_block[2] > 0
-        left_pools, right_pools = left[3] & (left_excess <= 0), has_right & (right_excess >= 0)
-        # If neither pools with the gap, extend both as lines of the hull: the higher at the separator stays out.
-        neither = ~left_pools & ~right_pools
-        left_lead = (
-            left_excess * left_gap[2] * right_block[2] + right_excess * (gap[2] - left_gap[2]) * left_block[2]
-        )
-        left_stays = neither & left[3] & (~right[3] | has_right & (left_lead > 0))
-        right_stays = right[3] & (~has_right | neither & ~left_stays)
-        left = _advance(left, left_probed, left_pools, left_stays, rate, True, MODE)
-        right = _advance(right, right_probed, right_pools, right_stays, rate, False, MODE)
+    searching = any_lane(exists)
+    for _ in range(2 * (level + CHUNK)):
+        if searching:
+            left, right = _step(left, right, tree, CHUNK, MODE)
+            searching = any_lane(left[3] | right[3])
 
     bridge = blocks.pool(left[4], right[4], rate, MODE)
     start, end = bridge[3].to(tl.int32), bridge[4].to(tl.int32)

@@ -5,7 +5,7 @@ import math
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import block_range
+from gradops.kit.gpu import any_lane, block_range
 from gradops.ops.sort.gpu import blocks
 from gradops.ops.sort.gpu.problem import Mode
 from gradops.ops.sort.gpu.rows import NOTES, SPOILED, open_rows
@@ -28,9 +28,9 @@ def fit_leaves(
     notes_ptr: tl.tensor,
     table_ptr: tl.tensor,
     leaves_ptr: tl.tensor,
-    row_count: int,
-    n: int,
-    chunks: int,
+    row_count: tl.int64,
+    n: tl.int32,
+    chunks: tl.int32,
     MODE: Mode,
     SIGN: tl.constexpr,
     CHUNK: tl.constexpr,
@@ -50,27 +50,28 @@ def fit_leaves(
     valid = _is_valid(top, first < end) & _is_valid(
         blocks.element(row, end, end < length, MODE), end < length
     )
-    working = position < end
-    while tl.max(working.to(tl.int32)) > 0:
-        pops = (depth > 0) & (blocks.excess(top, below, rate, MODE) >= 0)
-        starts ^= tl.where(pops, 1 << (top[3].to(tl.int32) - first & 31), 0)
-        top = blocks.choose(pops, blocks.pool(below, top, rate, MODE), top)
-        depth -= pops.to(tl.int32)
-        reloads = pops & (depth > 0)
-        below = blocks.choose(reloads, blocks.load(stack_ptr + (depth - 1) * STEP, reloads), below)
+    working = any_lane(position < end)
+    for _ in range(2 * CHUNK):  # each step reads an element or pops a block
+        if working:
+            pops = (depth > 0) & (blocks.excess(top, below, rate, MODE) >= 0)
+            starts ^= tl.where(pops, 1 << (top[3].to(tl.int32) - first & 31), 0)
+            top = blocks.choose(pops, blocks.pool(below, top, rate, MODE), top)
+            depth -= pops.to(tl.int32)
+            reloads = pops & (depth > 0)
+            below = blocks.choose(reloads, blocks.load(stack_ptr + (depth - 1) * STEP, reloads), below)
 
-        reads = ~reloads & (position < end)
-        new = blocks.element(row, position, reads, MODE)
-        valid &= _is_valid(new, reads)
-        joins = reads & (blocks.excess(new, top, rate, MODE) >= 0)
-        pushes = reads & ~joins
-        blocks.store(stack_ptr + depth * STEP, top, pushes)
-        below = blocks.choose(pushes, top, below)
-        top = blocks.choose(pushes, new, blocks.choose(joins, blocks.pool(top, new, rate, MODE), top))
-        starts |= tl.where(pushes, 1 << (position - first & 31), 0)
-        depth += pushes.to(tl.int32)
-        position += reads.to(tl.int32)
-        working = reloads | joins | (position < end)
+            reads = ~reloads & (position < end)
+            new = blocks.element(row, position, reads, MODE)
+            valid &= _is_valid(new, reads)
+            joins = reads & (blocks.excess(new, top, rate, MODE) >= 0)
+            pushes = reads & ~joins
+            blocks.store(stack_ptr + depth * STEP, top, pushes)
+            below = blocks.choose(pushes, top, below)
+            top = blocks.choose(pushes, new, blocks.choose(joins, blocks.pool(top, new, rate, MODE), top))
+            starts |= tl.where(pushes, 1 << (position - first & 31), 0)
+            depth += pushes.to(tl.int32)
+            position += reads.to(tl.int32)
+            working = any_lane(reloads | joins | (position < end))
 
     blocks.store(stack_ptr + depth * STEP, top, first < end)
     tl.store(leaves_ptr + 2 * lane, depth + 1, real)
@@ -80,4 +81,6 @@ def fit_leaves(
 
 @triton.jit
 def _is_valid(element: blocks.Block, wanted: tl.tensor) -> tl.tensor:
-    return ~wanted | (tl.abs(element[0]) < LARGEST) & (element[2] > 0) & (element[2] < math.inf)
+    return ~wanted | (tl.abs(element[0]) + tl.abs(element[1]) < LARGEST) & (element[2] > 0) & (
+        element[2] < math.inf
+    )

@@ -102,11 +102,11 @@ def _plan(
     strides = {"sizes": sizes, "k_strides": k_strides, "strength_strides": strength_strides}
     note = Launch(note_rows, blocks_of(LANES, row_count), **rows, **strides, **lanes)
     fits = [Launch(fit_leaves, blocks_of(LANES, all_chunks), **chunked, **lanes)]
-    for half in (1 << level for level in range(levels)):
-        joins = blocks_of(2 * half, chunks - half)
+    for level in range(levels):
+        joins = blocks_of(2 << level, chunks - (1 << level))
         fits.append(
             Launch(
-                join_halves, blocks_of(LANES, row_count * joins), half=half, joins=joins, **chunked, **lanes
+                join_halves, blocks_of(LANES, row_count * joins), level=level, joins=joins, **chunked, **lanes
             )
         )
     tile = RESULT_TILE // CHUNK

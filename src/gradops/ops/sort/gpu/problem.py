@@ -6,7 +6,6 @@ import triton
 import triton.language as tl
 
 from gradops.kit.gpu import offset_of
-from gradops.kit.layout import Ints
 
 Mode = tl.constexpr
 
@@ -21,7 +20,12 @@ KL_SORT = tl.constexpr(6)
 
 @triton.jit
 def row_parameter(
-    ptr: tl.tensor, otherwise: tl.float64, rows: tl.tensor, real: tl.tensor, sizes: Ints, strides: Ints
+    ptr: tl.tensor,
+    otherwise: tl.float64,
+    rows: tl.tensor,
+    real: tl.tensor,
+    sizes: tl.tuple,
+    strides: tl.tuple,
 ) -> tl.tensor:
     """One float64 for each row, from a tensor if there is one."""
     if ptr is None:

@@ -18,7 +18,7 @@ def _final_block(
     first_chunk: tl.tensor,
     chunk: tl.tensor,
     length: tl.tensor,
-    levels: int,
+    levels: tl.int32,
     CHUNK: tl.constexpr,
 ) -> blocks.Block:
     """The highest bridge that covers each element of the chunks, or else its leaf's block."""
@@ -51,10 +51,10 @@ def write_results(
     order_ptr: tl.tensor,
     out_ptr: tl.tensor,
     blocks_ptr: tl.tensor,
-    row_count: int,
-    n: int,
-    chunks: int,
-    levels: int,
+    row_count: tl.int64,
+    n: tl.int32,
+    chunks: tl.int32,
+    levels: tl.int32,
     OUT_SIGN: tl.constexpr,
     MODE: Mode,
     SIGN: tl.constexpr,
@@ -74,9 +74,7 @@ def write_results(
     inside, mean = real & (position < n), total / weight
 
     if MODE == FIT or MODE == WEIGHTED_FIT:
-        tl.store(
-            out_ptr + rows * n + position, tl.where(spoiled, math.nan, OUT_SIGN * (level + mean)), inside
-        )
+        tl.store(out_ptr + rows * n + position, tl.where(spoiled, math.nan, OUT_SIGN * mean), inside)
         first, place, start, end = 0, position, start.to(tl.int32), end.to(tl.int32)
         blocks_ptr += rows * 2 * n
     else:

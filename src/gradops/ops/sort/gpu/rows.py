@@ -6,7 +6,6 @@ import triton
 import triton.language as tl
 
 from gradops.kit.gpu import block_range
-from gradops.kit.layout import Ints
 from gradops.ops.sort.gpu.blocks import Row
 from gradops.ops.sort.gpu.problem import FIT, TOP_K, WEIGHTED_FIT, Mode, are_valid, reciprocal, row_parameter
 
@@ -23,7 +22,7 @@ NOTES = tl.constexpr(8)
 
 @triton.jit
 def _count_above(
-    values_ptr: tl.tensor, sign: int, count: tl.tensor, bound: tl.constexpr, OR_AT: tl.constexpr
+    values_ptr: tl.tensor, sign: tl.int32, count: tl.tensor, bound: tl.constexpr, OR_AT: tl.constexpr
 ) -> tl.tensor:
     """Binary search in descending rows. It looks at the nearer end first, which nearly always settles it."""
     low, high = tl.zeros_like(count), count
@@ -48,11 +47,11 @@ def note_rows(
     strengths_ptr: tl.tensor,
     notes_ptr: tl.tensor,
     constant_strength: tl.float64,
-    row_count: int,
-    n: int,
-    sizes: Ints,
-    k_strides: Ints,
-    strength_strides: Ints,
+    row_count: tl.int64,
+    n: tl.int32,
+    sizes: tl.tuple,
+    k_strides: tl.tuple,
+    strength_strides: tl.tuple,
     MODE: Mode,
     SIGN: tl.constexpr,
     LANES: tl.constexpr,
@@ -88,7 +87,7 @@ def open_rows(
     notes_ptr: tl.tensor,
     rows: tl.tensor,
     real: tl.tensor,
-    n: int,
+    n: tl.int32,
     SIGN: tl.constexpr,
 ) -> tuple[Row, tl.tensor]:
     """The rows as `blocks` wants them, and their lengths, which are 0 for rows that are not real."""

@@ -10,8 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, block_range, blocks_of, plan, power_of_two, tile_offsets
-from gradops.kit.layout import Ints, Layout, layout_of, split_rows
+from gradops.kit.gpu import Launch, any_lane, block_range, blocks_of, plan, power_of_two, tile_offsets
+from gradops.kit.layout import Layout, layout_of, split_rows
 from gradops.ops.sort.gpu.problem import (
     KL_RANK,
     SORT,
@@ -127,7 +127,7 @@ def _split(
         height = (prefix - before) * _width(count, start, end, MODE)
         height -= (through - before) * _width(count, start, cut, MODE)
         above = (height > 0) & (cut < end)
-        splitting = tl.max(above.to(tl.int32)) > 0
+        splitting = any_lane(above)
         if splitting:
             # With the block's start in the top bits, a running maximum finds each block's highest point.
             score = tl.where(above, height.to(tl.int64, bitcast=True) >> 15 << 8 | cut, 0)
@@ -149,13 +149,13 @@ def _project(
     out_ptr: tl.tensor,
     blocks_ptr: tl.tensor,
     constant_strength: tl.float64,
-    row_count: int,
-    length: int,
-    sizes: Ints,
-    x_strides: Ints,
-    mask_strides: Ints,
-    k_strides: Ints,
-    strength_strides: Ints,
+    row_count: tl.int64,
+    length: tl.int32,
+    sizes: tl.tuple,
+    x_strides: tl.tuple,
+    mask_strides: tl.tuple,
+    k_strides: tl.tuple,
+    strength_strides: tl.tuple,
     MODE: Mode,
     SIGN: tl.constexpr,
     ROWS: tl.constexpr,

@@ -24,7 +24,7 @@ from gradops.kit.gpu import (
     power_of_two,
     run_sums,
 )
-from gradops.kit.layout import Ints, Layout, layout_of, split_rows
+from gradops.kit.layout import Layout, layout_of, split_rows
 
 TILE = 1024
 WARPS = 4
@@ -96,11 +96,11 @@ def _spread(
     sums_ptr: tl.tensor,
     out_ptr: tl.tensor,
     scale: tl.float64,
-    row_count: int,
-    length: int,
-    sizes: Ints,
-    value_strides: Ints,
-    weight_strides: Ints,
+    row_count: tl.int64,
+    length: tl.int32,
+    sizes: tl.tuple,
+    value_strides: tl.tuple,
+    weight_strides: tl.tuple,
     CENTRE: tl.constexpr,
     PLANES: tl.constexpr,
     ROWS: tl.constexpr,
@@ -143,7 +143,7 @@ def _spread(
 def _carry(
     blocks_ptr: tl.tensor,
     sums_ptr: tl.tensor,
-    length: int,
+    length: tl.int32,
     SUMS: tl.constexpr,
     PLANES: tl.constexpr,
     COLUMNS: tl.constexpr,

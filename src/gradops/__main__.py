@@ -1,0 +1,5 @@
+"""`python -m gradops`."""
+
+from gradops.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,98 @@
+"""Checks one benchmark's results, then times all its contenders in one run."""
+
+import importlib.util
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from gradops.bench.timing import Call, as_graph, median_seconds, peak_bytes
+from gradops.kit.cases import Benchmark, Draw, Function, Peer
+from gradops.testing.compare import check_against_reference, differentiable, relative_error
+
+OURS = "gradops"
+
+
+@dataclass
+class Timing:
+    """One contender's seconds a call. `training` is forward and backward together."""
+
+    forward: float | None = None
+    training: float | None = None
+    forward_graph: float | None = None
+    training_graph: float | None = None
+    peak_bytes: int | None = None
+    error: float | None = None
+    """A peer's relative distance from our checked result."""
+
+
+@dataclass
+class Result:
+    name: str
+    case: str
+    limit: str
+    target: float | None
+    timings: dict[str, Timing] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)
+    """Why each peer that has no timing could not run."""
+
+    def ratio(self, contender: str = OURS) -> float:
+        """The contender's forward time as a multiple of the limit's."""
+        own, limit = self.timings[contender].forward, self.timings[self.limit].forward
+        assert own is not None
+        assert limit is not None
+        return own / limit
+
+
+def measure(benchmark: Benchmark, device: torch.device) -> Result:
+    """Raises `Mismatch`, before timing anything, if our result is wrong."""
+    inputs = benchmark.inputs(Draw(device))
+    out = check_against_reference(benchmark.function, inputs, benchmark.expected)[0]
+    grad = Draw(device, out.dtype, seed=1).normal(*out.shape)
+    result = Result(benchmark.name, benchmark.case, benchmark.limit.name, benchmark.target)
+
+    contenders = {OURS: _passes(benchmark.function, inputs, grad)}
+    result.timings[OURS] = Timing()
+    if device.type == "cuda":
+        contenders[OURS] |= {f"{kind}_graph": as_graph(call) for kind, call in contenders[OURS].items()}
+    for peer in benchmark.peers:
+        if device.type in peer.devices and (passes := _try_peer(peer, inputs, out, grad, result)):
+            contenders[peer.name] = passes
+    contenders[result.limit] = {"forward": benchmark.limit.prepare(*inputs)}
+    result.timings[result.limit] = Timing()
+
+    calls = {(name, kind): call for name, passes in contenders.items() for kind, call in passes.items()}
+    for (name, kind), seconds in median_seconds(calls, device).items():
+        setattr(result.timings[name], kind, seconds)
+    for name, passes in contenders.items():
+        result.timings[name].peak_bytes = peak_bytes(passes.get("training", passes["forward"]), device)
+    return result
+
+
+def _passes(function: Function, inputs: Sequence[Tensor], grad: Tensor) -> dict[str, Call]:
+    leaves = differentiable(inputs)
+    wanted = [each for each in leaves if each.requires_grad]
+    passes: dict[str, Call] = {"forward": partial(function, *inputs)}
+    if function(*leaves).requires_grad:
+        passes["training"] = lambda: torch.autograd.grad(function(*leaves), wanted, grad)
+    return passes
+
+
+def _try_peer(
+    peer: Peer, inputs: Sequence[Tensor], out: Tensor, grad: Tensor, result: Result
+) -> dict[str, Call]:
+    if importlib.util.find_spec(peer.package) is None:
+        result.absent[peer.name] = f"{peer.package} is not installed"
+        return {}
+    try:
+        passes = _passes(peer.function, inputs, grad)
+        for call in passes.values():
+            call()
+        error = relative_error(peer.function(*inputs), out) if peer.same_result else None
+    except Exception as failure:  # many peers compile on first use, and fail in many ways
+        result.absent[peer.name] = f"{type(failure).__name__}: {str(failure).strip().partition(chr(10))[0]}"
+        return {}
+    result.timings[peer.name] = Timing(error=error)
+    return passes

@@ -1,0 +1,83 @@
+"""Shows benchmark results as a table, as JSON and as a picture."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gradops.bench.measure import OURS, Result
+
+
+def _row(*cells: str) -> str:
+    return f"  {cells[0]:<32}" + "".join(f"{cell:>12}" for cell in cells[1:])
+
+
+HEADER = _row("", "forward", "x limit", "with bwd", "peak MiB", "distance")
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+
+
+def table(result: Result) -> str:
+    lines = []
+    for name, timing in result.timings.items():
+        peak = "" if timing.peak_bytes is None else f"{timing.peak_bytes / 2**20:.1f}"
+        error = "" if timing.error is None else f"{timing.error:.1e}"
+        label = f"limit: {name}" if name == result.limit else name
+        lines.append(
+            _row(
+                label,
+                _duration(timing.forward),
+                f"{result.ratio(name):.2f}",
+                _duration(timing.training),
+                peak,
+                error,
+            )
+        )
+        if timing.forward_graph:
+            lines.append(
+                _row(
+                    "  as a CUDA graph", _duration(timing.forward_graph), "", _duration(timing.training_graph)
+                )
+            )
+    lines += [f"  {name}: not run, {reason}" for name, reason in result.absent.items()]
+    if result.target:
+        lines.append(
+            f"  target {result.target:g} x limit: {'met' if result.ratio() <= result.target else 'MISSED'}"
+        )
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def write_json(results: Sequence[Result], setting: Mapping[str, str], path: Path) -> None:
+    path.write_text(
+        json.dumps({**setting, "results": [dataclasses.asdict(each) for each in results]}, indent=1) + "\n"
+    )
+
+
+def write_plot(results: Sequence[Result], setting: Mapping[str, str], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 1.4 + 0.36 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    for row, result in enumerate(results):
+        ours = axes.barh(row - 0.2, result.ratio(), 0.4, color="tab:blue")
+        axes.bar_label(ours, [f" {result.ratio():.2f}"], fontsize=8)
+        if peers := [name for name in result.timings if name not in (OURS, result.limit)]:
+            best = min(peers, key=result.ratio)
+            theirs = axes.barh(row + 0.2, result.ratio(best), 0.4, color="silver")
+            axes.bar_label(theirs, [f" {result.ratio(best):.2f}  {best}"], fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_yticks(
+        range(len(results)), [f"{each.name}, {each.case} / {each.limit}" for each in results], fontsize=8
+    )
+    axes.set(
+        xscale="log",
+        xlabel="forward time / the limit's time (shorter is better)",
+        ylim=(len(results) - 0.4, -0.6),
+    )
+    axes.set_xlim(min(0.1, axes.get_xlim()[0]), 5 * axes.get_xlim()[1])
+    figure.suptitle(f"gradops (blue) and the fastest peer (grey): {setting['hardware']}")
+    figure.savefig(path, dpi=110)

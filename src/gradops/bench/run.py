@@ -1,0 +1,43 @@
+"""`gradops bench`: runs the chosen benchmarks one after another."""
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+import gradops
+from gradops.bench import report
+from gradops.bench.measure import measure
+from gradops.kit.cases import Benchmark
+from gradops.testing.compare import Mismatch
+from gradops.testing.machine import describe
+
+
+def run_benchmarks(
+    benchmarks: Sequence[Benchmark], device: torch.device, json: Path | None, plot: Path | None
+) -> bool:
+    """Prints each table as it is ready, and returns whether every result was right."""
+    setting = _setting(device)
+    print(", ".join(f"{key} {value}" for key, value in setting.items()), report.HEADER, sep="\n")
+    results = []
+    for number, benchmark in enumerate(benchmarks, 1):
+        print(f"[{number}/{len(benchmarks)}] {benchmark.name}, {benchmark.case}", flush=True)
+        try:
+            results.append(measure(benchmark, device))
+            print(report.table(results[-1]), flush=True)
+        except Mismatch as fault:
+            print(f"  WRONG, so not timed: {fault}", flush=True)
+    if json:
+        report.write_json(results, setting, json)
+    if plot and results:
+        report.write_plot(results, setting, plot)
+    return len(results) == len(benchmarks)
+
+
+def _setting(device: torch.device) -> dict[str, str]:
+    backend = gradops.active_backend(device)
+    versions = {"gradops": gradops.__version__, "torch": str(torch.__version__)}
+    if backend != "reference":
+        versions[backend] = importlib.import_module(backend).__version__
+    return {"device": str(device), "hardware": describe(device), "backend": backend, **versions}

@@ -1,0 +1,1 @@
+"""Checks operators against their references. Internal: use it through `gradops check`."""

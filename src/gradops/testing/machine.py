@@ -1,0 +1,59 @@
+"""`gradops check`: every operator against its reference, on every device of this machine."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+
+from gradops.kit.backends import active_backend, import_problem
+from gradops.kit.cases import Draw, Sample
+from gradops.kit.operator import declared_cases
+from gradops.testing.compare import check_call
+
+
+def available_devices() -> list[torch.device]:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    others = range(torch.accelerator.device_count()) if accelerator else ()
+    return [
+        torch.device("cpu"),
+        *[torch.device(accelerator.type, number) for number in others if accelerator],
+    ]
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{torch.get_num_threads()} threads" if device.type == "cpu" else device.type.upper()
+
+
+def check_machine(devices: Sequence[torch.device]) -> bool:
+    """Prints a line for each function on each device, and returns whether all passed."""
+    samples = sorted(declared_cases("SAMPLES"), key=_function_name)
+    passed = failed = 0
+    for device in devices:
+        backend = active_backend(device)
+        print(f"{device} ({describe(device)}): {backend} backend")
+        if backend == "reference" and (
+            problem := import_problem("numba" if device.type == "cpu" else "triton")
+        ):
+            print(f"  because {problem}")
+        for name, group in itertools.groupby(samples, _function_name):
+            print(f"  {name:<22}", end="", flush=True)
+            results = [_fault(sample, device) for sample in group]
+            faults = [fault for fault in results if fault]
+            print("FAILED" if faults else "ok", *faults, sep="\n    ")
+            passed, failed = passed + len(results) - len(faults), failed + len(faults)
+    print(f"{passed} passed, {failed} failed")
+    return not failed
+
+
+def _function_name(sample: Sample) -> str:
+    return sample.name.partition("-")[0]
+
+
+def _fault(sample: Sample, device: torch.device) -> str | None:
+    try:
+        check_call(sample.function, sample.inputs(Draw(device)))
+    except Exception as error:  # a kernel that fails to compile or launch is a fault like any other
+        return f"{sample.name}: {type(error).__name__}: {error}"
+    return None

@@ -1,0 +1,90 @@
+"""Runs a test once for each backend: Triton on the GPU if there is one, and otherwise in its interpreter."""
+
+import importlib
+import os
+from dataclasses import dataclass
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+import gradops  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# The interpreter is slow, so there tiles shrink until small inputs span several.
+SMALL_TILES = {
+    "scan.gpu": {"TILE": 16},
+    "softmax.gpu": {"SMALLEST_TILE": 16, "LARGEST_TILE": 16},
+    "histogram.gpu": {"TILE": 32, "PIECE": 32, "DENSE_WORK": 600, "COUNTER_BUDGET": 200},
+    "gather.gpu": {"TILE": 16, "RUN_TILE": 8},
+    "sort.gpu.short": {"LONGEST": 16, "TILE": 16},
+    "sort.gpu.long": {"CHUNK": 4, "RESULT_TILE": 64},
+    "sort.gpu.spread": {"TILE": 4},
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    backend: str
+    device: str
+
+    @property
+    def interpreted(self):
+        return self.backend == "triton" and not HAS_GPU
+
+    def tensor(self, data, dtype=None):
+        return torch.as_tensor(data, dtype=dtype).to(self.device)
+
+    def skip_if_interpreted(self, reason="too slow for the interpreter"):
+        if self.interpreted:
+            pytest.skip(reason)
+
+
+def _forced(request):
+    name = request.param
+    if name == "triton":
+        pytest.importorskip("triton")
+        for module, constants in ({} if HAS_GPU else SMALL_TILES).items():
+            vars(importlib.import_module(f"gradops.ops.{module}")).update(constants)
+    with gradops.backend(name):
+        yield Target(name, "cuda" if name == "triton" and HAS_GPU else "cpu")
+
+
+@pytest.fixture(params=["reference", "numba", "triton"])
+def on(request):
+    """Each backend in turn, forced for the whole test."""
+    yield from _forced(request)
+
+
+@pytest.fixture(params=["numba", "triton"])
+def kernels(request):
+    """Each backend but the reference."""
+    yield from _forced(request)
+
+
+@pytest.fixture(params=["cpu", "cuda"] if HAS_GPU else ["cpu"])
+def device(request):
+    """Each device with its own backend."""
+    return request.param
+
+
+@pytest.fixture
+def gpu():
+    if not HAS_GPU:
+        pytest.skip("needs a GPU")
+    return "cuda"

@@ -1,0 +1,55 @@
+"""Assertions and strategies that the tests share."""
+
+import torch
+from hypothesis import strategies as st
+
+from gradops.kit.cases import Draw
+from gradops.testing.compare import TOLERANCES, assert_close
+
+INF, NAN = float("inf"), float("nan")
+
+
+def assert_values(actual, expected, tolerance=1e-6):
+    """Element by element, for values worked out by hand."""
+    expected = torch.as_tensor(expected, dtype=torch.float64)
+    torch.testing.assert_close(
+        actual.detach().cpu().double(), expected, rtol=tolerance, atol=tolerance, equal_nan=True
+    )
+
+
+def assert_within_contract(actual, expected):
+    assert_close(
+        "the result", actual, torch.as_tensor(expected, dtype=torch.float64), TOLERANCES[actual.dtype][0]
+    )
+
+
+def gradient(function, x, output_gradient):
+    x = x.detach().requires_grad_()
+    out = function(x)
+    return torch.autograd.grad(out, x, torch.as_tensor(output_gradient, dtype=out.dtype).to(out.device))[0]
+
+
+seeds = st.integers(0, 2**31)
+float_types = st.sampled_from([torch.float32, torch.float64, torch.float16])
+
+
+@st.composite
+def strided_tensors(draw, dtypes=float_types, longest=20):
+    """A random tensor in a random layout, and one of its dimensions, which is the only long one."""
+    shape = draw(st.lists(st.integers(1, 3), min_size=1, max_size=3))
+    dim = draw(st.integers(-len(shape), len(shape) - 1))
+    shape[dim] = draw(st.integers(1, longest))
+    order = draw(st.permutations(range(len(shape))))
+    step = draw(st.integers(1, 2))
+    storage = Draw("cpu", draw(dtypes), draw(seeds)).normal(*[shape[each] * step for each in order])
+    view = storage[(slice(None, None, step),) * len(shape)]
+    return view.permute([order.index(each) for each in range(len(shape))]), dim
+
+
+def moved(tensor, device):
+    """`.to(device)` that keeps the strides."""
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device).copy_(tensor)
+
+
+def broadcast_shapes(shape):
+    return st.tuples(*[st.sampled_from([size, 1]) for size in shape])

@@ -1,0 +1,88 @@
+"""Soft histograms against their definition as sums of triangles, and known values."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import (
+    INF,
+    NAN,
+    assert_values,
+    assert_within_contract,
+    broadcast_shapes,
+    gradient,
+    moved,
+    seeds,
+    strided_tensors,
+)
+
+from gradops import histogram_loss, soft_histogram
+from gradops.kit.cases import Draw
+
+
+def by_triangles(x, weight, bins, low, high):
+    nodes, spacing = np.linspace(low, high, bins, retstep=True)
+    distance = np.abs(x.double().numpy().clip(low, high)[..., None] - nodes) / spacing
+    return (weight.double().numpy()[..., None] * (1 - distance).clip(0)).sum(-2)
+
+
+@given(strided_tensors(longest=70), st.sampled_from([2, 5, 19, 101]), st.booleans(), seeds, st.data())
+def test_matches_triangles(on, tensor, bins, flat, seed, data):
+    x, dim = tensor
+    weight = Draw("cpu", x.dtype, seed).uniform(*data.draw(broadcast_shapes(x.shape)))
+    out = soft_histogram(
+        moved(x, on.device), bins, -1.5, 1.0, weight=on.tensor(weight), dim=None if flat else dim
+    )
+    assert out.dtype == (torch.float64 if x.dtype == torch.float64 else torch.float32)
+    rows = [each.flatten() if flat else each.movedim(dim, -1) for each in (x, weight.expand_as(x))]
+    assert_within_contract(out, by_triangles(*rows, bins, -1.5, 1.0))
+
+
+def test_loss_matches_its_definition(on):
+    positive, negative = Draw("cpu").uniform(30, low=-0.5), Draw("cpu", seed=1).uniform(50, low=-1)
+    p, q = (
+        by_triangles(side, torch.ones_like(side), 101, -1, 1) / len(side) for side in (positive, negative)
+    )
+    assert_within_contract(histogram_loss(on.tensor(positive), on.tensor(negative)), q @ p.cumsum())
+
+
+def test_loss_at_and_past_the_ends(on):
+    assert_values(histogram_loss(on.tensor([1.0, 1.0]), on.tensor([0.0] * 4)), 0)
+    assert_values(histogram_loss(on.tensor([-0.5]), on.tensor([0.9]), bins=11, low=0, high=1), 1)
+
+
+def test_loss_with_an_empty_side(on):
+    x, nothing = on.tensor([0.3, 0.51]), on.tensor([])
+    for loss in (lambda x: histogram_loss(x, nothing), lambda x: histogram_loss(nothing, x)):
+        assert_values(loss(x), 0)
+        assert_values(gradient(loss, x, 1), [0, 0])
+
+
+def test_slopes_on_nodes_and_outside(on):
+    x = on.tensor([-INF, -0.1, 0, 1, 2, 2.1, INF])
+    assert_values(soft_histogram(x, 3, 0, 2), [3, 1, 3])
+    assert_values(gradient(lambda x: soft_histogram(x, 3, 0, 2), x, [0, 1, 11]), [0, 0, 1, 10, 10, 0, 0])
+
+
+@pytest.mark.parametrize("bins", [3, 101])
+def test_a_nan_spoils_only_its_row(on, bins):
+    x = Draw(on.device).uniform(3, 20 if on.interpreted else 100_000)
+    weight = torch.ones_like(x)
+    x[0, 3], weight[1, 5] = NAN, INF
+    out = soft_histogram(x, bins, 0, 1, weight=weight, dim=1)
+    assert out[:2].isnan().all()
+    assert_within_contract(out[2], soft_histogram(x[2], bins, 0, 1))
+
+
+def test_offset_range_in_float32(on):
+    x = 1000.1 + Draw("cpu").uniform(40)
+    assert_within_contract(
+        soft_histogram(on.tensor(x), 9, 1000.1, 1001.1), by_triangles(x, x * 0 + 1, 9, 1000.1, 1001.1)
+    )
+
+
+@pytest.mark.parametrize("bins", [3, 101])
+def test_counts_past_two_to_the_24(kernels, bins):
+    kernels.skip_if_interpreted()
+    assert soft_histogram(kernels.tensor(0.0).expand(2**24 + 2**20), bins, 0, 1)[0] == 2**24 + 2**20

@@ -1,0 +1,34 @@
+"""Every Triton kernel compiles for each supported architecture, with or without a GPU here."""
+
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gradops
+
+
+def launched_kernels():
+    """The names of the jit functions that are handed to a launch."""
+    for path in Path(gradops.__file__).parent.glob("ops/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).lower().endswith("launch") and node.args:
+                first = ast.unparse(node.args[0])
+                if ast.unparse(node.func) != "launch" and first != "kernel":
+                    yield first
+
+
+@pytest.mark.parametrize("target", ["cuda 80", "cuda 90", "cuda 100", "hip gfx942"])
+def test_every_kernel_compiles(target):
+    pytest.importorskip("triton")
+    run = subprocess.run(
+        [sys.executable, Path(__file__).with_name("compile_kernels.py"), *target.split()],
+        env={**os.environ, "TRITON_INTERPRET": "0"},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stderr[-4000:]
+    assert {line.split()[1] for line in run.stdout.splitlines()} == set(launched_kernels())
