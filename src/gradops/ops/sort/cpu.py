@@ -321,18 +321,15 @@ def _weight_at(weights: Array | None, row: int, column: int) -> float:
 @helper
 def _fit_row(y: Array, weights: Array | None, weights_row: int, sign: int, out: Array, blocks: Array) -> None:
     count, spoiled = len(y), False
-    level, total, weight, starts = (
-        np.empty(count),
-        np.zeros(count),
-        np.empty(count),
-        np.empty(count + 1, np.int64),
-    )
+    level, total, weight = np.zeros(count), np.empty(count), np.empty(count)
+    starts = np.empty(count + 1, np.int64)
     for position in range(count):
-        level[position], weight[position] = sign * y[position], _weight_at(weights, weights_row, position)
-        spoiled |= not math.isfinite(level[position]) or math.isnan(weight[position])
+        weight[position] = _weight_at(weights, weights_row, position)
+        total[position] = sign * weight[position] * y[position]
+        spoiled |= not math.isfinite(total[position])
     for block in range(_pool(level, level, False, 1.0, total, weight, starts, 0, count)):
         start, end = starts[block], starts[block + 1]
-        value = math.nan if spoiled else sign * (level[start] + total[block] / weight[block])
+        value = math.nan if spoiled else sign * total[block] / weight[block]
         for position in range(start, end):
             out[position], blocks[START, position], blocks[END, position] = (
                 value,

@@ -8,6 +8,8 @@ The strength is `strengths`, or else `strength`.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -82,7 +84,11 @@ def rank_given(
         s = -torch.where(walls | (gap > too_far * row.strength), too_far, gap / row.strength).cumsum(-1)
     target = (row.count - position).clamp(min=1) if k is None else (k - position).clamp(0, 1)
     target = target.to(s.dtype).expand_as(s)
-    ranks, start = _residual(s, target.log() if kl else target, kl, walls, start)
+    target = target.log() if kl else target
+    if start is None:
+        start = _pool(partial(_fit, s, target, kl), walls)
+    s = s - s.gather(-1, start)
+    ranks = s - _fit(s, target, kl, start)
     spoiled = row.spoiled if k is None else row.spoiled | ~(k >= 0)
     ranks = _finished(ranks.exp() if kl else ranks, spoiled, row.count).to(at_least_float32(x.dtype))
     return ranks.scatter(-1, row.order, ranks), _blocks(start, spoiled, row.order)
@@ -101,12 +107,11 @@ def sort_given(
     row = _sorted(x if descending else -x, mask, strengths, strength)
     position = _positions(x).to(row.finite.dtype)
     if start is None:
-        start = _pool(
-            (-position / row.strength).expand_as(x), row.finite, None, kl, row.walls | (strength == 0)
-        )
+        w = (-position / row.strength).expand_as(x)
+        start = _pool(partial(_fit, w, row.finite, kl), row.walls | (strength == 0))
     # A shift of w within a block cancels, so counting from the block's start avoids huge numbers.
     w = (start - position) / row.strength
-    values = torch.where(row.values.isfinite(), _fit(w, row.finite, None, kl, start) - w, -row.values)
+    values = torch.where(row.values.isfinite(), _fit(w, row.finite, kl, start) - w, -row.values)
     values = _finished(-values if descending else values, row.spoiled, row.count)
     return values.to(x.dtype), _blocks(start, row.spoiled, row.order)
 
@@ -118,8 +123,8 @@ def isotonic_given(
     w = torch.ones_like(a) if weight is None else weight.to(a.dtype).expand_as(a)
     spoiled = ~(a.isfinite() & w.isfinite() & (w > 0)).all(-1, keepdim=True)
     if start is None:
-        start = _pool(a, torch.zeros_like(a), w, False, (_positions(y) == 0) | spoiled)
-    fit = torch.where(spoiled, math.nan, _fit(a, torch.zeros_like(a), w, False, start))
+        start = _pool(partial(_mean, a, w), (_positions(y) == 0) | spoiled)
+    fit = torch.where(spoiled, math.nan, _mean(a, w, start))
     return (-fit if increasing else fit).to(y.dtype), _blocks(start, spoiled)
 
 
@@ -129,32 +134,29 @@ def kept_count(x: Tensor, mask: Tensor | None) -> Tensor:
     return mask.expand_as(x).sum(-1, keepdim=True)
 
 
-def _pool(a: Tensor, b: Tensor, weight: Tensor | None, kl: bool, walls: Tensor) -> Tensor:
+def _pool(fit_of: Callable[[Tensor], Tensor], walls: Tensor) -> Tensor:
     """Pools adjacent violators until the fit never rises, and returns each position's block start."""
-    opens = torch.ones_like(a, dtype=torch.bool)
+    opens = torch.ones_like(walls)
     while True:
-        start = torch.where(opens, _positions(a), 0).cummax(-1).values
-        fit = _fit(a, b, weight, kl, start)
+        start = torch.where(opens, _positions(walls), 0).cummax(-1).values
+        fit = fit_of(start)
         violates = opens & ~walls & (fit >= fit.roll(1, -1))
         if not violates.any():
             return start
         opens = opens & ~violates
 
 
-def _fit(a: Tensor, b: Tensor, weight: Tensor | None, kl: bool, start: Tensor) -> Tensor:
-    """Each position's block value: the mean of a - b, or logsumexp(a) - logsumexp(b) for descending a and b."""
+def _fit(a: Tensor, b: Tensor, kl: bool, start: Tensor) -> Tensor:
+    """Each position's block value for descending a and b: mean(a - b), or logsumexp(a) - logsumexp(b)."""
     first_a, first_b = a.gather(-1, start), b.gather(-1, start)
     a, b = a - first_a, b - first_b
     if kl:
         return first_a - first_b + (_block_sum(a.exp(), start) / _block_sum(b.exp(), start)).log()
-    weight = torch.ones_like(a) if weight is None else weight
-    return first_a - first_b + _block_sum(weight * (a - b), start) / _block_sum(weight, start)
+    return first_a - first_b + _mean(a - b, torch.ones_like(a), start)
 
 
-def _residual(a: Tensor, b: Tensor, kl: bool, walls: Tensor, start: Tensor | None) -> tuple[Tensor, Tensor]:
-    start = _pool(a, b, None, kl, walls) if start is None else start
-    a = a - a.gather(-1, start)
-    return a - _fit(a, b, None, kl, start), start
+def _mean(values: Tensor, weight: Tensor, start: Tensor) -> Tensor:
+    return _block_sum(weight * values, start) / _block_sum(weight, start)
 
 
 def _block_sum(values: Tensor, start: Tensor) -> Tensor:

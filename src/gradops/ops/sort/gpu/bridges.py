@@ -95,17 +95,14 @@ def _step(left: Search, right: Search, tree: tl.tuple, CHUNK: tl.constexpr, MODE
 
 
 @triton.jit
-def _pool_elements(row: Row, start: tl.tensor, end: tl.tensor, CHUNK: tl.constexpr, MODE: Mode) -> Block:
-    """One block of all elements from start to end, within a chunk."""
-    level = blocks.element(row, start, start < end, MODE)[0]
-    columns = ()
-    for field in tl.static_range(len(row)):
-        columns += (row[field][:, None],)
-    position = start[:, None] + tl.arange(0, CHUNK)[None, :]
-    elements = blocks.element(columns, position, position < end[:, None], MODE)
-    first = start.to(tl.float64)
-    total, weight = blocks.rebased(elements, level[:, None], first[:, None], columns[5], MODE)
-    return level, tl.sum(total, 1), tl.sum(weight, 1), first, end.to(tl.float64)
+def _pool_elements(row: Row, start: tl.tensor, end: tl.tensor, MODE: Mode) -> Block:
+    """One block of all elements from start to end."""
+    level, total, weight, first, _ = blocks.element(row, start, start < end, MODE)
+    for offset in tl.range(1, tl.max(end - start), loop_unroll_factor=4):
+        element = blocks.element(row, start + offset, start + offset < end, MODE)
+        more_total, more_weight = blocks.rebased(element, level, first, row[5], MODE)
+        total, weight = total + more_total, weight + more_weight
+    return level, total, weight, first, end.to(tl.float64)
 
 
 @triton.jit(do_not_specialize=["level", "joins"])
@@ -148,10 +145,8 @@ def join_halves(
 
     bridge = blocks.pool(left[4], right[4], rate, MODE)
     start, end = bridge[3].to(tl.int32), bridge[4].to(tl.int32)
-    rest_of_left = _pool_elements(row, left[0] * CHUNK, tl.where(exists, start, 0), CHUNK, MODE)
-    rest_of_right = _pool_elements(
-        row, end, tl.where(exists, leaf_end(right[0], length, CHUNK), 0), CHUNK, MODE
-    )
+    rest_of_left = _pool_elements(row, left[0] * CHUNK, tl.where(exists, start, 0), MODE)
+    rest_of_right = _pool_elements(row, end, tl.where(exists, leaf_end(right[0], length, CHUNK), 0), MODE)
     head, tail = (
         blocks.pool(left[5], rest_of_left, rate, MODE),
         blocks.pool(rest_of_right, right[5], rate, MODE),

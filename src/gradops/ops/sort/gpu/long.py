@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, blocks_of, plan
+from gradops.kit.gpu import Launch, blocks_of, plan, power_of_two
 from gradops.kit.layout import Layout, layout_of, split_rows
 from gradops.ops.sort.gpu import blocks as table
 from gradops.ops.sort.gpu.bridges import join_halves
@@ -19,6 +19,7 @@ from gradops.ops.sort.gpu.rows import NOTES, note_rows
 CHUNK = 32
 LANES = 32
 RESULT_TILE = 512
+RESULTS_A_WARP = 128
 
 
 class _Stages(NamedTuple):
@@ -95,9 +96,9 @@ def _plan(
     row_count, n = math.prod(sizes), shape[-1]
     chunks = blocks_of(CHUNK, n)
     levels, all_chunks = (chunks - 1).bit_length(), row_count * chunks
-    rows = {"row_count": row_count, "n": n, "MODE": mode, "SIGN": sign}
+    rows = {"n": n, "MODE": mode, "SIGN": sign}
     chunked = {**rows, "chunks": chunks, "CHUNK": CHUNK}
-    lanes = {"LANES": LANES, "num_warps": max(LANES // 32, 1)}
+    lanes = {"row_count": row_count, "LANES": LANES, "num_warps": max(LANES // 32, 1)}
 
     strides = {"sizes": sizes, "k_strides": k_strides, "strength_strides": strength_strides}
     note = Launch(note_rows, blocks_of(LANES, row_count), **rows, **strides, **lanes)
@@ -109,9 +110,15 @@ def _plan(
                 join_halves, blocks_of(LANES, row_count * joins), level=level, joins=joins, **chunked, **lanes
             )
         )
-    tile = RESULT_TILE // CHUNK
+    tile_chunks = min(RESULT_TILE // CHUNK, power_of_two(chunks))
     results = Launch(
-        write_results, blocks_of(tile, all_chunks), levels=levels, OUT_SIGN=out_sign, LANES=tile, **chunked
+        write_results,
+        row_count * blocks_of(tile_chunks, chunks),
+        OUT_SIGN=out_sign,
+        LEVELS=power_of_two(levels),
+        TILE_CHUNKS=tile_chunks,
+        num_warps=max(tile_chunks * CHUNK // RESULTS_A_WARP, 1),
+        **chunked,
     )
 
     records = (

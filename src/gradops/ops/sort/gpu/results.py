@@ -5,10 +5,24 @@ import math
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import block_range
 from gradops.ops.sort.gpu import blocks
 from gradops.ops.sort.gpu.problem import FIT, KL_RANK, KL_SORT, SORT, WEIGHTED_FIT, Mode, mean_target
 from gradops.ops.sort.gpu.rows import COUNT, FIRST, NOTES, SPOILED, open_rows
+
+
+@triton.jit
+def _count_bits(bits: tl.tensor) -> tl.tensor:
+    """The usual sum of fields, which compilers turn into one instruction."""
+    bits = bits.to(tl.uint32)
+    bits -= bits >> 1 & 0x55555555
+    bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333)
+    return ((bits + (bits >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24).to(tl.int32)
+
+
+@triton.jit
+def _ancestor(chunk: tl.tensor, level: tl.tensor) -> tl.tensor:
+    """The chunk that holds the records of this chunk's node at that level."""
+    return ((chunk >> level | 1) << level) - 1
 
 
 @triton.jit
@@ -18,27 +32,27 @@ def _final_block(
     first_chunk: tl.tensor,
     chunk: tl.tensor,
     length: tl.tensor,
-    levels: tl.int32,
     CHUNK: tl.constexpr,
+    LEVELS: tl.constexpr,
 ) -> blocks.Block:
     """The highest bridge that covers each element of the chunks, or else its leaf's block."""
+    # Bridges nest, so of those that enter a chunk from one side the highest reaches furthest.
+    levels = tl.minimum(tl.arange(0, LEVELS), 29)[None, :]
+    owners = _ancestor(chunk, levels)
+    exists = owners < tl.cdiv(length, CHUNK) - 1
+    bridges = blocks.load(blocks.record_ptr(table_ptr, first_chunk + owners, CHUNK + blocks.BRIDGE, CHUNK), exists)
+    start, end = bridges[3].to(tl.int32) - chunk * CHUNK, bridges[4].to(tl.int32) - chunk * CHUNK
+    reach = tl.where(exists, tl.minimum(tl.where(owners < chunk, end, CHUNK - start), CHUNK), 0)
+    from_left = tl.max(tl.where(owners < chunk, reach << 5 | levels, 0), 1, keep_dims=True)
+    from_right = tl.max(tl.where(owners < chunk, 0, reach << 5 | levels), 1, keep_dims=True)
+
     offset = tl.arange(0, CHUNK)[None, :]
-    position = chunk * CHUNK + offset
+    level = tl.where(offset < from_left >> 5, from_left & 31, -1)
+    level = tl.maximum(level, tl.where(CHUNK - offset <= from_right >> 5, from_right & 31, -1))
     starts = tl.load(leaves_ptr + 2 * (first_chunk + chunk) + 1, chunk * CHUNK < length, 1)
-    # Which node's bridge covers it, or the negative of its block's number in the leaf.
-    source = -tl.cumsum(starts >> offset & 1, 1)
-    for level in range(levels):
-        owner = ((chunk >> level | 1) << level) - 1
-        bridge = blocks.load(
-            blocks.record_ptr(table_ptr, first_chunk + owner, CHUNK + blocks.BRIDGE, CHUNK),
-            (owner + 1) * CHUNK < length,
-        )
-        source = tl.where(
-            (bridge[3].to(tl.int32) <= position) & (position < bridge[4].to(tl.int32)), owner, source
-        )
-    in_leaf = source < 0
-    owner, record = tl.where(in_leaf, chunk, source), tl.where(in_leaf, -1 - source, CHUNK + blocks.BRIDGE)
-    return blocks.load(blocks.record_ptr(table_ptr, first_chunk + owner, record, CHUNK), position < length)
+    owner = tl.where(level < 0, chunk, _ancestor(chunk, level & 31))
+    record = tl.where(level < 0, _count_bits(starts << 31 - offset) - 1, CHUNK + blocks.BRIDGE)
+    return blocks.load(blocks.record_ptr(table_ptr, first_chunk + owner, record, CHUNK), chunk * CHUNK + offset < length)
 
 
 @triton.jit
@@ -51,23 +65,23 @@ def write_results(
     order_ptr: tl.tensor,
     out_ptr: tl.tensor,
     blocks_ptr: tl.tensor,
-    row_count: tl.int64,
     n: tl.int32,
     chunks: tl.int32,
-    levels: tl.int32,
     OUT_SIGN: tl.constexpr,
     MODE: Mode,
     SIGN: tl.constexpr,
     CHUNK: tl.constexpr,
-    LANES: tl.constexpr,
+    LEVELS: tl.constexpr,
+    TILE_CHUNKS: tl.constexpr,
 ) -> None:
-    lane = block_range(tl.program_id(0), LANES)[:, None]
-    rows, chunk = lane // chunks, (lane % chunks).to(tl.int32)
-    real = rows < row_count
+    tiles = tl.cdiv(chunks, TILE_CHUNKS)
+    rows = (tl.program_id(0) // tiles).to(tl.int64)
+    chunk = tl.program_id(0) % tiles * TILE_CHUNKS + tl.arange(0, TILE_CHUNKS)[:, None]
+    real = rows >= 0
     row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, real, n, SIGN)
     top, strength, rate = row[3], row[4], row[5]
     level, total, weight, start, end = _final_block(
-        table_ptr, leaves_ptr, rows * chunks, chunk, length, levels, CHUNK
+        table_ptr, leaves_ptr, rows * chunks, chunk, length, CHUNK, LEVELS
     )
     spoiled = tl.load(notes_ptr + rows * NOTES + SPOILED, real, 0) != 0
     position = chunk * CHUNK + tl.arange(0, CHUNK)[None, :]
@@ -99,8 +113,8 @@ def write_results(
             result, destination = OUT_SIGN * tl.where(end - start > 1, soft, s), place
         else:
             soft = tl.exp((s - level) * rate) / mean if MODE == KL_RANK else (s - level - mean) * rate
-            is_hard = (strength == 0) | (end - start == 1)
-            shares = ~is_finite & (strength == 0)
+            no_strength = tl.broadcast_to(strength, s.shape) == 0
+            is_hard, shares = no_strength | (end - start == 1), no_strength & ~is_finite
             tie_start = tl.where(shares, tl.where(position < 0, -first, length), start)
             tie_end = tl.where(shares, tl.where(position < 0, 0, count - first), end)
             result, destination = tl.where(is_hard, mean_target(top, tie_start, tie_end, MODE), soft), order

@@ -23,10 +23,10 @@ from gradops.ops.sort.gpu.problem import (
     target,
 )
 
-# A position has to fit the 8 bits that `_split` gives it; a longer sort also takes too long to compile.
+# A position has to fit 7 bits. A longer sort would also take too long to compile.
 LONGEST = 128
 TILE = 256
-WARPS = 1
+WARPS = 2
 
 
 def project(
@@ -85,23 +85,64 @@ def _ordered_bits(bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _at(values: tl.tensor, position: tl.tensor) -> tl.tensor:
+    """Each row's values at the given positions. Flattened, this goes through shared memory, which beats shuffles."""
+    row_start = tl.arange(0, values.shape[0])[:, None] * values.shape[1]
+    return tl.gather(tl.ravel(values), tl.ravel(row_start + position), 0).reshape(values.shape)
+
+
+@triton.jit
+def _sort(keys: tl.tensor, position: tl.tensor) -> tl.tensor:
+    """A bitonic sort of each row. Complementing the halves that must fall saves half of `tl.sort`'s work."""
+    ROWS: tl.constexpr = keys.shape[0]
+    COLUMNS: tl.constexpr = keys.shape[1]
+    for phase in tl.static_range(1, 8):
+        if 1 << phase <= COLUMNS:
+            falling = -(position >> phase & 1)
+            keys ^= falling
+            for bit in tl.static_range(phase - 1, -1, -1):
+                pairs = keys.reshape(ROWS * COLUMNS >> bit + 1, 2, 1 << bit)
+                partner = tl.sum(pairs, 1, keep_dims=True) - pairs
+                is_upper = tl.arange(0, 2)[None, :, None] == 1
+                keys = tl.where(is_upper, tl.maximum(pairs, partner), tl.minimum(pairs, partner)).reshape(ROWS, COLUMNS)
+            keys ^= falling
+    return keys
+
+
+@triton.jit
 def _sort_descending(values: tl.tensor, kept: tl.tensor, position: tl.tensor) -> tl.tuple:
-    """A stable sort, with the dropped entries last."""
-    key = tl.where(kept, _ordered_bits((0.0 - values).to(tl.int32, bitcast=True)), 0x7FFFFFFF)
-    packed = tl.sort(key.to(tl.int64) << 32 | position)
-    return 0.0 - _ordered_bits((packed >> 32).to(tl.int32)).to(tl.float32, bitcast=True), packed.to(tl.int32)
+    """A stable sort, with the dropped entries last: the values, each one's predecessor, and the order.
+
+    32-bit numbers sort several times faster than 64-bit ones, so the position replaces the key's
+    last 7 bits. Only if that leaves some neighbours out of order does a second sort settle them.
+    """
+    keys = tl.where(kept, _ordered_bits((0.0 - values).to(tl.int32, bitcast=True)), 0x7FFFFFFF)
+    order = _sort(keys & -128 | position, position) & 127
+    key = _at(keys, order)
+    previous = _at(key, tl.maximum(position - 1, 0))
+    if any_lane(previous > key):
+        run = tl.associative_scan(tl.where(previous >> 7 != key >> 7, position, 0), 1, _larger)
+        order = _sort(run << 14 | (key & 127) << 7 | order, position) & 127
+        key = _at(keys, order)
+        previous = _at(key, tl.maximum(position - 1, 0))
+    return _value_of(key), _value_of(previous), order
+
+
+@triton.jit
+def _value_of(key: tl.tensor) -> tl.tensor:
+    return 0.0 - _ordered_bits(key).to(tl.float32, bitcast=True)
 
 
 @triton.jit
 def _certain_blocks(y: tl.tensor, position: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
     """Cuts wherever everything before lies above everything after, by more than float32 can blur."""
-    lowest_before = tl.gather(tl.associative_scan(y, 1, _smaller), tl.maximum(position - 1, 0), 1)
+    lowest_before = _at(tl.associative_scan(y, 1, _smaller), tl.maximum(position - 1, 0))
     highest_after = tl.associative_scan(y, 1, _larger, reverse=True)
     opens = lowest_before > highest_after + 0.01
     start = tl.associative_scan(tl.where(opens, position, 0), 1, _larger)
     next_start = tl.associative_scan(tl.where(opens, position, COLUMNS), 1, _smaller, reverse=True)
     last = COLUMNS - 1
-    return start, tl.where(position < last, tl.gather(next_start, tl.minimum(position + 1, last), 1), COLUMNS)
+    return start, tl.where(position < last, _at(next_start, tl.minimum(position + 1, last)), COLUMNS)
 
 
 @triton.jit
@@ -119,8 +160,8 @@ def _split(
 ) -> tl.tuple:
     """Refines the given blocks to those of the fit, and returns them with their sums of y."""
     prefix = tl.cumsum(y, 1)
-    before = tl.where(start > 0, tl.gather(prefix, tl.maximum(start - 1, 0), 1), 0)
-    through = tl.gather(prefix, end - 1, 1)
+    before = tl.where(start > 0, _at(prefix, tl.maximum(start - 1, 0)), 0)
+    through = _at(prefix, end - 1)
     cut = position + 1
     splitting = True
     while splitting:
@@ -132,8 +173,8 @@ def _split(
             # With the block's start in the top bits, a running maximum finds each block's highest point.
             score = tl.where(above, height.to(tl.int64, bitcast=True) >> 15 << 8 | cut, 0)
             best = tl.associative_scan(start.to(tl.int64) << 56 | score, 1, _larger)
-            split = tl.gather(best.to(tl.int32) & 0xFF, end - 1, 1)
-            at_split = tl.gather(prefix, tl.maximum(split - 1, 0), 1)
+            split = _at(best.to(tl.int32) & 0xFF, end - 1)
+            at_split = _at(prefix, tl.maximum(split - 1, 0))
             is_left, is_right = position < split, (position >= split) & (split > 0)
             start, before = tl.where(is_right, split, start), tl.where(is_right, at_split, before)
             end, through = tl.where(is_left, split, end), tl.where(is_left, at_split, through)
@@ -176,8 +217,7 @@ def _project(
         strength, k, strengths_ptr
     )
 
-    s, order = _sort_descending(tl.where(x == x, SIGN * x, 0), kept, position)
-    previous = tl.gather(s, tl.maximum(position - 1, 0), 1)
+    s, previous, order = _sort_descending(tl.where(x == x, SIGN * x, 0), kept, position)
     gap = previous.to(tl.float64) - s
     is_kept = position < count
     if MODE == SORT:
@@ -201,7 +241,7 @@ def _project(
             # Between certain cuts the level falls by at most 2 log n, so its exponential is well scaled.
             log_rank = tl.log(tl.maximum(count - position, 1).to(tl.float32))
             start, end = _certain_blocks(level.to(tl.float32) - log_rank, position, COLUMNS)
-            y = tl.exp(level - tl.gather(level, start, 1))
+            y = tl.exp(level - _at(level, start))
             start, end, total = _split(y, position, count, start, end, MODE)
             result = y * _width(count, start, end, MODE) / total
         else:
