@@ -32,9 +32,9 @@ SMALL_TILES = {
     "softmax.gpu": {"SMALLEST_TILE": 16, "LARGEST_TILE": 16},
     "histogram.gpu": {"TILE": 32, "PIECE": 32, "DENSE_WORK": 600, "COUNTER_BUDGET": 200},
     "gather.gpu": {"TILE": 16, "RUN_TILE": 8},
-    "sort.gpu.short": {"LONGEST": 16, "TILE": 16},
-    "sort.gpu.long": {"CHUNK": 4, "RESULT_TILE": 64},
-    "sort.gpu.spread": {"TILE": 4},
+    "sort.gpu.short": {"LONGEST": 16, "SMALLEST_TILE": 16},
+    "sort.gpu.long": {"CHUNK": 4, "LEVELS_A_LAUNCH": 3, "RESULT_TILE": 64},
+    "sort.gpu.spread": {"SMALLEST_TILE": 4, "LARGEST_TILE": 4},
 }
 
 

@@ -81,7 +81,7 @@ def test_each_row_is_its_kept_entries_alone(
 @each_pattern
 def test_patterns_and_strengths(kernels, function, oracle, regularization, pattern):
     strengths = [1e-6, 0.01, 0.3, 10.0, 1e3]
-    for length in (13, 45) if kernels.interpreted else (128, 300):
+    for length in (13, 45) if kernels.interpreted else (128, 700, 1100):
         x = pattern(Draw("cpu").normal(length))
         rows = kernels.tensor(x).expand(len(strengths), -1)
         out = function(
@@ -194,8 +194,9 @@ def test_isotonic_values_that_are_not_finite(on):
 
 
 def test_isotonic_is_exact_beside_an_outlier(on):
-    y = on.tensor([-1e30, *[2, 1] * 20, 1e30])
-    assert_values(isotonic_regression(y)[1:-1], [1.5] * 40)
+    for pairs in 5, 20:
+        y = on.tensor([-1e30, *[2, 1] * pairs, 1e30])
+        assert_values(isotonic_regression(y)[1:-1], [1.5] * 2 * pairs)
 
 
 @each_path
@@ -235,3 +236,14 @@ def test_torchsort_drop_in(device, regularization):
         out = function(x, regularization, 0.7)
         assert out.dtype == torch.float16
         assert_within_contract(out[0], oracle(x[0].cpu().numpy(), 0.7, regularization))
+
+
+@each_pattern
+def test_short_float32_fits_match_scipy(kernels, pattern):
+    for length in (13,) if kernels.interpreted else (100, 1024):
+        y = pattern(Draw("cpu").normal(3, length))
+        for increasing in True, False:
+            expected = [
+                scipy.optimize.isotonic_regression(row, increasing=increasing).x for row in y.double().numpy()
+            ]
+            assert_values(isotonic_regression(kernels.tensor(y), increasing=increasing), np.array(expected))

@@ -79,7 +79,7 @@ def test_hard_spearman_is_scipys(on):
 def test_spearman_follows_its_definition_at_any_scale(on, regularization, scale):
     x, target = Draw("cpu").normal(2, 12)
     kept = torch.arange(12) % 5 != 0
-    scaled = scipy.stats.zscore(x[kept].double().numpy()) * np.arange(kept.sum()).std()
+    scaled = scipy.stats.zscore(x[kept].double().numpy()) * np.arange(int(kept.sum())).std()
     expected = np.corrcoef(
         exact_rank(scaled, 0.8, regularization), scipy.stats.rankdata(target[kept].numpy())
     )[0, 1]

@@ -147,3 +147,10 @@ def run_sums(values: tl.tensor, keys: tl.tensor, AXIS: tl.constexpr) -> tl.tenso
 def any_lane(flags: tl.tensor) -> tl.tensor:
     """Whether any flag is set. Test it inside a `for`: Triton fails on `while` loops with unused results."""
     return tl.max(flags.to(tl.int32)) > 0
+
+
+@triton.jit
+def own_rows(row_count: tl.int64, length: tl.int64, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
+    """As `own_tile`, where a tile holds whole rows."""
+    rows, columns = block_range(tl.program_id(0), ROWS), block_range(0, COLUMNS)
+    return rows, columns, (rows < row_count)[:, None] & (columns < length)[None, :]

@@ -31,8 +31,10 @@ def _samples(function: Function, regularization: Regularization, strength: float
             draw.flags(21, 2),
         ],
     )
-    for rows, length in (70, 100), (3, 2500):
-        scaled = strength * (11 / length if function is soft_rank else length / 11)
+    for rows, length in (70, 100), (5, 900), (3, 2500):
+        scaled = strength * (
+            length / 11 if function is soft_sort else 1 if regularization == "kl" else 11 / length
+        )
         yield Sample(
             f"{name}-{length}",
             lambda x, mask, strength=scaled: call(x, strength=strength, mask=mask),

@@ -5,13 +5,11 @@ then fitted by many programs at once (`long`): chunks first (`leaves`), then joi
 (`bridges`). `spread` is the backward pass of both.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from gradops.ops.sort.gpu import long, short
-from gradops.ops.sort.gpu.problem import KL_RANK, KL_SORT, RANK, SORT, TOP_K, Mode
+from gradops.ops.sort.gpu.problem import KL_RANK, KL_SORT, RANK, SORT, TOP_K
 from gradops.ops.sort.gpu.spread import spread
 
 __all__ = ["isotonic", "rank", "sort", "spread"]
@@ -29,7 +27,8 @@ def rank(
     blocks: Tensor,
 ) -> None:
     mode = TOP_K if k is not None else KL_RANK if kl else RANK
-    _method(mode, x)(mode, -1 if descending else 1, x, mask, k, strengths, strength, out, blocks)
+    method = short if _is_short(x) else long
+    method.project(mode, -1 if descending else 1, x, mask, k, strengths, strength, out, blocks)
 
 
 def sort(
@@ -43,14 +42,19 @@ def sort(
     blocks: Tensor,
 ) -> None:
     mode = KL_SORT if kl else SORT
-    _method(mode, x)(mode, 1 if descending else -1, x, mask, None, strengths, strength, out, blocks)
+    # Splitting needs exponents of bounded range, which a kl sort lacks.
+    method = short if _is_short(x) and not kl else long
+    method.project(mode, 1 if descending else -1, x, mask, None, strengths, strength, out, blocks)
 
 
 def isotonic(y: Tensor, weight: Tensor | None, increasing: bool, out: Tensor, blocks: Tensor) -> None:
-    long.fit(-1 if increasing else 1, y, weight, out, blocks)
+    sign = -1 if increasing else 1
+    if weight is None and _is_short(y):
+        short.fit(sign, y, out, blocks)
+    else:
+        long.fit(sign, y, weight, out, blocks)
 
 
-def _method(mode: Mode, x: Tensor) -> Callable[..., None]:
-    # The short kernel packs a 32-bit key, and needs exponents of bounded range, which a kl sort lacks.
-    is_short = x.shape[-1] <= short.LONGEST and x.dtype != torch.float64 and mode is not KL_SORT
-    return short.project if is_short else long.project
+def _is_short(x: Tensor) -> bool:
+    """The short kernels compare 32-bit keys."""
+    return x.shape[-1] <= short.LONGEST and x.dtype != torch.float64

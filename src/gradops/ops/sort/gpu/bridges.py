@@ -1,4 +1,4 @@
-"""The second stage of a long fit: join fitted halves, one level of a binary tree a launch, one lane a join.
+"""The second stage of a long fit: join fitted halves, up a binary tree, one lane a join.
 
 A node is two fitted halves with one element, its separator, between them. Joining them pools some blocks
 on either side with the separator into one block, the bridge, and leaves the rest as they were. So only
@@ -105,43 +105,30 @@ def _pool_elements(row: Row, start: tl.tensor, end: tl.tensor, MODE: Mode) -> Bl
     return level, total, weight, first, end.to(tl.float64)
 
 
-@triton.jit(do_not_specialize=["level", "joins"])
-def join_halves(
-    values_ptr: tl.tensor,
-    weights_ptr: tl.tensor,
-    notes_ptr: tl.tensor,
-    table_ptr: tl.tensor,
-    leaves_ptr: tl.tensor,
-    row_count: tl.int64,
-    n: tl.int32,
-    chunks: tl.int32,
-    level: tl.int32,
-    joins: tl.int32,
-    MODE: Mode,
-    SIGN: tl.constexpr,
+@triton.jit
+def _join(
+    row: Row,
+    tree: tl.tuple,
+    middle: tl.tensor,
+    half: tl.tensor,
+    exists: tl.tensor,
     CHUNK: tl.constexpr,
-    LANES: tl.constexpr,
+    MODE: Mode,
 ) -> None:
-    """Makes the `joins` nodes of each row whose halves have 2 ** level chunks."""
-    half = 1 << level
-    lane = block_range(tl.program_id(0), LANES)
-    rows, middle = lane // joins, (2 * (lane % joins).to(tl.int32) + 1) * half
-    row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, rows < row_count, n, SIGN)
-    rate, exists = row[5], middle * CHUNK < length
-    tree = table_ptr, leaves_ptr, rows * chunks, length, rate
+    """Makes the nodes whose halves are the `half` chunks on either side of chunk boundary `middle`."""
+    table_ptr, first_chunk, length, rate = tree[0], tree[2], tree[3], tree[4]
     separator, nothing, zero = (
         blocks.element(row, middle * CHUNK - 1, exists, MODE),
-        blocks.empty(lane),
+        blocks.empty(middle),
         0 * middle,
     )
     left = middle - half, zero + half, zero, exists, separator, nothing
     right = middle, zero + half, zero, exists, nothing, nothing
 
     searching = any_lane(exists)
-    for _ in range(2 * (level + CHUNK)):
-        if searching:
-            left, right = _step(left, right, tree, CHUNK, MODE)
-            searching = any_lane(left[3] | right[3])
+    while searching:
+        left, right = _step(left, right, tree, CHUNK, MODE)
+        searching = any_lane(left[3] | right[3])
 
     bridge = blocks.pool(left[4], right[4], rate, MODE)
     start, end = bridge[3].to(tl.int32), bridge[4].to(tl.int32)
@@ -156,7 +143,38 @@ def join_halves(
     records = bridge, head, tail, left_half, right_half
     for record in tl.static_range(blocks.NODE_RECORDS):
         blocks.store(
-            blocks.record_ptr(table_ptr, rows * chunks + middle - 1, CHUNK + record, CHUNK),
+            blocks.record_ptr(table_ptr, first_chunk + middle - 1, CHUNK + record, CHUNK),
             records[record],
             exists,
         )
+
+
+@triton.jit(do_not_specialize=["first_level", "levels", "joins"])
+def join_halves(
+    values_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    notes_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    leaves_ptr: tl.tensor,
+    row_count: tl.int64,
+    n: tl.int32,
+    chunks: tl.int32,
+    first_level: tl.int32,
+    levels: tl.int32,
+    joins: tl.int32,
+    MODE: Mode,
+    SIGN: tl.constexpr,
+    CHUNK: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    """Makes several levels. A row has `joins` lanes, and those of one subtree lie in one program."""
+    lane = block_range(tl.program_id(0), LANES)
+    rows, join = lane // joins, (lane % joins).to(tl.int32)
+    row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, rows < row_count, n, SIGN)
+    tree = table_ptr, leaves_ptr, rows * chunks, length, row[5]
+    for above in range(levels):
+        half = 1 << first_level + above
+        middle = (2 * (join >> above) + 1) * half
+        exists = (join >> above << above == join) & (middle < tl.cdiv(length, CHUNK))
+        _join(row, tree, middle, half, exists, CHUNK, MODE)
+        tl.debug_barrier()

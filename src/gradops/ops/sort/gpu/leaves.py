@@ -51,27 +51,26 @@ def fit_leaves(
         blocks.element(row, end, end < length, MODE), end < length
     )
     working = any_lane(position < end)
-    for _ in range(2 * CHUNK):  # each step reads an element or pops a block
-        if working:
-            pops = (depth > 0) & (blocks.excess(top, below, rate, MODE) >= 0)
-            starts ^= tl.where(pops, 1 << (top[3].to(tl.int32) - first & 31), 0)
-            top = blocks.choose(pops, blocks.pool(below, top, rate, MODE), top)
-            depth -= pops.to(tl.int32)
-            reloads = pops & (depth > 0)
-            below = blocks.choose(reloads, blocks.load(stack_ptr + (depth - 1) * STEP, reloads), below)
+    while working:
+        pops = (depth > 0) & (blocks.excess(top, below, rate, MODE) >= 0)
+        starts ^= tl.where(pops, 1 << (top[3].to(tl.int32) - first & 31), 0)
+        top = blocks.choose(pops, blocks.pool(below, top, rate, MODE), top)
+        depth -= pops.to(tl.int32)
+        reloads = pops & (depth > 0)
+        below = blocks.choose(reloads, blocks.load(stack_ptr + (depth - 1) * STEP, reloads), below)
 
-            reads = ~reloads & (position < end)
-            new = blocks.element(row, position, reads, MODE)
-            valid &= _is_valid(new, reads)
-            joins = reads & (blocks.excess(new, top, rate, MODE) >= 0)
-            pushes = reads & ~joins
-            blocks.store(stack_ptr + depth * STEP, top, pushes)
-            below = blocks.choose(pushes, top, below)
-            top = blocks.choose(pushes, new, blocks.choose(joins, blocks.pool(top, new, rate, MODE), top))
-            starts |= tl.where(pushes, 1 << (position - first & 31), 0)
-            depth += pushes.to(tl.int32)
-            position += reads.to(tl.int32)
-            working = any_lane(reloads | joins | (position < end))
+        reads = ~reloads & (position < end)
+        new = blocks.element(row, position, reads, MODE)
+        valid &= _is_valid(new, reads)
+        joins = reads & (blocks.excess(new, top, rate, MODE) >= 0)
+        pushes = reads & ~joins
+        blocks.store(stack_ptr + depth * STEP, top, pushes)
+        below = blocks.choose(pushes, top, below)
+        top = blocks.choose(pushes, new, blocks.choose(joins, blocks.pool(top, new, rate, MODE), top))
+        starts |= tl.where(pushes, 1 << (position - first & 31), 0)
+        depth += pushes.to(tl.int32)
+        position += reads.to(tl.int32)
+        working = any_lane(reloads | joins | (position < end))
 
     blocks.store(stack_ptr + depth * STEP, top, first < end)
     tl.store(leaves_ptr + 2 * lane, depth + 1, real)

@@ -18,6 +18,8 @@ from gradops.ops.sort.gpu.rows import NOTES, note_rows
 # At most 32: a chunk's block starts are the bits of one integer.
 CHUNK = 32
 LANES = 32
+# The subtree that one launch makes starts with half as many joins as it has leaves; they must fit LANES.
+LEVELS_A_LAUNCH = 5
 RESULT_TILE = 512
 RESULTS_A_WARP = 128
 
@@ -103,12 +105,12 @@ def _plan(
     strides = {"sizes": sizes, "k_strides": k_strides, "strength_strides": strength_strides}
     note = Launch(note_rows, blocks_of(LANES, row_count), **rows, **strides, **lanes)
     fits = [Launch(fit_leaves, blocks_of(LANES, all_chunks), **chunked, **lanes)]
-    for level in range(levels):
-        joins = blocks_of(2 << level, chunks - (1 << level))
+    for level in range(0, levels, LEVELS_A_LAUNCH):
+        count = min(LEVELS_A_LAUNCH, levels - level)
+        joins = blocks_of(1 << level + count, chunks) << count - 1
+        programs = blocks_of(LANES, row_count * joins)
         fits.append(
-            Launch(
-                join_halves, blocks_of(LANES, row_count * joins), level=level, joins=joins, **chunked, **lanes
-            )
+            Launch(join_halves, programs, first_level=level, levels=count, joins=joins, **chunked, **lanes)
         )
     tile_chunks = min(RESULT_TILE // CHUNK, power_of_two(chunks))
     results = Launch(

@@ -40,7 +40,9 @@ def _final_block(
     levels = tl.minimum(tl.arange(0, LEVELS), 29)[None, :]
     owners = _ancestor(chunk, levels)
     exists = owners < tl.cdiv(length, CHUNK) - 1
-    bridges = blocks.load(blocks.record_ptr(table_ptr, first_chunk + owners, CHUNK + blocks.BRIDGE, CHUNK), exists)
+    bridges = blocks.load(
+        blocks.record_ptr(table_ptr, first_chunk + owners, CHUNK + blocks.BRIDGE, CHUNK), exists
+    )
     start, end = bridges[3].to(tl.int32) - chunk * CHUNK, bridges[4].to(tl.int32) - chunk * CHUNK
     reach = tl.where(exists, tl.minimum(tl.where(owners < chunk, end, CHUNK - start), CHUNK), 0)
     from_left = tl.max(tl.where(owners < chunk, reach << 5 | levels, 0), 1, keep_dims=True)
@@ -52,7 +54,9 @@ def _final_block(
     starts = tl.load(leaves_ptr + 2 * (first_chunk + chunk) + 1, chunk * CHUNK < length, 1)
     owner = tl.where(level < 0, chunk, _ancestor(chunk, level & 31))
     record = tl.where(level < 0, _count_bits(starts << 31 - offset) - 1, CHUNK + blocks.BRIDGE)
-    return blocks.load(blocks.record_ptr(table_ptr, first_chunk + owner, record, CHUNK), chunk * CHUNK + offset < length)
+    return blocks.load(
+        blocks.record_ptr(table_ptr, first_chunk + owner, record, CHUNK), chunk * CHUNK + offset < length
+    )
 
 
 @triton.jit

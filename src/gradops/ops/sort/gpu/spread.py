@@ -25,9 +25,11 @@ from gradops.kit.gpu import (
     run_sums,
 )
 from gradops.kit.layout import Layout, layout_of, split_rows
+from gradops.ops.sort.gpu.shuffle import at, store_unsorted
 
-TILE = 1024
-WARPS = 4
+SMALLEST_TILE = 256
+LARGEST_TILE = 1024
+ELEMENTS_A_WARP = 128
 
 
 def spread(
@@ -49,9 +51,14 @@ def _plan(
 ) -> tuple[Launch, Launch | None]:
     sizes, value_strides, weight_strides = split_rows(values[0], -1, values, weight)
     row_count, length = math.prod(sizes), values[0][-1]
-    columns = min(power_of_two(length), TILE)
-    rows, tiles = TILE // columns, blocks_of(columns, length)
-    shared = {"length": length, "PLANES": planes, "COLUMNS": columns, "num_warps": WARPS}
+    columns = min(power_of_two(length), LARGEST_TILE)
+    rows, tiles = max(SMALLEST_TILE // columns, 1), blocks_of(columns, length)
+    shared = {
+        "length": length,
+        "PLANES": planes,
+        "COLUMNS": columns,
+        "num_warps": max(rows * columns // ELEMENTS_A_WARP, 1),
+    }
     launch = Launch(
         _spread,
         blocks_of(rows, row_count) * tiles,
@@ -69,6 +76,17 @@ def _plan(
 
 
 @triton.jit
+def _operand(
+    ptr: tl.tensor, strides: tl.tuple, access: tl.tuple, SORTS: tl.constexpr, WHOLE_ROWS: tl.constexpr
+) -> tl.tensor:
+    """A tile in sorted order. If it has to be sorted, whole rows are read straight and moved afterwards."""
+    rows, sizes, position, place, inside = access
+    source = place.to(tl.int64) if SORTS and not WHOLE_ROWS else position
+    tile = tl.load(ptr + offset_of(rows, sizes, strides)[:, None] + source * strides[len(sizes)], inside, 1)
+    return at(tile, place) if SORTS and WHOLE_ROWS else tile
+
+
+@triton.jit
 def _block_sums(
     terms: tl.tensor,
     start: tl.tensor,
@@ -79,7 +97,7 @@ def _block_sums(
 ) -> tl.tensor:
     last = tl.maximum(end - 1, start)
     if sums_ptr is None:
-        total = tl.gather(run_sums(terms, start, 1), last, 1)
+        total = at(run_sums(terms, start, 1), last)
     else:
         # `_carry` has already completed the sums at the ends of tiles.
         tile_start = last // COLUMNS * COLUMNS
@@ -112,13 +130,14 @@ def _spread(
     position = tl.broadcast_to(columns[None, :], (ROWS, COLUMNS))
     blocks_ptr += rows[:, None] * PLANES * length + position
     start = tl.where(inside, tl.load(blocks_ptr, inside), position.to(tl.int32))
-    place = tl.load(blocks_ptr + length + length, inside, 0).to(tl.int64) if PLANES == 3 else position
-    source = place if CENTRE else position
-    values_ptr += offset_of(rows, sizes, value_strides)[:, None] + source * value_strides[len(sizes)]
-    value, weight = tl.load(values_ptr, inside, 0).to(FLOAT), 1.0
+    place = position.to(tl.int32)
+    if PLANES == 3:
+        place = tl.where(inside, tl.load(blocks_ptr + length + length, inside), place)
+    SORTS: tl.constexpr = CENTRE and PLANES == 3
+    access = rows, sizes, position, place, inside
+    value, weight = _operand(values_ptr, value_strides, access, SORTS, sums_ptr is None).to(FLOAT), 1.0
     if weight_ptr is not None:
-        weight_ptr += offset_of(rows, sizes, weight_strides)[:, None] + source * weight_strides[len(sizes)]
-        weight = tl.load(weight_ptr, inside, 1).to(FLOAT)
+        weight = _operand(weight_ptr, weight_strides, access, SORTS, sums_ptr is None).to(FLOAT)
     term = weight * value if CENTRE else value
     if sums_ptr is not None:
         sums_ptr += rows[:, None] * 2 * length
@@ -136,7 +155,11 @@ def _spread(
             )
         pooled = weight * (value - total / size if CENTRE else total / size)
         result = tl.full((), scale, FLOAT) * tl.where(end - start > 1, pooled, 0 if CENTRE else value)
-        tl.store(out_ptr + rows[:, None] * length + place, tl.where(end > start, result, math.nan), inside)
+        result, out_ptr = tl.where(end > start, result, math.nan), out_ptr + rows[:, None] * length
+        if PLANES == 3 and sums_ptr is None:
+            store_unsorted(out_ptr, result, place, inside)
+        else:
+            tl.store(out_ptr + place, result, inside)
 
 
 @triton.jit

@@ -1,0 +1,98 @@
+"""Moving values within the rows of a tile, without leaving the multiprocessor."""
+
+import triton
+import triton.language as tl
+
+# Three positions have to fit one 32-bit key.
+POSITION_BITS = tl.constexpr(10)
+POSITION_MASK = tl.constexpr(2**10 - 1)
+
+
+@triton.jit
+def positions(like: tl.tensor) -> tl.tensor:
+    return tl.broadcast_to(tl.arange(0, like.shape[1])[None, :], like.shape)
+
+
+@triton.jit
+def at(values: tl.tensor, position: tl.tensor) -> tl.tensor:
+    """Each row's values at the given positions. Flattened, it goes through shared memory, not many shuffles."""
+    row_start = tl.arange(0, values.shape[0])[:, None] * values.shape[1]
+    return tl.gather(tl.ravel(values), tl.ravel(row_start + position), 0).reshape(values.shape)
+
+
+@triton.jit
+def before(values: tl.tensor) -> tl.tensor:
+    """Each value's left neighbour. The first is its own."""
+    return at(values, tl.maximum(positions(values) - 1, 0))
+
+
+@triton.jit
+def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b)
+
+
+@triton.jit
+def running_max(values: tl.tensor) -> tl.tensor:
+    return tl.associative_scan(values, 1, _larger)
+
+
+@triton.jit
+def max_from(values: tl.tensor, position: tl.tensor) -> tl.tensor:
+    """The maximum from the given position to the row's end. Triton's own reversed scan is slower."""
+    last = values.shape[1] - 1
+    return at(running_max(at(values, last - positions(values))), last - position)
+
+
+@triton.jit
+def _bitonic_sort(keys: tl.tensor) -> tl.tensor:
+    """Unlike `tl.sort` it loops over its phases, so that rows of a thousand compile in a second."""
+    ROWS: tl.constexpr = keys.shape[0]
+    COLUMNS: tl.constexpr = keys.shape[1]
+    is_upper = tl.arange(0, 2)[None, :, None] == 1
+    run = 2
+    while run <= COLUMNS:
+        # Complementing the runs that must fall lets every exchange put the smaller key first.
+        falling = tl.where(positions(keys) & run != 0, -1, 0)
+        keys ^= falling
+        for bit in tl.static_range(POSITION_BITS - 1, -1, -1):
+            if 1 << bit < COLUMNS:  # noqa: SIM102 - this test is made when compiling, the next when running
+                if 1 << bit < run:
+                    pairs = keys.reshape(ROWS * COLUMNS >> bit + 1, 2, 1 << bit)
+                    partner = tl.sum(pairs, 1, keep_dims=True) - pairs
+                    ordered = tl.where(is_upper, tl.maximum(pairs, partner), tl.minimum(pairs, partner))
+                    keys = ordered.reshape(ROWS, COLUMNS)
+        keys ^= falling
+        run *= 2
+    return keys
+
+
+@triton.jit
+def stable_sort(keys: tl.tensor) -> tl.tuple:
+    """Sorted int32 keys, each one's left neighbour, and the order.
+
+    32-bit numbers sort several times faster than 64-bit ones, so the position replaces the key's last
+    bits. Only if that leaves some neighbours out of order does a second sort settle them.
+    """
+    LOW: tl.constexpr = keys.shape[1] - 1
+    position = positions(keys)
+    order = _bitonic_sort(keys & ~LOW | position) & LOW
+    key = at(keys, order)
+    previous = before(key)
+    if tl.max((previous > key).to(tl.int32)) > 0:
+        run = running_max(tl.where(previous ^ key | LOW != LOW, position, 0))
+        order = _bitonic_sort((run << POSITION_BITS | key & LOW) << POSITION_BITS | order) & LOW
+        key = at(keys, order)
+        previous = before(key)
+    return key, previous, order
+
+
+@triton.jit
+def store_unsorted(row_ptr: tl.tensor, values: tl.tensor, order: tl.tensor, inside: tl.tensor) -> None:
+    """Stores each value at its `order`, which must leave the positions that are not inside alone."""
+    position = positions(values)
+    if values.shape[1] <= 128:
+        tl.store(row_ptr + order, values, inside)
+    else:
+        # Stores scattered over many cache lines cost more than sorting the order does.
+        inverse = _bitonic_sort(order << POSITION_BITS | position) & POSITION_MASK
+        tl.store(row_ptr + position, at(values, inverse), inside)

@@ -1,0 +1,74 @@
+"""The fit of rows that lie in registers.
+
+The non-increasing fit is the slope of the concave hull of the prefix sums. The point of a block that lies
+highest above its chord is on that hull, so all blocks are split there at once, until none has such a point.
+"""
+
+import triton
+import triton.language as tl
+
+from gradops.kit.gpu import any_lane, run_sums
+from gradops.ops.sort.gpu.shuffle import (
+    POSITION_BITS,
+    POSITION_MASK,
+    at,
+    before,
+    max_from,
+    positions,
+    running_max,
+)
+
+
+@triton.jit
+def certain_blocks(low: tl.tensor, high: tl.tensor, start: tl.tensor) -> tl.tuple:
+    """Cuts the given blocks wherever all before lies above all after. The values lie from `low` to `high`."""
+    position, COLUMNS = positions(start), start.shape[1]
+    opens = (-before(running_max(-low.to(tl.float32))) > max_from(high.to(tl.float32), position)) | (
+        position == start
+    )
+    end = -max_from(-tl.where(opens, position, COLUMNS), tl.minimum(position + 1, COLUMNS - 1))
+    return running_max(tl.where(opens, position, 0)), tl.where(position + 1 < COLUMNS, end, COLUMNS)
+
+
+@triton.jit
+def _width(start: tl.tensor, end: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """The weight of the positions from start to end: 1 each, or with a `count` their hard ranks."""
+    width = end - start
+    if count is not None:
+        width = width * (2 * count - start - end + 1) >> 1
+    return width.to(tl.float64)
+
+
+@triton.jit
+def split(totals: tl.tensor, start: tl.tensor, end: tl.tensor, count: tl.tensor) -> tl.tuple:
+    """Refines the given blocks to those of the fit, and returns them with their totals and weights."""
+    cut = positions(start) + 1
+    total, splitting = totals, True
+    while splitting:
+        # Sums restart in each block, so an outlier stops blurring its neighbours once it is split off.
+        prefix = run_sums(totals, start, 1)
+        total = at(prefix, end - 1)
+        line, point = total * _width(start, cut, count), prefix * _width(start, end, count)
+        above = (point > line) & (cut < end)
+        splitting = any_lane(above)
+        if splitting:
+            # With the block's start in the top bits, a running maximum finds each block's highest point.
+            height = (point - line).to(tl.int64, bitcast=True) >> 2 * POSITION_BITS
+            score = tl.where(above, height << POSITION_BITS | cut, 0)
+            best = running_max(start.to(tl.int64) << 63 - POSITION_BITS | score)
+            chosen = at(best.to(tl.int32) & POSITION_MASK, end - 1)
+            start, end = (
+                tl.where(cut > chosen, tl.maximum(start, chosen), start),
+                tl.where(cut > chosen, end, chosen),
+            )
+    return start, end, total, _width(start, end, count)
+
+
+@triton.jit
+def least_squares(y: tl.tensor, falls: tl.tensor, start: tl.tensor, end: tl.tensor) -> tl.tuple:
+    """The blocks of the l2 fit within the given ones, and the fit. `falls` says where y is below its neighbour."""
+    # A row that mostly falls has many blocks, and would take a round for every halving.
+    if 4 * tl.sum(falls.to(tl.int32)) > 3 * y.numel:
+        start, end = certain_blocks(y, y, start)
+    start, end, total, weight = split(y, start, end, None)
+    return start, end, total / weight
