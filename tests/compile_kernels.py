@@ -60,7 +60,8 @@ def main(vendor, architecture):
             flags = [
                 value for name, value in launch.fixed.items() if name == "MODE" or isinstance(value, bool)
             ]
-            return launch.kernel, *flags, *[arg is None for arg in args]
+            is_wide_sort = "sort" in launch.kernel.fn.__module__ and launch.fixed.get("COLUMNS", 0) > 128
+            return launch.kernel, is_wide_sort, *flags, *[arg is None for arg in args]
         return launch.kernel, dtype
 
     compile_instead_of_launching(

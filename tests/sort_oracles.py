@@ -46,7 +46,7 @@ def exact_sort(x, strength, regularization):
 
 
 def scipy_rank(x, strength, regularization):
-    """For long rows. The kl fit is a weighted least-squares fit of exponentials, so their range must be moderate."""
+    """For long rows. The kl fit is a weighted least-squares fit of exponentials, which must not overflow."""
     order = np.argsort(-x)
     s, rho = x[order] / strength, np.arange(len(x), 0.0, -1)
     if regularization == "kl":

@@ -40,9 +40,10 @@ def as_float(name: str, value: Any) -> Tensor:
 def as_number(name: str, value: Any, wanted: str = "a number") -> float:
     if type(value) is not float and not isinstance(value, (int, numbers.Real, torch.SymInt, torch.SymFloat)):
         raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}")
-    if not -math.inf < value < math.inf:
+    number = float(value)
+    if not -math.inf < number < math.inf:
         raise ValueError(f"{name} must be finite, got {value}")
-    return float(value)
+    return number
 
 
 def as_int(name: str, value: Any) -> int:

@@ -35,12 +35,11 @@ def gather(
         raise ValueError(f"batch_dims must be in [{-index.ndim}, {index.ndim}] for this index, got {batch}")
     batch += index.ndim if batch < 0 else 0
     if batch >= x.ndim:
-        raise ValueError(
-            f"x needs a dimension to index after its {batch} batch dimensions, got shape {tuple(x.shape)}"
-        )
+        raise ValueError(f"x needs a dimension to index after {batch} batch ones, got shape {tuple(x.shape)}")
     if batch and x.shape[:batch] != index.shape[:batch]:
         raise ValueError(
-            f"x and index must share their first {batch} sizes, got shapes {tuple(x.shape)} and {tuple(index.shape)}"
+            f"x and index must share their first {batch} sizes, "
+            f"got shapes {tuple(x.shape)} and {tuple(index.shape)}"
         )
     axis = batch if dim is None else from_end(dim, x) + x.ndim
     if axis < batch:

@@ -75,7 +75,7 @@ def _sum_slices(values: Array, index: Array, owners: int, out: Array) -> None:
 
 @helper
 def _sum(values: Array, index: Array, start: int, out: Array) -> None:
-    """Sums the slices bound for `start` onwards. Each destination chains its picks, to be summed in float64."""
+    """Fills the destinations from `start` on. Each chains its picks, to be summed in float64."""
     latest = np.full(len(out), -1)
     before = np.empty(len(index), np.int64)
     for pick, choice in enumerate(index):

@@ -187,7 +187,7 @@ def _sum_in_registers(
     first_bin = tl.program_id(0) % groups * GROUP
     row, start = task // pieces, task % pieces * PIECE
     x_ptr += offset_of(row, sizes, x_strides)
-    sums = ()
+    sums: tl.tuple = ()
     for _ in tl.static_range(GROUP):
         sums += (tl.zeros((COLUMNS,), FLOAT),)
     for step in range(0, tl.minimum(length - start, PIECE).to(tl.int32), COLUMNS):
@@ -200,7 +200,7 @@ def _sum_in_registers(
             mass = tl.load(weight_ptr + weight_offsets, inside, 0).to(FLOAT)
         mass = tl.where((x == x) & (tl.abs(mass) < math.inf), mass, math.nan)
         position = (_position(x, bins, low, scale) - first_bin).to(FLOAT)
-        updated = ()
+        updated: tl.tuple = ()
         for node in tl.static_range(GROUP):
             updated += (sums[node] + mass * tl.maximum(1 - tl.abs(position - node), 0),)
         sums = updated

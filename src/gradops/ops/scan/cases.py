@@ -51,7 +51,7 @@ SAMPLES = [
 _X = torch.zeros(3, 4)
 REFUSALS = [
     Refusal(TypeError, "x must be a tensor", lambda: discounted_cumsum([1.0], 0.5)),  # type: ignore[arg-type]
-    Refusal(TypeError, "x must be float16.*complex64", lambda: discounted_cumsum(_X.cfloat(), 0.5)),
+    Refusal(TypeError, "x must be float16.*complex64", lambda: discounted_cumsum(_X * 1j, 0.5)),
     Refusal(TypeError, "x must be a dense tensor", lambda: discounted_cumsum(_X.to_sparse(), 0.5)),
     Refusal(IndexError, r"dim must be in \[-2, 1\]", lambda: discounted_cumsum(_X, 0.5, 2)),
     Refusal(IndexError, "0-d", lambda: discounted_cumsum(_X[0, 0], 0.5)),

@@ -17,7 +17,7 @@ def scan(
 ) -> Tensor:
     """h = gate * (h one step earlier in scan order) + x, wherever the two steps are linked.
 
-    The gate is `gates`, or else `discount`. With `lagged` it is read at the earlier step, as the adjoint needs.
+    The gate is `gates`, or else `discount`. With `lagged` it is read at the earlier step, for the adjoint.
     """
     state = x.to(at_least_float32(x.dtype))
     gate = torch.full_like(state, discount) if gates is None else gates.to(state.dtype).expand_as(x)

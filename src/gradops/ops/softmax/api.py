@@ -24,7 +24,7 @@ def masked_softmax(
 
     Args:
         x: The scores.
-        mask: Bool or integer, where True or 1 means keep. 1-D along `dim`, or of x's rank with sizes equal or 1.
+        mask: Bool or integer; True or 1 means keep. 1-D along `dim`, or of x's rank with sizes equal or 1.
         lengths: Keeps a prefix, clamped to [0, n]. Has x's shape without `dim`, any size of which may be 1;
             failing that it is 1-D, with one length for each item of x's first dimension.
         causal: Of Q queries and K keys in the last two dimensions, query i keeps keys up to i + K - Q.

@@ -108,9 +108,9 @@ def soft_quantile(
 
     Args:
         x: The values.
-        q: A number, or a 0-d or 1-D tensor, in [0, 1]. A 1-D q adds a first dimension, as in `torch.quantile`.
+        q: A number, or a 0-d or 1-D tensor, in [0, 1]. A 1-D q adds a first dimension to the result.
         dim: The dimension that is removed.
-        strength, regularization, mask: As in `soft_sort`. The strength is an inverse scale, so it has no default.
+        strength, regularization, mask: As in `soft_sort`. No strength suits every scale, so it is required.
 
     >>> gradops.soft_quantile(torch.tensor([0.0, 1.0, 9.0]), 0.5, strength=0.25)
     tensor(3.)
@@ -139,11 +139,13 @@ def soft_topk_mask(
 ) -> Tensor:
     """Weights in [0, 1] that sum to k: the Euclidean projection of x / strength on that set.
 
-    At strength 0 the k largest get 1, and ties share equally. A row with fewer than k kept entries keeps them all.
+    At strength 0 the k largest get 1, and ties share equally.
+    A row with fewer than k kept entries keeps them all.
 
     Args:
         x: The scores.
-        k: A real number >= 0, or a tensor with one for each row: of x's shape without `dim`, or with size 1 there.
+        k: A real number >= 0, or a tensor with one for each row:
+            of x's shape without `dim`, or with size 1 there.
         dim: The dimension to choose along.
         strength, mask: As in `soft_rank`. Dropped entries get weight 0.
 

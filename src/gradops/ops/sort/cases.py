@@ -175,7 +175,7 @@ def _headlines(shape: tuple[int, int], device: str, target: float) -> Iterator[B
     for function, strength in (soft_rank, 8 / shape[1]), (soft_sort, shape[1] / 8):
         for regularization in "l2", "kl":
             name = function.__name__
-            ours = partial(function, strength=strength, regularization=regularization)  # type: ignore[arg-type]
+            ours = partial(function, strength=strength, regularization=regularization)
             peer = Peer("torchsort", partial(_torchsort, name, regularization, strength), "torchsort")
             has_target = function is soft_rank and regularization == "l2"
             yield _benchmark(
@@ -188,7 +188,11 @@ def _headlines(shape: tuple[int, int], device: str, target: float) -> Iterator[B
 def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
     """No pattern or strength may take more than twice as long as normal data at strength 8 / n."""
     usual = partial(soft_rank, strength=8 / shape[1])
-    functions = {"l2": usual, "kl": partial(usual, regularization="kl"), "isotonic": isotonic_regression}
+    functions: dict[str, Function] = {
+        "l2": usual,
+        "kl": partial(usual, regularization="kl"),
+        "isotonic": isotonic_regression,
+    }
     for label, function in functions.items():
         limit = Limit(
             "normal data", partial(lambda call, x: partial(call, Draw(x.device).normal(*shape)), function)

@@ -1,6 +1,6 @@
 """Sorting, ranking and the isotonic fit in Numba: a sort, then one pass that pools adjacent violators.
 
-A block is held as a total and a weight, both relative to its first element, so that large values never cancel.
+A block is held as a total and a weight, both relative to its first element, so large values never cancel.
 In l2 its value is level + total / weight. In kl total and weight are the sums of exp(a) and exp(b).
 """
 

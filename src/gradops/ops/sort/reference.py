@@ -71,18 +71,18 @@ def rank_given(
     kl: bool,
     descending: bool,
 ) -> tuple[Tensor, Tensor]:
-    """s - iso(s, target), for s = x / strength sorted descending. `start` gives the blocks, if they are known."""
+    """s - iso(s, target), for s = x / strength sorted descending. `start` gives any known blocks."""
     row = _sorted(-x if descending else x, mask, strengths, strength)
     position, too_far = _positions(x), x.shape[-1] + 1.0
     gap = row.finite.roll(1, -1) - row.finite
     # No block spans a gap above n, so capping gaps changes nothing but keeps s small enough to be exact.
     if strength == 0:
-        walls = (row.values != row.values.roll(1, -1)) | (position >= row.count) | (position == 0)
+        walls = (row.values != row.values.roll(1, -1)) | (position >= row.kept) | (position == 0)
         s = -(walls * too_far).to(gap.dtype).cumsum(-1)
     else:
         walls = row.walls
         s = -torch.where(walls | (gap > too_far * row.strength), too_far, gap / row.strength).cumsum(-1)
-    target = (row.count - position).clamp(min=1) if k is None else (k - position).clamp(0, 1)
+    target = (row.kept - position).clamp(min=1) if k is None else (k - position).clamp(0, 1)
     target = target.to(s.dtype).expand_as(s)
     target = target.log() if kl else target
     if start is None:
@@ -90,7 +90,7 @@ def rank_given(
     s = s - s.gather(-1, start)
     ranks = s - _fit(s, target, kl, start)
     spoiled = row.spoiled if k is None else row.spoiled | ~(k >= 0)
-    ranks = _finished(ranks.exp() if kl else ranks, spoiled, row.count).to(at_least_float32(x.dtype))
+    ranks = _finished(ranks.exp() if kl else ranks, spoiled, row.kept).to(at_least_float32(x.dtype))
     return ranks.scatter(-1, row.order, ranks), _blocks(start, spoiled, row.order)
 
 
@@ -112,7 +112,7 @@ def sort_given(
     # A shift of w within a block cancels, so counting from the block's start avoids huge numbers.
     w = (start - position) / row.strength
     values = torch.where(row.values.isfinite(), _fit(w, row.finite, kl, start) - w, -row.values)
-    values = _finished(-values if descending else values, row.spoiled, row.count)
+    values = _finished(-values if descending else values, row.spoiled, row.kept)
     return values.to(x.dtype), _blocks(start, row.spoiled, row.order)
 
 
@@ -171,7 +171,7 @@ class _Sorted(NamedTuple):
     values: Tensor  # descending, with the dropped entries last
     finite: Tensor  # the same, with 0 for whatever is dropped or not finite
     order: Tensor
-    count: Tensor
+    kept: Tensor  # how many
     walls: Tensor  # the positions that never pool with the one before
     strength: Tensor
     spoiled: Tensor

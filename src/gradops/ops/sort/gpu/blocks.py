@@ -5,16 +5,18 @@ position of its first element, so pooling never subtracts one large sum from ano
 overflows. In l2 the block's value is level + total / weight; in kl total and weight are the sums of
 exp(a) and exp(b). The empty block is all zeros.
 
-A row is (values_ptr, weights_ptr, sign, top, strength, rate): its finite values, and what turns them into blocks.
+A row is (values_ptr, weights_ptr, sign, top, strength, rate): all that turns its finite values into blocks.
 """
+
+from typing import TypeAlias
 
 import triton
 import triton.language as tl
 
 from gradops.ops.sort.gpu.problem import FIT, KL_RANK, KL_SORT, SORT, WEIGHTED_FIT, Mode, target
 
-Block = tl.tuple
-Row = tl.tuple
+Block: TypeAlias = tl.tuple
+Row: TypeAlias = tl.tuple
 
 # The table keeps each field of 32 neighbouring chunks together, so that lanes in step share cache lines.
 GROUP = tl.constexpr(32)
@@ -66,7 +68,7 @@ def empty(like: tl.tensor) -> Block:
 
 @triton.jit
 def choose(condition: tl.tensor, a: Block, b: Block) -> Block:
-    chosen = ()
+    chosen: Block = ()
     for field in tl.static_range(FIELDS):
         chosen += (tl.where(condition, a[field], b[field]),)
     return chosen
@@ -119,7 +121,7 @@ def record_ptr(table_ptr: tl.tensor, chunk: tl.tensor, record: tl.tensor, CHUNK:
 
 @triton.jit
 def load(ptr: tl.tensor, wanted: tl.tensor) -> Block:
-    block = ()
+    block: Block = ()
     for field in tl.static_range(FIELDS):
         block += (tl.load(ptr + field * GROUP, wanted, 0),)
     return block

@@ -9,6 +9,8 @@ own bridge either pools, and the end lies beyond it, or does not, and the end li
 the blocks are tried one by one. No input makes a join take more than 2 * (levels + chunk) steps.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
@@ -20,8 +22,8 @@ from gradops.ops.sort.gpu.problem import Mode
 from gradops.ops.sort.gpu.rows import open_rows
 
 # One half's search: (chunk, size, taken, searching, pooled, outside). The end lies in the `size` chunks
-# from `chunk`, past `taken` blocks if that is one leaf. What is nearer is `pooled`, what is further `outside`.
-Search = tl.tuple
+# from `chunk`, past `taken` blocks if that is one leaf. All nearer is `pooled`, all further `outside`.
+Search: TypeAlias = tl.tuple
 
 
 @triton.jit

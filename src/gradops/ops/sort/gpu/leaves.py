@@ -16,7 +16,7 @@ LARGEST = tl.constexpr(1e270)
 
 @triton.jit
 def leaf_end(chunk: tl.tensor, length: tl.tensor, CHUNK: tl.constexpr) -> tl.tensor:
-    """A leaf is its chunk without the last element, which separates it from the next leaf, if there is one."""
+    """A leaf is its chunk without the last element, which separates it from any next leaf."""
     end = (chunk + 1) * CHUNK
     return tl.where(end < length, end - 1, length)
 

@@ -1,13 +1,14 @@
 """What is being fitted: the modes, and each row's parameters."""
 
 import math
+from typing import TypeAlias
 
 import triton
 import triton.language as tl
 
 from gradops.kit.gpu import offset_of
 
-Mode = tl.constexpr
+Mode: TypeAlias = tl.constexpr
 
 RANK = tl.constexpr(0)
 TOP_K = tl.constexpr(1)

@@ -15,7 +15,7 @@ def positions(like: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def at(values: tl.tensor, position: tl.tensor) -> tl.tensor:
-    """Each row's values at the given positions. Flattened, it goes through shared memory, not many shuffles."""
+    """Each row's values at the given positions. Flattened, it takes shared memory, not shuffles."""
     row_start = tl.arange(0, values.shape[0])[:, None] * values.shape[1]
     return tl.gather(tl.ravel(values), tl.ravel(row_start + position), 0).reshape(values.shape)
 

@@ -66,7 +66,7 @@ def split(totals: tl.tensor, start: tl.tensor, end: tl.tensor, count: tl.tensor)
 
 @triton.jit
 def least_squares(y: tl.tensor, falls: tl.tensor, start: tl.tensor, end: tl.tensor) -> tl.tuple:
-    """The blocks of the l2 fit within the given ones, and the fit. `falls` says where y is below its neighbour."""
+    """The l2 fit within the given blocks, and its own. `falls` marks each y below its left neighbour."""
     # A row that mostly falls has many blocks, and would take a round for every halving.
     if 4 * tl.sum(falls.to(tl.int32)) > 3 * y.numel:
         start, end = certain_blocks(y, y, start)
