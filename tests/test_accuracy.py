@@ -5,7 +5,7 @@ import torch
 
 from gradops.kit.cases import Draw
 from gradops.kit.operator import declared_cases
-from gradops.testing.compare import TOLERANCES, check_call
+from gradops.testing.compare import TOLERANCES, check_call, differentiable
 
 SAMPLES = declared_cases("SAMPLES")
 each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
@@ -19,6 +19,16 @@ def test_types(kernels, sample, dtype):
     if dtype == torch.bfloat16:
         kernels.skip_if_interpreted("the interpreter's bfloat16 is wrong")
     check_call(sample.function, sample.inputs(Draw(kernels.device, dtype)))
+
+
+@each_sample
+def test_inference_gives_the_values_of_training(kernels, sample):
+    if sample.large:
+        kernels.skip_if_interpreted()
+    inputs = sample.inputs(Draw(kernels.device))
+    torch.testing.assert_close(
+        sample.function(*inputs), sample.function(*differentiable(inputs)), rtol=0, atol=0
+    )
 
 
 def transposed(tensor):

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from gradops.kit.layout import Ints
 
@@ -15,6 +14,7 @@ _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 
 # The versions whose compiled kernels are known to take the arguments that `_bind` passes.
 _KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7."))
+_SEVERAL_GPUS = torch.cuda.device_count() > 1
 _PLANS: list[Any] = []
 
 
@@ -51,19 +51,19 @@ class Launch:
         if device < 0:  # CPU tensors, for the interpreter
             self.kernel[(self.programs,)](*args, **self.fixed)
             return
-        if device != torch.cuda.current_device():
+        if _SEVERAL_GPUS and device != torch.cuda.current_device():
             with torch.cuda.device(device):
                 return self(*args)
         key: list[Any] = [device]
         values = []
         for arg in args:
-            if isinstance(arg, Tensor):
+            if arg is None or isinstance(arg, float):
+                key.append(arg is None)
+                values.append(arg)
+            else:
                 address = arg.data_ptr()
                 key += arg.dtype, address & 15
                 values.append(address)
-            else:
-                key.append(arg is None)
-                values.append(arg)
         if run := self._compiled.get(tuple(key)):
             run(*values, *self._trailing)
             return

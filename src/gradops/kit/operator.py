@@ -2,7 +2,7 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -21,16 +21,16 @@ class Operator:
 
     Its tensors all have the same leading batch dimensions, or size 1 there, and it counts dimensions
     from the end. So one more leading dimension never changes its meaning, which is all that vmap needs.
-    Its first output is differentiable; any others are by-products for the derivative.
 
     Args:
         reference: The definition in plain PyTorch. Its name and annotations are the operator's.
-        outputs: The shape rule: takes the arguments and returns empty, contiguous outputs.
+        output: The shape rule: takes the arguments and returns the empty, contiguous output, named "out".
+        by_products: Shape rules, by name, of further outputs that only the derivative needs.
+            An eager call that wants no gradient passes and returns None for them.
         cpu, gpu: "module:function", imported on first use. Takes the arguments, then the outputs to fill.
         derivative: Maps what was saved and the output's gradient to gradients by argument name.
             Without one, the reference is differentiated.
         saves: Given the call, says by name whether to keep a tensor for `derivative`. The others are kept.
-        output_names: What `saves` and `derivative` call the outputs.
         forward_mode: Runs when an argument carries a tangent. The reference, unless given.
         check_values: Raises on invalid values. Runs for CPU tensors only, where looking is free.
         cases: The module that holds the family's SAMPLES, REFUSALS and BENCHMARKS.
@@ -40,24 +40,25 @@ class Operator:
         self,
         reference: Callable[..., Any],
         *,
-        outputs: Callable[..., Any],
+        output: Callable[..., Tensor],
         cpu: str,
         gpu: str,
         derivative: Derivative | None = None,
         saves: Saves | None = None,
-        output_names: tuple[str, ...] = ("out",),
+        by_products: Mapping[str, Callable[..., Tensor]] | None = None,
         forward_mode: Callable[..., Any] | None = None,
         check_values: Callable[..., None] | None = None,
         cases: str | None = None,
     ) -> None:
         self.name = reference.__name__
         self.reference = reference
-        self.outputs = outputs
+        self._output = output
+        self._by_products = by_products or {}
         self.forward_mode = forward_mode or reference
         self.check_values = check_values
         self.cases = cases
         names = tuple(inspect.signature(reference).parameters)
-        self.gradients = Gradients(reference, names, output_names, derivative, saves)
+        self.gradients = Gradients(reference, names, ("out", *self._by_products), derivative, saves)
         self._kernel_paths = {"numba": cpu, "triton": gpu}
         self._kernels: dict[tuple[Backend | None, torch.device], Callable[..., None] | None] = {}
         self._eager_function = self.gradients.function(torch.autograd.Function, self.run)
@@ -70,15 +71,20 @@ class Operator:
             return self._registered(*args, choice.forced)
         wants_gradient = False
         for arg in args:
-            if isinstance(arg, Tensor):
+            if arg is not None and isinstance(arg, Tensor):
                 if not is_plain_tensor(arg):
                     return self._registered(*args, choice.forced)
                 wants_gradient = wants_gradient or arg.requires_grad
         if wants_gradient and torch.is_grad_enabled():
             return self._eager_function.apply(*args, choice.forced)
-        return self.run(args, choice.forced)
+        return self.run(args, choice.forced, False)
 
-    def run(self, args: tuple[Any, ...], forced: Backend | None) -> Any:
+    def outputs(self, *args: Any) -> Any:
+        """The empty output, or a tuple of it and the by-products."""
+        out = self._output(*args)
+        return (out, *[rule(*args) for rule in self._by_products.values()]) if self._by_products else out
+
+    def run(self, args: tuple[Any, ...], forced: Backend | None, with_by_products: bool = True) -> Any:
         """Compute the outputs from plain tensors, with no autograd."""
         first = args[0]
         if self.check_values and first.is_cpu:
@@ -87,11 +93,12 @@ class Operator:
             kernel = self._kernels[forced, first.device]
         except KeyError:
             kernel = self._kernels[forced, first.device] = self._load_kernel(forced, first.device)
-        result = self.outputs(*args)
-        outputs = result if type(result) is tuple else (result,)
+        outputs: list[Any] = [self._output(*args)]
+        for rule in self._by_products.values():
+            outputs.append(rule(*args) if with_by_products else None)
         if outputs[0].numel():
             (kernel or self._fill_from_reference)(*args, *outputs)
-        return result
+        return tuple(outputs) if self._by_products else outputs[0]
 
     def _load_kernel(self, forced: Backend | None, device: torch.device) -> Callable[..., None] | None:
         name = resolve(forced, device.type)
@@ -103,7 +110,8 @@ class Operator:
             result = self.reference(*args_and_outputs[:count])
         values = result if isinstance(result, tuple) else (result,)
         for output, value in zip(args_and_outputs[count:], values, strict=True):
-            output.copy_(value)
+            if output is not None:
+                output.copy_(value)
 
 
 def like_first(first: Tensor, *others: Any) -> Tensor:

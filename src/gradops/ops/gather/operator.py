@@ -10,7 +10,7 @@ from gradops.ops.gather import reference
 from gradops.ops.gather.shapes import Shapes
 
 
-def _take_outputs(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> Tensor:
+def _take_output(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> Tensor:
     return x.new_empty(Shapes.of_source(x.shape, index.shape, middle, trailing).result)
 
 
@@ -31,7 +31,7 @@ def _take_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _sum_outputs(values: Tensor, index: Tensor, *counts: int) -> Tensor:
+def _sum_output(values: Tensor, index: Tensor, *counts: int) -> Tensor:
     return values.new_empty(Shapes.of_result(values.shape, index.shape, *counts).source)
 
 
@@ -41,7 +41,7 @@ def _sum_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
 
 take = Operator(
     reference.take,
-    outputs=_take_outputs,
+    output=_take_output,
     cpu="gradops.ops.gather.cpu:take",
     gpu="gradops.ops.gather.gpu:take",
     derivative=_take_derivative,
@@ -52,7 +52,7 @@ take = Operator(
 
 segment_sum = Operator(
     reference.segment_sum,
-    outputs=_sum_outputs,
+    output=_sum_output,
     cpu="gradops.ops.gather.cpu:segment_sum",
     gpu="gradops.ops.gather.gpu:segment_sum",
     derivative=_sum_derivative,

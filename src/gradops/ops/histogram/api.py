@@ -54,7 +54,7 @@ def histogram_loss(
 
     With p and q the soft histograms of the two sets of similarities, each divided by its count, this is
     sum(q * cumsum(p)). If either set is empty it is 0, with zero gradients. The gradient also vanishes
-    when all similarities have collapsed to one end, or when every negative is above every positive.
+    when every negative is well above every positive.
 
     Args:
         positive: Similarities of pairs that belong together, of any shape.

@@ -10,7 +10,7 @@ from gradops.kit.operator import Operator, like_first
 from gradops.ops.histogram import reference
 
 
-def _outputs(x: Tensor, weight: Tensor | None, bins: int, *limits: Any) -> Tensor:
+def _output(x: Tensor, weight: Tensor | None, bins: int, *limits: Any) -> Tensor:
     return x.new_empty((*x.shape[:-1], bins), dtype=at_least_float32(x.dtype))
 
 
@@ -27,7 +27,7 @@ def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
 
 histogram = Operator(
     reference.histogram,
-    outputs=_outputs,
+    output=_output,
     cpu="gradops.ops.histogram.cpu:histogram",
     gpu="gradops.ops.histogram.gpu:histogram",
     derivative=_derivative,
@@ -37,7 +37,7 @@ histogram = Operator(
 
 interpolate = Operator(
     reference.interpolate,
-    outputs=like_first,
+    output=like_first,
     cpu="gradops.ops.histogram.cpu:interpolate",
     gpu="gradops.ops.histogram.gpu:interpolate",
 )

@@ -24,7 +24,7 @@ def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
 
 scan = Operator(
     reference.scan,
-    outputs=like_first,
+    output=like_first,
     cpu="gradops.ops.scan.cpu:scan",
     gpu="gradops.ops.scan.gpu:scan",
     derivative=_derivative,

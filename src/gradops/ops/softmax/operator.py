@@ -26,7 +26,7 @@ def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
 
 softmax = Operator(
     reference.softmax,
-    outputs=like_first,
+    output=like_first,
     cpu="gradops.ops.softmax.cpu:softmax",
     gpu="gradops.ops.softmax.gpu:softmax",
     derivative=_derivative,
@@ -36,7 +36,7 @@ softmax = Operator(
 
 softmax_backward = Operator(
     reference.softmax_backward,
-    outputs=like_first,
+    output=like_first,
     cpu="gradops.ops.softmax.cpu:softmax_backward",
     gpu="gradops.ops.softmax.gpu:softmax_backward",
 )

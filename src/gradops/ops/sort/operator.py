@@ -13,12 +13,12 @@ from gradops.kit.operator import Operator, like_first
 from gradops.ops.sort import reference
 
 
-def _values_and_blocks(x: Tensor, dtype: torch.dtype, planes: int) -> tuple[Tensor, Tensor]:
-    *batch, length = x.shape
-    return (
-        torch.empty_like(x, dtype=dtype, memory_format=torch.contiguous_format),
-        x.new_empty((*batch, planes, length), dtype=torch.int32),
-    )
+def _ranks_like(x: Tensor, *others: Any) -> Tensor:
+    return like_first(x) if x.itemsize >= 4 else x.new_empty(x.shape, dtype=torch.float32)
+
+
+def _blocks_with(planes: int) -> dict[str, Callable[..., Tensor]]:
+    return {"blocks": lambda x, *others: x.new_empty((*x.shape[:-1], planes, x.shape[-1]), dtype=torch.int32)}
 
 
 def _masked(values: Tensor, mask: Tensor | None) -> Tensor:
@@ -93,8 +93,8 @@ def _check_rank(x: Tensor, mask: Any, k: Tensor | None, strengths: Tensor | None
 
 rank: Operator = Operator(
     reference.rank,
-    outputs=lambda x, *others: _values_and_blocks(x, at_least_float32(x.dtype), 3),
-    output_names=("out", "blocks"),
+    output=_ranks_like,
+    by_products=_blocks_with(3),
     cpu="gradops.ops.sort.cpu:rank",
     gpu="gradops.ops.sort.gpu:rank",
     derivative=_rank_derivative,
@@ -106,8 +106,8 @@ rank: Operator = Operator(
 
 sort: Operator = Operator(
     reference.sort,
-    outputs=lambda x, *others: _values_and_blocks(x, x.dtype, 3),
-    output_names=("out", "blocks"),
+    output=like_first,
+    by_products=_blocks_with(3),
     cpu="gradops.ops.sort.cpu:sort",
     gpu="gradops.ops.sort.gpu:sort",
     derivative=_sort_derivative,
@@ -118,8 +118,8 @@ sort: Operator = Operator(
 
 isotonic: Operator = Operator(
     reference.isotonic,
-    outputs=lambda y, *others: _values_and_blocks(y, y.dtype, 2),
-    output_names=("out", "blocks"),
+    output=like_first,
+    by_products=_blocks_with(2),
     cpu="gradops.ops.sort.cpu:isotonic",
     gpu="gradops.ops.sort.gpu:isotonic",
     derivative=_isotonic_derivative,
@@ -130,7 +130,7 @@ isotonic: Operator = Operator(
 
 spread = Operator(
     reference.spread,
-    outputs=like_first,
+    output=like_first,
     cpu="gradops.ops.sort.cpu:spread",
     gpu="gradops.ops.sort.gpu:spread",
 )

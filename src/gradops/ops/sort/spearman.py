@@ -34,7 +34,8 @@ def spearman(
 
     Each row of the prediction is first centred and scaled to the standard deviation of 1, ..., n, so the
     strength depends on neither its scale nor its length. 0 is exactly Spearman's coefficient, and large
-    values tend to Pearson's. A constant row gives 0, with zero gradient. Half-precision inputs give float32.
+    values tend to the Pearson correlation of the prediction itself with those ranks.
+    A constant row gives 0, with zero gradient. Half-precision inputs give float32.
 
     Args:
         prediction: The scores, which get a gradient.

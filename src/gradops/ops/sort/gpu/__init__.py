@@ -24,7 +24,7 @@ def rank(
     kl: bool,
     descending: bool,
     out: Tensor,
-    blocks: Tensor,
+    blocks: Tensor | None,
 ) -> None:
     mode = TOP_K if k is not None else KL_RANK if kl else RANK
     method = short if _is_short(x) else long
@@ -39,7 +39,7 @@ def sort(
     kl: bool,
     descending: bool,
     out: Tensor,
-    blocks: Tensor,
+    blocks: Tensor | None,
 ) -> None:
     mode = KL_SORT if kl else SORT
     # Splitting needs exponents of bounded range, which a kl sort lacks.
@@ -47,7 +47,7 @@ def sort(
     method.project(mode, 1 if descending else -1, x, mask, None, strengths, strength, out, blocks)
 
 
-def isotonic(y: Tensor, weight: Tensor | None, increasing: bool, out: Tensor, blocks: Tensor) -> None:
+def isotonic(y: Tensor, weight: Tensor | None, increasing: bool, out: Tensor, blocks: Tensor | None) -> None:
     sign = -1 if increasing else 1
     if weight is None and _is_short(y):
         short.fit(sign, y, out, blocks)

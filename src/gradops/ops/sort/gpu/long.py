@@ -42,7 +42,7 @@ def project(
     strengths: Tensor | None,
     strength: float,
     out: Tensor,
-    blocks: Tensor,
+    blocks: Tensor | None,
 ) -> None:
     x, counts, sorted_sign = x.detach(), None, sign
     if mask is None:
@@ -57,7 +57,7 @@ def project(
     _run(stages, values, values, order, (counts, k, strengths), strength, out, blocks)
 
 
-def fit(sign: int, y: Tensor, weight: Tensor | None, out: Tensor, blocks: Tensor) -> None:
+def fit(sign: int, y: Tensor, weight: Tensor | None, out: Tensor, blocks: Tensor | None) -> None:
     y = y.contiguous()
     stages = _plan((FIT if weight is None else WEIGHTED_FIT).value, sign, sign, y.shape, None, None)
     _run(
@@ -80,11 +80,17 @@ def _run(
     parameters: tuple[Tensor | None, ...],
     strength: float,
     out: Tensor,
-    blocks: Tensor,
+    blocks: Tensor | None,
 ) -> None:
     notes = values.new_empty(stages.notes_size, dtype=torch.float64)
     stages.note(values, *parameters, notes, strength)
-    shared = values, weights, notes, notes.new_empty(stages.table_size), blocks.new_empty(stages.leaves_size)
+    shared = (
+        values,
+        weights,
+        notes,
+        notes.new_empty(stages.table_size),
+        notes.new_empty(stages.leaves_size, dtype=torch.int32),
+    )
     for stage in stages.fits:
         stage(*shared)
     stages.results(*shared, order, out, blocks)

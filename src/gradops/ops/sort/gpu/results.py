@@ -60,6 +60,24 @@ def _final_block(
 
 
 @triton.jit
+def _soft_value(
+    row: blocks.Row, position: tl.tensor, start: tl.tensor, level: tl.tensor, mean: tl.tensor, MODE: Mode
+) -> tl.tensor:
+    rate = row[5]
+    if MODE == KL_SORT:
+        value = level - tl.log(mean) - (position - start) * rate
+    else:
+        value = -(level + mean + position) * rate
+    return value
+
+
+@triton.jit
+def _soft_rank(row: blocks.Row, offset: tl.tensor, mean: tl.tensor, MODE: Mode) -> tl.tensor:
+    rate = row[5]
+    return tl.exp(offset * rate) / mean if MODE == KL_RANK else (offset - mean) * rate
+
+
+@triton.jit
 def write_results(
     values_ptr: tl.tensor,
     weights_ptr: tl.tensor,
@@ -81,50 +99,43 @@ def write_results(
     tiles = tl.cdiv(chunks, TILE_CHUNKS)
     rows = (tl.program_id(0) // tiles).to(tl.int64)
     chunk = tl.program_id(0) % tiles * TILE_CHUNKS + tl.arange(0, TILE_CHUNKS)[:, None]
-    real = rows >= 0
-    row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, real, n, SIGN)
-    top, strength, rate = row[3], row[4], row[5]
-    level, total, weight, start, end = _final_block(
-        table_ptr, leaves_ptr, rows * chunks, chunk, length, CHUNK, LEVELS
-    )
-    spoiled = tl.load(notes_ptr + rows * NOTES + SPOILED, real, 0) != 0
+    row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, True, n, SIGN)
+    block = _final_block(table_ptr, leaves_ptr, rows * chunks, chunk, length, CHUNK, LEVELS)
+    level, mean, start, end = block[0], block[1] / block[2], block[3].to(tl.int32), block[4].to(tl.int32)
+    notes_ptr += rows * NOTES
+    spoiled = tl.load(notes_ptr + SPOILED) != 0
     position = chunk * CHUNK + tl.arange(0, CHUNK)[None, :]
-    inside, mean = real & (position < n), total / weight
+    inside = position < n
 
-    if MODE == FIT or MODE == WEIGHTED_FIT:
+    IS_SORTED: tl.constexpr = MODE != FIT and MODE != WEIGHTED_FIT
+    if not IS_SORTED:
         tl.store(out_ptr + rows * n + position, tl.where(spoiled, math.nan, OUT_SIGN * mean), inside)
-        first, place, start, end = 0, position, start.to(tl.int32), end.to(tl.int32)
-        blocks_ptr += rows * 2 * n
+        first, place = 0, position
     else:
+        first, count = tl.load(notes_ptr + FIRST).to(tl.int32), tl.load(notes_ptr + COUNT).to(tl.int32)
         # Positions count from the first finite value, so the leading infinities come round last.
-        first = tl.load(notes_ptr + rows * NOTES + FIRST, real, 0).to(tl.int32)
-        count = tl.load(notes_ptr + rows * NOTES + COUNT, real, 0).to(tl.int32)
         is_finite = position < length
         position = tl.where(position + first < n, position, position - n)
         place = first + position
+        start, end = tl.where(is_finite, start, position), tl.where(is_finite, end, position + 1)
         s = SIGN * tl.load(values_ptr + rows * n + place, inside, 0).to(tl.float64)
         order = tl.load(order_ptr + rows * n + place, inside, 0).to(tl.int32)
-        start, end = (
-            tl.where(is_finite, start.to(tl.int32), position),
-            tl.where(is_finite, end.to(tl.int32), position + 1),
-        )
         if MODE == SORT or MODE == KL_SORT:
-            soft = (
-                level - tl.log(mean) - (position - start) * rate
-                if MODE == KL_SORT
-                else -(level + mean + position) * rate
-            )
-            result, destination = OUT_SIGN * tl.where(end - start > 1, soft, s), place
+            softened = _soft_value(row, position, start, level, mean, MODE)
+            result, destination = OUT_SIGN * tl.where(end - start > 1, softened, s), place
         else:
-            soft = tl.exp((s - level) * rate) / mean if MODE == KL_RANK else (s - level - mean) * rate
-            no_strength = tl.broadcast_to(strength, s.shape) == 0
-            is_hard, shares = no_strength | (end - start == 1), no_strength & ~is_finite
-            tie_start = tl.where(shares, tl.where(position < 0, -first, length), start)
-            tie_end = tl.where(shares, tl.where(position < 0, 0, count - first), end)
-            result, destination = tl.where(is_hard, mean_target(top, tie_start, tie_end, MODE), soft), order
+            # At strength 0 equal infinities share their ranks, as all ties do.
+            is_hard = tl.broadcast_to(row[4], s.shape) == 0
+            tie_start = tl.where(is_hard & ~is_finite, tl.where(position < 0, -first, length), start)
+            tie_end = tl.where(is_hard & ~is_finite, tl.where(position < 0, 0, count - first), end)
+            hard = mean_target(row[3], tie_start, tie_end, MODE)
+            result = tl.where(is_hard | (end - start == 1), hard, _soft_rank(row, s - level, mean, MODE))
+            destination = order
         result = tl.where(place < count, tl.where(spoiled, math.nan, result), 0)
         tl.store(out_ptr + rows * n + destination, result, inside)
-        blocks_ptr += rows * 3 * n
-        tl.store(blocks_ptr + n + n + place, order, inside)
-    tl.store(blocks_ptr + place, first + start, inside)
-    tl.store(blocks_ptr + n + place, first + tl.where(spoiled, start, end), inside)
+    if blocks_ptr is not None:
+        blocks_ptr += rows * (3 if IS_SORTED else 2) * n + place
+        tl.store(blocks_ptr, first + start, inside)
+        tl.store(blocks_ptr + n, first + tl.where(spoiled, start, end), inside)
+        if IS_SORTED:
+            tl.store(blocks_ptr + n + n, order, inside)

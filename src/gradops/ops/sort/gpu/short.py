@@ -36,13 +36,13 @@ def project(
     strengths: Tensor | None,
     strength: float,
     out: Tensor,
-    blocks: Tensor,
+    blocks: Tensor | None,
 ) -> None:
     launch = _plan(mode.value, sign, layout_of(x), layout_of(mask), layout_of(k), layout_of(strengths))
     launch(x, mask, k, strengths, out, blocks, strength)
 
 
-def fit(sign: int, y: Tensor, out: Tensor, blocks: Tensor) -> None:
+def fit(sign: int, y: Tensor, out: Tensor, blocks: Tensor | None) -> None:
     _plan_fit(sign, layout_of(y))(y, out, blocks)
 
 
@@ -195,9 +195,10 @@ def _project(
         tl.store(out_ptr + position, result, inside)
     else:
         store_unsorted(out_ptr, result, order, inside)
-    blocks_ptr += rows[:, None] * 3 * length
-    _store_blocks(blocks_ptr, length, start, end, spoiled, inside)
-    tl.store(blocks_ptr + 2 * length + position, order, inside)
+    if blocks_ptr is not None:
+        blocks_ptr += rows[:, None] * 3 * length
+        _store_blocks(blocks_ptr, length, start, end, spoiled, inside)
+        tl.store(blocks_ptr + 2 * length + position, order, inside)
 
 
 @triton.jit
@@ -221,4 +222,5 @@ def _fit(
     start, end = tl.where(inside, 0, position), tl.where(inside, length, position + 1)
     start, end, fit = least_squares(y.to(tl.float64), (y < before(y)) | ~inside, start, end)
     tl.store(out_ptr + rows[:, None] * length + position, tl.where(spoiled, math.nan, SIGN * fit), inside)
-    _store_blocks(blocks_ptr + rows[:, None] * 2 * length, length, start, end, spoiled, inside)
+    if blocks_ptr is not None:
+        _store_blocks(blocks_ptr + rows[:, None] * 2 * length, length, start, end, spoiled, inside)

@@ -1,145 +1,22 @@
-"""Sorting, ranking and the isotonic fit in Numba: a sort, then one pass that pools adjacent violators.
+"""One pass that pools adjacent violators, and the results that follow from its blocks.
 
 A block is held as a total and a weight, both relative to its first element, so large values never cancel.
 In l2 its value is level + total / weight. In kl total and weight are the sums of exp(a) and exp(b).
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import torch
 from numba import prange
-from torch import Tensor
 
 from gradops.kit.cpu import (
-    PARALLEL_WORK,
     Array,
     Kernel,
-    as_rows,
-    filling_rows,
-    for_each_row,
     helper,
-    shared_rows,
 )
-from gradops.ops.sort.reference import kept_count
 
 START, END, ORDER = range(3)
 RANK, TOP_K, SORT = range(3)
-
-
-def rank(
-    x: Tensor,
-    mask: Tensor | None,
-    k: Tensor | None,
-    strengths: Tensor | None,
-    strength: float,
-    kl: bool,
-    descending: bool,
-    out: Tensor,
-    blocks: Tensor,
-) -> None:
-    _project(
-        RANK if k is None else TOP_K,
-        x,
-        mask,
-        k,
-        strengths,
-        strength,
-        kl,
-        -1 if descending else 1,
-        out,
-        blocks,
-    )
-
-
-def sort(
-    x: Tensor,
-    mask: Tensor | None,
-    strengths: Tensor | None,
-    strength: float,
-    kl: bool,
-    descending: bool,
-    out: Tensor,
-    blocks: Tensor,
-) -> None:
-    _project(SORT, x, mask, None, strengths, strength, kl, 1 if descending else -1, out, blocks)
-
-
-def isotonic(y: Tensor, weight: Tensor | None, increasing: bool, out: Tensor, blocks: Tensor) -> None:
-    weights = shared_rows(weight, y, dtype=torch.float64)
-    with filling_rows(out) as result:
-        _fit_rows(as_rows(y), *weights, -1 if increasing else 1, result, _planes(blocks), work=y.numel())
-
-
-def spread(
-    values: Tensor, weight: Tensor | None, blocks: Tensor, scale: float, centre: bool, out: Tensor
-) -> None:
-    weights = shared_rows(weight, values, dtype=values.dtype)
-    with filling_rows(out) as result:
-        _spread_rows(as_rows(values), *weights, _planes(blocks), scale, centre, result, work=values.numel())
-
-
-def _planes(blocks: Tensor) -> Array:
-    return blocks.contiguous().numpy().reshape(-1, *blocks.shape[-2:])
-
-
-def _project(
-    mode: int,
-    x: Tensor,
-    mask: Tensor | None,
-    k: Tensor | None,
-    strengths: Tensor | None,
-    strength: float,
-    kl: bool,
-    sign: int,
-    out: Tensor,
-    blocks: Tensor,
-) -> None:
-    rows = as_rows(x)
-    counts = for_each_row(kept_count(x, mask), x, dtype=torch.int64)
-    sizes = for_each_row(0 if k is None else k, x)
-    scales = for_each_row(strength if strengths is None else strengths, x)
-    order = _descending_order(x, rows, mask, sign)
-    with filling_rows(out) as result:
-        _project_rows(
-            mode, kl, rows, order, sign, counts, sizes, scales, result, _planes(blocks), work=8 * x.numel()
-        )
-
-
-def _descending_order(x: Tensor, rows: Array, mask: Tensor | None, sign: int) -> Array:
-    """A stable order of sign * x with the dropped entries last, in the low 32 bits of each number."""
-    if x.dtype == torch.float64:
-        keys = torch.where(x.isnan(), 0, -sign * x.detach())
-        return as_rows(
-            (keys if mask is None else torch.where(mask, keys, math.nan)).argsort(dim=-1, stable=True)
-        )
-    # NumPy's vectorised sort of packed keys and positions is several times faster than any argsort.
-    packed = np.empty(rows.shape, np.int64)
-    _pack_rows(rows.view(np.int32), *shared_rows(mask, x), sign, packed, work=rows.size)
-    threads = min(torch.get_num_threads(), len(rows), rows.size // (4 * PARALLEL_WORK))
-    if threads > 1:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(np.ndarray.sort, np.array_split(packed, threads)))
-    else:
-        packed.sort()
-    return packed
-
-
-@Kernel
-def _pack_rows(bits: Array, mask: Array | None, mask_row: Array, sign: int, packed: Array) -> None:
-    for row in prange(len(bits)):
-        _pack(bits[row], mask, mask_row[row], sign, packed[row])
-
-
-@helper
-def _pack(bits: Array, mask: Array | None, mask_row: int, sign: int, packed: Array) -> None:
-    for position in range(len(bits)):
-        magnitude = min(bits[position] & 0x7FFFFFFF, 0x7FFFFFFE)
-        key = sign * magnitude if bits[position] < 0 else -sign * magnitude
-        if mask is not None and not mask[mask_row, min(position, mask.shape[1] - 1)]:
-            key = 0x7FFFFFFF
-        packed[position] = key << 32 | position
 
 
 @helper
@@ -191,7 +68,7 @@ def _mean_target(mode: int, count: int, k: float, start: int, end: int) -> float
 
 
 @Kernel
-def _project_rows(
+def project_rows(
     mode: int,
     kl: bool,
     x: Array,
@@ -304,7 +181,7 @@ def _sort_sorted(kl: bool, s: Array, strength: float, blocks: Array) -> None:
 
 
 @Kernel
-def _fit_rows(
+def fit_rows(
     y: Array, weights: Array | None, weights_row: Array, sign: int, out: Array, blocks: Array
 ) -> None:
     for row in prange(len(y)):
@@ -339,7 +216,7 @@ def _fit_row(y: Array, weights: Array | None, weights_row: int, sign: int, out: 
 
 
 @Kernel
-def _spread_rows(
+def spread_rows(
     values: Array,
     weights: Array | None,
     weights_row: Array,

@@ -1,0 +1,111 @@
+"""Sorting, ranking and the isotonic fit in Numba: rows are ordered (`order`), then fitted (`fit`)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gradops.kit.cpu import Array, as_rows, filling_rows, for_each_row, shared_rows
+from gradops.ops.sort.cpu.fit import RANK, SORT, TOP_K, fit_rows, project_rows, spread_rows
+from gradops.ops.sort.cpu.order import descending_order
+from gradops.ops.sort.reference import kept_count
+
+
+def rank(
+    x: Tensor,
+    mask: Tensor | None,
+    k: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    descending: bool,
+    out: Tensor,
+    blocks: Tensor | None,
+) -> None:
+    _project(
+        RANK if k is None else TOP_K,
+        x,
+        mask,
+        k,
+        strengths,
+        strength,
+        kl,
+        -1 if descending else 1,
+        out,
+        blocks,
+    )
+
+
+def sort(
+    x: Tensor,
+    mask: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    descending: bool,
+    out: Tensor,
+    blocks: Tensor | None,
+) -> None:
+    _project(SORT, x, mask, None, strengths, strength, kl, 1 if descending else -1, out, blocks)
+
+
+def isotonic(y: Tensor, weight: Tensor | None, increasing: bool, out: Tensor, blocks: Tensor | None) -> None:
+    weights = shared_rows(weight, y, dtype=torch.float64)
+    with filling_rows(out) as result:
+        fit_rows(
+            as_rows(y), *weights, -1 if increasing else 1, result, _planes(blocks, result, 2), work=y.numel()
+        )
+
+
+def spread(
+    values: Tensor, weight: Tensor | None, blocks: Tensor, scale: float, centre: bool, out: Tensor
+) -> None:
+    weights = shared_rows(weight, values, dtype=values.dtype)
+    with filling_rows(out) as result:
+        spread_rows(
+            as_rows(values),
+            *weights,
+            _planes(blocks, result, blocks.shape[-2]),
+            scale,
+            centre,
+            result,
+            work=values.numel(),
+        )
+
+
+def _planes(blocks: Tensor | None, rows: Array, planes: int) -> Array:
+    """The kernels work in the blocks, so they get some even if the caller wants none."""
+    shape = len(rows), planes, rows.shape[1]
+    return np.empty(shape, np.int32) if blocks is None else blocks.contiguous().numpy().reshape(shape)
+
+
+def _project(
+    mode: int,
+    x: Tensor,
+    mask: Tensor | None,
+    k: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    sign: int,
+    out: Tensor,
+    blocks: Tensor | None,
+) -> None:
+    rows = as_rows(x)
+    counts = for_each_row(kept_count(x, mask), x, dtype=torch.int64)
+    sizes = for_each_row(0 if k is None else k, x)
+    scales = for_each_row(strength if strengths is None else strengths, x)
+    order = descending_order(x, rows, mask, sign)
+    with filling_rows(out) as result:
+        project_rows(
+            mode,
+            kl,
+            rows,
+            order,
+            sign,
+            counts,
+            sizes,
+            scales,
+            result,
+            _planes(blocks, result, 3),
+            work=8 * x.numel(),
+        )
