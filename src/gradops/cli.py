@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     bench.add_argument("names", nargs="*", metavar="NAME", help="the functions to time; by default, all")
     bench.add_argument("--device", type=_device, help="by default, the GPU if there is one")
     bench.add_argument("--json", type=_output_file, metavar="F", help="write the results to this file")
-    bench.add_argument("--plot", type=_output_file, metavar="F", help="draw the results in this file")
+    bench.add_argument("--plot", type=_picture_file, metavar="F", help="draw the results in this file")
 
     options = parser.parse_args(arguments)
     if options.command == "check":
@@ -40,8 +40,6 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
     known = sorted({each.name for each in benchmarks})
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no benchmark of {', '.join(unknown)} on {device.type}; choose from {', '.join(known)}")
-    if options.plot and importlib.util.find_spec("matplotlib") is None:
-        parser.error("--plot needs matplotlib, which the `plot` extra installs")
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # graphs are captured on the current device
     chosen = [each for each in benchmarks if each.name in (options.names or known)]
@@ -60,4 +58,16 @@ def _output_file(name: str) -> Path:
     path = Path(name)
     if path.is_dir() or not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"{name!r} must name a file in a folder that exists")
+    return path
+
+
+def _picture_file(name: str) -> Path:
+    path = _output_file(name)
+    if importlib.util.find_spec("matplotlib") is None:
+        raise argparse.ArgumentTypeError("needs matplotlib, which the `plot` extra installs")
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    suffixes = [f".{kind}" for kind in FigureCanvasBase.get_supported_filetypes()]
+    if path.suffix.lower() not in suffixes:
+        raise argparse.ArgumentTypeError(f"{name!r} must end in one of {', '.join(suffixes)}")
     return path

@@ -79,5 +79,7 @@ def write_plot(results: Sequence[Result], setting: Mapping[str, str], path: Path
         ylim=(len(results) - 0.4, -0.6),
     )
     axes.set_xlim(min(0.1, axes.get_xlim()[0]), 5 * axes.get_xlim()[1])
-    figure.suptitle(f"gradops (blue) and the fastest peer (grey): {setting['hardware']}")
+    figure.suptitle(
+        f"gradops (blue) and the fastest peer (grey) on {setting['device']}, {setting['hardware']}"
+    )
     figure.savefig(path, dpi=110)

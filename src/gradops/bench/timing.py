@@ -22,7 +22,7 @@ PATIENCE_SECONDS = 0.4
 
 
 def median_seconds(calls: Mapping[_Key, Call], device: torch.device) -> dict[_Key, float]:
-    """Each call's median wall time. They take turns, so that a drifting clock or a busy neighbour hits all alike."""
+    """Each call's median wall time. They take turns, so a drifting clock or other load hits all alike."""
     repeats = {}
     for key, call in calls.items():
         seconds = _seconds(call, 1, device)

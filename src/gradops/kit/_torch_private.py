@@ -7,7 +7,6 @@ import functools
 from typing import Any
 
 import torch
-import torch._functorch.utils
 from torch.autograd import forward_ad
 
 MISSING: list[str] = []

@@ -10,12 +10,13 @@ import torch
 
 Backend = Literal["reference", "numba", "triton"]
 
-_KERNELS_OF_DEVICE: dict[str, Backend] = {"cpu": "numba", "cuda": "triton"}
+KERNELS_OF_DEVICE: dict[str, Backend] = {"cpu": "numba", "cuda": "triton"}
 
 
 class _Choice(threading.local):
     def __init__(self) -> None:
         self.forced: Backend | None = None
+        self.outer: list[Backend | None] = []
 
 
 choice = _Choice()
@@ -26,14 +27,13 @@ class Forcing:
 
     def __init__(self, name: Backend | None) -> None:
         self._name = name
-        self._outer: list[Backend | None] = []
 
     def __enter__(self) -> None:
-        self._outer.append(choice.forced)
+        choice.outer.append(choice.forced)
         choice.forced = self._name
 
     def __exit__(self, *exception: object) -> None:
-        choice.forced = self._outer.pop()
+        choice.forced = choice.outer.pop()
 
 
 def backend(name: Backend) -> Forcing:
@@ -68,7 +68,7 @@ def resolve(forced: Backend | None, device_type: str) -> Backend:
     if problem := import_problem(forced):
         raise RuntimeError(f"backend {forced!r} cannot run: {problem}")
     interpreted = forced == "triton" and device_type == "cpu" and triton_is_interpreted()
-    if _KERNELS_OF_DEVICE.get(device_type) != forced and not interpreted:
+    if KERNELS_OF_DEVICE.get(device_type) != forced and not interpreted:
         raise RuntimeError(f"backend {forced!r} cannot run on {device_type} tensors")
     return forced
 
@@ -88,7 +88,7 @@ def import_problem(package: str) -> str | None:
 
 @functools.cache
 def _default(device_type: str) -> Backend:
-    name = _KERNELS_OF_DEVICE.get(device_type, "reference")
+    name = KERNELS_OF_DEVICE.get(device_type, "reference")
     if name != "reference" and (problem := import_problem(name)):
         message = f"gradops runs its slower plain-PyTorch reference on {device_type} tensors: {problem}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)

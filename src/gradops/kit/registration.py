@@ -6,6 +6,7 @@ torch's own operators work: it records one level of differentiation and hands th
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from gradops.kit.operator import Operator
 
 _LIBRARY = torch.library.Library("gradops", "FRAGMENT")
+_AUTOGRAD_KEYS = [f"Autograd{device}" for device in ("CPU", "CUDA", "MPS", "XPU", "XLA", "PrivateUse1")]
 
 
 def register(operator: "Operator") -> Callable[..., Any]:
@@ -35,8 +37,9 @@ def register(operator: "Operator") -> Callable[..., Any]:
     torch.library.register_fake(op, lambda *inputs: operator.outputs(*inputs[:-1]), lib=_LIBRARY)
     torch.library.register_vmap(op, _vmap_rule(op), lib=_LIBRARY)
     if private.MISSING:
-        return _register_public_autograd(operator, op)
-    _LIBRARY.impl(op, _autograd_kernel(operator, op), "Autograd")
+        _register_public_autograd(operator, op)
+    else:
+        _LIBRARY.impl(op, _autograd_kernel(operator, op), "Autograd")
     return op
 
 
@@ -82,12 +85,16 @@ def _autograd_kernel(operator: "Operator", op: Any) -> Callable[..., Any]:
     return kernel
 
 
-def _register_public_autograd(operator: "Operator", op: Any) -> Callable[..., Any]:
+def _register_public_autograd(operator: "Operator", op: Any) -> None:
     """The route without private names. Reverse-mode torch.func raises on it; nothing is silently wrong."""
     gradients = operator.gradients
     torch.library.register_autograd(op, gradients.backward, setup_context=gradients.save, lib=_LIBRARY)
 
-    def call(*inputs: Any) -> Any:
-        return _run_forward_mode(operator, inputs) if _carries_tangent(inputs) else op(*inputs)
+    def kernel(reverse_mode: Any, keys: Any, *inputs: Any) -> Any:
+        if _carries_tangent(inputs):
+            return _run_forward_mode(operator, inputs)
+        return reverse_mode.call_boxed(keys, *inputs)
 
-    return call
+    # Only a kernel meets every level of nested transforms, so only there can each tangent be seen.
+    for key in _AUTOGRAD_KEYS:
+        _LIBRARY.impl(op, partial(kernel, torch.library.get_kernel(op, key)), key, with_keyset=True)

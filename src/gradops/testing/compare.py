@@ -64,7 +64,7 @@ def run_with_gradients(function: Function, inputs: Sequence[Tensor]) -> list[Ten
 def check_against_reference(
     function: Function, inputs: Sequence[Tensor], expected: Function | None = None
 ) -> list[Tensor]:
-    """Raises `Mismatch` unless the result and gradients match the float64 reference, or `expected`. Returns them."""
+    """The result and gradients. Raises `Mismatch` unless they match the float64 reference, or `expected`."""
     actual = run_with_gradients(function, inputs)
     has_float64 = inputs[0].device.type != "mps"
     wide = [each if has_float64 else each.cpu() for each in inputs]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from gradops.kit.backends import active_backend, import_problem
+from gradops.kit.backends import KERNELS_OF_DEVICE, active_backend, import_problem
 from gradops.kit.cases import Draw, Sample
 from gradops.kit.operator import declared_cases
 from gradops.testing.compare import check_call
@@ -23,7 +23,10 @@ def available_devices() -> list[torch.device]:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"{torch.get_num_threads()} threads" if device.type == "cpu" else device.type.upper()
+    if device.type == "cpu":
+        threads = torch.get_num_threads()
+        return "1 thread" if threads == 1 else f"{threads} threads"
+    return device.type.upper()
 
 
 def check_machine(devices: Sequence[torch.device]) -> bool:
@@ -33,9 +36,7 @@ def check_machine(devices: Sequence[torch.device]) -> bool:
     for device in devices:
         backend = active_backend(device)
         print(f"{device} ({describe(device)}): {backend} backend")
-        if backend == "reference" and (
-            problem := import_problem("numba" if device.type == "cpu" else "triton")
-        ):
+        if device.type in KERNELS_OF_DEVICE and (problem := import_problem(KERNELS_OF_DEVICE[device.type])):
             print(f"  because {problem}")
         for name, group in itertools.groupby(samples, _function_name):
             print(f"  {name:<22}", end="", flush=True)
