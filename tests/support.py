@@ -1,5 +1,10 @@
 """Assertions and strategies that the tests share."""
 
+import os
+import subprocess
+import sys
+import textwrap
+
 import torch
 from hypothesis import strategies as st
 
@@ -27,6 +32,19 @@ def gradient(function, x, output_gradient):
     x = x.detach().requires_grad_()
     out = function(x)
     return torch.autograd.grad(out, x, torch.as_tensor(output_gradient, dtype=out.dtype).to(out.device))[0]
+
+
+def run_python(script, **environment):
+    """The lines that a script prints in a fresh process."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
 
 
 seeds = st.integers(0, 2**31)

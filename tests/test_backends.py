@@ -1,26 +1,15 @@
 """Which backend runs, and what happens when one, or a private name of torch, is missing."""
 
-import subprocess
-import sys
-import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import assert_values
+from support import assert_values, run_python
 
 import gradops
 from gradops.kit import _torch_private
 from gradops.ops.scan.operator import scan
-
-
-def run_python(script):
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
 
 
 def halving_sum(x):

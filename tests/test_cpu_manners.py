@@ -1,12 +1,12 @@
 """Threads, forks and read-only installs."""
 
 import os
-import subprocess
 import sys
 import textwrap
 
 import pytest
 import torch
+from support import run_python
 
 from gradops.kit import cpu
 from gradops.kit.cases import Draw
@@ -30,16 +30,8 @@ def has_run_in_parallel():
 """
 
 
-def run_python(script, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", PRELUDE + textwrap.dedent(script)],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
+def run_with_prelude(script, **environment):
+    return run_python(PRELUDE + textwrap.dedent(script), **environment)
 
 
 @pytest.fixture
@@ -78,12 +70,12 @@ def test_the_first_parallel_call_leaves_the_thread_counts(threads, pool):
         torch.set_num_threads({threads})
         print(is_right(), has_run_in_parallel(), torch.get_num_threads(), numba.get_num_threads())
     """
-    assert run_python(script, NUMBA_NUM_THREADS=str(pool)) == [f"True True {threads} {pool}"]
+    assert run_with_prelude(script, NUMBA_NUM_THREADS=str(pool)) == [f"True True {threads} {pool}"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_forked_workers_after_a_parallel_kernel():
-    assert run_python("""
+    assert run_with_prelude("""
         torch.set_num_threads(2)
         print(is_right(), has_run_in_parallel(), flush=True)
 
@@ -119,12 +111,12 @@ def test_several_python_threads_at_once(layer):
             print(*threads.map(work, range(1, 5)))
         print(has_run_in_parallel(), torch.get_num_threads())
     """
-    assert run_python(script, NUMBA_THREADING_LAYER=layer) == ["True True True True", "True 2"]
+    assert run_with_prelude(script, NUMBA_THREADING_LAYER=layer) == ["True True True True", "True 2"]
 
 
 def test_no_writable_cache_folder():
     # File modes do not stop an administrator, so the way that Numba probes a folder is made to fail.
-    assert run_python("""
+    assert run_with_prelude("""
         import tempfile
 
         def read_only(*args, **options):

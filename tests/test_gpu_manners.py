@@ -33,7 +33,7 @@ def test_a_graph_replays_on_new_values(gpu, sample):
 
 def test_a_cached_launch_notices_a_misaligned_pointer(gpu):
     storage = Draw(gpu).normal(4 * 1024 + 1)
-    for x in storage[:-1].view(4, -1), storage[1:].view(4, -1):
+    for x in [storage[:-1].view(4, -1), storage[1:].view(4, -1)] * 2:
         torch.testing.assert_close(gradops.masked_softmax(x), x.softmax(-1))
 
 

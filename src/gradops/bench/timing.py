@@ -25,6 +25,7 @@ def median_seconds(calls: Mapping[_Key, Call], device: torch.device) -> dict[_Ke
     """Each call's median wall time. They take turns, so a drifting clock or other load hits all alike."""
     repeats = {}
     for key, call in calls.items():
+        call()  # a first call loads kernels, and would pass for a slow one
         seconds = _seconds(call, 1, device)
         if seconds < SAMPLE_SECONDS:
             seconds = _seconds(call, 5, device)

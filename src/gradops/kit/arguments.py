@@ -84,6 +84,8 @@ def on_device_of(x: Tensor, name: str, tensor: Tensor) -> Tensor:
 def broadcasting(x: Tensor, name: str, tensor: Tensor, *, constant_along: int | None = None) -> Tensor:
     """The tensor with x's rank and sizes equal or 1. Lower ranks are refused: they are easy to misread."""
     tensor = on_device_of(x, name, tensor)
+    if constant_along is None and tensor.shape == x.shape:
+        return tensor
     if tensor.ndim == 0:
         return tensor.reshape([1] * x.ndim)
     given, wanted = tuple(tensor.shape), tuple(x.shape)
@@ -116,7 +118,8 @@ def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
     if mask is None:
         return None
     mask = as_tensor("mask", mask)
-    if mask.is_floating_point() or mask.is_complex():
+    dtype = mask.dtype
+    if dtype.is_floating_point or dtype.is_complex:
         raise TypeError(
             f"mask must be bool or integer, with True or 1 for keep, got {mask.dtype}; "
             "for an additive mask pass `mask == 0`"
@@ -172,7 +175,7 @@ def number_or_tensor(
     x: Tensor, name: str, value: Any, *, constant_along: int | None = None
 ) -> tuple[Tensor, float, Tensor | None]:
     """For a parameter that may be either: x promoted, the number (else 1), and the tensor (else None)."""
-    if not isinstance(value, Tensor):
+    if type(value) is float or not isinstance(value, Tensor):
         return x, as_number(name, value, "a number or a tensor"), None
     x, tensor = float_parameter(x, name, value, constant_along=constant_along)
     return x, 1.0, tensor

@@ -35,7 +35,7 @@ class Launch:
     """A kernel with its grid, integers and constants fixed by name.
 
     Call it with the kernel's leading arguments: tensors (the first sets the device), None and floats.
-    What is left of Triton's specialisation is then the device and each tensor's type and alignment,
+    What is left of Triton's specialisation is then the device and the tensors' types and alignment,
     which is far quicker to look up than `kernel[grid](...)`.
     """
 
@@ -54,28 +54,29 @@ class Launch:
         if _SEVERAL_GPUS and device != torch.cuda.current_device():
             with torch.cuda.device(device):
                 return self(*args)
+        # Only launches with every pointer aligned are remembered, which leaves the types to tell apart.
         key: list[Any] = [device]
-        values = []
-        for arg in args:
-            if arg is None or isinstance(arg, float):
-                key.append(arg is None)
-                values.append(arg)
-            else:
-                address = arg.data_ptr()
-                key += arg.dtype, address & 15
-                values.append(address)
-        if run := self._compiled.get(tuple(key)):
-            run(*values, *self._trailing)
+        values, address_bits = list(args), 0
+        for place, arg in enumerate(args):
+            if arg is not None and type(arg) is not float:
+                values[place] = address = arg.data_ptr()
+                address_bits |= address
+                key += place, arg.dtype
+        aligned = not address_bits & 15
+        if aligned and (run := self._compiled.get(tuple(key))):
+            run(values)
             return
         compiled = self.kernel[(self.programs,)](*args, **self.fixed)
-        if compiled is not None and _KNOWN_LAUNCHER:
+        if aligned and compiled is not None and _KNOWN_LAUNCHER:
             self._compiled[tuple(key)] = self._bind(compiled, device)
 
     def _bind(self, compiled: Any, device: int) -> Callable[..., None]:
         current_stream = triton.runtime.driver.active.get_current_stream
-        launch = functools.partial(compiled.run, self.programs, 1, 1)
-        function, metadata = compiled.function, compiled.packed_metadata
-        return lambda *values: launch(current_stream(device), function, metadata, None, None, None, *values)
+        run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
+        programs, trailing = self.programs, self._trailing
+        return lambda values: run(
+            programs, 1, 1, current_stream(device), function, metadata, None, None, None, *values, *trailing
+        )
 
 
 def power_of_two(at_least: int) -> int:

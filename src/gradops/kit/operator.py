@@ -14,6 +14,7 @@ from gradops.kit.backends import Backend, choice, resolve
 from gradops.kit.registration import register
 
 DECLARED: list["Operator"] = []
+_SCALARS = frozenset({type(None), bool, int, float})
 
 
 class Operator:
@@ -71,7 +72,8 @@ class Operator:
             return self._registered(*args, choice.forced)
         wants_gradient = False
         for arg in args:
-            if arg is not None and isinstance(arg, Tensor):
+            # Telling that something is no tensor is slow, so the usual others are ruled out first.
+            if type(arg) not in _SCALARS and isinstance(arg, Tensor):
                 if not is_plain_tensor(arg):
                     return self._registered(*args, choice.forced)
                 wants_gradient = wants_gradient or arg.requires_grad
@@ -116,7 +118,7 @@ class Operator:
 
 def like_first(first: Tensor, *others: Any) -> Tensor:
     """The commonest shape rule: one output with the first argument's shape and type."""
-    return torch.empty_like(first, memory_format=torch.contiguous_format)
+    return torch.empty_like(first) if first.is_contiguous() else first.new_empty(first.shape)
 
 
 def is_inspectable(tensor: Tensor) -> bool:

@@ -31,7 +31,7 @@ def gather(
     """
     x, index = as_tensor("x", x), as_integers("index", index)
     batch = as_int("batch_dims", batch_dims)
-    if not -index.ndim <= batch <= index.ndim:
+    if batch and not -index.ndim <= batch <= index.ndim:
         raise ValueError(f"batch_dims must be in [{-index.ndim}, {index.ndim}] for this index, got {batch}")
     batch += index.ndim if batch < 0 else 0
     if batch >= x.ndim:

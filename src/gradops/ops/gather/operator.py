@@ -11,7 +11,9 @@ from gradops.ops.gather.shapes import Shapes
 
 
 def _take_output(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> Tensor:
-    return x.new_empty(Shapes.of_source(x.shape, index.shape, middle, trailing).result)
+    sizes, axis = list(x.shape), x.ndim - trailing - 1
+    sizes[axis : axis + 1] = list(index.shape)[axis - middle :]
+    return x.new_empty(sizes)
 
 
 def _check_index(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> None:

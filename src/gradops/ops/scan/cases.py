@@ -69,7 +69,7 @@ REFUSALS = [
 def _accelerated_scan(x: Tensor) -> Tensor:
     from accelerated_scan.scalar import scan
 
-    return scan(torch.full_like(x, 0.99)[None], x[None])[0]
+    return scan(torch.full_like(x, 0.99)[:, None], x[:, None])[:, 0]
 
 
 _PEERS = [

@@ -200,7 +200,7 @@ def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
         timed = partial(_benchmark, "sort_patterns", shape=shape, limit=limit, target=2.0)
         for case, pattern in _PATTERNS.items():
             yield timed(f"{label}, {case}", function, pattern=pattern)
-        for strength in (1e-6, 1e-3, 1.0, 1e3) if label != "isotonic" else ():
+        for strength in (1e-6, 1e-4, 1e-3, 1e-2, 1.0, 1e3) if label != "isotonic" else ():
             yield timed(f"{label}, strength {strength:g}", partial(function, strength=strength))
 
 

@@ -21,6 +21,7 @@ Row: TypeAlias = tl.tuple
 # The table keeps each field of 32 neighbouring chunks together, so that lanes in step share cache lines.
 GROUP = tl.constexpr(32)
 FIELDS = tl.constexpr(5)
+RECORD_STEP = tl.constexpr(FIELDS.value * GROUP.value)
 
 # After a chunk's own blocks come the records of the node at its end: see `bridges`.
 BRIDGE = tl.constexpr(0)
@@ -116,7 +117,7 @@ def excess(a: Block, b: Block, rate: tl.tensor, MODE: Mode) -> tl.tensor:
 @triton.jit
 def record_ptr(table_ptr: tl.tensor, chunk: tl.tensor, record: tl.tensor, CHUNK: tl.constexpr) -> tl.tensor:
     records = (chunk >> 5) * (CHUNK + NODE_RECORDS) + record
-    return table_ptr + records * (FIELDS * GROUP) + (chunk & GROUP - 1)
+    return table_ptr + records * RECORD_STEP + (chunk & GROUP - 1)
 
 
 @triton.jit

@@ -16,7 +16,7 @@ import triton.language as tl
 
 from gradops.kit.gpu import any_lane, block_range
 from gradops.ops.sort.gpu import blocks
-from gradops.ops.sort.gpu.blocks import BRIDGE, HEAD, LEFT_HALF, RIGHT_HALF, TAIL, Block, Row
+from gradops.ops.sort.gpu.blocks import BRIDGE, HEAD, LEFT_HALF, RECORD_STEP, RIGHT_HALF, TAIL, Block, Row
 from gradops.ops.sort.gpu.leaves import leaf_end
 from gradops.ops.sort.gpu.problem import Mode
 from gradops.ops.sort.gpu.rows import open_rows
@@ -42,12 +42,11 @@ def _probe(search: Search, tree: tl.tuple, LEFT: tl.constexpr, CHUNK: tl.constex
     at_node = searching & (size > 1) & ((owner + 1) * CHUNK < length)
     count = tl.load(leaves_ptr + 2 * (first_chunk + chunk), in_leaf, 0)
     node_ptr = blocks.record_ptr(table_ptr, first_chunk + owner, CHUNK, CHUNK)
-    STEP: tl.constexpr = blocks.FIELDS * blocks.GROUP
     record = tl.where(in_leaf, (count - 1 - taken if LEFT else taken) - CHUNK, BRIDGE)
-    candidate = blocks.load(node_ptr + record * STEP, in_leaf | at_node)
-    between = blocks.load(node_ptr + (TAIL if LEFT else HEAD) * STEP, at_node)
-    near_half = blocks.load(node_ptr + (RIGHT_HALF if LEFT else LEFT_HALF) * STEP, at_node)
-    far_half = blocks.load(node_ptr + (LEFT_HALF if LEFT else RIGHT_HALF) * STEP, at_node)
+    candidate = blocks.load(node_ptr + record * RECORD_STEP, in_leaf | at_node)
+    between = blocks.load(node_ptr + (TAIL if LEFT else HEAD) * RECORD_STEP, at_node)
+    near_half = blocks.load(node_ptr + (RIGHT_HALF if LEFT else LEFT_HALF) * RECORD_STEP, at_node)
+    far_half = blocks.load(node_ptr + (LEFT_HALF if LEFT else RIGHT_HALF) * RECORD_STEP, at_node)
     gain = blocks.choose(in_leaf, candidate, near_half)
     return candidate, _towards(pooled, between, rate, LEFT, MODE), (gain, far_half, count)
 
@@ -97,6 +96,41 @@ def _step(left: Search, right: Search, tree: tl.tuple, CHUNK: tl.constexpr, MODE
 
 
 @triton.jit
+def _finish_in_leaves(
+    left: Search, right: Search, tree: tl.tuple, CHUNK: tl.constexpr, MODE: Mode
+) -> tl.tuple:
+    """With a leaf on each side, plain pooling of adjacent violators is left, whose steps are far cheaper."""
+    table_ptr, leaves_ptr, first_chunk, _, rate = tree
+    left_ptr = blocks.record_ptr(table_ptr, first_chunk + left[0], 0, CHUNK)
+    right_ptr = blocks.record_ptr(table_ptr, first_chunk + right[0], 0, CHUNK)
+    # The blocks before `left_count` and those from `right_taken` on are still to be tried.
+    left_count = tl.load(leaves_ptr + 2 * (first_chunk + left[0]), left[3], 0) - left[2]
+    right_count, right_taken = tl.load(leaves_ptr + 2 * (first_chunk + right[0]), right[3], 0), right[2]
+    left_pooled, right_pooled = left[4], right[4]
+    pooling = any_lane(left[3] | right[3])
+    while pooling:
+        has_left, has_right = left_count > 0, right_taken < right_count
+        left_block = blocks.load(left_ptr + (left_count - 1) * RECORD_STEP, has_left)
+        right_block = blocks.load(right_ptr + right_taken * RECORD_STEP, has_right)
+        gap = blocks.pool(left_pooled, right_pooled, rate, MODE)
+        left_pools = has_left & (blocks.excess(left_block, gap, rate, MODE) <= 0)
+        right_pools = has_right & (blocks.excess(right_block, gap, rate, MODE) >= 0)
+        left_pooled = blocks.choose(left_pools, blocks.pool(left_block, left_pooled, rate, MODE), left_pooled)
+        right_pooled = blocks.choose(
+            right_pools, blocks.pool(right_pooled, right_block, rate, MODE), right_pooled
+        )
+        left_count -= left_pools.to(tl.int32)
+        right_taken += right_pools.to(tl.int32)
+        pooling = any_lane(left_pools | right_pools)
+    return left_pooled, right_pooled
+
+
+@triton.jit
+def _is_descending(search: Search) -> tl.tensor:
+    return search[3] & (search[1] > 1)
+
+
+@triton.jit
 def _pool_elements(row: Row, start: tl.tensor, end: tl.tensor, MODE: Mode) -> Block:
     """One block of all elements from start to end."""
     level, total, weight, first, _ = blocks.element(row, start, start < end, MODE)
@@ -127,12 +161,13 @@ def _join(
     left = middle - half, zero + half, zero, exists, separator, nothing
     right = middle, zero + half, zero, exists, nothing, nothing
 
-    searching = any_lane(exists)
-    while searching:
+    descending = any_lane(_is_descending(left))
+    while descending:
         left, right = _step(left, right, tree, CHUNK, MODE)
-        searching = any_lane(left[3] | right[3])
+        descending = any_lane(_is_descending(left) | _is_descending(right))
+    left_pooled, right_pooled = _finish_in_leaves(left, right, tree, CHUNK, MODE)
 
-    bridge = blocks.pool(left[4], right[4], rate, MODE)
+    bridge = blocks.pool(left_pooled, right_pooled, rate, MODE)
     start, end = bridge[3].to(tl.int32), bridge[4].to(tl.int32)
     rest_of_left = _pool_elements(row, left[0] * CHUNK, tl.where(exists, start, 0), MODE)
     rest_of_right = _pool_elements(row, end, tl.where(exists, leaf_end(right[0], length, CHUNK), 0), MODE)
@@ -140,8 +175,8 @@ def _join(
         blocks.pool(left[5], rest_of_left, rate, MODE),
         blocks.pool(rest_of_right, right[5], rate, MODE),
     )
-    left_half = blocks.pool(head, left[4], rate, MODE)
-    right_half = blocks.pool(blocks.pool(separator, right[4], rate, MODE), tail, rate, MODE)
+    left_half = blocks.pool(head, left_pooled, rate, MODE)
+    right_half = blocks.pool(blocks.pool(separator, right_pooled, rate, MODE), tail, rate, MODE)
     records = bridge, head, tail, left_half, right_half
     for record in tl.static_range(blocks.NODE_RECORDS):
         blocks.store(

@@ -42,7 +42,7 @@ def fit_leaves(
     real = rows < row_count
     row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, real, n, SIGN)
     rate, first, end = row[5], chunk * CHUNK, leaf_end(chunk, length, CHUNK)
-    stack_ptr, STEP = blocks.record_ptr(table_ptr, lane, 0, CHUNK), blocks.FIELDS * blocks.GROUP
+    stack_ptr = blocks.record_ptr(table_ptr, lane, 0, CHUNK)
 
     # The two newest blocks stay in registers; `depth` blocks lie under the top one.
     top, below = blocks.element(row, first, first < end, MODE), blocks.empty(lane)
@@ -57,14 +57,16 @@ def fit_leaves(
         top = blocks.choose(pops, blocks.pool(below, top, rate, MODE), top)
         depth -= pops.to(tl.int32)
         reloads = pops & (depth > 0)
-        below = blocks.choose(reloads, blocks.load(stack_ptr + (depth - 1) * STEP, reloads), below)
+        below = blocks.choose(
+            reloads, blocks.load(stack_ptr + (depth - 1) * blocks.RECORD_STEP, reloads), below
+        )
 
         reads = ~reloads & (position < end)
         new = blocks.element(row, position, reads, MODE)
         valid &= _is_valid(new, reads)
         joins = reads & (blocks.excess(new, top, rate, MODE) >= 0)
         pushes = reads & ~joins
-        blocks.store(stack_ptr + depth * STEP, top, pushes)
+        blocks.store(stack_ptr + depth * blocks.RECORD_STEP, top, pushes)
         below = blocks.choose(pushes, top, below)
         top = blocks.choose(pushes, new, blocks.choose(joins, blocks.pool(top, new, rate, MODE), top))
         starts |= tl.where(pushes, 1 << (position - first & 31), 0)
@@ -72,7 +74,7 @@ def fit_leaves(
         position += reads.to(tl.int32)
         working = any_lane(reloads | joins | (position < end))
 
-    blocks.store(stack_ptr + depth * STEP, top, first < end)
+    blocks.store(stack_ptr + depth * blocks.RECORD_STEP, top, first < end)
     tl.store(leaves_ptr + 2 * lane, depth + 1, real)
     tl.store(leaves_ptr + 2 * lane + 1, starts, real)
     tl.store(notes_ptr + rows * NOTES + SPOILED, 1, ~valid)

@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from gradops.kit.gpu import any_lane
+
 # Three positions have to fit one 32-bit key.
 POSITION_BITS = tl.constexpr(10)
 POSITION_MASK = tl.constexpr(2**10 - 1)
@@ -44,26 +46,46 @@ def max_from(values: tl.tensor, position: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _bitonic_sort(keys: tl.tensor) -> tl.tensor:
-    """Unlike `tl.sort` it loops over its phases, so that rows of a thousand compile in a second."""
+def _merge_runs(keys: tl.tensor, run: tl.tensor) -> tl.tensor:
+    """One phase of a bitonic sort, which leaves runs of this length rising and falling by turns."""
     ROWS: tl.constexpr = keys.shape[0]
     COLUMNS: tl.constexpr = keys.shape[1]
     is_upper = tl.arange(0, 2)[None, :, None] == 1
-    run = 2
-    while run <= COLUMNS:
-        # Complementing the runs that must fall lets every exchange put the smaller key first.
-        falling = tl.where(positions(keys) & run != 0, -1, 0)
-        keys ^= falling
-        for bit in tl.static_range(POSITION_BITS - 1, -1, -1):
-            if 1 << bit < COLUMNS:  # noqa: SIM102 - this test is made when compiling, the next when running
-                if 1 << bit < run:
-                    pairs = keys.reshape(ROWS * COLUMNS >> bit + 1, 2, 1 << bit)
-                    partner = tl.sum(pairs, 1, keep_dims=True) - pairs
-                    ordered = tl.where(is_upper, tl.maximum(pairs, partner), tl.minimum(pairs, partner))
-                    keys = ordered.reshape(ROWS, COLUMNS)
-        keys ^= falling
-        run *= 2
+    # Complementing the runs that must fall lets every exchange put the smaller key first.
+    falling = tl.where(positions(keys) & run != 0, -1, 0)
+    keys ^= falling
+    for bit in tl.static_range(POSITION_BITS - 1, -1, -1):
+        if 1 << bit < COLUMNS:  # noqa: SIM102 - this test is made when compiling, the next maybe when running
+            if 1 << bit < run:
+                pairs = keys.reshape(ROWS * COLUMNS >> bit + 1, 2, 1 << bit)
+                partner = tl.sum(pairs, 1, keep_dims=True) - pairs
+                ordered = tl.where(is_upper, tl.maximum(pairs, partner), tl.minimum(pairs, partner))
+                keys = ordered.reshape(ROWS, COLUMNS)
+    return keys ^ falling
+
+
+@triton.jit
+def _bitonic_sort(keys: tl.tensor, UNROLLED: tl.constexpr) -> tl.tensor:
+    """Unrolled it is faster, and looped it compiles sooner. `tl.sort` takes twice the instructions."""
+    if UNROLLED:
+        for phase in tl.static_range(1, POSITION_BITS + 1):
+            if 1 << phase <= keys.shape[1]:
+                keys = _merge_runs(keys, 1 << phase)
+    else:
+        run = 2
+        while run <= keys.shape[1]:
+            keys = _merge_runs(keys, run)
+            run *= 2
     return keys
+
+
+@triton.jit
+def _exchange_neighbours(key: tl.tensor, order: tl.tensor, parity: tl.tensor) -> tl.tuple:
+    position = positions(key)
+    partner = tl.minimum(tl.maximum((position + parity ^ 1) - parity, 0), key.shape[1] - 1)
+    other = at(key, partner)
+    swaps = tl.where(partner > position, other < key, other > key)
+    return tl.where(swaps, other, key), tl.where(swaps, at(order, partner), order)
 
 
 @triton.jit
@@ -71,18 +93,23 @@ def stable_sort(keys: tl.tensor) -> tl.tuple:
     """Sorted int32 keys, each one's left neighbour, and the order.
 
     32-bit numbers sort several times faster than 64-bit ones, so the position replaces the key's last
-    bits. Only if that leaves some neighbours out of order does a second sort settle them.
+    bits. Keys that differ only there mostly form short runs, which a few exchanges of neighbours settle.
+    Longer runs take a second sort.
     """
     LOW: tl.constexpr = keys.shape[1] - 1
     position = positions(keys)
-    order = _bitonic_sort(keys & ~LOW | position) & LOW
+    order = _bitonic_sort(keys & ~LOW | position, True) & LOW
     key = at(keys, order)
     previous = before(key)
-    if tl.max((previous > key).to(tl.int32)) > 0:
-        run = running_max(tl.where(previous ^ key | LOW != LOW, position, 0))
-        order = _bitonic_sort((run << POSITION_BITS | key & LOW) << POSITION_BITS | order) & LOW
-        key = at(keys, order)
+    if any_lane(previous > key):
+        for turn in range(4):
+            key, order = _exchange_neighbours(key, order, turn & 1)
         previous = before(key)
+        if any_lane(previous > key):
+            run = running_max(tl.where(previous ^ key | LOW != LOW, position, 0))
+            order = _bitonic_sort((run << POSITION_BITS | key & LOW) << POSITION_BITS | order, False) & LOW
+            key = at(keys, order)
+            previous = before(key)
     return key, previous, order
 
 
@@ -94,5 +121,5 @@ def store_unsorted(row_ptr: tl.tensor, values: tl.tensor, order: tl.tensor, insi
         tl.store(row_ptr + order, values, inside)
     else:
         # Stores scattered over many cache lines cost more than sorting the order does.
-        inverse = _bitonic_sort(order << POSITION_BITS | position) & POSITION_MASK
+        inverse = _bitonic_sort(order << POSITION_BITS | position, True) & POSITION_MASK
         tl.store(row_ptr + position, at(values, inverse), inside)

@@ -68,7 +68,7 @@ def split(totals: tl.tensor, start: tl.tensor, end: tl.tensor, count: tl.tensor)
 def least_squares(y: tl.tensor, falls: tl.tensor, start: tl.tensor, end: tl.tensor) -> tl.tuple:
     """The l2 fit within the given blocks, and its own. `falls` marks each y below its left neighbour."""
     # A row that mostly falls has many blocks, and would take a round for every halving.
-    if 4 * tl.sum(falls.to(tl.int32)) > 3 * y.numel:
+    if 16 * tl.sum(falls.to(tl.int32)) > 9 * y.numel:
         start, end = certain_blocks(y, y, start)
     start, end, total, weight = split(y, start, end, None)
     return start, end, total / weight
