@@ -15,20 +15,11 @@ _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 # The versions whose compiled kernels are known to take the arguments that `_bind` passes.
 _KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7."))
 _SEVERAL_GPUS = torch.cuda.device_count() > 1
-_PLANS: list[Any] = []
 
 
 def plan(planner: _Planner) -> _Planner:
     """Remember a function from shapes and flags to launches, so that a repeated call skips the sums."""
-    cached = functools.lru_cache(maxsize=1024)(planner)
-    _PLANS.append(cached)
-    return cached  # type: ignore[return-value]
-
-
-def forget_plans() -> None:
-    """For tests and tuning, which change the constants that plans are made from."""
-    for cached in _PLANS:
-        cached.cache_clear()
+    return functools.lru_cache(maxsize=1024)(planner)  # type: ignore[return-value]
 
 
 class Launch:
@@ -146,7 +137,7 @@ def run_sums(values: tl.tensor, keys: tl.tensor, AXIS: tl.constexpr) -> tl.tenso
 
 @triton.jit
 def any_lane(flags: tl.tensor) -> tl.tensor:
-    """Whether any flag is set. Test it inside a `for`: Triton fails on `while` loops with unused results."""
+    """Whether any flag is set. Keep it in a variable: as a `while` condition it can crash Triton."""
     return tl.max(flags.to(tl.int32)) > 0
 
 

@@ -19,7 +19,7 @@ from gradops.ops.sort.gpu.rows import NOTES, note_rows
 CHUNK = 32
 LANES = 32
 # The subtree that one launch makes starts with half as many joins as it has leaves; they must fit LANES.
-LEVELS_A_LAUNCH = 5
+LEVELS_A_LAUNCH = 6
 RESULT_TILE = 512
 RESULTS_A_WARP = 128
 
