@@ -4,7 +4,7 @@ from gradops import nn
 from gradops.kit.backends import active_backend, backend
 from gradops.ops.gather.api import gather, select
 from gradops.ops.histogram.api import histogram_loss, soft_histogram
-from gradops.ops.scan.api import discounted_cumsum
+from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
 from gradops.ops.softmax.api import masked_softmax
 from gradops.ops.sort.api import isotonic_regression, soft_quantile, soft_rank, soft_sort, soft_topk_mask
 from gradops.ops.sort.spearman import spearman
@@ -15,9 +15,11 @@ __all__ = [
     "active_backend",
     "backend",
     "discounted_cumsum",
+    "gae",
     "gather",
     "histogram_loss",
     "isotonic_regression",
+    "linear_scan",
     "masked_softmax",
     "nn",
     "select",

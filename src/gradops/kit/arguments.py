@@ -81,6 +81,13 @@ def on_device_of(x: Tensor, name: str, tensor: Tensor) -> Tensor:
     raise ValueError(f"{name} must be on the input's device {x.device}, got {tensor.device}")
 
 
+def fits(given: Sequence[int], wanted: Sequence[int]) -> bool:
+    """Whether the ranks are equal, and each size is equal or 1."""
+    return len(given) == len(wanted) and all(
+        size == 1 or size == full for size, full in zip(given, wanted, strict=True)
+    )
+
+
 def broadcasting(x: Tensor, name: str, tensor: Tensor, *, constant_along: int | None = None) -> Tensor:
     """The tensor with x's rank and sizes equal or 1. Lower ranks are refused: they are easy to misread."""
     tensor = on_device_of(x, name, tensor)
@@ -94,9 +101,8 @@ def broadcasting(x: Tensor, name: str, tensor: Tensor, *, constant_along: int | 
             f"{name} must be 0-d or have the rank of the input's shape {wanted}, got shape {given}"
             + _unsqueeze_hint(name, given, wanted)
         )
-    for size, full in zip(given, wanted, strict=True):
-        if size != 1 and size != full:
-            raise ValueError(f"{name} must have sizes equal to the input's {wanted} or 1, got shape {given}")
+    if not fits(given, wanted):
+        raise ValueError(f"{name} must have sizes equal to the input's {wanted} or 1, got shape {given}")
     if constant_along is not None and given[constant_along] != 1:
         raise ValueError(f"{name} must have size 1 along dim {constant_along}, got shape {given}")
     return tensor

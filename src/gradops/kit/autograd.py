@@ -19,7 +19,7 @@ class Saved(SimpleNamespace):
     """
 
 
-Derivative = Callable[[Saved, Tensor], Mapping[str, Tensor]]
+Derivative = Callable[..., Mapping[str, Tensor]]
 Saves = Callable[[Saved], Mapping[str, bool]]
 
 
@@ -30,12 +30,13 @@ class Gradients:
     reference: Callable[..., Any]
     names: tuple[str, ...]
     output_names: tuple[str, ...]
+    by_product_names: tuple[str, ...]
     derivative: Derivative | None
     saves: Saves | None
 
     def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         outputs = output if isinstance(output, tuple) else (output,)
-        tensors = dict(zip(self.output_names, outputs, strict=True))
+        tensors = dict(zip(self.output_names + self.by_product_names, outputs, strict=True))
         shapes, wanted, known = {}, [], {}
         for name, arg in zip(self.names, inputs, strict=False):
             if isinstance(arg, Tensor):
@@ -51,12 +52,13 @@ class Gradients:
         ctx.save_for_backward(*[tensors[name] for name in ctx.saved_names])
         ctx.set_materialize_grads(False)
 
-    def backward(self, ctx: Any, grad: Tensor | None, *unused: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         found: Mapping[str, Tensor] = {}
-        if grad is not None:
+        grads = grads[: len(self.output_names)]
+        if any(grad is not None for grad in grads):
             saved = Saved(**vars(ctx.call), **dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)))
             with Forcing(ctx.forced):
-                found = (self.derivative or self._differentiate_reference)(saved, grad)
+                found = (self.derivative or self._differentiate_reference)(saved, *grads)
         return (*map(found.get, self.names), None)
 
     def function(self, base: type, run: Callable[[tuple[Any, ...], Backend | None], Any]) -> Any:
@@ -70,8 +72,13 @@ class Gradients:
         methods = {"forward": staticmethod(forward), "backward": staticmethod(self.backward)}
         return type(self.reference.__name__.title().replace("_", ""), (base,), methods)
 
-    def _differentiate_reference(self, saved: Saved, grad: Tensor) -> Mapping[str, Tensor]:
+    def _differentiate_reference(self, saved: Saved, *grads: Tensor | None) -> Mapping[str, Tensor]:
         arguments = {name: getattr(saved, name) for name in self.names}
         varying = {name: arguments[name] for name in saved.wanted}
-        pull_back = torch.func.vjp(lambda varied: self.reference(**arguments | varied), varying)[1]
-        return pull_back(grad)[0]
+        used = [place for place, grad in enumerate(grads) if grad is not None]
+
+        def used_outputs(varied: dict[str, Tensor]) -> list[Tensor]:
+            result = self.reference(**arguments | varied)
+            return [result[place] for place in used] if isinstance(result, tuple) else [result]
+
+        return torch.func.vjp(used_outputs, varying)[1]([grads[place] for place in used])[0]

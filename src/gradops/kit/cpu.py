@@ -32,6 +32,11 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(function, error_model="numpy")
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper for the body of a hot loop. It cannot allocate, so it need not count references to arrays."""
+    return numba.njit(function, error_model="numpy", fastmath={"contract"}, forceinline=True, _nrt=False)
+
+
 class Kernel:
     """Decorates a function with a `prange` loop, whose result must not depend on the thread count."""
 
@@ -72,6 +77,23 @@ def _numba_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
+def readable(tensor: Tensor | None, dtype: torch.dtype | None = None) -> Tensor | None:
+    """The tensor, in this type or its own, with half precision as float32. Broadcast sizes stay 1."""
+    if tensor is None or tensor.dtype == (wanted := _numba_type(dtype or tensor.dtype)):
+        return tensor
+    return unexpanded(tensor).to(wanted)
+
+
+@contextlib.contextmanager
+def filling(out: Tensor, dtype: torch.dtype | None = None) -> Iterator[Tensor]:
+    """A contiguous tensor, in this type or one that Numba can write, whose contents end up in `out`."""
+    dtype = _numba_type(dtype or out.dtype)
+    buffer = out if out.is_contiguous() and dtype == out.dtype else out.new_empty(out.shape, dtype=dtype)
+    yield buffer
+    if buffer is not out:
+        out.copy_(buffer)
+
+
 def as_rows(tensor: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Array:
     """A contiguous (rows, length) array, copied only if it must be. Half precision becomes float32."""
     rows = tensor.detach().movedim(dim, -1).to(_numba_type(dtype or tensor.dtype)).contiguous()
@@ -103,9 +125,5 @@ def for_each_row(
 @contextlib.contextmanager
 def filling_rows(out: Tensor, dim: int = -1) -> Iterator[Array]:
     """A contiguous (rows, length) array whose contents end up in `out`."""
-    target = out.movedim(dim, -1)
-    direct = target.is_contiguous() and _numba_type(out.dtype) == out.dtype
-    buffer = target if direct else target.new_empty(target.shape, dtype=_numba_type(out.dtype))
-    yield buffer.numpy().reshape(-1, target.shape[-1])
-    if not direct:
-        target.copy_(buffer)
+    with filling(out.movedim(dim, -1)) as buffer:
+        yield buffer.numpy().reshape(-1, buffer.shape[-1])

@@ -1,6 +1,7 @@
 """Launching Triton kernels cheaply, and the addressing that they share."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gradops.kit.layout import Ints
+from gradops.kit.layout import Ints, Layout, split_rows
 
 _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 
@@ -89,6 +90,21 @@ def tile_shape(elements: int, row_count: int, length: int, strides: Ints) -> tup
     return elements // columns, columns
 
 
+def vector_rows(
+    dtype: torch.dtype, dim: int, out: Layout, *inputs: Layout | None
+) -> tuple[int, Ints, tuple[Ints, ...]]:
+    """How many neighbours along a row one access can move, then `split_rows` of the output and the inputs.
+
+    An input that is constant along `dim` loses its last stride. Triton itself sees only multiples of 16, so
+    `vector_offsets` tells it that rows of, say, 1,500 floats start on whole vectors too.
+    """
+    length = out[0][dim]
+    sizes, first, *others = split_rows(out[0], dim, out, *inputs)
+    strides = first, *[each if each[-1] else each[:-1] for each in others]
+    row_strides = [stride for each in strides if len(each) > len(sizes) for stride in each[:-1]]
+    return math.gcd(16 // dtype.itemsize, length, *row_strides), sizes, strides
+
+
 def arithmetic_type(dtype: torch.dtype) -> tl.dtype:
     return tl.float64 if dtype == torch.float64 else tl.float32
 
@@ -113,6 +129,30 @@ def offset_of(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor
 def tile_offsets(rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
     """The offsets of rows by columns, for sizes and strides from `split_rows`."""
     return offset_of(rows, sizes, strides)[:, None] + columns[None, :] * strides[len(sizes)]
+
+
+@triton.jit
+def round_down(number: tl.tensor, MULTIPLE: tl.constexpr) -> tl.tensor:
+    """Where the number is a multiple already, this is how the compiler comes to know it."""
+    return number // MULTIPLE * MULTIPLE
+
+
+@triton.jit
+def vector_range(SIZE: tl.constexpr, VECTOR: tl.constexpr) -> tl.tensor:
+    """`arange`, contiguous only in vectors. Else a load of bytes would deal every thread 16 neighbours."""
+    index = tl.arange(0, SIZE)
+    return round_down(index, VECTOR) + index % VECTOR
+
+
+@triton.jit
+def vector_offsets(
+    rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple, strides: tl.tuple, VECTOR: tl.constexpr
+) -> tl.tensor:
+    """`tile_offsets`, for the results of `vector_rows`."""
+    starts = offset_of(rows, sizes, strides)
+    if VECTOR > 1:
+        starts = round_down(starts, VECTOR)
+    return starts[:, None] + columns[None, :] * strides[len(sizes)]
 
 
 @triton.jit

@@ -56,6 +56,19 @@ def split_rows(shape: Ints, dim: int, *layouts: Layout | None) -> tuple[Ints, ..
     return sizes, *[(*outer, full[dim]) for outer, full in zip(batch, strides, strict=True)]
 
 
+def without_dim(shape: Sequence[int], dim: int) -> Ints:
+    sizes = list(shape)
+    del sizes[dim]
+    return tuple(sizes)
+
+
+def resized(shape: Sequence[int], dim: int, size: int) -> list[int]:
+    """The shape with another size along `dim`."""
+    sizes = list(shape)
+    sizes[dim] = size
+    return sizes
+
+
 def as_bits(tensor: Tensor) -> Tensor:
     """The same memory as integers, for kernels that move values of any type without looking at them."""
     return tensor.view(_INTEGER_OF_SIZE[tensor.itemsize])

@@ -13,6 +13,8 @@ from gradops.kit.autograd import Derivative, Gradients, Saves
 from gradops.kit.backends import Backend, choice, resolve
 from gradops.kit.registration import register
 
+ShapeRule = Callable[..., Tensor]
+
 DECLARED: list["Operator"] = []
 _SCALARS = frozenset({type(None), bool, int, float})
 
@@ -26,11 +28,12 @@ class Operator:
     Args:
         reference: The definition in plain PyTorch. Its name and annotations are the operator's.
         output: The shape rule: takes the arguments and returns the empty, contiguous output, named "out".
+            For several outputs, their rules by name. If the first is empty, the others are zero.
         by_products: Shape rules, by name, of further outputs that only the derivative needs.
             An eager call that wants no gradient passes and returns None for them.
         cpu, gpu: "module:function", imported on first use. Takes the arguments, then the outputs to fill.
-        derivative: Maps what was saved and the output's gradient to gradients by argument name.
-            Without one, the reference is differentiated.
+        derivative: Maps what was saved and each output's gradient (None for an unused one among
+            several) to gradients by argument name. Without one, the reference is differentiated.
         saves: Given the call, says by name whether to keep a tensor for `derivative`. The others are kept.
         forward_mode: Runs when an argument carries a tangent. The reference, unless given.
         check_values: Raises on invalid values. Runs for CPU tensors only, where looking is free.
@@ -41,25 +44,27 @@ class Operator:
         self,
         reference: Callable[..., Any],
         *,
-        output: Callable[..., Tensor],
+        output: ShapeRule | Mapping[str, ShapeRule],
         cpu: str,
         gpu: str,
         derivative: Derivative | None = None,
         saves: Saves | None = None,
-        by_products: Mapping[str, Callable[..., Tensor]] | None = None,
+        by_products: Mapping[str, ShapeRule] | None = None,
         forward_mode: Callable[..., Any] | None = None,
         check_values: Callable[..., None] | None = None,
         cases: str | None = None,
     ) -> None:
         self.name = reference.__name__
         self.reference = reference
-        self._output = output
-        self._by_products = by_products or {}
+        outputs = output if isinstance(output, Mapping) else {"out": output}
+        by_products = by_products or {}
+        self._first_rule, *self._later_rules = outputs.values()
+        self._by_product_rules = list(by_products.values())
         self.forward_mode = forward_mode or reference
         self.check_values = check_values
         self.cases = cases
         names = tuple(inspect.signature(reference).parameters)
-        self.gradients = Gradients(reference, names, ("out", *self._by_products), derivative, saves)
+        self.gradients = Gradients(reference, names, tuple(outputs), tuple(by_products), derivative, saves)
         self._kernel_paths = {"numba": cpu, "triton": gpu}
         self._kernels: dict[tuple[Backend | None, torch.device], Callable[..., None] | None] = {}
         self._eager_function = self.gradients.function(torch.autograd.Function, self.run)
@@ -82,9 +87,10 @@ class Operator:
         return self.run(args, choice.forced, False)
 
     def outputs(self, *args: Any) -> Any:
-        """The empty output, or a tuple of it and the by-products."""
-        out = self._output(*args)
-        return (out, *[rule(*args) for rule in self._by_products.values()]) if self._by_products else out
+        """The one empty output, or a tuple of the outputs and the by-products."""
+        first = self._first_rule(*args)
+        others = [rule(*args) for rule in self._later_rules + self._by_product_rules]
+        return (first, *others) if others else first
 
     def run(self, args: tuple[Any, ...], forced: Backend | None, with_by_products: bool = True) -> Any:
         """Compute the outputs from plain tensors, with no autograd."""
@@ -95,12 +101,17 @@ class Operator:
             kernel = self._kernels[forced, first.device]
         except KeyError:
             kernel = self._kernels[forced, first.device] = self._load_kernel(forced, first.device)
-        outputs: list[Any] = [self._output(*args)]
-        for rule in self._by_products.values():
+        outputs: list[Any] = [self._first_rule(*args)]
+        for rule in self._later_rules:
+            outputs.append(rule(*args))
+        for rule in self._by_product_rules:
             outputs.append(rule(*args) if with_by_products else None)
         if outputs[0].numel():
             (kernel or self._fill_from_reference)(*args, *outputs)
-        return tuple(outputs) if self._by_products else outputs[0]
+        else:
+            for sum_of_nothing in outputs[1 : 1 + len(self._later_rules)]:
+                sum_of_nothing.zero_()
+        return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
     def _load_kernel(self, forced: Backend | None, device: torch.device) -> Callable[..., None] | None:
         name = resolve(forced, device.type)

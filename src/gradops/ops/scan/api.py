@@ -1,5 +1,8 @@
-"""Discounted sums."""
+"""Linear recurrences, discounted sums and generalised advantage estimation."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from gradops.kit.arguments import (
@@ -7,11 +10,51 @@ from gradops.kit.arguments import (
     as_float,
     as_tensor,
     broadcasting,
+    fits,
+    float_parameter,
     from_end,
     nonzero,
     number_or_tensor,
+    on_device_of,
 )
-from gradops.ops.scan.operator import scan
+from gradops.kit.layout import without_dim
+from gradops.ops.scan import operator
+
+_FLAG_TYPES = (
+    torch.bool,
+    torch.float32,
+    torch.int64,
+    torch.int32,
+    torch.uint8,
+    torch.float64,
+    torch.bfloat16,
+    torch.float16,
+)
+
+
+def linear_scan(
+    gates: float | Tensor, x: Tensor, dim: int = -1, *, initial: Tensor | None = None, reverse: bool = False
+) -> Tensor:
+    """The recurrence h[t] = gates[t] * h[t-1] + x[t] along `dim`, with gradients for every tensor.
+
+    Args:
+        gates: A number, or a tensor that is 0-d or has x's rank with sizes equal or 1. They may be 0 or
+            negative. A zero gate does not stop a NaN; the `dones` of `discounted_cumsum` does.
+        x: The inputs.
+        dim: The time dimension.
+        initial: The state before the first step: 0-d, or x's shape without `dim`, any size of which may be 1.
+            Without it the first step is x itself, and its gate is ignored.
+        reverse: Run from the end: h[t] = gates[t] * h[t+1] + x[t].
+
+    >>> gradops.linear_scan(torch.tensor([0.5, 0.0, -1.0]), torch.ones(3), initial=torch.tensor(4.0))
+    tensor([3., 1., 0.])
+    """
+    x = as_float("x", x)
+    dim = from_end(dim, x)
+    x, constant, gate_tensor = number_or_tensor(x, "gates", gates)
+    if initial is not None:
+        x, initial = float_parameter(x, "initial", _as_initial(x, initial, dim))
+    return operator.scan(x, gate_tensor, None, initial, constant, dim, as_flag("reverse", reverse))
 
 
 def discounted_cumsum(
@@ -34,5 +77,82 @@ def discounted_cumsum(
     dim = from_end(dim, x)
     x, constant, gates = number_or_tensor(x, "discount", discount)
     if dones is not None:
-        dones = nonzero(broadcasting(x, "dones", as_tensor("dones", dones)))
-    return scan(x, gates, dones, constant, dim, as_flag("reverse", reverse), False)
+        dones = nonzero(_as_flags(x, "dones", dones))
+    return operator.scan(x, gates, dones, None, constant, dim, as_flag("reverse", reverse))
+
+
+def gae(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor | None = None,
+    *,
+    dim: int,
+    gamma: float | Tensor = 0.99,
+    lam: float | Tensor = 0.95,
+    differentiable: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Generalised advantage estimation (Schulman et al., 2016): the advantages A and the returns A + values.
+
+        error[t] = rewards[t] + gamma * next_values[t] - values[t]    # no next value where terminated
+        A[t] = error[t] + gamma * lam * A[t+1]                        # no A[t+1] where the episode ends
+
+    Args:
+        rewards, values, next_values: Of one shape. Where an episode is truncated, the next value is that of
+            its final observation, not of the one after the reset.
+        terminated, truncated: Non-zero at the last step of an episode that reached a terminal state, or
+            that was cut short. Of any type; 0-d, or of the rewards' rank with sizes equal or 1.
+        dim: The time dimension.
+        gamma, lam: Numbers, or tensors that broadcast as the flags do.
+        differentiable: The results are training targets, so they carry no gradient unless this is set.
+
+    >>> rewards, values, ends = torch.ones(3), torch.zeros(3), torch.tensor([0, 1, 0])
+    >>> gradops.gae(rewards, values, values + 2, ends, dim=0, gamma=0.5, lam=1.0)
+    (tensor([2.5000, 1.0000, 2.0000]), tensor([2.5000, 1.0000, 2.0000]))
+    """
+    rewards = as_float("rewards", rewards)
+    dim = from_end(dim, rewards)
+    rewards, constant_gamma, gammas = number_or_tensor(rewards, "gamma", gamma)
+    rewards, constant_lam, lams = number_or_tensor(rewards, "lam", lam)
+    tensors = (
+        rewards,
+        _as_values(rewards, "values", values),
+        _as_values(rewards, "next_values", next_values),
+        _as_flags(rewards, "terminated", terminated),
+        None if truncated is None else _as_flags(rewards, "truncated", truncated),
+        gammas,
+        lams,
+    )
+    is_target = not as_flag("differentiable", differentiable)
+    detached = [each.detach() if is_target and each is not None else each for each in tensors]
+    return operator.gae(*detached, constant_gamma, constant_lam, dim)
+
+
+def _as_initial(x: Tensor, initial: Any, dim: int) -> Tensor:
+    """The state with size 1 along `dim`, unless it is 0-d."""
+    initial = as_tensor("initial", initial)
+    if initial.ndim == 0:
+        return initial
+    batch = without_dim(x.shape, dim)
+    if not fits(initial.shape, batch):
+        raise ValueError(
+            f"initial must be 0-d or have x's shape without dim, {batch}, with any size 1; "
+            f"got shape {tuple(initial.shape)}"
+        )
+    return initial.unsqueeze(dim)
+
+
+def _as_values(rewards: Tensor, name: str, value: Any) -> Tensor:
+    values = as_float(name, value)
+    if values.shape != rewards.shape:
+        raise ValueError(
+            f"{name} must have the shape of rewards, {tuple(rewards.shape)}, got {tuple(values.shape)}"
+        )
+    return on_device_of(rewards, name, values)
+
+
+def _as_flags(x: Tensor, name: str, value: Any) -> Tensor:
+    """The flags in their own type where the kernels can read it, which saves a pass."""
+    flags = broadcasting(x, name, as_tensor(name, value))
+    return flags if flags.dtype in _FLAG_TYPES and not flags.requires_grad else nonzero(flags)

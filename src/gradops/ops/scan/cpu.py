@@ -1,72 +1,261 @@
-"""The scan in Numba: one pass over each row, with the state in float64."""
+"""The scans in Numba: one pass, with the state in float64.
 
+Each is a function that advances one lane by one step. `_walker` puts the loops around it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_rows
+from gradops.kit.cpu import Kernel, filling, helper, inlined, readable
+from gradops.ops.scan.lanes import Extent, Strided, parts
+
+Cell = tuple[int, int, int]
+"""A group, a lane and a step."""
 
 
 def scan(
     x: Tensor,
     gates: Tensor | None,
     dones: Tensor | None,
+    initial: Tensor | None,
     discount: float,
     dim: int,
     reverse: bool,
-    lagged: bool,
     out: Tensor,
 ) -> None:
-    gate_rows = shared_rows(gates, x, dim, x.dtype)
-    with filling_rows(out, dim) as result:
-        _scan_rows(
-            as_rows(x, dim),
-            *gate_rows,
-            *shared_rows(dones, x, dim),
-            discount,
-            reverse,
-            lagged,
-            result,
-            work=x.numel(),
-        )
+    with filling(out) as result:
+        inputs = readable(x), readable(gates, x.dtype), dones, readable(initial, x.dtype)
+        for extent, operands in parts(dim, reverse, result, *inputs):
+            _scan_lanes(extent, *operands, discount, work=x.numel())
+
+
+def scan_backward(
+    grad: Tensor,
+    gates: Tensor,
+    dones: Tensor | None,
+    initial: Tensor | None,
+    states: Tensor | None,
+    dim: int,
+    reverse: bool,
+    by_x: Tensor,
+    by_gates: Tensor,
+) -> None:
+    inputs = (
+        readable(grad),
+        readable(gates, grad.dtype),
+        dones,
+        readable(initial, grad.dtype),
+        readable(states),
+    )
+    is_summed = by_gates.shape[dim] < grad.shape[dim]
+    with filling(by_x) as of_x, filling(by_gates, torch.float64 if is_summed else None) as of_gates:
+        for extent, operands in parts(dim, not reverse, of_x, None if states is None else of_gates, *inputs):
+            _backward_lanes(extent, *operands, work=grad.numel())
+
+
+def gae(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor | None,
+    gammas: Tensor | None,
+    lams: Tensor | None,
+    gamma: float,
+    lam: float,
+    dim: int,
+    advantages: Tensor,
+    returns: Tensor,
+) -> None:
+    inputs = map(readable, (rewards, values, next_values, terminated, truncated, gammas, lams))
+    with filling(advantages) as estimates, filling(returns) as targets:
+        for extent, operands in parts(dim, True, estimates, targets, *inputs):
+            _gae_lanes(extent, *operands, gamma, lam, work=rewards.numel())
+
+
+@inlined
+def _place(operand: Strided, cell: Cell, steps_on: int) -> Any:
+    group, lane, step = cell
+    row = operand.start + group * operand.group_stride + lane * operand.lane_stride
+    return np.uint64(row + (step + steps_on) * operand.step_stride)  # unsigned: no check for negative indices
+
+
+@inlined
+def _read(operand: Strided, cell: Cell, steps_on: int = 0) -> float:
+    return operand.memory[_place(operand, cell, steps_on)]
+
+
+@inlined
+def _read_or(default: float, operand: Strided | None, cell: Cell, steps_on: int = 0) -> float:
+    return default if operand is None else _read(operand, cell, steps_on)
+
+
+@inlined
+def _write(operand: Strided, cell: Cell, value: float) -> None:
+    operand.memory[_place(operand, cell, 0)] = value
+
+
+@inlined
+def _continues(dones: Strided | None, cell: Cell, steps_on: int, extent: Extent) -> bool:
+    """Whether a step is linked to the one before it. Of the two, the lower index holds the flag."""
+    flag_at = steps_on if extent.descending else steps_on - 1
+    return cell[2] + steps_on > 0 and not _read_or(False, dones, cell, flag_at)
+
+
+@inlined
+def _scan_step(
+    before: float,
+    cell: Cell,
+    extent: Extent,
+    out: Strided,
+    x: Strided,
+    gates: Strided | None,
+    dones: Strided | None,
+    initial: Strided | None,
+    discount: float,
+) -> float:
+    state, gate = np.float64(_read(x, cell)), _read_or(discount, gates, cell)
+    if _continues(dones, cell, 0, extent):
+        state += gate * before
+    elif initial is not None and cell[2] == 0:
+        state += gate * _read(initial, cell)
+    _write(out, cell, state)
+    return state
+
+
+@inlined
+def _backward_step(
+    before: float,
+    cell: Cell,
+    extent: Extent,
+    by_x: Strided,
+    by_gates: Strided | None,
+    grad: Strided,
+    gates: Strided,
+    dones: Strided | None,
+    initial: Strided | None,
+    states: Strided | None,
+) -> float:
+    """The walk runs against the scan, so the state that a gate multiplied lies one step on."""
+    total = np.float64(_read(grad, cell))
+    if _continues(dones, cell, 0, extent):
+        total += _read(gates, cell, -1) * before
+    _write(by_x, cell, total)
+    if by_gates is not None:
+        by_gate = 0.0
+        if cell[2] == extent.steps - 1:
+            if initial is not None:
+                by_gate = total * _read(initial, cell)
+        elif _continues(dones, cell, 1, extent):
+            by_gate = total * _read_or(0.0, states, cell, 1)
+        is_summed = by_gates.step_stride == 0 and cell[2] > 0
+        _write(by_gates, cell, by_gate + _read(by_gates, cell) if is_summed else by_gate)
+    return total
+
+
+@inlined
+def _gae_step(
+    later: float,
+    cell: Cell,
+    extent: Extent,
+    advantages: Strided,
+    returns: Strided,
+    rewards: Strided,
+    values: Strided,
+    next_values: Strided,
+    terminated: Strided,
+    truncated: Strided | None,
+    gammas: Strided | None,
+    lams: Strided | None,
+    gamma: float,
+    lam: float,
+) -> float:
+    value, discount = np.float64(_read(values, cell)), _read_or(gamma, gammas, cell)
+    advantage = _read(rewards, cell) - value
+    if not _read(terminated, cell):
+        advantage += discount * _read(next_values, cell)
+        if _continues(truncated, cell, 0, extent):
+            advantage += discount * _read_or(lam, lams, cell) * later
+    _write(advantages, cell, advantage)
+    _write(returns, cell, advantage + value)
+    return advantage
+
+
+def _walker(advance: Callable[..., float]) -> Any:
+    @helper
+    def walk(task: int, extent: Extent, *operands: Any) -> None:
+        group, block = divmod(np.int64(task), extent.tasks // extent.groups)
+        first = block * extent.lanes_a_task
+        width = min(extent.lanes_a_task, extent.lanes - first)
+        if width > 2:
+            states = np.zeros(width)
+            for step in range(extent.steps):
+                for lane in range(width):
+                    states[lane] = advance(states[lane], (group, first + lane, step), extent, *operands)
+            return
+        # Each step waits for the one before it, and a second lane fills that wait.
+        state = other_state = 0.0
+        for step in range(extent.steps):
+            state = advance(state, (group, first, step), extent, *operands)
+            if width == 2:
+                other_state = advance(other_state, (group, first + 1, step), extent, *operands)
+
+    return walk
+
+
+_walk_scan, _walk_backward, _walk_gae = map(_walker, (_scan_step, _backward_step, _gae_step))
+
+
+# Numba's parallel loops take no nested tuples, so these name every operand.
+@Kernel
+def _scan_lanes(
+    extent: Extent, out: Any, x: Any, gates: Any, dones: Any, initial: Any, discount: float
+) -> None:
+    for task in prange(extent.tasks):
+        _walk_scan(task, extent, out, x, gates, dones, initial, discount)
 
 
 @Kernel
-def _scan_rows(
-    x: Array,
-    gates: Array | None,
-    gates_row: Array,
-    dones: Array | None,
-    dones_row: Array,
-    discount: float,
-    reverse: bool,
-    lagged: bool,
-    out: Array,
+def _backward_lanes(
+    extent: Extent, by_x: Any, by_gates: Any, grad: Any, gates: Any, dones: Any, initial: Any, states: Any
 ) -> None:
-    for row in prange(x.shape[0]):
-        _scan_row(x[row], gates, gates_row[row], dones, dones_row[row], discount, reverse, lagged, out[row])
+    for task in prange(extent.tasks):
+        _walk_backward(task, extent, by_x, by_gates, grad, gates, dones, initial, states)
 
 
-@helper
-def _scan_row(
-    x: Array,
-    gates: Array | None,
-    gates_row: int,
-    dones: Array | None,
-    dones_row: int,
-    discount: float,
-    reverse: bool,
-    lagged: bool,
-    out: Array,
+@Kernel
+def _gae_lanes(
+    extent: Extent,
+    advantages: Any,
+    returns: Any,
+    rewards: Any,
+    values: Any,
+    next_values: Any,
+    terminated: Any,
+    truncated: Any,
+    gammas: Any,
+    lams: Any,
+    gamma: float,
+    lam: float,
 ) -> None:
-    step, direction = (len(x) - 1, -1) if reverse else (0, 1)
-    state = 1.0 * x[step]
-    out[step] = state
-    for _ in range(1, len(x)):
-        before, step = step, step + direction
-        gate = discount
-        if gates is not None:
-            gate = gates[gates_row, min(before if lagged else step, gates.shape[1] - 1)]
-        state = gate * state + x[step]
-        if dones is not None and dones[dones_row, min(before, step, dones.shape[1] - 1)]:
-            state = x[step]
-        out[step] = state
+    for task in prange(extent.tasks):
+        _walk_gae(
+            task,
+            extent,
+            advantages,
+            returns,
+            rewards,
+            values,
+            next_values,
+            terminated,
+            truncated,
+            gammas,
+            lams,
+            gamma,
+            lam,
+        )

@@ -1,33 +1,133 @@
-"""The scan primitive. Its adjoint is the same scan, run the other way."""
+"""The scan primitives. A scan's adjoint is a scan the other way, so every order runs on the kernels."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.autograd import Saved
+from gradops.kit.layout import resized
 from gradops.kit.operator import Operator, like_first
 from gradops.ops.scan import reference
-from gradops.ops.scan.reference import earlier, links
+from gradops.ops.scan.reference import earlier, episode_ends, factor, links, promoted_type, times_earlier
 
 
-def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    dim, reverse = saved.dim, saved.reverse
+def _scan_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    gates, dim, reverse = saved.gates, saved.dim, saved.reverse
+    if gates is None:
+        found = {"x": scan(grad, None, saved.dones, None, saved.discount, dim, not reverse)}
+    elif "gates" in saved.wanted:
+        by_x, by_gates = scan_backward(grad, gates, saved.dones, saved.initial, saved.out, dim, reverse)
+        found = {"x": by_x, "gates": by_gates}
+    else:
+        found = {"x": scan_backward(grad, gates, saved.dones, None, None, dim, reverse)[0]}
+    if "initial" in saved.wanted:
+        first_gate = saved.discount if gates is None else _first_step(gates, dim, reverse)
+        found["initial"] = first_gate * _first_step(found["x"], dim, reverse)
+    return found
+
+
+def _first_step(tensor: Tensor, dim: int, reverse: bool) -> Tensor:
+    """In at least float32, with size 1 along `dim` even if there are no steps."""
+    step = tensor.narrow(dim, -1 if reverse else 0, 1) if tensor.shape[dim] else tensor.sum(dim, keepdim=True)
+    return step.to(at_least_float32(tensor.dtype))
+
+
+def _gate_gradient(
+    grad: Tensor, gates: Tensor, dones: Any, initial: Any, states: Tensor | None, dim: int, reverse: bool
+) -> Tensor:
+    steps = 0 if states is None else gates.shape[dim]
+    is_final = states is not None and gates.shape == grad.shape  # else autograd has yet to sum it
+    dtype = grad.dtype if is_final else at_least_float32(grad.dtype)
+    return grad.new_empty(resized(grad.shape, dim, steps), dtype=dtype)
+
+
+def _scan_backward_derivative(
+    saved: Saved, of_x: Tensor | None, of_gates: Tensor | None
+) -> dict[str, Tensor]:
+    """by_x solves a triangular system in the gates, and by_gates is by_x times the earlier states."""
+    by_x, dones, dim, reverse = saved.by_x, saved.dones, saved.dim, saved.reverse
+    total = torch.zeros_like(by_x) if of_x is None else of_x
+    found = {}
+    if of_gates is not None and saved.states is not None:
+        total = total + times_earlier(of_gates, saved.states, dones, saved.initial, dim, reverse)
+        weighted = of_gates * by_x
+        found["states"] = earlier(
+            torch.where(links(by_x, dones, dim, reverse), weighted, 0), dim, not reverse
+        )
+        if saved.initial is not None:
+            found["initial"] = _first_step(weighted, dim, reverse)
+    found["grad"] = scan(total, saved.gates, dones, None, 1.0, dim, reverse)
     if "gates" in saved.wanted:
-        grad = grad.to(at_least_float32(grad.dtype))
-    adjoint = scan(grad, saved.gates, saved.dones, saved.discount, dim, not reverse, not saved.lagged)
-    if "gates" not in saved.wanted:
-        return {"x": adjoint}
-    linked = links(grad, saved.dones, dim, reverse)
-    per_step = torch.where(linked, adjoint * earlier(saved.out, dim, reverse), 0)
-    return {"x": adjoint, "gates": earlier(per_step, dim, not reverse) if saved.lagged else per_step}
+        found["gates"] = times_earlier(by_x, found["grad"], dones, None, dim, reverse)
+    return found
 
 
-scan = Operator(
+def _gae_derivative(
+    saved: Saved, of_advantages: Tensor | None, of_returns: Tensor | None
+) -> dict[str, Tensor]:
+    grad, *other = [
+        each.to(at_least_float32(each.dtype)) for each in (of_advantages, of_returns) if each is not None
+    ]
+    grad = sum(other, grad)
+    gamma, lam = factor(saved.gammas, saved.gamma, grad), factor(saved.lams, saved.lam, grad)
+    ends, continues = episode_ends(saved.terminated, saved.truncated), saved.terminated == 0
+    states = saved.advantages if _learns_a_factor(saved) else None
+    by_errors, by_gates = scan_backward(grad, gamma * lam, ends, None, states, saved.dim, True)
+    by_future = torch.where(continues, by_errors, 0)
+    found = {
+        "rewards": by_errors,
+        "values": -by_errors if of_returns is None else of_returns - by_errors,
+        "next_values": by_future * torch.where(continues, gamma, 0),
+    }
+    if "gammas" in saved.wanted:
+        directly = by_future * torch.where(continues, saved.next_values, 0)
+        found["gammas"] = directly.sum_to_size(gamma.shape) + (by_gates * lam).sum_to_size(gamma.shape)
+    if "lams" in saved.wanted:
+        found["lams"] = by_gates * gamma
+    return found
+
+
+def _estimate(rewards: Tensor, values: Tensor, next_values: Tensor, *others: Any) -> Tensor:
+    dtype = promoted_type(rewards, values, next_values)
+    return torch.empty_like(rewards, dtype=dtype, memory_format=torch.contiguous_format)
+
+
+def _learns_a_factor(call: Saved) -> bool:
+    return "gammas" in call.wanted or "lams" in call.wanted
+
+
+scan: Operator = Operator(
     reference.scan,
     output=like_first,
     cpu="gradops.ops.scan.cpu:scan",
     gpu="gradops.ops.scan.gpu:scan",
-    derivative=_derivative,
-    saves=lambda call: {"x": False, "out": "gates" in call.wanted},
+    derivative=_scan_derivative,
+    saves=lambda call: {"x": False, "initial": "gates" in call.wanted, "out": "gates" in call.wanted},
     cases="gradops.ops.scan.cases",
+)
+
+scan_backward: Operator = Operator(
+    reference.scan_backward,
+    output={"by_x": like_first, "by_gates": _gate_gradient},
+    cpu="gradops.ops.scan.cpu:scan_backward",
+    gpu="gradops.ops.scan.gpu:scan_backward",
+    derivative=_scan_backward_derivative,
+    saves=lambda call: {"grad": False, "by_gates": False},
+)
+
+gae = Operator(
+    reference.gae,
+    output={"advantages": _estimate, "returns": _estimate},
+    cpu="gradops.ops.scan.cpu:gae",
+    gpu="gradops.ops.scan.gpu:gae",
+    derivative=_gae_derivative,
+    saves=lambda call: {
+        "rewards": False,
+        "values": False,
+        "returns": False,
+        "next_values": "gammas" in call.wanted,
+        "advantages": _learns_a_factor(call),
+    },
 )

@@ -1,4 +1,4 @@
-"""The scan in plain PyTorch."""
+"""The scans in plain PyTorch. "Earlier" and "first" follow the order of the scan, not of the indices."""
 
 import torch
 from torch import Tensor
@@ -10,19 +10,19 @@ def scan(
     x: Tensor,
     gates: Tensor | None,
     dones: Tensor | None,
+    initial: Tensor | None,
     discount: float,
     dim: int,
     reverse: bool,
-    lagged: bool,
 ) -> Tensor:
-    """h = gate * (h one step earlier in scan order) + x, wherever the two steps are linked.
+    """h = gate * (h one step earlier) + x, wherever the two steps are linked.
 
-    The gate is `gates`, or else `discount`. With `lagged` it is read at the earlier step, for the adjoint.
+    The gate is `gates`, or else `discount`. `initial` has size 1 along `dim`, and precedes the first step.
     """
     state = x.to(at_least_float32(x.dtype))
-    gate = torch.full_like(state, discount) if gates is None else gates.to(state.dtype).expand_as(x)
-    if lagged:
-        gate = earlier(gate, dim, reverse)
+    gate = state.new_full((), discount) if gates is None else gates.to(state.dtype)
+    if initial is not None:
+        state = state + torch.where(is_first(x, dim, reverse), gate, 0) * _at_first(initial, x, dim, reverse)
     linked = links(x, dones, dim, reverse)
     # After each round a step holds the sum of twice as many steps, and the product of their gates.
     reach = 1
@@ -35,16 +35,97 @@ def scan(
     return state.to(x.dtype, copy=True)
 
 
+def scan_backward(
+    grad: Tensor,
+    gates: Tensor,
+    dones: Tensor | None,
+    initial: Tensor | None,
+    states: Tensor | None,
+    dim: int,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    """The gradients of x and, given the `states` that the scan returned, of the gates (else it is empty).
+
+    The latter is summed along `dim` if the gates are constant there.
+    """
+    wide = grad.to(at_least_float32(grad.dtype))
+    by_x = scan(wide, earlier(gates, dim, not reverse), dones, None, 1.0, dim, not reverse)
+    if states is None:
+        return by_x.to(grad.dtype), by_x.narrow(dim, 0, 0).clone()
+    by_gates = times_earlier(by_x, states, dones, initial, dim, reverse)
+    if gates.shape[dim] == 1:
+        by_gates = by_gates.sum(dim, keepdim=True)
+    return by_x.to(grad.dtype), by_gates.to(grad.dtype) if gates.shape == grad.shape else by_gates
+
+
+def gae(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor | None,
+    gammas: Tensor | None,
+    lams: Tensor | None,
+    gamma: float,
+    lam: float,
+    dim: int,
+) -> tuple[Tensor, Tensor]:
+    """Advantages and returns. Each factor is its tensor, or else its number."""
+    dtype = promoted_type(rewards, values, next_values)
+    rewards = rewards.to(at_least_float32(dtype))
+    discount, decay = factor(gammas, gamma, rewards), factor(lams, lam, rewards)
+    continues = terminated == 0
+    errors = rewards + torch.where(continues, discount, 0) * torch.where(continues, next_values, 0) - values
+    advantages = scan(errors, discount * decay, episode_ends(terminated, truncated), None, 1.0, dim, True)
+    return advantages.to(dtype), (advantages + values).to(dtype)
+
+
+def promoted_type(rewards: Tensor, values: Tensor, next_values: Tensor) -> torch.dtype:
+    if rewards.dtype == values.dtype == next_values.dtype:
+        return rewards.dtype
+    return torch.promote_types(rewards.dtype, torch.promote_types(values.dtype, next_values.dtype))
+
+
+def factor(tensor: Tensor | None, number: float, like: Tensor) -> Tensor:
+    """The tensor, or else the number, in the type of the arithmetic."""
+    dtype = at_least_float32(like.dtype)
+    return like.new_full([1] * like.ndim, number, dtype=dtype) if tensor is None else tensor.to(dtype)
+
+
+def episode_ends(terminated: Tensor, truncated: Tensor | None) -> Tensor:
+    return terminated != 0 if truncated is None else (terminated != 0) | (truncated != 0)
+
+
 def earlier(tensor: Tensor, dim: int, reverse: bool, steps: int = 1) -> Tensor:
-    """Each step's predecessor in scan order. The first steps, which have none, wrap around."""
+    """Each step's predecessor. The first steps, which have none, wrap around."""
     return tensor.roll(-steps if reverse else steps, dim)
 
 
-def links(x: Tensor, dones: Tensor | None, dim: int, reverse: bool) -> Tensor:
-    """Whether each step continues from its predecessor in scan order."""
+def is_first(x: Tensor, dim: int, reverse: bool) -> Tensor:
     length = x.shape[dim]
     step = torch.arange(length, device=x.device).reshape([length] + [1] * (-dim - 1))
-    linked = step != (length - 1 if reverse else 0)
+    return step == (length - 1 if reverse else 0)
+
+
+def links(x: Tensor, dones: Tensor | None, dim: int, reverse: bool) -> Tensor:
+    """Whether each step continues from its predecessor."""
+    linked = ~is_first(x, dim, reverse)
     if dones is None:
         return linked
     return linked & ~(dones if reverse else dones.roll(1, dim))
+
+
+def times_earlier(
+    weights: Tensor, states: Tensor, dones: Tensor | None, initial: Tensor | None, dim: int, reverse: bool
+) -> Tensor:
+    """Each weight times the state that its step continues from, or 0 if there is none."""
+    linked = links(states, dones, dim, reverse)
+    before = torch.where(linked, earlier(states, dim, reverse), 0)
+    if initial is not None:
+        linked = linked | is_first(states, dim, reverse)
+        before = before + _at_first(initial, states, dim, reverse)
+    return torch.where(linked, weights, 0) * before
+
+
+def _at_first(initial: Tensor, x: Tensor, dim: int, reverse: bool) -> Tensor:
+    return torch.where(is_first(x, dim, reverse), initial, 0)

@@ -1,0 +1,84 @@
+"""The scans in Triton. `sweep` walks the tiles, `tiling` sizes them, `kernels` says what is read and written."""
+
+import torch
+from torch import Tensor
+
+from gradops.kit.arguments import at_least_float32
+from gradops.kit.gpu import plan
+from gradops.kit.layout import Layout, layout_of
+from gradops.ops.scan.gpu import kernels
+from gradops.ops.scan.gpu.tiling import SweepLaunch
+
+
+def scan(
+    x: Tensor,
+    gates: Tensor | None,
+    dones: Tensor | None,
+    initial: Tensor | None,
+    discount: float,
+    dim: int,
+    reverse: bool,
+    out: Tensor,
+) -> None:
+    launch = _plan_scan(
+        x.dtype, dim, reverse, layout_of(x), layout_of(gates), layout_of(dones), layout_of(initial)
+    )
+    launch(out, x, gates, dones, initial, discount)
+
+
+def scan_backward(
+    grad: Tensor,
+    gates: Tensor,
+    dones: Tensor | None,
+    initial: Tensor | None,
+    states: Tensor | None,
+    dim: int,
+    reverse: bool,
+    by_x: Tensor,
+    by_gates: Tensor,
+) -> None:
+    inputs = grad, gates, dones, initial, states
+    launch = _plan_backward(grad.dtype, dim, reverse, *map(layout_of, inputs))
+    if states is None:
+        launch(by_x, *inputs, None, None)
+    elif by_gates.shape == grad.shape:
+        launch(by_x, *inputs, by_gates, None)
+    else:
+        sums = grad.new_empty((launch.row_count, launch.tiles), dtype=at_least_float32(grad.dtype))
+        launch(by_x, *inputs, None, sums)
+        torch.sum(sums, 1, out=by_gates.view(-1))
+
+
+def gae(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor | None,
+    gammas: Tensor | None,
+    lams: Tensor | None,
+    gamma: float,
+    lam: float,
+    dim: int,
+    advantages: Tensor,
+    returns: Tensor,
+) -> None:
+    inputs = rewards, values, next_values, terminated, truncated, gammas, lams
+    _plan_gae(advantages.dtype, dim, *map(layout_of, inputs))(advantages, returns, *inputs, gamma, lam)
+
+
+@plan
+def _plan_scan(dtype: torch.dtype, dim: int, reverse: bool, *inputs: Layout) -> SweepLaunch:
+    return SweepLaunch(kernels.scan, dtype, dim, inputs, descending=reverse, cuts=inputs[2] is not None)
+
+
+@plan
+def _plan_backward(dtype: torch.dtype, dim: int, reverse: bool, *inputs: Layout) -> SweepLaunch:
+    return SweepLaunch(
+        kernels.scan_backward, dtype, dim, inputs, descending=not reverse, cuts=inputs[2] is not None
+    )
+
+
+@plan
+def _plan_gae(dtype: torch.dtype, dim: int, *inputs: Layout) -> SweepLaunch:
+    return SweepLaunch(kernels.gae, dtype, dim, inputs, descending=True, cuts=True)

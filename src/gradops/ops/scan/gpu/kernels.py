@@ -1,0 +1,161 @@
+"""The three scans, each a `sweep` with its own way to read and write a tile.
+
+`strides` holds the output's, then each input's in the order of the arguments.
+"""
+
+import triton
+import triton.language as tl
+
+from gradops.ops.scan.gpu.sweep import sweep
+from gradops.ops.scan.gpu.tiles import continues, is_clear, load, load_or, positions, store
+
+
+@triton.jit
+def scan(
+    out_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    gates_ptr: tl.tensor,
+    dones_ptr: tl.tensor,
+    initial_ptr: tl.tensor,
+    discount: tl.float64,
+    summaries_ptr: tl.tensor,
+    extent: tl.tuple,
+    sizes: tl.tuple,
+    strides: tl.tuple,
+    TILING: tl.constexpr,
+) -> None:
+    operands = out_ptr, x_ptr, gates_ptr, dones_ptr, initial_ptr, discount
+    sweep(_read_scan, _write_scan, operands, summaries_ptr, extent, sizes, strides, TILING)
+
+
+@triton.jit
+def _read_scan(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    _, x_ptr, gates_ptr, dones_ptr, initial_ptr, discount = operands
+    x = load(x_ptr, strides[1], tile, TILING)
+    gates = load_or(discount, gates_ptr, strides[2], tile, TILING)
+    if initial_ptr is not None:
+        x = tl.where(positions(tile, TILING) == 0, gates * load(initial_ptr, strides[4], tile, TILING) + x, x)
+    return gates, x, continues(dones_ptr, strides[3], tile, TILING), x
+
+
+@triton.jit
+def _write_scan(
+    operands: tl.tuple,
+    strides: tl.tuple,
+    states: tl.tensor,
+    _: tl.tensor,
+    tile: tl.tuple,
+    TILING: tl.constexpr,
+) -> None:
+    store(operands[0], strides[0], states, tile, TILING)
+
+
+@triton.jit
+def scan_backward(
+    by_x_ptr: tl.tensor,
+    grad_ptr: tl.tensor,
+    gates_ptr: tl.tensor,
+    dones_ptr: tl.tensor,
+    initial_ptr: tl.tensor,
+    states_ptr: tl.tensor,
+    by_gates_ptr: tl.tensor,
+    tile_sums_ptr: tl.tensor,
+    summaries_ptr: tl.tensor,
+    extent: tl.tuple,
+    sizes: tl.tuple,
+    strides: tl.tuple,
+    TILING: tl.constexpr,
+) -> None:
+    """Given the states, it also writes the gates' gradient: cell by cell, or as a sum for each row and tile."""
+    operands = by_x_ptr, grad_ptr, gates_ptr, dones_ptr, initial_ptr, states_ptr, by_gates_ptr, tile_sums_ptr
+    sweep(_read_backward, _write_backward, operands, summaries_ptr, extent, sizes, strides, TILING)
+
+
+@triton.jit
+def _read_backward(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    """This sweep runs against the scan: a gate lies one position back, and the state it multiplied one ahead."""
+    _, grad_ptr, gates_ptr, dones_ptr, _, states_ptr, _, _ = operands
+    grad = load(grad_ptr, strides[1], tile, TILING)
+    gates = load(gates_ptr, strides[2], tile, TILING, -1)
+    multiplied = grad if states_ptr is None else load(states_ptr, strides[5], tile, TILING, 1)
+    return gates, grad, continues(dones_ptr, strides[3], tile, TILING), multiplied
+
+
+@triton.jit
+def _write_backward(
+    operands: tl.tuple,
+    strides: tl.tuple,
+    by_x: tl.tensor,
+    multiplied: tl.tensor,
+    tile: tl.tuple,
+    TILING: tl.constexpr,
+) -> None:
+    by_x_ptr, _, _, dones_ptr, initial_ptr, states_ptr, by_gates_ptr, tile_sums_ptr = operands
+    rows, real, first, length, _ = tile
+    if states_ptr is not None:
+        remaining = tl.minimum(length - 1 - first, TILING.STEPS).to(tl.int32)
+        order = tl.arange(0, TILING.STEPS)[None, :]
+        linked = (order < remaining) & continues(dones_ptr, strides[3], tile, TILING, 1)
+        by_gates = tl.where(linked, by_x * multiplied, 0)
+        if initial_ptr is not None:
+            by_gates = tl.where(
+                order == remaining, by_x * load(initial_ptr, strides[4], tile, TILING), by_gates
+            )
+        if by_gates_ptr is not None:
+            store(by_gates_ptr, strides[0], by_gates, tile, TILING)
+        else:
+            own_sums = tile_sums_ptr + rows * ((length - 1) // TILING.STEPS + 1) + first // TILING.STEPS
+            tl.store(own_sums, tl.sum(by_gates, 1), real)
+    store(by_x_ptr, strides[0], by_x, tile, TILING)
+
+
+@triton.jit
+def gae(
+    advantages_ptr: tl.tensor,
+    returns_ptr: tl.tensor,
+    rewards_ptr: tl.tensor,
+    values_ptr: tl.tensor,
+    next_values_ptr: tl.tensor,
+    terminated_ptr: tl.tensor,
+    truncated_ptr: tl.tensor,
+    gammas_ptr: tl.tensor,
+    lams_ptr: tl.tensor,
+    gamma: tl.float64,
+    lam: tl.float64,
+    summaries_ptr: tl.tensor,
+    extent: tl.tuple,
+    sizes: tl.tuple,
+    strides: tl.tuple,
+    TILING: tl.constexpr,
+) -> None:
+    inputs = rewards_ptr, values_ptr, next_values_ptr, terminated_ptr, truncated_ptr, gammas_ptr, lams_ptr
+    operands = advantages_ptr, returns_ptr, inputs, gamma, lam
+    sweep(_read_gae, _write_gae, operands, summaries_ptr, extent, sizes, strides, TILING)
+
+
+@triton.jit
+def _read_gae(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    rewards_ptr, values_ptr, next_values_ptr, terminated_ptr, truncated_ptr, gammas_ptr, lams_ptr = operands[
+        2
+    ]
+    rewards = load(rewards_ptr, strides[1], tile, TILING)
+    values = load(values_ptr, strides[2], tile, TILING)
+    next_values = load(next_values_ptr, strides[3], tile, TILING)
+    has_future = is_clear(terminated_ptr, strides[4], tile, TILING)
+    linked = has_future & is_clear(truncated_ptr, strides[5], tile, TILING)
+    gamma = load_or(operands[3], gammas_ptr, strides[6], tile, TILING)
+    lam = load_or(operands[4], lams_ptr, strides[7], tile, TILING)
+    return gamma * lam, rewards + tl.where(has_future, gamma * next_values, 0) - values, linked, values
+
+
+@triton.jit
+def _write_gae(
+    operands: tl.tuple,
+    strides: tl.tuple,
+    advantages: tl.tensor,
+    values: tl.tensor,
+    tile: tl.tuple,
+    TILING: tl.constexpr,
+) -> None:
+    store(operands[0], strides[0], advantages, tile, TILING)
+    store(operands[1], strides[0], advantages + values, tile, TILING)

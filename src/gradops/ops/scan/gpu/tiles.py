@@ -1,0 +1,105 @@
+"""Loads and stores tiles in the order of the sweep, so that the arithmetic always runs forward.
+
+A tile is (rows, which of them exist, its first position, the rows' length, the batch sizes), where positions
+count steps in the sweep's order. An operand's strides lack the last if it is constant along a row.
+"""
+
+import triton
+import triton.language as tl
+
+from gradops.kit.gpu import offset_of, round_down, vector_offsets, vector_range
+
+
+@triton.jit
+def positions(tile: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
+    return tile[2] + tl.arange(0, TILING.STEPS)[None, :]
+
+
+@triton.jit
+def _cells(tile: tl.tuple, strides: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr) -> tl.tuple:
+    """The offsets of the cells AHEAD positions on, and which exist.
+
+    Memory is vectorised only upwards. So a descending sweep takes whole vectors from the end, and `_flip`
+    turns each around in registers, which costs far less than a reversed `associative_scan`.
+    """
+    rows, real, first, length, sizes = tile
+    VECTOR: tl.constexpr = TILING.STEP_VECTOR
+    slots = vector_range(TILING.STEPS, VECTOR)
+    if TILING.DESCENDING:
+        steps = (
+            round_down(length - first - VECTOR, VECTOR) - AHEAD + (slots % VECTOR - round_down(slots, VECTOR))
+        )
+        order = slots ^ (VECTOR - 1)
+    else:
+        steps, order = round_down(first, VECTOR) + AHEAD + slots, slots
+    remaining = tl.minimum(length - first, 2 * TILING.STEPS).to(tl.int32)
+    exists = slots < round_down(remaining, VECTOR)
+    if AHEAD > 0:
+        exists = order + AHEAD < remaining
+    if AHEAD < 0:
+        exists &= (order + AHEAD >= 0) | (first > 0)
+    return vector_offsets(rows, steps, sizes, strides, VECTOR), real[:, None] & exists[None, :]
+
+
+@triton.jit
+def _flip(values: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    VECTOR: tl.constexpr = TILING.STEP_VECTOR
+    if TILING.DESCENDING and VECTOR > 1:
+        vectors = tl.reshape(values, (TILING.ROWS, TILING.STEPS // VECTOR, VECTOR))
+        values = tl.reshape(tl.flip(vectors, 2), (TILING.ROWS, TILING.STEPS))
+    return values
+
+
+@triton.jit
+def _load_unflipped(
+    ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr
+) -> tl.tensor:
+    if len(strides) == len(tile[4]):
+        values = tl.load(ptr + offset_of(tile[0], tile[4], strides)[:, None], tile[1][:, None], 0)
+    else:
+        offsets, exists = _cells(tile, strides, TILING, AHEAD)
+        values = tl.load(ptr + offsets, exists, 0)
+    return tl.broadcast_to(values, (TILING.ROWS, TILING.STEPS))
+
+
+@triton.jit
+def load(
+    ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
+) -> tl.tensor:
+    return _flip(_load_unflipped(ptr, strides, tile, TILING, AHEAD).to(TILING.FLOAT), TILING)
+
+
+@triton.jit
+def load_or(
+    number: tl.tensor, ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr
+) -> tl.tensor:
+    """The operand, or the number if there is none."""
+    if ptr is None:
+        return tl.full((TILING.ROWS, TILING.STEPS), number, TILING.FLOAT)
+    else:
+        return load(ptr, strides, tile, TILING)
+
+
+@triton.jit
+def is_clear(
+    ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
+) -> tl.tensor:
+    """Where flags of any type, or None, are not set."""
+    if ptr is None:
+        return tl.full((TILING.ROWS, TILING.STEPS), True, tl.int1)
+    else:
+        return _flip((_load_unflipped(ptr, strides, tile, TILING, AHEAD) != 0).to(tl.int32), TILING) == 0
+
+
+@triton.jit
+def continues(
+    dones_ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
+) -> tl.tensor:
+    """Whether no episode ends between a position and the one before. Of the two, the lower index holds the flag."""
+    return is_clear(dones_ptr, strides, tile, TILING, AHEAD if TILING.DESCENDING else AHEAD - 1)
+
+
+@triton.jit
+def store(ptr: tl.tensor, strides: tl.tuple, values: tl.tensor, tile: tl.tuple, TILING: tl.constexpr) -> None:
+    offsets, exists = _cells(tile, strides, TILING, 0)
+    tl.store(ptr + offsets, _flip(values, TILING), exists)
