@@ -167,7 +167,7 @@ def test_a_failing_kernel_never_falls_back(function, monkeypatch, ran):
     def fail(*args, work):
         raise RuntimeError("the kernel is broken")
 
-    monkeypatch.setattr("gradops.ops.scan.cpu._scan_rows", fail)
+    monkeypatch.setattr("gradops.ops.scan.cpu._scan_lanes", fail)
     for _ in range(2):
         with pytest.raises(RuntimeError, match="the kernel is broken"):
             function(torch.ones(3))

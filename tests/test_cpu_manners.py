@@ -25,8 +25,8 @@ def is_right(value=1):
     return torch.equal(gradops.discounted_cumsum(x, 1.0), x.cumsum(-1))
 
 def has_run_in_parallel():
-    from gradops.ops.scan.cpu import _scan_rows
-    return bool(_scan_rows._parallel.signatures)
+    from gradops.ops.scan.cpu import _scan_lanes
+    return bool(_scan_lanes._parallel.signatures)
 """
 
 
@@ -124,7 +124,7 @@ def test_no_writable_cache_folder():
 
         tempfile.TemporaryFile = read_only
         torch.set_num_threads(1)
-        from gradops.ops.scan.cpu import _scan_rows
+        from gradops.ops.scan.cpu import _scan_lanes
 
-        print(is_right(), has_run_in_parallel(), _scan_rows._serial.stats.cache_path)
+        print(is_right(), has_run_in_parallel(), _scan_lanes._serial.stats.cache_path)
     """) == ["True False None"]

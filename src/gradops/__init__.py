@@ -5,7 +5,7 @@ from gradops.kit.backends import active_backend, backend
 from gradops.ops.gather.api import gather, select
 from gradops.ops.histogram.api import histogram_loss, soft_histogram
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
-from gradops.ops.softmax.api import masked_softmax
+from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
 from gradops.ops.sort.api import isotonic_regression, soft_quantile, soft_rank, soft_sort, soft_topk_mask
 from gradops.ops.sort.spearman import spearman
 
@@ -20,6 +20,7 @@ __all__ = [
     "histogram_loss",
     "isotonic_regression",
     "linear_scan",
+    "masked_log_softmax",
     "masked_softmax",
     "nn",
     "select",

@@ -37,10 +37,15 @@ def as_float(name: str, value: Any) -> Tensor:
     return tensor.to(torch.get_default_dtype())
 
 
-def as_number(name: str, value: Any, wanted: str = "a number") -> float:
+def as_real(name: str, value: Any, wanted: str = "a number") -> float:
     if type(value) is not float and not isinstance(value, (int, numbers.Real, torch.SymInt, torch.SymFloat)):
         raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}")
-    number = float(value)
+    return float(value)
+
+
+def as_number(name: str, value: Any, wanted: str = "a number") -> float:
+    """A real number that is finite."""
+    number = as_real(name, value, wanted)
     if not -math.inf < number < math.inf:
         raise ValueError(f"{name} must be finite, got {value}")
     return number

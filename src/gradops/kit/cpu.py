@@ -37,6 +37,11 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(function, error_model="numpy", fastmath={"contract"}, forceinline=True, _nrt=False)
 
 
+def summing(function: Callable[..., Any]) -> Any:
+    """A helper whose arithmetic may be regrouped, so that its sums vectorise. NaN and infinity still count."""
+    return numba.njit(function, error_model="numpy", fastmath={"reassoc"}, _nrt=False)
+
+
 class Kernel:
     """Decorates a function with a `prange` loop, whose result must not depend on the thread count."""
 

@@ -1,10 +1,22 @@
 """Softmax over the entries that masks, lengths and causality keep."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
-from gradops.kit.arguments import as_flag, as_float, as_integers, as_mask, from_end, number_or_tensor
+from gradops.kit.arguments import (
+    as_flag,
+    as_float,
+    as_integers,
+    as_mask,
+    as_real,
+    fits,
+    from_end,
+    number_or_tensor,
+)
+from gradops.kit.layout import without_dim
 from gradops.ops.softmax.operator import softmax
 
 
@@ -36,6 +48,38 @@ def masked_softmax(
     tensor([[0.5000, 0.5000, 0.0000],
             [1.0000, 0.0000, 0.0000]])
     """
+    return _softmax(x, mask, lengths, causal, scale, dim, None)
+
+
+def masked_log_softmax(
+    x: Tensor,
+    mask: Tensor | None = None,
+    *,
+    lengths: Tensor | Sequence[int] | None = None,
+    causal: bool = False,
+    scale: float | Tensor = 1.0,
+    dim: int = -1,
+    fill_value: float = -math.inf,
+) -> Tensor:
+    """The logarithm of `masked_softmax`, which stays finite where a probability would round to 0.
+
+    Args:
+        x, mask, lengths, causal, scale, dim: As in `masked_softmax`.
+        fill_value: What dropped entries hold. They get gradient 0. A fill of 0 keeps an entropy finite.
+
+    >>> gradops.masked_log_softmax(torch.zeros(3), torch.tensor([1, 0, 1]))
+    tensor([-0.6931,    -inf, -0.6931])
+    """
+    fill = as_real("fill_value", fill_value)
+    if fill != fill:  # the backward pass could not tell this fill from a spoiled row
+        logs = _softmax(x, mask, lengths, causal, scale, dim, -math.inf)
+        return logs.masked_fill(logs == -math.inf, fill)
+    return _softmax(x, mask, lengths, causal, scale, dim, fill)
+
+
+def _softmax(
+    x: Any, mask: Any, lengths: Any, causal: Any, scale: Any, dim: Any, fill: float | None
+) -> Tensor:
     x = as_float("x", x)
     dim = from_end(dim, x)
     causal = as_flag("causal", causal)
@@ -45,16 +89,13 @@ def masked_softmax(
         )
     x, constant, scales = number_or_tensor(x, "scale", scale, constant_along=dim)
     kept_lengths = None if lengths is None else _broadcasting_lengths(x, as_integers("lengths", lengths), dim)
-    return softmax(x, as_mask(x, mask, dim), kept_lengths, scales, constant, causal, dim)
+    return softmax(x, as_mask(x, mask, dim), kept_lengths, scales, constant, causal, dim, fill)
 
 
 def _broadcasting_lengths(x: Tensor, lengths: Tensor, dim: int) -> Tensor:
     """The lengths with x's rank, on its device."""
-    batch = list(x.shape)
-    del batch[dim]
-    if lengths.ndim == len(batch) and all(
-        n == 1 or n == full for n, full in zip(lengths.shape, batch, strict=True)
-    ):
+    batch = without_dim(x.shape, dim)
+    if fits(lengths.shape, batch):
         return lengths.to(x.device).unsqueeze(dim)
     if lengths.ndim == 1 and dim != -x.ndim and lengths.shape[0] == x.shape[0]:
         return lengths.to(x.device).reshape([x.shape[0]] + [1] * len(batch))
@@ -62,6 +103,6 @@ def _broadcasting_lengths(x: Tensor, lengths: Tensor, dim: int) -> Tensor:
         f", or shape ({x.shape[0]},) for the first dimension" if dim != -x.ndim and len(batch) > 1 else ""
     )
     raise ValueError(
-        f"lengths must have x's shape without dim, {tuple(batch)}, with any size 1{per_item}; "
+        f"lengths must have x's shape without dim, {batch}, with any size 1{per_item}; "
         f"got shape {tuple(lengths.shape)}"
     )

@@ -1,13 +1,16 @@
-"""Masked softmax in Numba. Nothing past a row's length is read."""
+"""Masked softmax in Numba. Nothing past a row's length is read, and every loop over a row vectorises."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, for_each_row, helper, shared_rows
+from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, for_each_row, inlined, shared_rows, summing
+from gradops.ops.softmax.fill import fill_and_depth
+from gradops.ops.softmax.reference import filled
 
 
 def softmax(
@@ -18,76 +21,209 @@ def softmax(
     scale: float,
     causal: bool,
     dim: int,
+    fill: float | None,
     out: Tensor,
 ) -> None:
+    if fill is not None and x.itemsize == 2:
+        # Only rounding shows which kept entries equal the fill. Until then 1, which none can be, stands for it.
+        logs = torch.empty_like(out, dtype=torch.float32)
+        softmax(x.float(), mask, lengths, scales, scale, causal, dim, 1.0, logs)
+        out.copy_(filled(logs, logs != 1, fill, out.dtype))
+        return
+    limits = _limits(x, lengths, causal, dim)
+    if mask is not None and (mask.shape[dim] == 1 or mask.stride(dim) == 0):
+        mask, limits = None, limits * for_each_row(mask, x, dim, torch.bool)
+    row_scales = for_each_row(scale if scales is None else scales, x, dim)
+    options = fill is not None, *fill_and_depth(fill, x.dtype)
+    with filling_rows(out, dim) as result:
+        rows = as_rows(x, dim)
+        _softmax_rows(rows, *shared_rows(mask, x, dim), limits, row_scales, *options, result, work=x.numel())
+
+
+def softmax_backward(
+    grad: Tensor,
+    result: Tensor,
+    x: Tensor | None,
+    scales: Tensor | None,
+    scale: float,
+    causal: bool,
+    dim: int,
+    fill: float | None,
+    by_x: Tensor,
+    by_scales: Tensor,
+) -> None:
+    inputs = as_rows(grad, dim), as_rows(result, dim), None if x is None else as_rows(x, dim)
+    for_rows = _limits(grad, None, causal, dim), for_each_row(scale if scales is None else scales, grad, dim)
+    options = fill is not None, fill_and_depth(fill, result.dtype)[0]
+    with filling_rows(by_x, dim) as of_x:
+        _backward_rows(*inputs, *for_rows, *options, of_x, by_scales.view(-1).numpy(), work=grad.numel())
+
+
+def _limits(x: Tensor, lengths: Tensor | None, causal: bool, dim: int) -> Array:
+    """How many leading entries each row can keep."""
     length = x.shape[dim]
     limits = for_each_row(length if lengths is None else lengths, x, dim, torch.int64)
     if causal:
         queries = x.shape[-2]
-        limits = np.minimum(limits, np.arange(len(limits)) % queries + 1 + length - queries)
-    row_scales = for_each_row(scale if scales is None else scales, x, dim)
-    with filling_rows(out, dim) as result:
-        _softmax_rows(
-            as_rows(x, dim),
-            *shared_rows(mask, x, dim),
-            limits.clip(0, length),
-            row_scales,
-            result,
-            work=x.numel(),
-        )
-
-
-def softmax_backward(grad: Tensor, probabilities: Tensor, scale: float, dim: int, out: Tensor) -> None:
-    with filling_rows(out, dim) as result:
-        _backward_rows(as_rows(grad, dim), as_rows(probabilities, dim), scale, result, work=out.numel())
+        limits = np.minimum(limits.reshape(-1, queries), np.arange(length - queries, length) + 1).ravel()
+    return limits.clip(0, length)
 
 
 @Kernel
 def _softmax_rows(
-    x: Array, mask: Array | None, mask_row: Array, limits: Array, scales: Array, out: Array
+    x: Array,
+    mask: Array | None,
+    mask_rows: Array,
+    limits: Array,
+    scales: Array,
+    is_log: bool,
+    fill: float,
+    depth: float,
+    out: Array,
 ) -> None:
     for row in prange(x.shape[0]):
-        _softmax_row(x[row, : limits[row]], mask, mask_row[row], scales[row], out[row])
+        _softmax_row(x[row, : limits[row]], mask, mask_rows[row], scales[row], is_log, fill, depth, out[row])
 
 
-@helper
-def _is_kept(x: Array, mask: Array | None, mask_row: int, column: int) -> bool:
-    if mask is not None and not mask[mask_row, min(column, mask.shape[1] - 1)]:
-        return False
-    return x[column] != -math.inf
-
-
-@helper
-def _softmax_row(x: Array, mask: Array | None, mask_row: int, scale: float, out: Array) -> None:
-    sign = -1.0 if scale < 0 else 1.0
-    peak = -math.inf
+@summing
+def _softmax_row(
+    x: Array,
+    mask: Array | None,
+    mask_row: int,
+    scale: float,
+    is_log: bool,
+    fill: float,
+    depth: float,
+    out: Array,
+) -> None:
+    real = out.dtype.type
+    sign, factor, dropped = real(-1 if scale < 0 else 1), real(abs(scale)), real(-math.inf)
+    highest = _ordered(dropped)
     for column in range(len(x)):
-        if _is_kept(x, mask, mask_row, column):
-            peak = max(peak, sign * x[column])
-    total = 0.0
-    for column in range(len(x)):
-        if _is_kept(x, mask, mask_row, column):
-            out[column] = scale * (x[column] - sign * peak)
-            out[column] = math.exp(out[column])  # in the output's precision, which is quicker
-            total += out[column] if x[column] != math.inf else math.nan
-    inverse = 1 / total
-    for column in range(len(x)):
-        out[column] = out[column] * inverse if _is_kept(x, mask, mask_row, column) else 0
-    for column in range(len(x), len(out)):
-        out[column] = 0
+        score = sign * x[column] if x[column] < math.inf else real(math.nan)
+        kept = (x[column] != dropped) & (True if mask is None else mask[mask_row, column])
+        out[column] = score = score if kept else dropped
+        highest = max(highest, _ordered(score))
+    peak, total = _from_ordered(highest, dropped), 0.0
+
+    if is_log:
+        for column in range(len(x)):
+            total += _weight(out[column], peak, factor)
+        log_total = real(np.log(total))
+        for column in range(len(x)):
+            log = _shifted(out[column], peak, factor) - log_total
+            out[column] = real(fill) if out[column] == dropped else real(-depth) if log == real(fill) else log
+    else:
+        for column in range(len(x)):
+            out[column] = weight = _weight(out[column], peak, factor)
+            total += weight
+        inverse = real(1 / total)
+        for column in range(len(x)):
+            out[column] = out[column] * inverse if out[column] != 0 else real(0)
+    out[len(x) :] = fill
+
+
+@inlined
+def _shifted(score: float, peak: float, factor: float) -> float:
+    return (score - peak) * factor
+
+
+@inlined
+def _weight(score: Any, peak: Any, factor: Any) -> Any:
+    return type(score)(0) if score == -math.inf else _exp(_shifted(score, peak, factor))
 
 
 @Kernel
-def _backward_rows(grad: Array, probabilities: Array, scale: float, out: Array) -> None:
+def _backward_rows(
+    grad: Array,
+    result: Array,
+    x: Array | None,
+    limits: Array,
+    scales: Array,
+    is_log: bool,
+    fill: float,
+    by_x: Array,
+    by_scales: Array,
+) -> None:
     for row in prange(grad.shape[0]):
-        _backward_row(grad[row], probabilities[row], scale, out[row])
+        kept_part = result[row, : limits[row]]
+        if is_log:
+            by_scale = _log_backward_row(grad[row], kept_part, x, row, scales[row], fill, by_x[row])
+        else:
+            by_scale = _plain_backward_row(grad[row], kept_part, x, row, scales[row], fill, by_x[row])
+        if x is not None:
+            by_scales[row] = by_scale
 
 
-@helper
-def _backward_row(grad: Array, probabilities: Array, scale: float, out: Array) -> None:
-    mean = 0.0
-    for column, p in enumerate(probabilities):
-        if p != 0:
-            mean += p * grad[column]
-    for column, p in enumerate(probabilities):
-        out[column] = scale * p * (grad[column] - mean) if p != 0 else 0
+def _backward_row(is_log: bool) -> Any:
+    @summing
+    def row_of(grad: Array, result: Array, x: Any, row: int, scale: float, fill: float, by_x: Array) -> float:
+        real = by_x.dtype.type
+        zero, dropped = real(0), _ordered(real(fill))
+        total = mass = moment = by_scale = 0.0
+        for column in range(len(result)):
+            kept = _ordered(result[column]) != dropped
+            p = _exp(result[column]) if is_log else result[column]
+            term = grad[column] if is_log else grad[column] * p
+            total += term if kept else zero
+            if x is not None:
+                score = x[row, column]
+                mass += p if kept else zero
+                moment += p * score if kept else zero
+        for column in range(len(result)):
+            kept = _ordered(result[column]) != dropped
+            p = _exp(result[column]) if is_log else result[column]
+            by_score = grad[column] - p * real(total) if is_log else p * (grad[column] - real(total))
+            by_x[column] = by_score * real(scale) if kept else zero
+            if x is not None:
+                term = _shifted(x[row, column], real(moment / mass), by_score)
+                by_scale += term if kept else zero
+        by_x[len(result) :] = 0
+        return by_scale
+
+    return row_of
+
+
+_log_backward_row, _plain_backward_row = _backward_row(True), _backward_row(False)
+
+
+@inlined
+def _ordered(value: Any) -> Any:
+    """An integer that sorts as the float does, with NaN highest. A maximum of floats would not vectorise."""
+    if isinstance(value, np.float32):
+        narrow = np.float32(value).view(np.int32)
+        return np.int32(narrow ^ (narrow >> 31 & 0x7FFF_FFFF))
+    wide = np.float64(value).view(np.int64)
+    return wide ^ (wide >> 63 & 0x7FFF_FFFF_FFFF_FFFF)
+
+
+@inlined
+def _from_ordered(key: Any, like: Any) -> Any:
+    if isinstance(like, np.float32):
+        return np.int32(key ^ (key >> 31 & 0x7FFF_FFFF)).view(np.float32)
+    return np.int64(key ^ (key >> 63 & 0x7FFF_FFFF_FFFF_FFFF)).view(np.float64)
+
+
+# Adding this rounds a float32 to an integer, which then lies in the low bits.
+_ROUNDER = np.float32(1.5 * 2**23)
+_LOG2_E = np.float32(math.log2(math.e))
+# ln 2 in two parts, the first so short that its multiples are exact (Cody and Waite).
+_LN2_HIGH = np.float32(355 / 512)
+_LN2_LOW = np.float32(math.log(2) - 355 / 512)
+_TAYLOR = tuple(np.float32(1 / math.factorial(power)) for power in range(7, -1, -1))
+_SMALLEST_EXPONENT = np.float32(-87.3)  # below it the result is subnormal
+
+
+@inlined
+def _exp(value: Any) -> Any:
+    """For values up to 0. In float32 it is 2^n * exp(rest) by a polynomial, as `math.exp` does not vectorise."""
+    if not isinstance(value, np.float32):
+        return math.exp(value)
+    rounded = np.float32(value * _LOG2_E + _ROUNDER)
+    whole = rounded - _ROUNDER
+    rest = value - whole * _LN2_HIGH - whole * _LN2_LOW
+    series = np.float32(0)
+    for coefficient in _TAYLOR:
+        series = series * rest + coefficient
+    power = np.int32((rounded.view(np.int32) + 127) << 23).view(np.float32)
+    return np.float32(0) if value < _SMALLEST_EXPONENT else series * power

@@ -1,27 +1,28 @@
 """The softmax primitives. The backward pass needs only the output, unless the scale is learned."""
 
-import torch
+from typing import Any
+
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.autograd import Saved
+from gradops.kit.layout import resized
 from gradops.kit.operator import Operator, like_first
 from gradops.ops.softmax import reference
 
 
 def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    out, dim = saved.out, saved.dim
-    if saved.scales is None:
-        return {"x": softmax_backward(grad, out, saved.scale, dim)}
-    kept, dtype = out != 0, at_least_float32(grad.dtype)
-    by_score = softmax_backward(grad.to(dtype), out.to(dtype), 1.0, dim)
-    found = {"x": by_score * torch.where(kept, saved.scales, 0)}
-    if "scales" in saved.wanted:
-        # A row of by_score sums to 0, so centring x changes nothing but the rounding error.
-        x = torch.where(kept, saved.x, 0).to(dtype)
-        centre = (x * out).sum(dim, keepdim=True).detach()
-        found["scales"] = (by_score * (x - centre)).sum(dim, keepdim=True)
-    return found
+    x = saved.x if "scales" in saved.wanted else None
+    by_x, by_scales = softmax_backward(
+        grad, saved.out, x, saved.scales, saved.scale, saved.causal, saved.dim, saved.fill
+    )
+    return {"x": by_x} if x is None else {"x": by_x, "scales": by_scales}
+
+
+def _scale_gradient(
+    grad: Tensor, result: Tensor, x: Tensor | None, scales: Any, scale: Any, causal: Any, dim: int, fill: Any
+) -> Tensor:
+    return grad.new_empty(resized(grad.shape, dim, int(x is not None)), dtype=at_least_float32(grad.dtype))
 
 
 softmax = Operator(
@@ -36,7 +37,8 @@ softmax = Operator(
 
 softmax_backward = Operator(
     reference.softmax_backward,
-    output=like_first,
+    output={"by_x": like_first, "by_scales": _scale_gradient},
     cpu="gradops.ops.softmax.cpu:softmax_backward",
     gpu="gradops.ops.softmax.gpu:softmax_backward",
+    saves=lambda call: {"by_x": False, "by_scales": False},
 )

@@ -1,0 +1,67 @@
+"""Masked softmax in Triton.
+
+A row that fits one tile is read once and written once, and what lies past its length is not read at all.
+A longer row is read twice: first for its sums, then for the result.
+"""
+
+import torch
+from torch import Tensor
+
+from gradops.kit.gpu import plan
+from gradops.kit.layout import Layout, layout_of
+from gradops.ops.softmax.fill import fill_and_depth
+from gradops.ops.softmax.gpu import backward, forward
+from gradops.ops.softmax.gpu.tiling import RowLaunch
+
+
+def softmax(
+    x: Tensor,
+    mask: Tensor | None,
+    lengths: Tensor | None,
+    scales: Tensor | None,
+    scale: float,
+    causal: bool,
+    dim: int,
+    fill: float | None,
+    out: Tensor,
+) -> None:
+    is_positive = scales is None and scale > 1e-30  # even in float32
+    layouts = layout_of(x), layout_of(mask), layout_of(lengths), layout_of(scales)
+    launch = _plan(x.dtype, dim, causal, fill is not None, is_positive, *layouts)
+    launch(out, x, mask, lengths, scales, scale, *fill_and_depth(fill, x.dtype))
+
+
+def softmax_backward(
+    grad: Tensor,
+    result: Tensor,
+    x: Tensor | None,
+    scales: Tensor | None,
+    scale: float,
+    causal: bool,
+    dim: int,
+    fill: float | None,
+    by_x: Tensor,
+    by_scales: Tensor,
+) -> None:
+    inputs = grad, result, x, scales
+    launch = _plan_backward(grad.dtype, dim, causal, fill is not None, *map(layout_of, inputs))
+    numbers = scale, fill_and_depth(fill, result.dtype)[0]
+    if x is None or launch.segments == 1:
+        launch(by_x, None if x is None else by_scales, *inputs, *numbers)
+    else:
+        sums = by_scales.new_empty((by_scales.numel(), launch.segments))
+        launch(by_x, sums, *inputs, *numbers)
+        torch.sum(sums, 1, out=by_scales.view(-1))
+
+
+@plan
+def _plan(
+    dtype: torch.dtype, dim: int, causal: bool, is_log: bool, is_positive: bool, *inputs: Layout
+) -> RowLaunch:
+    return RowLaunch(forward.softmax, dtype, dim, causal, inputs, held=1, LOG=is_log, POSITIVE=is_positive)
+
+
+@plan
+def _plan_backward(dtype: torch.dtype, dim: int, causal: bool, is_log: bool, *inputs: Layout) -> RowLaunch:
+    held = 2 if inputs[2] is None else 4
+    return RowLaunch(backward.softmax_backward, dtype, dim, causal, inputs, held=held, LOG=is_log)

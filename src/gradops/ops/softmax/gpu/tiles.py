@@ -1,0 +1,124 @@
+"""Addressing for both passes.
+
+A program owns a part: (rows, which of them exist, their segment, the batch sizes, the extent). The extent is
+(the number of rows, their length, the number of queries, a segment's length, the segments in a row).
+An operand's strides lack the last if it is constant along a row.
+"""
+
+import triton
+import triton.language as tl
+
+from gradops.kit.gpu import offset_of, round_down, vector_offsets, vector_range
+
+
+@triton.jit
+def own_part(extent: tl.tuple, sizes: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    block, segment = tl.program_id(0).to(tl.int64), tl.full((), 0, tl.int64)
+    if TILING.SEGMENTS > 1:
+        if not TILING.SUMMARISE:  # what the first launch read last is still in the cache
+            block = tl.num_programs(0) - 1 - block
+        block, segment = block // extent[4], block % extent[4]
+    rows = block * TILING.ROWS + vector_range(TILING.ROWS, TILING.ROW_VECTOR)
+    return rows, rows < extent[0], segment, sizes, extent
+
+
+@triton.jit
+def tile_count(part: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
+    _, length, _, span, _ = part[4]
+    return tl.cdiv(tl.minimum(span, length - part[2] * span), TILING.COLUMNS)
+
+
+@triton.jit
+def first_column(tile: tl.tensor, part: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
+    return part[2] * part[4][3] + tl.cast(tile, tl.int64) * TILING.COLUMNS
+
+
+@triton.jit
+def row_limits(part: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
+    """How many leading entries causality leaves each row. It may be negative."""
+    rows, real, _, _, extent = part
+    _, length, queries, _, _ = extent
+    return tl.where(real, rows % queries + 1 + length - queries if TILING.CAUSAL else length, 0).to(tl.int64)[
+        :, None
+    ]
+
+
+@triton.jit
+def row_values(ptr: tl.tensor, strides: tl.tuple, part: tl.tuple) -> tl.tensor:
+    return tl.load(ptr + offset_of(part[0], part[3], strides)[:, None], part[1][:, None], 0)
+
+
+@triton.jit
+def row_scales(
+    scale: tl.tensor, scales_ptr: tl.tensor, strides: tl.tuple, part: tl.tuple, TILING: tl.constexpr
+) -> tl.tensor:
+    if scales_ptr is None:
+        return tl.full((TILING.ROWS, 1), scale, TILING.FLOAT)
+    else:
+        return row_values(scales_ptr, strides, part).to(TILING.FLOAT)
+
+
+@triton.jit
+def within(
+    limits: tl.tensor, first: tl.tensor, TILING: tl.constexpr, MULTIPLE: tl.constexpr = 1
+) -> tl.tensor:
+    """Which cells of the tile lie before the limits, rounded up. Only whole vectors load at once."""
+    remaining = tl.minimum(tl.maximum(limits - first, 0), TILING.COLUMNS).to(tl.int32)
+    return vector_range(TILING.COLUMNS, TILING.VECTOR)[None, :] < round_down(
+        remaining + MULTIPLE - 1, MULTIPLE
+    )
+
+
+@triton.jit
+def _offsets(strides: tl.tuple, part: tl.tuple, first: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    columns = round_down(first, TILING.VECTOR) + vector_range(TILING.COLUMNS, TILING.VECTOR)
+    return vector_offsets(part[0], columns, part[3], strides, TILING.VECTOR)
+
+
+@triton.jit
+def load(
+    ptr: tl.tensor,
+    strides: tl.tuple,
+    part: tl.tuple,
+    first: tl.tensor,
+    limits: tl.tensor,
+    TILING: tl.constexpr,
+) -> tl.tensor:
+    """A tile whose cells past the limits hold anything."""
+    if len(strides) == len(part[3]):
+        return tl.broadcast_to(row_values(ptr, strides, part), (TILING.ROWS, TILING.COLUMNS))
+    else:
+        return tl.load(
+            ptr + _offsets(strides, part, first, TILING), within(limits, first, TILING, TILING.VECTOR)
+        )
+
+
+@triton.jit
+def store(
+    ptr: tl.tensor,
+    strides: tl.tuple,
+    values: tl.tensor,
+    part: tl.tuple,
+    first: tl.tensor,
+    TILING: tl.constexpr,
+) -> None:
+    exists = within(tl.where(part[1], part[4][1], 0)[:, None], first, TILING, TILING.VECTOR)
+    tl.store(ptr + _offsets(strides, part, first, TILING), values, exists)
+
+
+@triton.jit
+def store_summary(summaries_ptr: tl.tensor, WHICH: tl.constexpr, values: tl.tensor, part: tl.tuple) -> None:
+    """Stores one value for each row of this segment, in a (which, row, segment) array."""
+    rows, real, segment, _, extent = part
+    place = (rows + tl.cast(extent[0], tl.int64) * WHICH) * extent[4] + segment
+    tl.store(summaries_ptr + place[:, None], values, real[:, None])
+
+
+@triton.jit
+def load_summaries(
+    summaries_ptr: tl.tensor, WHICH: tl.constexpr, padding: tl.constexpr, part: tl.tuple, TILING: tl.constexpr
+) -> tl.tensor:
+    rows, real, _, _, extent = part
+    segments = tl.arange(0, TILING.SEGMENTS)[None, :]
+    places = (rows + tl.cast(extent[0], tl.int64) * WHICH)[:, None] * extent[4] + segments
+    return tl.load(summaries_ptr + places, real[:, None] & (segments < extent[4]), padding)
