@@ -57,9 +57,8 @@ def main(vendor, architecture):
     def variant_of(launch, args):
         # A branch that does not compile fails for every target alike, so one target builds them all.
         if architecture == "90" and dtype == torch.float32:
-            flags = [
-                value for name, value in launch.fixed.items() if name == "MODE" or isinstance(value, bool)
-            ]
+            constants = launch.fixed | (vars(launch.fixed["TILING"]) if "TILING" in launch.fixed else {})
+            flags = [value for name, value in constants.items() if name == "MODE" or isinstance(value, bool)]
             is_wide_sort = "sort" in launch.kernel.fn.__module__ and launch.fixed.get("COLUMNS", 0) > 128
             return launch.kernel, is_wide_sort, *flags, *[arg is None for arg in args]
         return launch.kernel, dtype

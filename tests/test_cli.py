@@ -62,8 +62,8 @@ def wrong_value(*args):
     args[-1][2, 5] += 0.01
 
 
-def zero_backward(x, gates, dones, discount, dim, reverse, lagged, out):
-    scan_kernel(x * 0 if reverse else x, gates, dones, discount, dim, reverse, lagged, out)
+def zero_backward(x, gates, dones, initial, discount, dim, reverse, out):
+    scan_kernel(x * 0 if reverse else x, gates, dones, initial, discount, dim, reverse, out)
 
 
 def unwritten_output(x, *args):
@@ -152,6 +152,18 @@ def test_bench_judges_a_target(seconds, verdict, monkeypatch, capsys):
     monkeypatch.setattr("gradops.bench.measure.median_seconds", lambda calls, device: times)
     assert main(["bench", "masked_softmax", "--device", "cpu"]) == 0
     assert f"target 2 x limit: {verdict}" in capsys.readouterr().out
+
+
+def test_bench_judges_each_pass_by_its_own_target(benchmarks, monkeypatch, capsys):
+    benchmarks[1] = dataclasses.replace(benchmarks[1], backward_target=2.5, training_target=3.0)
+    times = {("gradops", "forward"): 3.0, ("gradops", "training"): 7.0, ("copy", "forward"): 2.0}
+    monkeypatch.setattr("gradops.bench.measure.median_seconds", lambda calls, device: times)
+    assert main(["bench", "masked_softmax", "--device", "cpu"]) == 0
+    assert capsys.readouterr().out.splitlines()[-3:] == [
+        "  forward target 2 x limit: met (1.50)",
+        "  backward target 2.5 x limit: met (2.00)",
+        "  both target 3 x limit: MISSED (3.50)",
+    ]
 
 
 @pytest.mark.usefixtures("benchmarks")

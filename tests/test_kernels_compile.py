@@ -18,7 +18,7 @@ def launched_kernels():
             if isinstance(node, ast.Call) and ast.unparse(node.func).lower().endswith("launch") and node.args:
                 first = ast.unparse(node.args[0])
                 if ast.unparse(node.func) != "launch" and first != "kernel":
-                    yield first
+                    yield first.rpartition(".")[2]
 
 
 @pytest.mark.parametrize("target", ["cuda 80", "cuda 90", "cuda 100", "hip gfx942"])

@@ -1,15 +1,53 @@
 """The operators as `torch.nn` modules."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from gradops.ops.softmax.api import masked_softmax
 from gradops.ops.sort.api import Regularization
 from gradops.ops.sort.spearman import spearman
 
-__all__ = ["SpearmanLoss"]
+__all__ = ["MaskedSoftmax", "SpearmanLoss"]
+
+
+def _hold(module: torch.nn.Module, name: str, value: float | Tensor) -> None:
+    """Sets an attribute that follows `.to()` if it is a tensor, and is learned if it is a parameter."""
+    if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
+        module.register_buffer(name, value, persistent=False)
+    else:
+        setattr(module, name, value)
+
+
+class MaskedSoftmax(torch.nn.Module):
+    """`gradops.masked_softmax`, whose mask and lengths come with each call.
+
+    Args:
+        dim, causal, scale: As in `masked_softmax`. A `torch.nn.Parameter` as the scale is learned.
+
+    >>> gradops.nn.MaskedSoftmax(causal=True)(torch.zeros(2, 2))
+    tensor([[1.0000, 0.0000],
+            [0.5000, 0.5000]])
+    """
+
+    scale: float | Tensor
+
+    def __init__(self, dim: int = -1, *, causal: bool = False, scale: float | Tensor = 1.0) -> None:
+        super().__init__()
+        self.dim = dim
+        self.causal = causal
+        _hold(self, "scale", scale)
+
+    def forward(
+        self, x: Tensor, mask: Tensor | None = None, *, lengths: Tensor | Sequence[int] | None = None
+    ) -> Tensor:
+        return masked_softmax(x, mask, lengths=lengths, causal=self.causal, scale=self.scale, dim=self.dim)
+
+    def extra_repr(self) -> str:
+        return f"dim={self.dim}, causal={self.causal}"
 
 
 class SpearmanLoss(torch.nn.Module):
@@ -22,6 +60,8 @@ class SpearmanLoss(torch.nn.Module):
     >>> gradops.nn.SpearmanLoss(strength=0)(torch.tensor([0.1, 0.9, 0.5]), torch.tensor([1, 2, 3]))
     tensor(0.5000)
     """
+
+    strength: float | Tensor
 
     def __init__(
         self,
@@ -37,11 +77,7 @@ class SpearmanLoss(torch.nn.Module):
         self.dim = dim
         self.regularization = regularization
         self.reduction = reduction
-        is_plain_tensor = isinstance(strength, Tensor) and not isinstance(strength, torch.nn.Parameter)
-        if is_plain_tensor:
-            self.register_buffer("strength", torch.as_tensor(strength), persistent=False)  # to follow `.to()`
-        else:
-            self.strength = strength
+        _hold(self, "strength", strength)
 
     def forward(self, prediction: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
         loss = 1 - spearman(

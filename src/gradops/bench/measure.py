@@ -34,16 +34,15 @@ class Result:
     case: str
     limit: str
     target: float | None
+    backward_target: float | None
+    training_target: float | None
     timings: dict[str, Timing] = field(default_factory=dict)
     absent: dict[str, str] = field(default_factory=dict)
     """Why each peer that has no timing could not run."""
 
-    def ratio(self, contender: str = OURS) -> float:
-        """The contender's forward time as a multiple of the limit's."""
-        own, limit = self.timings[contender].forward, self.timings[self.limit].forward
-        assert own is not None
-        assert limit is not None
-        return own / limit
+    def ratio(self, contender: str = OURS, kind: str = "forward") -> float:
+        """One of the contender's times as a multiple of the limit's."""
+        return getattr(self.timings[contender], kind) / self.timings[self.limit].forward
 
 
 def measure(benchmark: Benchmark, device: torch.device) -> Result:
@@ -51,7 +50,8 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
     inputs = benchmark.inputs(Draw(device))
     out = check_against_reference(benchmark.function, inputs, benchmark.expected)[0]
     grad = Draw(device, out.dtype, seed=1).normal(*out.shape)
-    result = Result(benchmark.name, benchmark.case, benchmark.limit.name, benchmark.target)
+    targets = benchmark.target, benchmark.backward_target, benchmark.training_target
+    result = Result(benchmark.name, benchmark.case, benchmark.limit.name, *targets)
 
     contenders = {OURS: _passes(benchmark.function, inputs, grad)}
     result.timings[OURS] = Timing()

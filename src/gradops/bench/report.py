@@ -44,11 +44,21 @@ def table(result: Result) -> str:
                 )
             )
     lines += [f"  {name}: not run, {reason}" for name, reason in result.absent.items()]
-    if result.target:
-        lines.append(
-            f"  target {result.target:g} x limit: {'met' if result.ratio() <= result.target else 'MISSED'}"
-        )
+    targets = {"forward": result.target, "backward": result.backward_target, "both": result.training_target}
+    lines += [_verdict(result, passes, target) for passes, target in targets.items() if target]
     return "\n".join(line.rstrip() for line in lines)
+
+
+def _verdict(result: Result, passes: str, target: float) -> str:
+    def ratio(suffix: str) -> float:
+        if passes == "forward":
+            return result.ratio(OURS, f"forward{suffix}")
+        both = result.ratio(OURS, f"training{suffix}")
+        return both if passes == "both" else both - result.ratio(OURS, f"forward{suffix}")
+
+    as_graph = f", {ratio('_graph'):.2f} as a CUDA graph" if result.timings[OURS].forward_graph else ""
+    verdict = "met" if ratio("") <= target else "MISSED"
+    return f"  {passes} target {target:g} x limit: {verdict} ({ratio(''):.2f}{as_graph})"
 
 
 def write_json(results: Sequence[Result], setting: Mapping[str, str], path: Path) -> None:

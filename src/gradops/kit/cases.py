@@ -89,6 +89,10 @@ class Benchmark:
     peers: Sequence[Peer] = ()
     devices: tuple[str, ...] = ("cuda",)
     target: float | None = None
+    backward_target: float | None = None
+    """The same for what the backward pass adds to the forward."""
+    training_target: float | None = None
+    """The same for both passes together."""
     expected: Function | None = None
     """What to check the result against, where the reference would take too long."""
 

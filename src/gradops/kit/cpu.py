@@ -38,7 +38,7 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 
 def summing(function: Callable[..., Any]) -> Any:
-    """A helper whose arithmetic may be regrouped, so that its sums vectorise. NaN and infinity still count."""
+    """A helper whose arithmetic may be regrouped, so that sums vectorise. NaN and infinity still count."""
     return numba.njit(function, error_model="numpy", fastmath={"reassoc"}, _nrt=False)
 
 

@@ -1,12 +1,30 @@
 """Inputs for the scans."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import COPY, Benchmark, Peer, Refusal, Sample, tiny_call
-from gradops.ops.scan.api import discounted_cumsum
+from gradops.kit.cases import Draw, Refusal, Sample
+from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
+from gradops.ops.scan.benchmarks import BENCHMARKS
+
+__all__ = ["BENCHMARKS", "REFUSALS", "SAMPLES"]
+
+
+def _from_initial(gates: Tensor, x: Tensor, initial: Tensor, **options: Any) -> Tensor:
+    return linear_scan(gates, x, initial=initial, **options)
+
+
+def _both_estimates(*rollout: Tensor, **options: Any) -> Tensor:
+    return torch.stack(gae(*rollout, differentiable=True, **options))
+
+
+def _rollout(draw: Draw, *shape: int, ending: float) -> list[Tensor]:
+    floats = [draw.normal(*shape) for _ in range(3)]
+    return [*floats, draw.flags(*shape, true=ending), draw.flags(*shape, true=ending).long()]
+
 
 SAMPLES = [
     Sample("discounted_cumsum", lambda x: discounted_cumsum(x, 0.9), lambda draw: [draw.normal(3, 37)]),
@@ -46,6 +64,31 @@ SAMPLES = [
         ],
         large=True,
     ),
+    Sample(
+        "linear_scan",
+        _from_initial,
+        lambda draw: [draw.uniform(2, 12, low=-1), draw.normal(2, 12), draw.normal(2)],
+    ),
+    Sample(
+        "linear_scan-per-channel",
+        partial(_from_initial, dim=1, reverse=True),
+        lambda draw: [draw.uniform(1, 1, 3, low=-1), draw.normal(2, 5, 3), draw.normal(2, 1)],
+    ),
+    Sample(
+        "linear_scan-few-long-rows",
+        partial(_from_initial, reverse=True),
+        lambda draw: [draw.uniform(2, 70_004, low=0.98), draw.normal(2, 70_004), draw.normal(2)],
+        large=True,
+    ),
+    Sample("gae", partial(_both_estimates, dim=0), lambda draw: _rollout(draw, 7, 3, ending=0.2)),
+    Sample(
+        "gae-learned-factors",
+        lambda *inputs: _both_estimates(*inputs[:5], dim=-1, gamma=inputs[5], lam=inputs[6]),
+        lambda draw: [*_rollout(draw, 2, 8, ending=0.2), draw.uniform(low=0.5), draw.uniform(2, 8)],
+    ),
+    Sample(
+        "gae-long", partial(_both_estimates, dim=0), lambda draw: _rollout(draw, 2500, 40, ending=0.01), True
+    ),
 ]
 
 _X = torch.zeros(3, 4)
@@ -63,38 +106,11 @@ REFUSALS = [
         ValueError, "discount must be on the input's device", lambda: discounted_cumsum(_X, _X.to("meta"))
     ),
     Refusal(ValueError, r"dones\.unsqueeze\(0\)", lambda: discounted_cumsum(_X, 0.5, dones=torch.ones(4))),
-]
-
-
-def _accelerated_scan(x: Tensor) -> Tensor:
-    from accelerated_scan.scalar import scan
-
-    return scan(torch.full_like(x, 0.99)[:, None], x[:, None])[:, 0]
-
-
-_PEERS = [
-    Peer("accelerated-scan, gates filled", _accelerated_scan, "accelerated_scan", ("cuda",)),
-    Peer("torch.cumsum, no discount", partial(torch.cumsum, dim=-1), same_result=False),
-]
-_DISCOUNTED = partial(discounted_cumsum, discount=0.99)
-BENCHMARKS = [
-    Benchmark(
-        "discounted_cumsum",
-        "131,072 x 1,024",
-        _DISCOUNTED,
-        lambda draw: [draw.normal(131_072, 1024)],
-        COPY,
-        _PEERS,
-        target=1.15,
-    ),
-    Benchmark(
-        "discounted_cumsum",
-        "4,096 x 1,024",
-        _DISCOUNTED,
-        lambda draw: [draw.normal(4096, 1024)],
-        COPY,
-        _PEERS,
-        ("cpu",),
-    ),
-    tiny_call("discounted_cumsum", _DISCOUNTED),
+    Refusal(ValueError, r"gates\.unsqueeze\(0\)", lambda: linear_scan(torch.ones(4), _X)),
+    Refusal(ValueError, r"initial must .* \(3,\)", lambda: linear_scan(0.5, _X, initial=torch.ones(4))),
+    Refusal(TypeError, "initial must be a tensor", lambda: linear_scan(0.5, _X, initial=1.0)),  # type: ignore[arg-type]
+    Refusal(ValueError, "next_values must have the shape of rewards", lambda: gae(_X, _X, _X[1:], _X, dim=0)),
+    Refusal(ValueError, r"truncated\.unsqueeze\(1\)", lambda: gae(_X, _X, _X, _X, _X[:, 0], dim=0)),
+    Refusal(ValueError, "lam must be finite", lambda: gae(_X, _X, _X, _X, dim=0, lam=float("inf"))),
+    Refusal(TypeError, "'dim'", lambda: gae(_X, _X, _X, _X)),  # type: ignore[call-arg]
 ]

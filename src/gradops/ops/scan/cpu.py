@@ -189,7 +189,7 @@ def _gae_step(
 def _walker(advance: Callable[..., float]) -> Any:
     @helper
     def walk(task: int, extent: Extent, *operands: Any) -> None:
-        group, block = divmod(np.int64(task), extent.tasks // extent.groups)
+        group, block = divmod(int(np.int64(task)), extent.tasks // extent.groups)
         first = block * extent.lanes_a_task
         width = min(extent.lanes_a_task, extent.lanes - first)
         if width > 2:

@@ -1,13 +1,14 @@
 """Inputs for masked softmax."""
 
-import math
 from functools import partial
 
 import torch
-from torch import Tensor
 
-from gradops.kit.cases import COPY, Benchmark, Draw, Peer, Refusal, Sample, tiny_call
-from gradops.ops.softmax.api import masked_softmax
+from gradops.kit.cases import Refusal, Sample
+from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
+from gradops.ops.softmax.benchmarks import BENCHMARKS
+
+__all__ = ["BENCHMARKS", "REFUSALS", "SAMPLES"]
 
 SAMPLES = [
     Sample("masked_softmax", masked_softmax, lambda draw: [draw.normal(3, 37), draw.flags(3, 37)]),
@@ -35,7 +36,19 @@ SAMPLES = [
     Sample(
         "masked_softmax-long",
         lambda x, mask, lengths: masked_softmax(x, mask, lengths=lengths),
-        lambda draw: [draw.normal(5, 20_001), draw.flags(20_001), draw.integers(5, high=25_000)],
+        lambda draw: [draw.normal(5, 40_001), draw.flags(40_001), draw.integers(5, high=50_000)],
+        large=True,
+    ),
+    Sample("masked_log_softmax", masked_log_softmax, lambda draw: [draw.normal(3, 12)]),
+    Sample(
+        "masked_log_softmax-filled",
+        lambda x, mask, scale: masked_log_softmax(x, mask, causal=True, scale=scale, fill_value=0.0),
+        lambda draw: [draw.normal(2, 6, 5), draw.flags(2, 1, 5), draw.normal(2, 1, 1)],
+    ),
+    Sample(
+        "masked_log_softmax-long-columns",
+        lambda x, mask, scale: masked_log_softmax(x, mask, scale=scale, dim=0),
+        lambda draw: [draw.normal(3000, 20), draw.flags(3000, 20), draw.normal(1, 20)],
         large=True,
     ),
 ]
@@ -57,44 +70,5 @@ REFUSALS = [
     Refusal(ValueError, "causal needs dim=-1", lambda: masked_softmax(_X, causal=True, dim=1)),
     Refusal(ValueError, "causal needs", lambda: masked_softmax(_X[0, 0], causal=True)),
     Refusal(ValueError, "scale must have size 1 along dim -1", lambda: masked_softmax(_X, scale=_X)),
-]
-
-
-def _with_lengths(x: Tensor, lengths: Tensor) -> Tensor:
-    return masked_softmax(x, lengths=lengths)
-
-
-def _eager(x: Tensor, lengths: Tensor) -> Tensor:
-    dropped = torch.arange(x.shape[-1], device=x.device) >= lengths[..., None]
-    return x.masked_fill(dropped, -math.inf).softmax(-1)
-
-
-def _causal(batch: int, heads: int, length: int, draw: Draw) -> list[Tensor]:
-    return [
-        draw.normal(batch, heads, length, length),
-        torch.arange(1, length + 1, device=draw.device)[None, None],
-    ]
-
-
-_PEERS = [Peer("masked_fill and softmax", _eager)]
-BENCHMARKS = [
-    Benchmark(
-        "masked_softmax",
-        "causal lengths, 8 x 16 x 1,024^2",
-        _with_lengths,
-        partial(_causal, 8, 16, 1024),
-        COPY,
-        _PEERS,
-        target=1.0,
-    ),
-    Benchmark(
-        "masked_softmax",
-        "causal lengths, 4 x 1,024^2",
-        _with_lengths,
-        partial(_causal, 1, 4, 1024),
-        COPY,
-        _PEERS,
-        ("cpu",),
-    ),
-    tiny_call("masked_softmax", masked_softmax, lambda draw: [draw.normal(8, 128), draw.flags(8, 128)]),
+    Refusal(TypeError, "fill_value must be a number", lambda: masked_log_softmax(_X, fill_value=_X)),  # type: ignore[arg-type]
 ]

@@ -25,14 +25,14 @@ def softmax(
     out: Tensor,
 ) -> None:
     if fill is not None and x.itemsize == 2:
-        # Only rounding shows which kept entries equal the fill. Until then 1, which none can be, stands for it.
+        # Only rounding shows which kept entries equal the fill. Until then it is 1, which none can be.
         logs = torch.empty_like(out, dtype=torch.float32)
         softmax(x.float(), mask, lengths, scales, scale, causal, dim, 1.0, logs)
         out.copy_(filled(logs, logs != 1, fill, out.dtype))
         return
     limits = _limits(x, lengths, causal, dim)
     if mask is not None and (mask.shape[dim] == 1 or mask.stride(dim) == 0):
-        mask, limits = None, limits * for_each_row(mask, x, dim, torch.bool)
+        limits, mask = limits * for_each_row(mask, x, dim, torch.bool), None
     row_scales = for_each_row(scale if scales is None else scales, x, dim)
     options = fill is not None, *fill_and_depth(fill, x.dtype)
     with filling_rows(out, dim) as result:
@@ -216,7 +216,7 @@ _SMALLEST_EXPONENT = np.float32(-87.3)  # below it the result is subnormal
 
 @inlined
 def _exp(value: Any) -> Any:
-    """For values up to 0. In float32 it is 2^n * exp(rest) by a polynomial, as `math.exp` does not vectorise."""
+    """For values up to 0. `math.exp` does not vectorise, so float32 takes 2^n times a polynomial."""
     if not isinstance(value, np.float32):
         return math.exp(value)
     rounded = np.float32(value * _LOG2_E + _ROUNDER)

@@ -167,7 +167,7 @@ def _benchmark(
         peers,
         (device,),
         target,
-        expected,
+        expected=expected,
     )
 
 

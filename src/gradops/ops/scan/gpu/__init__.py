@@ -1,4 +1,4 @@
-"""The scans in Triton. `sweep` walks the tiles, `tiling` sizes them, `kernels` says what is read and written."""
+"""The scans in Triton. `sweep` walks the tiles, `tiling` sizes them, `kernels` reads and writes them."""
 
 import torch
 from torch import Tensor

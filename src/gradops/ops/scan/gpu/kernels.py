@@ -66,14 +66,14 @@ def scan_backward(
     strides: tl.tuple,
     TILING: tl.constexpr,
 ) -> None:
-    """Given the states, it also writes the gates' gradient: cell by cell, or as a sum for each row and tile."""
+    """Given the states, it also writes the gates' gradient: cell by cell, or summed by row and tile."""
     operands = by_x_ptr, grad_ptr, gates_ptr, dones_ptr, initial_ptr, states_ptr, by_gates_ptr, tile_sums_ptr
     sweep(_read_backward, _write_backward, operands, summaries_ptr, extent, sizes, strides, TILING)
 
 
 @triton.jit
 def _read_backward(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
-    """This sweep runs against the scan: a gate lies one position back, and the state it multiplied one ahead."""
+    """This runs against the scan: a gate lies one position back, and the state it multiplied one ahead."""
     _, grad_ptr, gates_ptr, dones_ptr, _, states_ptr, _, _ = operands
     grad = load(grad_ptr, strides[1], tile, TILING)
     gates = load(gates_ptr, strides[2], tile, TILING, -1)

@@ -1,7 +1,7 @@
 """The loop that all scans share.
 
 A stretch of steps acts on the state before it as h -> gate * h + value, unless an episode ends within it.
-Such maps compose associatively, so a tile is one parallel scan, and a row carries its state from tile to tile.
+Such maps compose associatively, so a tile is one parallel scan, and a row carries its state between tiles.
 
 Where rows are too few to fill the GPU, each is split into segments and swept twice. The first sweep only
 summarises each segment as one such map. The second starts each segment from the composition of those before.
@@ -24,7 +24,7 @@ def sweep(
     strides: tl.tuple,
     TILING: tl.constexpr,
 ) -> None:
-    """`read` gives a tile's gates, values and links, and one more tile, which `write` gets with the states."""
+    """`read` gives a tile's gates, values and links, and a fourth tile to pass on to `write`."""
     row_count, length, span, segments = extent
     block = tl.program_id(0).to(tl.int64)
     segment = tl.full((), 0, tl.int64)
@@ -34,7 +34,7 @@ def sweep(
     real = rows < row_count
     start = segment * span
 
-    state = tl.zeros((TILING.ROWS, 1), TILING.FLOAT)
+    state = tl.full((TILING.ROWS, 1), 0, TILING.FLOAT)
     if summaries_ptr is not None and not TILING.SUMMARISE:
         state = _state_before(segment, summaries_ptr + (rows * segments * 3)[:, None], real[:, None], TILING)
     product = tl.full((TILING.ROWS, 1), 1, TILING.FLOAT)
@@ -66,7 +66,7 @@ def sweep(
 def _state_before(
     segment: tl.tensor, summaries: tl.tensor, real: tl.tensor, TILING: tl.constexpr
 ) -> tl.tensor:
-    state = tl.zeros((TILING.ROWS, 1), TILING.FLOAT)
+    state = tl.full((TILING.ROWS, 1), 0, TILING.FLOAT)
     WIDTH: tl.constexpr = max(TILING.STEPS // 8, 2)
     for first in range(0, segment, WIDTH):
         earlier = first + tl.arange(0, WIDTH)[None, :]

@@ -95,7 +95,7 @@ def is_clear(
 def continues(
     dones_ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
 ) -> tl.tensor:
-    """Whether no episode ends between a position and the one before. Of the two, the lower index holds the flag."""
+    """Whether a position is linked to the one before. Of the two, the lower index holds the flag."""
     return is_clear(dones_ptr, strides, tile, TILING, AHEAD if TILING.DESCENDING else AHEAD - 1)
 
 

@@ -65,7 +65,7 @@ def choose_shape(row_count: int, length: int, side_by_side: int, itemsize: int, 
 
 
 class SweepLaunch:
-    """Runs a kernel of `kernels` over inputs that broadcast to the first. Call it with the kernel's operands."""
+    """Runs a kernel over inputs that broadcast to the first. Call it with the kernel's operands."""
 
     def __init__(
         self,

@@ -37,12 +37,12 @@ def softmax_backward(
     TILING: tl.constexpr,
     LOG: tl.constexpr,
 ) -> None:
-    """Given x, it also writes the scale's gradient for each row and segment, which has no entry in `strides`."""
+    """Given x, it also writes the scale's gradient by row and segment. `strides` has no entry for that."""
     part = own_part(extent, sizes, TILING)
     scale = row_scales(constant_scale, scales_ptr, strides[4], part, TILING)
     source = grad_ptr, result_ptr, x_ptr, strides, part, row_limits(part, TILING), fill
     target = by_x_ptr, strides[0], part, scale
-    zeros = tl.zeros((TILING.ROWS, 1), TILING.FLOAT)
+    zeros = tl.full((TILING.ROWS, 1), 0, TILING.FLOAT)
     sums, by_scale = (zeros, zeros, zeros), zeros
 
     if TILING.ONE_TILE:

@@ -80,7 +80,7 @@ def _peak_and_total(
     """In one pass, rescaling the total whenever the peak rises (Milakov and Gimelshein, 2018)."""
     _, _, _, part, _, scale = source
     peak = tl.full((TILING.ROWS, 1), -math.inf, TILING.FLOAT)
-    total = tl.zeros((TILING.ROWS, 1), TILING.FLOAT)
+    total = tl.full((TILING.ROWS, 1), 0, TILING.FLOAT)
     for tile in range(tiles):
         scores = _load_scores(source, first_column(tile, part, TILING), TILING, POSITIVE)
         new_peak = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
