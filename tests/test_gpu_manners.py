@@ -1,5 +1,7 @@
 """Streams, graphs, synchronisation and very large tensors. These need a real GPU."""
 
+import math
+
 import pytest
 import torch
 
@@ -45,9 +47,20 @@ def test_tensors_past_two_to_the_31(gpu):
         gradops.soft_rank,
         gradops.masked_softmax,
         lambda x: gradops.discounted_cumsum(x, 0.9),
+        lambda x: gradops.gae(x, x, x, x > 2, dim=-1)[1],
         lambda x: gradops.soft_histogram(x, 4, -1, 1, dim=-1),
     ):
         torch.testing.assert_close(function(x)[-2:].clone(), function(x[-2:].clone()))
         torch.cuda.empty_cache()
+    for view in x, x.view(-1):  # as long columns, and as one row
+        end = gradops.discounted_cumsum(view, 0.5, 0)[-10:].clone()
+        torch.testing.assert_close(end, gradops.discounted_cumsum(view[-100:], 0.5, 0)[-10:])
+        start = gradops.discounted_cumsum(view, 0.5, 0, reverse=True)[:10].clone()
+        torch.testing.assert_close(start, gradops.discounted_cumsum(view[:100], 0.5, 0, reverse=True)[:10])
+        # The mean of exp(x) is exp(1/2).
+        log_total = view[-10:] - gradops.masked_log_softmax(view, dim=0)[-10:].float()
+        torch.testing.assert_close(
+            log_total, torch.full_like(log_total, math.log(len(view)) + 0.5), rtol=0, atol=0.02
+        )
     assert gradops.soft_histogram(x, 4, -1, 1).sum().item() == pytest.approx(x.numel(), rel=1e-6)
     torch.cuda.empty_cache()

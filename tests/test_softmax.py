@@ -18,8 +18,9 @@ from support import (
     strided_tensors,
 )
 
-from gradops import masked_softmax
+from gradops import masked_log_softmax, masked_softmax, nn
 from gradops.kit.cases import Draw
+from gradops.testing.compare import check_against_reference
 
 
 @given(strided_tensors(longest=40), st.floats(-3, 3), st.booleans(), seeds, st.data())
@@ -31,16 +32,42 @@ def test_matches_scipy(on, tensor, scale, causal, seed, data):
     lengths = draw.integers(*data.draw(broadcast_shapes(rows.shape[:-1])), low=-1, high=x.shape[dim] + 9)
     kept = mask.movedim(dim, -1) & (torch.arange(x.shape[dim]) < lengths[..., None]).expand_as(rows)
     kept = (kept.tril(x.shape[-1] - x.shape[-2]) if causal else kept).numpy()
-    expected = np.zeros(rows.shape)
+    logs = np.full(rows.shape, -INF)
     for row in np.ndindex(rows.shape[:-1]):
         if kept[row].any():
-            expected[row][kept[row]] = scipy.special.softmax(scale * rows[row].double().numpy()[kept[row]])
+            logs[row][kept[row]] = scipy.special.log_softmax(scale * rows[row].double().numpy()[kept[row]])
 
-    out = masked_softmax(
-        moved(x, on.device), on.tensor(mask), lengths=lengths, causal=causal, scale=scale, dim=dim
+    inputs = moved(x, on.device), on.tensor(mask)
+    options = {"lengths": lengths, "causal": causal, "scale": scale, "dim": dim}
+    out = masked_softmax(*inputs, **options).movedim(dim, -1)
+    assert_within_contract(out, np.exp(logs))
+    assert not out.cpu().numpy()[~kept].any()
+    assert_within_contract(masked_log_softmax(*inputs, **options).movedim(dim, -1), logs)
+
+
+@pytest.mark.parametrize(
+    ("ours", "torchs"), [(masked_softmax, torch.softmax), (masked_log_softmax, torch.log_softmax)]
+)
+@pytest.mark.parametrize(("rows", "length"), [(1, 1_000_000), (3, 70_001), (1100, 33_000), (5, 16_384)])
+def test_long_rows_match_torch(kernels, ours, torchs, rows, length):
+    if kernels.interpreted:
+        rows, length = min(rows, 5), 17 + length % 59
+    elif kernels.device == "cpu":
+        rows = min(rows, 5)
+    draw = Draw(kernels.device)
+    rising = draw.normal(rows, length) + torch.linspace(100, 108, length, device=kernels.device)
+    check_against_reference(
+        lambda x, scale: ours(x, scale=scale),
+        [rising, draw.uniform(rows, 1, low=-1)],
+        lambda x, scale: torchs(x * scale, -1),
     )
-    assert_within_contract(out.movedim(dim, -1), expected)
-    assert not out.movedim(dim, -1).cpu().numpy()[~kept].any()
+
+
+def test_small_probabilities_are_accurate_one_by_one(on):
+    x = torch.linspace(-80, 0, 50 if on.interpreted else 5000)
+    torch.testing.assert_close(
+        masked_softmax(on.tensor(x)).cpu().double(), x.double().softmax(0), rtol=1e-5, atol=0
+    )
 
 
 def test_known_values(on):
@@ -58,11 +85,14 @@ def test_one_length_for_each_item_of_the_first_dimension(on):
 
 
 @pytest.mark.parametrize("scale", [1.0, 0.0, -1.0])
-@pytest.mark.parametrize("padding", [0, 30])
-def test_values_that_are_not_finite(on, scale, padding):
+@pytest.mark.parametrize("long", [False, True])
+def test_values_that_are_not_finite(on, scale, long):
+    padding = long * (30 if on.interpreted else 50_000)
     x = on.tensor([[0, -INF, 0], [-INF, -INF, -INF], [0, INF, -INF], [0, NAN, -INF]])
-    out = masked_softmax(torch.nn.functional.pad(x, (padding, 0), value=-INF), scale=scale)
-    assert_values(out[:, padding:], [[0.5, 0, 0.5], [0, 0, 0], [NAN, NAN, 0], [NAN, NAN, 0]])
+    x = torch.nn.functional.pad(x, (padding, 0), value=-INF)
+    expected = torch.tensor([[0.5, 0, 0.5], [0, 0, 0], [NAN, NAN, 0], [NAN, NAN, 0]])
+    assert_values(masked_softmax(x, scale=scale)[:, padding:], expected)
+    assert_values(masked_log_softmax(x, scale=scale)[:, padding:], expected.log())
 
 
 def test_what_is_dropped_changes_no_gradient(on):
@@ -74,3 +104,80 @@ def test_what_is_dropped_changes_no_gradient(on):
     assert_values(
         gradient(lambda s: masked_softmax(x, lengths=[2, 0], scale=s), scale, by_output), [[0], [0]]
     )
+
+
+def test_a_row_with_nothing_kept(on):
+    x, by_output = on.tensor([[1.0, 2.0], [0.0, 0.0]]), [[1, 2], [1, 0]]
+    assert_values(masked_softmax(x, lengths=[0, 2]), [[0, 0], [0.5, 0.5]])
+    assert_values(
+        gradient(lambda x: masked_softmax(x, lengths=[0, 2]), x, by_output), [[0, 0], [0.25, -0.25]]
+    )
+    assert_values(
+        gradient(lambda x: masked_log_softmax(x, lengths=[0, 2]), x, by_output), [[0, 0], [0.5, -0.5]]
+    )
+
+
+def test_causal_aligns_at_the_bottom_right(on):
+    assert_values(masked_softmax(on.tensor(torch.zeros(2, 3)), causal=True), [[0.5, 0.5, 0], [1 / 3] * 3])
+    assert_values(masked_softmax(on.tensor(torch.zeros(3, 2)), causal=True), [[0, 0], [1, 0], [0.5, 0.5]])
+
+
+@pytest.mark.parametrize("fill", [-INF, -1e9, -3.0, 0.0, -0.0, 2.5, INF, NAN])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
+def test_a_fill_value_is_exact_and_gets_no_gradient(on, fill, dtype):
+    x = on.tensor([0, NAN, 0, -INF], dtype)
+
+    def logs(x):
+        return masked_log_softmax(x, on.tensor([1, 0, 1, 1]), fill_value=fill)
+
+    assert_values(logs(x)[1::2], torch.tensor([fill, fill], dtype=torch.float64).to(dtype), 0)
+    assert_values(gradient(logs, x, [1, NAN, 0, INF]), [0.5, 0, -0.5, 0], 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("x", "fill", "dtype"),
+    [
+        ([0, -200], 0.0, torch.float32),
+        ([0, -2000], 0.0, torch.float64),
+        ([0, -200], -200.0, torch.float32),
+        ([0, -200], -200.01, torch.float16),
+        ([60_000, -60_000], -INF, torch.float16),
+    ],
+)
+def test_a_kept_entry_that_equals_the_fill_keeps_its_gradient(on, x, fill, dtype):
+    def logs(x):
+        return masked_log_softmax(x, lengths=2, fill_value=fill)
+
+    x = on.tensor([*x, 5], dtype)
+    assert_values(gradient(logs, x, [1, 2, 4]), [-2, 2, 0])
+    assert_values(torch.func.jvp(logs, (x,), (on.tensor([1, 4, 9], dtype),))[1], [0, 3, 0])
+
+
+def test_a_fill_of_zero_keeps_an_entropy_finite(on):
+    def entropy(x):
+        mask = on.tensor([1, 1, 0])
+        return -(masked_softmax(x, mask) * masked_log_softmax(x, mask, fill_value=0)).sum()
+
+    x = on.tensor([0, np.log(3), NAN], torch.float32)
+    assert_values(entropy(x), 0.562335)
+    assert_values(gradient(entropy, x, 1), [0.205990, -0.205990, 0])
+
+
+@pytest.mark.parametrize("function", [masked_softmax, masked_log_softmax])
+def test_only_the_output_is_saved(on, function):
+    x = on.tensor([[1.0, 2.0]]).requires_grad_()
+    out = function(x, x > 0, lengths=[2], causal=True, scale=0.5)
+    assert [each.data_ptr() for each in out.grad_fn.saved_tensors] == [out.data_ptr()]
+
+
+def test_the_module_learns_its_scale(on):
+    module = nn.MaskedSoftmax(0, scale=torch.nn.Parameter(torch.tensor(0.5))).to(on.device)
+    out = module(on.tensor([[0.3], [0.2], [9], [9]]), on.tensor([1, 1, 0, 1]), lengths=[3])
+    assert_values(out, [[0.5125], [0.4875], [0], [0]], 1e-4)
+    out[0, 0].backward()
+    assert_values(dict(module.named_parameters())["scale"].grad, 0.024984)
+
+
+def test_the_modules_fixed_scale_follows_it_and_is_not_saved():
+    module = nn.MaskedSoftmax(scale=torch.ones(2, 1)).double()
+    assert (module.scale.dtype, dict(module.state_dict())) == (torch.float64, {})

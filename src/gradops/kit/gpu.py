@@ -105,6 +105,14 @@ def vector_rows(
     return math.gcd(16 // dtype.itemsize, length, *row_strides), sizes, strides
 
 
+def rows_side_by_side(dim: int, layout: Layout) -> int:
+    """How many rows along `dim` are neighbours in memory, in this input or in a contiguous output."""
+    shape, _ = layout
+    sizes, strides = split_rows(shape, dim, layout)
+    in_input = sizes[-1] if 0 < strides[-2] < strides[-1] else 1
+    return max(in_input, math.prod(shape[len(shape) + dim + 1 :]))
+
+
 def arithmetic_type(dtype: torch.dtype) -> tl.dtype:
     return tl.float64 if dtype == torch.float64 else tl.float32
 

@@ -7,7 +7,7 @@ count steps in the sweep's order. An operand's strides lack the last if it is co
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import offset_of, round_down, vector_offsets, vector_range
+from gradops.kit.gpu import offset_of, round_down, vector_offsets
 
 
 @triton.jit
@@ -24,14 +24,15 @@ def _cells(tile: tl.tuple, strides: tl.tuple, TILING: tl.constexpr, AHEAD: tl.co
     """
     rows, real, first, length, sizes = tile
     VECTOR: tl.constexpr = TILING.STEP_VECTOR
-    slots = vector_range(TILING.STEPS, VECTOR)
+    slots = tl.arange(0, TILING.STEPS)
+    vectors, places = round_down(slots, VECTOR), slots % VECTOR
     if TILING.DESCENDING:
-        steps = (
-            round_down(length - first - VECTOR, VECTOR) - AHEAD + (slots % VECTOR - round_down(slots, VECTOR))
-        )
-        order = slots ^ (VECTOR - 1)
+        steps = round_down(length - first - VECTOR, VECTOR) - vectors + places - AHEAD
+        order = vectors + (VECTOR - 1 - places)
+        if VECTOR == 1 and TILING.STEPS > 1:
+            steps = tl.max_contiguous(steps, 2)  # or else neighbouring threads would take different rows
     else:
-        steps, order = round_down(first, VECTOR) + AHEAD + slots, slots
+        steps, order = round_down(first, VECTOR) + vectors + places + AHEAD, slots
     remaining = tl.minimum(length - first, 2 * TILING.STEPS).to(tl.int32)
     exists = slots < round_down(remaining, VECTOR)
     if AHEAD > 0:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import Launch, arithmetic_type, blocks_of, power_of_two, vector_rows
+from gradops.kit.gpu import Launch, arithmetic_type, blocks_of, power_of_two, rows_side_by_side, vector_rows
 from gradops.kit.layout import Layout, contiguous
 
 SMALLEST_TILE = 1024
@@ -75,7 +75,7 @@ class RowLaunch:
         shape = inputs[0][0]
         vector, sizes, strides = vector_rows(dtype, dim, contiguous(shape), *inputs)
         row_count, length = math.prod(sizes), shape[dim]
-        side_by_side = math.prod(shape[len(shape) + dim + 1 :])
+        side_by_side = rows_side_by_side(dim, inputs[0])
         chosen = choose_shape(row_count, length, side_by_side, dtype.itemsize, held)
         span = blocks_of(chosen.segments, blocks_of(chosen.columns, length)) * chosen.columns
         self.segments = blocks_of(span, length)
