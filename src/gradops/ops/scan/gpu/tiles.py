@@ -26,11 +26,12 @@ def _cells(tile: tl.tuple, strides: tl.tuple, TILING: tl.constexpr, AHEAD: tl.co
     VECTOR: tl.constexpr = TILING.STEP_VECTOR
     slots = tl.arange(0, TILING.STEPS)
     vectors, places = round_down(slots, VECTOR), slots % VECTOR
-    if TILING.DESCENDING:
+    if TILING.DESCENDING and VECTOR == 1:
+        # Without this hint, neighbouring threads would take different rows.
+        steps, order = tl.max_contiguous(length - 1 - AHEAD - first - slots, min(TILING.STEPS, 2)), slots
+    elif TILING.DESCENDING:
         steps = round_down(length - first - VECTOR, VECTOR) - vectors + places - AHEAD
         order = vectors + (VECTOR - 1 - places)
-        if VECTOR == 1 and TILING.STEPS > 1:
-            steps = tl.max_contiguous(steps, 2)  # or else neighbouring threads would take different rows
     else:
         steps, order = round_down(first, VECTOR) + vectors + places + AHEAD, slots
     remaining = tl.minimum(length - first, 2 * TILING.STEPS).to(tl.int32)
