@@ -28,15 +28,18 @@ settings.load_profile("seeded")
 
 # The interpreter is slow, so there tiles shrink until small inputs span several.
 SMALL_TILES = {
-    "scan.gpu.tiling": {
+    "scan.gpu.shapes": {
         "SMALLEST_TILE": 8,
-        "LARGEST_TILE": 8,
-        "SEGMENT_TILE": 8,
+        "LARGEST_TILE": 16,
+        "FETCHED_TILE_BYTES": 64,
+        "ENOUGH_PROGRAMS": 4,
         "FEWEST_PROGRAMS": 3,
         "SHORTEST_SPLIT": 24,
-        "SEGMENT_PROGRAMS": 4,
+        "STEPS_A_SUMMARY": 2,
+        "FEWEST_ROWS_IN_RUNS": 2,
+        "THREADS_A_WARP": 4,
     },
-    "softmax.gpu.tiling": {"SMALLEST_TILE": 8, "LARGEST_TILE": 16, "LOOPED_TILE": 8, "ENOUGH_PROGRAMS": 4},
+    "softmax.gpu.shapes": {"SMALLEST_TILE": 16, "LARGEST_TILE": 32, "SEGMENT_TILE": 8, "ENOUGH_ROWS": 4},
     "histogram.gpu": {"TILE": 32, "PIECE": 32, "DENSE_WORK": 600, "COUNTER_BUDGET": 200},
     "gather.gpu": {"TILE": 16, "RUN_TILE": 8},
     "sort.gpu.short": {"LONGEST": 16, "SMALLEST_TILE": 16},

@@ -15,6 +15,8 @@ _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 
 # The versions whose compiled kernels are known to take the arguments that `_bind` passes.
 _KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7."))
+# A program has at most 1,024 threads, and AMD's warps have 64.
+MOST_WARPS = 16 if torch.version.hip else 32
 _SEVERAL_GPUS = torch.cuda.device_count() > 1
 
 
@@ -117,6 +119,11 @@ def arithmetic_type(dtype: torch.dtype) -> tl.dtype:
     return tl.float64 if dtype == torch.float64 else tl.float32
 
 
+def index_type(count: int) -> tl.dtype:
+    """Dividing in 32 bits is several times faster."""
+    return tl.int32 if count < 2**31 else tl.int64
+
+
 @triton.jit
 def block_range(block: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
     """The indices of one block, in 64 bits."""
@@ -126,11 +133,11 @@ def block_range(block: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
 @triton.jit
 def offset_of(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
     """Where element `index`, counted in row-major order over `sizes`, lies in memory."""
-    offset = tl.zeros_like(index)
+    offset = tl.zeros_like(index).to(tl.int64)
     for dim in tl.static_range(len(sizes) - 1, 0, -1):
-        offset += index % sizes[dim] * strides[dim]
+        offset += (index % sizes[dim]).to(tl.int64) * strides[dim]
         index //= sizes[dim]
-    return offset + index * strides[0]
+    return offset + index.to(tl.int64) * strides[0]
 
 
 @triton.jit
@@ -150,6 +157,12 @@ def vector_range(SIZE: tl.constexpr, VECTOR: tl.constexpr) -> tl.tensor:
     """`arange`, contiguous only in vectors. Else a load of bytes would deal every thread 16 neighbours."""
     index = tl.arange(0, SIZE)
     return round_down(index, VECTOR) + index % VECTOR
+
+
+@triton.jit
+def block_rows(block: tl.tensor, sizes: tl.tuple, ROWS: tl.constexpr, VECTOR: tl.constexpr) -> tl.tensor:
+    """The rows of one block. Across the divisions of `offset_of`, only a plain range stays contiguous."""
+    return block * ROWS + vector_range(ROWS, VECTOR if len(sizes) == 1 else ROWS)
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""The scans in Triton. `sweep` walks the tiles, `tiling` sizes them, `kernels` reads and writes them."""
+"""The scans in Triton. `sweep` walks the tiles, `shapes` sizes them, `kernels` reads and writes them."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from gradops.kit.arguments import at_least_float32
 from gradops.kit.gpu import plan
 from gradops.kit.layout import Layout, layout_of
 from gradops.ops.scan.gpu import kernels
-from gradops.ops.scan.gpu.tiling import SweepLaunch
+from gradops.ops.scan.gpu.launch import SweepLaunch
 
 
 def scan(
@@ -20,10 +20,8 @@ def scan(
     reverse: bool,
     out: Tensor,
 ) -> None:
-    launch = _plan_scan(
-        x.dtype, dim, reverse, layout_of(x), layout_of(gates), layout_of(dones), layout_of(initial)
-    )
-    launch(out, x, gates, dones, initial, discount)
+    layouts = layout_of(x), layout_of(gates), layout_of(dones), layout_of(initial)
+    _plan_scan(x.dtype, _widest(x, gates), dim, reverse, *layouts)(out, x, gates, dones, initial, discount)
 
 
 def scan_backward(
@@ -38,7 +36,7 @@ def scan_backward(
     by_gates: Tensor,
 ) -> None:
     inputs = grad, gates, dones, initial, states
-    launch = _plan_backward(grad.dtype, dim, reverse, *map(layout_of, inputs))
+    launch = _plan_backward(grad.dtype, _widest(grad, gates), dim, reverse, *map(layout_of, inputs))
     if states is None:
         launch(by_x, *inputs, None, None)
     elif by_gates.shape == grad.shape:
@@ -64,21 +62,28 @@ def gae(
     returns: Tensor,
 ) -> None:
     inputs = rewards, values, next_values, terminated, truncated, gammas, lams
-    _plan_gae(advantages.dtype, dim, *map(layout_of, inputs))(advantages, returns, *inputs, gamma, lam)
+    launch = _plan_gae(advantages.dtype, _widest(*inputs), dim, *map(layout_of, inputs))
+    launch(advantages, returns, *inputs, gamma, lam)
+
+
+def _widest(*tensors: Tensor | None) -> int:
+    return max([each.itemsize for each in tensors if each is not None])
 
 
 @plan
-def _plan_scan(dtype: torch.dtype, dim: int, reverse: bool, *inputs: Layout) -> SweepLaunch:
-    return SweepLaunch(kernels.scan, dtype, dim, inputs, descending=reverse, cuts=inputs[2] is not None)
-
-
-@plan
-def _plan_backward(dtype: torch.dtype, dim: int, reverse: bool, *inputs: Layout) -> SweepLaunch:
+def _plan_scan(dtype: torch.dtype, widest: int, dim: int, reverse: bool, *inputs: Layout) -> SweepLaunch:
     return SweepLaunch(
-        kernels.scan_backward, dtype, dim, inputs, descending=not reverse, cuts=inputs[2] is not None
+        kernels.scan, dtype, widest, dim, inputs, descending=reverse, cuts=inputs[2] is not None
     )
 
 
 @plan
-def _plan_gae(dtype: torch.dtype, dim: int, *inputs: Layout) -> SweepLaunch:
-    return SweepLaunch(kernels.gae, dtype, dim, inputs, descending=True, cuts=True)
+def _plan_backward(dtype: torch.dtype, widest: int, dim: int, reverse: bool, *inputs: Layout) -> SweepLaunch:
+    return SweepLaunch(
+        kernels.scan_backward, dtype, widest, dim, inputs, descending=not reverse, cuts=inputs[2] is not None
+    )
+
+
+@plan
+def _plan_gae(dtype: torch.dtype, widest: int, dim: int, *inputs: Layout) -> SweepLaunch:
+    return SweepLaunch(kernels.gae, dtype, widest, dim, inputs, descending=True, cuts=True)

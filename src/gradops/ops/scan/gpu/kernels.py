@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from gradops.ops.scan.gpu.sweep import sweep
-from gradops.ops.scan.gpu.tiles import continues, is_clear, load, load_or, positions, store
+from gradops.ops.scan.gpu.tiles import continues, is_clear, load, load_or, step_order, store
 
 
 @triton.jit
@@ -34,7 +34,8 @@ def _read_scan(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl
     x = load(x_ptr, strides[1], tile, TILING)
     gates = load_or(discount, gates_ptr, strides[2], tile, TILING)
     if initial_ptr is not None:
-        x = tl.where(positions(tile, TILING) == 0, gates * load(initial_ptr, strides[4], tile, TILING) + x, x)
+        is_first = (step_order(TILING)[None, :] == 0) & (tile[2] == 0)
+        x = tl.where(is_first, gates * load(initial_ptr, strides[4], tile, TILING) + x, x)
     return gates, x, continues(dones_ptr, strides[3], tile, TILING), x
 
 
@@ -94,7 +95,7 @@ def _write_backward(
     rows, real, first, length, _ = tile
     if states_ptr is not None:
         remaining = tl.minimum(length - 1 - first, TILING.STEPS).to(tl.int32)
-        order = tl.arange(0, TILING.STEPS)[None, :]
+        order = step_order(TILING)[None, :]
         linked = (order < remaining) & continues(dones_ptr, strides[3], tile, TILING, 1)
         by_gates = tl.where(linked, by_x * multiplied, 0)
         if initial_ptr is not None:

@@ -10,7 +10,7 @@ summarises each segment as one such map. The second starts each segment from the
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import vector_range
+from gradops.kit.gpu import block_rows
 
 
 @triton.jit
@@ -30,7 +30,7 @@ def sweep(
     segment = tl.full((), 0, tl.int64)
     if summaries_ptr is not None:
         block, segment = block // segments, block % segments
-    rows = block * TILING.ROWS + vector_range(TILING.ROWS, TILING.ROW_VECTOR)
+    rows = block_rows(block, sizes, TILING.ROWS, TILING.ROW_VECTOR)
     real = rows < row_count
     start = segment * span
 
@@ -47,8 +47,11 @@ def sweep(
         gates, values, linked, kept = read(operands, strides, tile, TILING)
         if not TILING.ONE_TILE:
             values = _carry_in(state, done > 0 if TILING.SUMMARISE else first > 0, gates, values, linked)
-        gates, states, linked = _scan(gates, values, linked, TILING)
-        state = _last(states)
+        if TILING.RUN > 1:
+            gates, states, linked, state = _scan_in_runs(gates, values, linked, TILING)
+        else:
+            gates, states, linked = _scan(gates, values, linked, TILING)
+            state = _last(states)
         if TILING.SUMMARISE:
             product *= _last(gates)
             unbroken *= _last(linked.to(TILING.FLOAT)) if TILING.CUTS else 1
@@ -91,6 +94,33 @@ def _carry_in(
 def _last(values: tl.tensor) -> tl.tensor:
     is_last = tl.arange(0, values.shape[1])[None, :] == values.shape[1] - 1
     return tl.sum(tl.where(is_last, values, 0), 1, keep_dims=True)
+
+
+@triton.jit
+def _scan_in_runs(gates: tl.tensor, values: tl.tensor, linked: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
+    """Each thread scans a run of steps alone, and only the runs' ends are scanned across threads.
+
+    Returns the ends' gates, every state, the ends' links, and the last state.
+    """
+    RUNS: tl.constexpr = TILING.STEPS // TILING.RUN
+    gates, values, linked = _scan(
+        _as_runs(gates, TILING), _as_runs(values, TILING), _as_runs(linked, TILING), TILING
+    )
+    end_gates, ends, end_links = _scan(_end(gates), _end(values), _end(linked.to(tl.int32)) != 0, TILING)
+    run = tl.broadcast_to(tl.arange(0, RUNS)[None, :], (TILING.ROWS, RUNS))
+    before = tl.gather(ends, tl.maximum(run - 1, 0), 1)
+    states = tl.where((run > 0)[:, None, :] & linked, gates * before[:, None, :] + values, values)
+    return end_gates, tl.reshape(states, (TILING.ROWS, TILING.STEPS)), end_links, _last(ends)
+
+
+@triton.jit
+def _as_runs(values: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    return tl.reshape(values, (TILING.ROWS, TILING.RUN, TILING.STEPS // TILING.RUN))
+
+
+@triton.jit
+def _end(runs: tl.tensor) -> tl.tensor:
+    return tl.sum(tl.where(tl.arange(0, runs.shape[1])[None, :, None] == runs.shape[1] - 1, runs, 0), 1)
 
 
 @triton.jit

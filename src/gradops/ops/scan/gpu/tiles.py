@@ -11,8 +11,11 @@ from gradops.kit.gpu import offset_of, round_down, vector_offsets
 
 
 @triton.jit
-def positions(tile: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
-    return tile[2] + tl.arange(0, TILING.STEPS)[None, :]
+def step_order(TILING: tl.constexpr) -> tl.tensor:
+    """Each column's position in the tile. Triton deals columns to threads in turn, so runs are interleaved."""
+    columns = tl.arange(0, TILING.STEPS)
+    RUNS: tl.constexpr = TILING.STEPS // TILING.RUN
+    return columns if TILING.RUN == 1 else columns % RUNS * TILING.RUN + columns // RUNS
 
 
 @triton.jit
@@ -24,9 +27,9 @@ def _cells(tile: tl.tuple, strides: tl.tuple, TILING: tl.constexpr, AHEAD: tl.co
     """
     rows, real, first, length, sizes = tile
     VECTOR: tl.constexpr = TILING.STEP_VECTOR
-    slots = tl.arange(0, TILING.STEPS)
+    slots = step_order(TILING)
     vectors, places = round_down(slots, VECTOR), slots % VECTOR
-    if TILING.DESCENDING and VECTOR == 1:
+    if TILING.DESCENDING and VECTOR == 1 and TILING.RUN == 1:
         # Without this hint, neighbouring threads would take different rows.
         steps, order = tl.max_contiguous(length - 1 - AHEAD - first - slots, min(TILING.STEPS, 2)), slots
     elif TILING.DESCENDING:

@@ -11,7 +11,7 @@ from gradops.kit.gpu import plan
 from gradops.kit.layout import Layout, layout_of
 from gradops.ops.softmax.fill import fill_and_depth
 from gradops.ops.softmax.gpu import backward, forward
-from gradops.ops.softmax.gpu.tiling import RowLaunch
+from gradops.ops.softmax.gpu.launch import RowLaunch
 
 
 def softmax(

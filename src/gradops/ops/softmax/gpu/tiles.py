@@ -8,7 +8,7 @@ An operand's strides lack the last if it is constant along a row.
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import offset_of, round_down, vector_offsets, vector_range
+from gradops.kit.gpu import block_rows, offset_of, round_down, vector_offsets, vector_range
 
 
 @triton.jit
@@ -18,7 +18,7 @@ def own_part(extent: tl.tuple, sizes: tl.tuple, TILING: tl.constexpr) -> tl.tupl
         if not TILING.SUMMARISE:  # what the first launch read last is still in the cache
             block = tl.num_programs(0) - 1 - block
         block, segment = block // extent[4], block % extent[4]
-    rows = block * TILING.ROWS + vector_range(TILING.ROWS, TILING.ROW_VECTOR)
+    rows = block_rows(block.to(TILING.ROW_INDEX), sizes, TILING.ROWS, TILING.ROW_VECTOR)
     return rows, rows < extent[0], segment, sizes, extent
 
 
@@ -38,9 +38,8 @@ def row_limits(part: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
     """How many leading entries causality leaves each row. It may be negative."""
     rows, real, _, _, extent = part
     _, length, queries, _, _ = extent
-    return tl.where(real, rows % queries + 1 + length - queries if TILING.CAUSAL else length, 0).to(tl.int64)[
-        :, None
-    ]
+    limits = (rows % queries).to(tl.int64) + 1 + length - queries if TILING.CAUSAL else length
+    return tl.where(real, limits, 0).to(tl.int64)[:, None]
 
 
 @triton.jit

@@ -1,25 +1,25 @@
-"""Chooses the tiles of a softmax, and whether to split its rows."""
+"""Launches a softmax kernel: once, or twice if its rows are split."""
 
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import Launch, arithmetic_type, blocks_of, power_of_two, rows_side_by_side, vector_rows
+from gradops.kit.gpu import (
+    Launch,
+    arithmetic_type,
+    blocks_of,
+    index_type,
+    power_of_two,
+    rows_side_by_side,
+    vector_rows,
+)
 from gradops.kit.layout import Layout, contiguous
-
-SMALLEST_TILE = 1024
-# As many values as one program's registers hold.
-LARGEST_TILE = 32768
-LOOPED_TILE = 4096
-CELLS_A_WARP = 1024
-# Long rows are split until there are this many programs.
-ENOUGH_PROGRAMS = 1024
-MOST_SEGMENTS = 256
+from gradops.ops.softmax.gpu import shapes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,26 +36,9 @@ class Tiling:
     """The number of segments in a row, rounded up to a power of two."""
     CAUSAL: bool
     FLOAT: Any
+    ROW_INDEX: Any
     SUMMARISE: bool = False
     """Split rows take two launches, the first of which only stores each segment's sums."""
-
-
-class Shape(NamedTuple):
-    rows: int
-    columns: int
-    warps: int
-    segments: int = 1
-
-
-def choose_shape(row_count: int, length: int, side_by_side: int, itemsize: int, held: int) -> Shape:
-    """`side_by_side` rows are neighbours in memory, and the kernel holds `held` values for each cell."""
-    across = min(power_of_two(side_by_side), 64 // itemsize, SMALLEST_TILE // 2)
-    columns = power_of_two(length)
-    if across * columns * held * max(itemsize // 4, 1) <= LARGEST_TILE:
-        rows = max(across, SMALLEST_TILE // columns)
-        return Shape(rows, columns, max(rows * columns // CELLS_A_WARP, 1))
-    segments = min(blocks_of(blocks_of(across, row_count), ENOUGH_PROGRAMS), MOST_SEGMENTS // across)
-    return Shape(across, LOOPED_TILE // across, 8, segments)
 
 
 class RowLaunch:
@@ -76,7 +59,7 @@ class RowLaunch:
         vector, sizes, strides = vector_rows(dtype, dim, contiguous(shape), *inputs)
         row_count, length = math.prod(sizes), shape[dim]
         side_by_side = rows_side_by_side(dim, inputs[0])
-        chosen = choose_shape(row_count, length, side_by_side, dtype.itemsize, held)
+        chosen = shapes.choose_shape(row_count, length, side_by_side, vector, dtype.itemsize, held)
         span = blocks_of(chosen.segments, blocks_of(chosen.columns, length)) * chosen.columns
         self.segments = blocks_of(span, length)
         self._summaries = (3, row_count, self.segments), at_least_float32(dtype)
@@ -89,6 +72,7 @@ class RowLaunch:
             SEGMENTS=power_of_two(self.segments),
             CAUSAL=causal,
             FLOAT=arithmetic_type(dtype),
+            ROW_INDEX=index_type(row_count),
         )
         programs = blocks_of(chosen.rows, row_count) * self.segments
         extent = row_count, length, shape[-2] if causal else 0, span, self.segments

@@ -1,0 +1,80 @@
+"""Chooses the tiles of a sweep, and whether to split its rows. Tuned on an H100 and an H200."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from gradops.kit.gpu import blocks_of, power_of_two
+
+THREADS_A_WARP = 32
+SMALLEST_TILE = 1024
+LARGEST_TILE = 4096
+# Memory is kept busy once all programs together have about this many cells on their way.
+CELLS_IN_FLIGHT = 1 << 21
+# Fewer programs than this cannot hide each other's waits, so each fetches two tiles ahead, in shared memory.
+ENOUGH_PROGRAMS = 400
+FETCHED_TILE_BYTES = 40 * 1024
+# With fewer still, reading long rows twice in segments beats leaving multiprocessors idle.
+FEWEST_PROGRAMS = 64
+SHORTEST_SPLIT = 1 << 16
+SEGMENT_PROGRAMS = 4096
+STEPS_A_SUMMARY = 16
+# Runs need enough rows side by side to fill whole sectors of memory.
+FEWEST_ROWS_IN_RUNS = 16
+
+
+class Problem(NamedTuple):
+    row_count: int
+    length: int
+    side_by_side: int
+    """How many rows are neighbours in memory: 1 unless time is an outer dimension."""
+    row_vector: int
+    """How many of those a thread loads at once."""
+    itemsize: int
+    operands: int
+    """The number of inputs that vary along a row."""
+    widest_itemsize: int
+
+
+class Shape(NamedTuple):
+    rows: int
+    steps: int
+    warps: int
+    segments: int = 1
+    stages: int = 1
+    run: int = 1
+
+
+def choose_shape(problem: Problem) -> Shape:
+    row_count, length, side_by_side, row_vector, itemsize, operands, widest_itemsize = problem
+    across = min(power_of_two(side_by_side), _clamp(power_of_two(row_count // 512), 32, 128))
+    programs = blocks_of(across, row_count)
+    weight = 1 if operands == 1 else 2 if operands < 4 else 4  # more operands leave registers for fewer cells
+
+    segments = stages = 1
+    if programs < FEWEST_PROGRAMS and across * length >= SHORTEST_SPLIT:
+        # Each segment reads the summaries of all those before it.
+        segments = _clamp(math.isqrt(length // STEPS_A_SUMMARY), 1, SEGMENT_PROGRAMS // programs)
+        tile = (LARGEST_TILE if across == 1 else LARGEST_TILE // 2) // weight
+    elif programs < ENOUGH_PROGRAMS and (across == 1 or row_vector > 1) and not torch.version.hip:
+        stages = 3
+        tile = power_of_two(FETCHED_TILE_BYTES // (operands * max(widest_itemsize, 4)) + 1) // 2
+    elif across == 1:
+        tile = LARGEST_TILE
+    else:
+        tile = _clamp(power_of_two(CELLS_IN_FLIGHT // programs), SMALLEST_TILE, LARGEST_TILE) // weight
+
+    steps = _clamp(tile // across, 1, power_of_two(length))
+    if across == 1:
+        rows = max(SMALLEST_TILE // steps, 1)
+        return Shape(rows, steps, _clamp(rows * steps * weight // 1024, 1, 8), segments, stages)
+    rows = max(across, SMALLEST_TILE // weight // steps)
+    warps = 4 if stages > 1 else _clamp(rows * steps * itemsize // 4096, 1, 8)
+    runs = warps * THREADS_A_WARP * row_vector // rows
+    run = steps // runs if 1 < runs < steps and across >= FEWEST_ROWS_IN_RUNS else 1
+    return Shape(rows, steps, warps, segments, stages, run)
+
+
+def _clamp(value: int, lowest: int, highest: int) -> int:
+    return min(max(value, lowest), highest)

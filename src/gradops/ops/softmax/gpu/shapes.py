@@ -1,0 +1,56 @@
+"""Chooses the tiles of a softmax, and whether to split its rows. Tuned on an H100 and an H200."""
+
+import math
+from typing import NamedTuple
+
+from gradops.kit.gpu import MOST_WARPS, blocks_of, power_of_two
+
+SMALLEST_TILE = 1024
+# As many float32 values as one program's registers hold.
+LARGEST_TILE = 32768
+# Fewer long rows than this are split into segments.
+ENOUGH_ROWS = 256
+SEGMENT_TILE = 4096
+SEGMENT_PROGRAMS = 16384
+
+
+class Shape(NamedTuple):
+    rows: int
+    columns: int
+    warps: int
+    segments: int = 1
+
+
+def choose_shape(
+    row_count: int, length: int, side_by_side: int, vector: int, itemsize: int, held: int
+) -> Shape:
+    """`side_by_side` rows are neighbours in memory, and the kernel holds `held` values for each cell."""
+    columns = power_of_two(length)
+    largest = LARGEST_TILE // (held * max(itemsize // 4, 1))
+    if side_by_side == 1 and vector == 1:
+        # Each scalar load takes an address and a mask of its own, so a thread can have few under way.
+        largest = min(largest, LARGEST_TILE // 4)
+        if columns <= largest:
+            rows = max(SMALLEST_TILE // 2 // columns, 1)
+            return Shape(rows, columns, _warps(min(2 * columns, rows * columns) // 256))
+
+    across = min(power_of_two(side_by_side), 64 // itemsize)
+    if across * columns <= largest:
+        rows = max(across, SMALLEST_TILE // columns)
+        return Shape(rows, columns, _warps(rows * columns // (1024 if rows * columns < 4096 else 512)))
+    if across == 1 and row_count >= ENOUGH_ROWS:
+        return Shape(1, min(largest, LARGEST_TILE // 2), MOST_WARPS)
+
+    across = min(power_of_two(side_by_side), 32, SEGMENT_TILE // 2)
+    # Each segment reads the summaries of its whole row.
+    segments = min(
+        SEGMENT_PROGRAMS // blocks_of(across, row_count),
+        math.isqrt(length) // 4,
+        SEGMENT_TILE * 2 // across,
+        1024,
+    )
+    return Shape(across, SEGMENT_TILE // across, 4 * min(held, 2), max(segments, 1))
+
+
+def _warps(wanted: int) -> int:
+    return min(max(wanted, 1), MOST_WARPS)
