@@ -4,7 +4,7 @@ Each is a function that advances one lane by one step. `_walker` puts the loops 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,13 @@ from torch import Tensor
 from gradops.kit.cpu import Kernel, filling, helper, inlined, readable
 from gradops.ops.scan.lanes import Extent, Strided, parts
 
-Cell = tuple[int, int, int]
-"""A group, a lane and a step."""
+
+class Cell(NamedTuple):
+    group: int
+    lane: int
+    step: int
+    """Counted in the order of the walk."""
+    extent: Extent
 
 
 def scan(
@@ -79,10 +84,16 @@ def gae(
 
 
 @inlined
+def _times(index: int, stride: int | None) -> int:
+    return index if stride is None else index * stride
+
+
+@inlined
 def _place(operand: Strided, cell: Cell, steps_on: int) -> Any:
-    group, lane, step = cell
-    row = operand.start + group * operand.group_stride + lane * operand.lane_stride
-    return np.uint64(row + (step + steps_on) * operand.step_stride)  # unsigned: no check for negative indices
+    step = cell.step + steps_on
+    index = cell.extent.steps - 1 - step if cell.extent.descending else step
+    row = operand.start + cell.group * operand.group_stride + _times(cell.lane, operand.lane_stride)
+    return np.uint64(row + _times(index, operand.step_stride))  # unsigned: no check for negative indices
 
 
 @inlined
@@ -101,17 +112,16 @@ def _write(operand: Strided, cell: Cell, value: float) -> None:
 
 
 @inlined
-def _continues(dones: Strided | None, cell: Cell, steps_on: int, extent: Extent) -> bool:
+def _continues(dones: Strided | None, cell: Cell, steps_on: int) -> bool:
     """Whether a step is linked to the one before it. Of the two, the lower index holds the flag."""
-    flag_at = steps_on if extent.descending else steps_on - 1
-    return cell[2] + steps_on > 0 and not _read_or(False, dones, cell, flag_at)
+    flag_at = steps_on if cell.extent.descending else steps_on - 1
+    return cell.step + steps_on > 0 and not _read_or(False, dones, cell, flag_at)
 
 
 @inlined
 def _scan_step(
     before: float,
     cell: Cell,
-    extent: Extent,
     out: Strided,
     x: Strided,
     gates: Strided | None,
@@ -120,9 +130,9 @@ def _scan_step(
     discount: float,
 ) -> float:
     state, gate = np.float64(_read(x, cell)), _read_or(discount, gates, cell)
-    if _continues(dones, cell, 0, extent):
+    if _continues(dones, cell, 0):
         state += gate * before
-    elif initial is not None and cell[2] == 0:
+    elif initial is not None and cell.step == 0:
         state += gate * _read(initial, cell)
     _write(out, cell, state)
     return state
@@ -132,7 +142,6 @@ def _scan_step(
 def _backward_step(
     before: float,
     cell: Cell,
-    extent: Extent,
     by_x: Strided,
     by_gates: Strided | None,
     grad: Strided,
@@ -143,17 +152,17 @@ def _backward_step(
 ) -> float:
     """The walk runs against the scan, so the state that a gate multiplied lies one step on."""
     total = np.float64(_read(grad, cell))
-    if _continues(dones, cell, 0, extent):
+    if _continues(dones, cell, 0):
         total += _read(gates, cell, -1) * before
     _write(by_x, cell, total)
     if by_gates is not None:
         by_gate = 0.0
-        if cell[2] == extent.steps - 1:
+        if cell.step == cell.extent.steps - 1:
             if initial is not None:
                 by_gate = total * _read(initial, cell)
-        elif _continues(dones, cell, 1, extent):
+        elif _continues(dones, cell, 1):
             by_gate = total * _read_or(0.0, states, cell, 1)
-        is_summed = by_gates.step_stride == 0 and cell[2] > 0
+        is_summed = _times(1, by_gates.step_stride) == 0 and cell.step > 0
         _write(by_gates, cell, by_gate + _read(by_gates, cell) if is_summed else by_gate)
     return total
 
@@ -162,7 +171,6 @@ def _backward_step(
 def _gae_step(
     later: float,
     cell: Cell,
-    extent: Extent,
     advantages: Strided,
     returns: Strided,
     rewards: Strided,
@@ -176,11 +184,11 @@ def _gae_step(
     lam: float,
 ) -> float:
     value, discount = np.float64(_read(values, cell)), _read_or(gamma, gammas, cell)
-    advantage = _read(rewards, cell) - value
-    if not _read(terminated, cell):
-        advantage += discount * _read(next_values, cell)
-        if _continues(truncated, cell, 0, extent):
-            advantage += discount * _read_or(lam, lams, cell) * later
+    # Reading first and selecting after leaves no branch to keep the loop from vectorising.
+    future, decay = discount * _read(next_values, cell), discount * _read_or(lam, lams, cell)
+    has_future = _read(terminated, cell) == 0
+    advantage = _read(rewards, cell) - value + (future if has_future else 0.0)
+    advantage += decay * later if has_future & _continues(truncated, cell, 0) else 0.0
     _write(advantages, cell, advantage)
     _write(returns, cell, advantage + value)
     return advantage
@@ -189,21 +197,25 @@ def _gae_step(
 def _walker(advance: Callable[..., float]) -> Any:
     @helper
     def walk(task: int, extent: Extent, *operands: Any) -> None:
-        group, block = divmod(int(np.int64(task)), extent.tasks // extent.groups)
-        first = block * extent.lanes_a_task
-        width = min(extent.lanes_a_task, extent.lanes - first)
-        if width > 2:
-            states = np.zeros(width)
+        blocks = extent.tasks // extent.groups
+        # Tasks follow the walk's direction through memory, so that the prefetcher sees unbroken streams.
+        group, block = divmod(
+            extent.tasks - 1 - np.int64(task) if extent.descending else np.int64(task), blocks
+        )
+        if extent.lanes_a_task > 2:
+            first = block * extent.lanes_a_task
+            states = np.zeros(min(extent.lanes_a_task, extent.lanes - first))
             for step in range(extent.steps):
-                for lane in range(width):
-                    states[lane] = advance(states[lane], (group, first + lane, step), extent, *operands)
+                for lane in range(len(states)):
+                    states[lane] = advance(states[lane], Cell(group, first + lane, step, extent), *operands)
             return
         # Each step waits for the one before it, and a second lane fills that wait.
         state = other_state = 0.0
+        other = block + blocks
         for step in range(extent.steps):
-            state = advance(state, (group, first, step), extent, *operands)
-            if width == 2:
-                other_state = advance(other_state, (group, first + 1, step), extent, *operands)
+            state = advance(state, Cell(group, block, step, extent), *operands)
+            if other < extent.lanes:
+                other_state = advance(other_state, Cell(group, other, step, extent), *operands)
 
     return walk
 

@@ -1,26 +1,28 @@
 """Hands tensors of any layout to the CPU scans where they lie, as groups of lanes that advance in steps."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from gradops.kit.cpu import Array
-from gradops.kit.layout import layout_of, split_rows
+from gradops.kit.layout import Ints, Layout, layout_of, split_rows
 
 # Lanes that lie side by side in memory advance together, up to this many in a task.
 WIDEST_TASK = 512
 
 
 class Strided(NamedTuple):
-    """An operand's memory. Steps count in the order of the walk, so their stride may be negative."""
+    """An operand's memory. None stands for a stride of 1, for which Numba then compiles a tighter loop."""
 
     memory: Array
     start: int
     group_stride: int
-    lane_stride: int
-    step_stride: int
+    lane_stride: int | None
+    step_stride: int | None
 
 
 class Extent(NamedTuple):
@@ -36,30 +38,44 @@ def parts(
     dim: int, descending: bool, *operands: Tensor | None
 ) -> Iterator[tuple[Extent, list[Strided | None]]]:
     """For operands that broadcast to the first. There is one part unless the batch has three dimensions."""
-    layouts = [layout_of(each) for each in operands]
+    extent, looped, placements = _plan(dim, descending, *map(layout_of, operands))
+    memories = [None if each is None else _memory(each) for each in operands]
+    for index in itertools.product(*map(range, looped)):
+        yield (
+            extent,
+            [
+                None if memory is None else Strided(memory, sum(map(operator.mul, index, outer)), *strides)
+                for memory, (outer, *strides) in zip(memories, placements, strict=True)
+            ],
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(dim: int, descending: bool, *layouts: Layout) -> tuple[Extent, Ints, list[Any]]:
+    """The extent, the sizes left to loop over, and each operand's strides: for that loop, then for `Strided`."""
     shape = layouts[0][0]
     sizes, *strides = split_rows(shape, dim, *layouts)
     if len(sizes) == 1:
         sizes, strides = (1, *sizes), [(0, *each) for each in strides]
     lanes, steps = sizes[-1], shape[dim]
     group_dim = sizes.index(max(sizes[:-1]))
-    side_by_side = strides[0][-2] < strides[0][-1]
+    side_by_side = lanes > 2 and strides[0][-2] < strides[0][-1]
     width = WIDEST_TASK if side_by_side else 2
     extent = Extent(sizes[group_dim], lanes, steps, width, sizes[group_dim] * -(-lanes // width), descending)
+    looped = tuple(1 if place == group_dim else size for place, size in enumerate(sizes[:-1]))
 
-    def locate(tensor: Tensor, own: tuple[int, ...], index: tuple[int, ...]) -> Strided:
-        start = sum(place * stride for place, stride in zip(index, own, strict=False))
-        if descending:
-            return Strided(_memory(tensor), start + (steps - 1) * own[-1], own[group_dim], own[-2], -own[-1])
-        return Strided(_memory(tensor), start, own[group_dim], own[-2], own[-1])
+    def placement(own: Ints) -> tuple[Any, ...]:
+        *outer, lane, step = own
+        if side_by_side:
+            return outer, outer[group_dim], None if lane == 1 else lane, step
+        return outer, outer[group_dim], lane, None if step == 1 else step
 
-    looped = [range(1 if place == group_dim else size) for place, size in enumerate(sizes[:-1])]
-    for index in itertools.product(*looped):
-        pairs = zip(operands, strides, strict=True)
-        yield extent, [None if each is None else locate(each, own, index) for each, own in pairs]
+    return extent, looped, [placement(each) for each in strides]
 
 
 def _memory(tensor: Tensor) -> Array:
     """Everything from the tensor's first element to its last."""
+    if tensor.is_contiguous():
+        return tensor.detach().numpy().reshape(-1)
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.detach().as_strided((last + 1,), (1,)).numpy()

@@ -12,7 +12,7 @@ from gradops.kit.gpu import offset_of, round_down, vector_offsets
 
 @triton.jit
 def step_order(TILING: tl.constexpr) -> tl.tensor:
-    """Each column's position in the tile. Triton deals columns to threads in turn, so runs are interleaved."""
+    """Each column's position in the tile. Triton deals columns to threads in turn, so runs interleave."""
     columns = tl.arange(0, TILING.STEPS)
     RUNS: tl.constexpr = TILING.STEPS // TILING.RUN
     return columns if TILING.RUN == 1 else columns % RUNS * TILING.RUN + columns // RUNS
