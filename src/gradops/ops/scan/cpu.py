@@ -199,9 +199,8 @@ def _walker(advance: Callable[..., float]) -> Any:
     def walk(task: int, extent: Extent, *operands: Any) -> None:
         blocks = extent.tasks // extent.groups
         # Tasks follow the walk's direction through memory, so that the prefetcher sees unbroken streams.
-        group, block = divmod(
-            extent.tasks - 1 - np.int64(task) if extent.descending else np.int64(task), blocks
-        )
+        number = int(np.int64(task))  # `prange` counts in unsigned integers
+        group, block = divmod(extent.tasks - 1 - number if extent.descending else number, blocks)
         if extent.lanes_a_task > 2:
             first = block * extent.lanes_a_task
             states = np.zeros(min(extent.lanes_a_task, extent.lanes - first))

@@ -52,7 +52,7 @@ def parts(
 
 @functools.lru_cache(maxsize=1024)
 def _plan(dim: int, descending: bool, *layouts: Layout) -> tuple[Extent, Ints, list[Any]]:
-    """The extent, the sizes left to loop over, and each operand's strides: for that loop, then for `Strided`."""
+    """The extent, the sizes left to loop over, and each operand's strides: that loop's first."""
     shape = layouts[0][0]
     sizes, *strides = split_rows(shape, dim, *layouts)
     if len(sizes) == 1:
