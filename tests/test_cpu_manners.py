@@ -128,3 +128,15 @@ def test_no_writable_cache_folder():
 
         print(is_right(), has_run_in_parallel(), _scan_lanes._serial.stats.cache_path)
     """) == ["True False None"]
+
+
+def test_a_cache_that_racing_processes_mixed_up(tmp_path):
+    script = """
+        for dtype in torch.float32, torch.float64:
+            print(gradops.discounted_cumsum(torch.ones(3, dtype=dtype), 0.5).tolist())
+    """
+    expected = ["[1.0, 1.5, 1.75]"] * 2
+    assert run_with_prelude(script, NUMBA_CACHE_DIR=str(tmp_path)) == expected
+    first, second = sorted(tmp_path.rglob("*.nbc"))
+    first.write_bytes(second.read_bytes())
+    assert run_with_prelude(script, NUMBA_CACHE_DIR=str(tmp_path)) == expected

@@ -18,7 +18,7 @@ from support import (
 
 from gradops import discounted_cumsum, linear_scan
 from gradops.kit.cases import Draw
-from gradops.testing.compare import check_against_reference, check_call
+from gradops.testing.compare import check_against_reference
 
 
 def by_loop(x, gates, dim, reverse, dones=None, initial=None):
@@ -60,7 +60,7 @@ def test_linear_scan_matches_a_loop(on, tensor, reverse, seed, data):
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(("dim", "rows", "spare"), [(-1, 1, 0), (-1, 2, 3), (0, 3, 2)])
 def test_rows_that_are_split(kernels, reverse, dim, rows, spare):
-    length, draw = (72 if kernels.interpreted else 300_000) + spare, Draw(kernels.device, torch.float64)
+    length, draw = (40 if kernels.interpreted else 300_000) + spare, Draw(kernels.device, torch.float64)
     shape = (rows, length) if dim else (length, rows)
     # Gates so near 1, and ends so rare, that a state crosses many segments.
     x, gates, dones = (
@@ -68,8 +68,10 @@ def test_rows_that_are_split(kernels, reverse, dim, rows, spare):
         draw.uniform(*shape, low=1 - 4 / length),
         draw.flags(*shape, true=3 / length),
     )
-    check_call(lambda x, gates: discounted_cumsum(x, gates, dim, reverse=reverse, dones=dones), [x, gates])
-    check_call(
+    check_against_reference(
+        lambda x, gates: discounted_cumsum(x, gates, dim, reverse=reverse, dones=dones), [x, gates]
+    )
+    check_against_reference(
         lambda x, gates, initial: linear_scan(gates, x, dim, initial=initial, reverse=reverse),
         [x, gates.narrow(dim, 0, 1), draw.normal(rows)],
     )

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.core.caching import FunctionCache
 from torch import Tensor
 
 from gradops.kit.arguments import unexpanded
@@ -68,13 +69,21 @@ class Kernel:
                 torch.set_num_threads(threads)
 
 
+class _CheckedCache(FunctionCache):
+    """Two processes that compile at once can file one signature's code under another's. Running it crashes."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        compiled = super().load_overload(sig, target_context)
+        return compiled if compiled is not None and tuple(compiled.signature.args) == tuple(sig) else None
+
+
 def _compile(function: Callable[..., None], *, parallel: bool) -> Any:
     # The disk cache goes by name and ignores options, so each twin needs a name of its own.
     twin = types.FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ = f"{function.__qualname__}_{'parallel' if parallel else 'serial'}"
     dispatcher = numba.njit(twin, parallel=parallel, nogil=True, error_model="numpy")
     with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-        dispatcher.enable_caching()
+        dispatcher._cache = _CheckedCache(twin)
     return dispatcher
 
 

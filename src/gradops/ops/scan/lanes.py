@@ -64,11 +64,15 @@ def _plan(dim: int, descending: bool, *layouts: Layout) -> tuple[Extent, Ints, l
     extent = Extent(sizes[group_dim], lanes, steps, width, sizes[group_dim] * -(-lanes // width), descending)
     looped = tuple(1 if place == group_dim else size for place, size in enumerate(sizes[:-1]))
 
+    # All or none, since each mixture would be compiled anew.
+    inner = -2 if side_by_side else -1
+    is_dense = all(own[inner] == 1 for own, layout in zip(strides, layouts, strict=True) if layout)
+
     def placement(own: Ints) -> tuple[Any, ...]:
-        *outer, lane, step = own
-        if side_by_side:
-            return outer, outer[group_dim], None if lane == 1 else lane, step
-        return outer, outer[group_dim], lane, None if step == 1 else step
+        lane_and_step: list[int | None] = list(own[-2:])
+        if is_dense:
+            lane_and_step[inner] = None
+        return own[:-2], own[group_dim], *lane_and_step
 
     return extent, looped, [placement(each) for each in strides]
 
