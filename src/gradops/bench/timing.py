@@ -15,8 +15,8 @@ Call = Callable[[], object]
 _Key = TypeVar("_Key", bound=Hashable)
 
 ROUNDS = 15
-# A sample repeats its call for about this long, so that waiting for the device is a small part of it.
-SAMPLE_SECONDS = 0.004
+# A sample repeats its call for about this long, so that waking threads and waiting are a small part of it.
+SAMPLE_SECONDS = 0.025
 # A slow call stops taking turns once it has had three samples and this much time.
 PATIENCE_SECONDS = 0.4
 

@@ -70,7 +70,7 @@ class Kernel:
 
 
 class _CheckedCache(FunctionCache):
-    """Two processes that compile at once can file one signature's code under another's. Running it crashes."""
+    """Processes that compile at once can file one signature's code under another, where it would crash."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         compiled = super().load_overload(sig, target_context)

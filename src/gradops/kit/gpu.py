@@ -1,5 +1,6 @@
 """Launching Triton kernels cheaply, and the addressing that they share."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
+from gradops.kit.arguments import at_least_float32
 from gradops.kit.layout import Ints, Layout, split_rows
 
 _Planner = TypeVar("_Planner", bound=Callable[..., Any])
@@ -71,6 +73,26 @@ class Launch:
         return lambda values: run(
             programs, 1, 1, current_stream(device), function, metadata, None, None, None, *values, *trailing
         )
+
+
+def segmented_launch(
+    kernel: Any, programs: int, tiling: Any, row_count: int, segments: int, **fixed: Any
+) -> Callable[..., None]:
+    """For a kernel whose rows may be split into segments, and whose last tensor is `summaries_ptr`.
+
+    Split rows take two launches. The first, with `TILING.SUMMARISE`, stores up to three numbers a segment.
+    """
+    if segments == 1:
+        return Launch(kernel, programs, summaries_ptr=None, TILING=tiling, **fixed)
+    summarise = Launch(kernel, programs, TILING=dataclasses.replace(tiling, SUMMARISE=True), **fixed)
+    finish = Launch(kernel, programs, TILING=tiling, **fixed)
+
+    def launch(out: torch.Tensor, *operands: Any) -> None:
+        summaries = out.new_empty(3 * row_count * segments, dtype=at_least_float32(out.dtype))
+        summarise(out, *operands, summaries)
+        finish(out, *operands, summaries)
+
+    return launch
 
 
 def power_of_two(at_least: int) -> int:

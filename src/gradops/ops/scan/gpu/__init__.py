@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
 from gradops.kit.gpu import plan
 from gradops.kit.layout import Layout, layout_of
 from gradops.ops.scan.gpu import kernels
-from gradops.ops.scan.gpu.launch import SweepLaunch
+from gradops.ops.scan.gpu.launch import Sweep, sweep_launch
 
 
 def scan(
@@ -21,7 +20,9 @@ def scan(
     out: Tensor,
 ) -> None:
     layouts = layout_of(x), layout_of(gates), layout_of(dones), layout_of(initial)
-    _plan_scan(x.dtype, _widest(x, gates), dim, reverse, *layouts)(out, x, gates, dones, initial, discount)
+    _plan_scan(x.dtype, _widest(x, gates), dim, reverse, *layouts).run(
+        out, x, gates, dones, initial, discount
+    )
 
 
 def scan_backward(
@@ -36,14 +37,14 @@ def scan_backward(
     by_gates: Tensor,
 ) -> None:
     inputs = grad, gates, dones, initial, states
-    launch = _plan_backward(grad.dtype, _widest(grad, gates), dim, reverse, *map(layout_of, inputs))
+    sweep = _plan_backward(grad.dtype, _widest(grad, gates), dim, reverse, *map(layout_of, inputs))
     if states is None:
-        launch(by_x, *inputs, None, None)
+        sweep.run(by_x, *inputs, None, None)
     elif by_gates.shape == grad.shape:
-        launch(by_x, *inputs, by_gates, None)
+        sweep.run(by_x, *inputs, by_gates, None)
     else:
-        sums = grad.new_empty((launch.row_count, launch.tiles), dtype=at_least_float32(grad.dtype))
-        launch(by_x, *inputs, None, sums)
+        sums = by_gates.new_empty((by_gates.numel(), sweep.tiles))
+        sweep.run(by_x, *inputs, None, sums)
         torch.sum(sums, 1, out=by_gates.view(-1))
 
 
@@ -62,8 +63,8 @@ def gae(
     returns: Tensor,
 ) -> None:
     inputs = rewards, values, next_values, terminated, truncated, gammas, lams
-    launch = _plan_gae(advantages.dtype, _widest(*inputs), dim, *map(layout_of, inputs))
-    launch(advantages, returns, *inputs, gamma, lam)
+    sweep = _plan_gae(advantages.dtype, _widest(*inputs), dim, *map(layout_of, inputs))
+    sweep.run(advantages, returns, *inputs, gamma, lam)
 
 
 def _widest(*tensors: Tensor | None) -> int:
@@ -71,19 +72,19 @@ def _widest(*tensors: Tensor | None) -> int:
 
 
 @plan
-def _plan_scan(dtype: torch.dtype, widest: int, dim: int, reverse: bool, *inputs: Layout) -> SweepLaunch:
-    return SweepLaunch(
+def _plan_scan(dtype: torch.dtype, widest: int, dim: int, reverse: bool, *inputs: Layout) -> Sweep:
+    return sweep_launch(
         kernels.scan, dtype, widest, dim, inputs, descending=reverse, cuts=inputs[2] is not None
     )
 
 
 @plan
-def _plan_backward(dtype: torch.dtype, widest: int, dim: int, reverse: bool, *inputs: Layout) -> SweepLaunch:
-    return SweepLaunch(
+def _plan_backward(dtype: torch.dtype, widest: int, dim: int, reverse: bool, *inputs: Layout) -> Sweep:
+    return sweep_launch(
         kernels.scan_backward, dtype, widest, dim, inputs, descending=not reverse, cuts=inputs[2] is not None
     )
 
 
 @plan
-def _plan_gae(dtype: torch.dtype, widest: int, dim: int, *inputs: Layout) -> SweepLaunch:
-    return SweepLaunch(kernels.gae, dtype, widest, dim, inputs, descending=True, cuts=True)
+def _plan_gae(dtype: torch.dtype, widest: int, dim: int, *inputs: Layout) -> Sweep:
+    return sweep_launch(kernels.gae, dtype, widest, dim, inputs, descending=True, cuts=True)

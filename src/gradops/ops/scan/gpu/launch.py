@@ -1,16 +1,14 @@
-"""Launches a sweep: once, or twice if its rows are split."""
+"""Turns the operands' layouts into the launch of a sweep."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import Launch, arithmetic_type, blocks_of, rows_side_by_side, vector_rows
-from gradops.kit.layout import Layout, contiguous
+from gradops.kit.gpu import arithmetic_type, blocks_of, rows_side_by_side, segmented_launch, vector_rows
+from gradops.kit.layout import Ints, Layout, contiguous
 from gradops.ops.scan.gpu import shapes
 
 
@@ -34,64 +32,62 @@ class Tiling:
     SUMMARISE: bool = False
 
 
-class SweepLaunch:
-    """Runs a kernel over inputs that broadcast to the first. Call it with the kernel's operands."""
+class Sweep(NamedTuple):
+    run: Callable[..., None]
+    """Takes the kernel's operands."""
+    tiles: int
+    """The number of tiles along a row."""
 
-    def __init__(
-        self,
-        kernel: Any,
-        dtype: torch.dtype,
-        widest_itemsize: int,
-        dim: int,
-        inputs: Sequence[Layout],
-        *,
-        descending: bool,
-        cuts: bool,
-    ) -> None:
-        shape = inputs[0][0]
-        vector, sizes, strides = vector_rows(dtype, dim, contiguous(shape), *inputs)
-        self.row_count, length = math.prod(sizes), shape[dim]
-        side_by_side = rows_side_by_side(dim, inputs[0])
-        row_vector = 1
-        if sizes[-1] % 16 == 0:  # as much as Triton can see; half types do best with 4, where they may choose
-            row_vector = min(16 // dtype.itemsize, 4 if len(sizes) == 1 else 8)
-        operands = max(sum(len(each) > len(sizes) for each in strides[1:]), 1)
-        chosen = shapes.choose_shape(
-            shapes.Problem(
-                self.row_count, length, side_by_side, row_vector, dtype.itemsize, operands, widest_itemsize
-            )
-        )
-        self.tiles = blocks_of(chosen.steps, length)
-        tiles_a_segment = blocks_of(chosen.segments, self.tiles)
-        self._segments = blocks_of(tiles_a_segment, self.tiles)
-        self._summary_type = at_least_float32(dtype)
-        tiling = Tiling(
-            ROWS=chosen.rows,
-            STEPS=chosen.steps,
-            ROW_VECTOR=row_vector,
-            STEP_VECTOR=min(vector, chosen.steps) if chosen.run == 1 else 1,
-            RUN=chosen.run,
-            ONE_TILE=self.tiles == 1,
-            DESCENDING=descending,
-            CUTS=cuts,
-            FLOAT=arithmetic_type(dtype),
-            STAGES=chosen.stages,
-        )
-        programs = blocks_of(chosen.rows, self.row_count) * self._segments
-        fixed = {
-            "extent": (self.row_count, length, tiles_a_segment * chosen.steps, self._segments),
-            "sizes": sizes,
-            "strides": strides,
-            "num_warps": chosen.warps,
-        }
-        self._finish = Launch(kernel, programs, TILING=tiling, **fixed)
-        self._summarise = Launch(
-            kernel, programs, TILING=dataclasses.replace(tiling, SUMMARISE=True), **fixed
-        )
 
-    def __call__(self, out: Tensor, *operands: Any) -> None:
-        summaries = None
-        if self._segments > 1:
-            summaries = out.new_empty((self.row_count, self._segments, 3), dtype=self._summary_type)
-            self._summarise(out, *operands, summaries)
-        self._finish(out, *operands, summaries)
+def sweep_launch(
+    kernel: Any,
+    dtype: torch.dtype,
+    widest_itemsize: int,
+    dim: int,
+    inputs: Sequence[Layout],
+    *,
+    descending: bool,
+    cuts: bool,
+) -> Sweep:
+    """For inputs that broadcast to the first."""
+    shape = inputs[0][0]
+    vector, sizes, strides = vector_rows(dtype, dim, contiguous(shape), *inputs)
+    row_count, length = math.prod(sizes), shape[dim]
+    varying = [each for each in strides if len(each) > len(sizes)]
+    problem = shapes.Problem(
+        row_count=row_count,
+        length=length,
+        side_by_side=rows_side_by_side(dim, inputs[0]),
+        row_vector=_row_vector(sizes, dtype.itemsize),
+        transposes=len({each[-2] < each[-1] for each in varying if each[-2]}) > 1,
+        itemsize=dtype.itemsize,
+        widest_itemsize=widest_itemsize,
+        operands=max(len(varying) - 1, 1),
+    )
+    chosen = shapes.choose_shape(problem)
+    tiles = blocks_of(chosen.steps, length)
+    span = blocks_of(chosen.segments, tiles) * chosen.steps
+    segments = blocks_of(span, length)
+    tiling = Tiling(
+        ROWS=chosen.rows,
+        STEPS=chosen.steps,
+        ROW_VECTOR=problem.row_vector,
+        STEP_VECTOR=min(vector, chosen.steps) if chosen.run == 1 else 1,
+        RUN=chosen.run,
+        ONE_TILE=tiles == 1,
+        DESCENDING=descending,
+        CUTS=cuts,
+        FLOAT=arithmetic_type(dtype),
+        STAGES=chosen.stages,
+    )
+    programs = blocks_of(chosen.rows, row_count) * segments
+    fixed = {"extent": (row_count, length, span, segments), "sizes": sizes, "strides": strides}
+    run = segmented_launch(kernel, programs, tiling, row_count, segments, num_warps=chosen.warps, **fixed)
+    return Sweep(run, tiles)
+
+
+def _row_vector(sizes: Ints, itemsize: int) -> int:
+    if sizes[-1] % 16:  # Triton sees no smaller multiples
+        return 1
+    # Half types do best with 4, but `block_rows` can only hold them to it in one batch dimension.
+    return min(16 // itemsize, 4 if len(sizes) == 1 else 8)

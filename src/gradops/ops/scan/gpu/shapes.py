@@ -31,10 +31,12 @@ class Problem(NamedTuple):
     """How many rows are neighbours in memory: 1 unless time is an outer dimension."""
     row_vector: int
     """How many of those a thread loads at once."""
+    transposes: bool
+    """Whether some operands run along the rows in memory, and others across them."""
     itemsize: int
+    widest_itemsize: int
     operands: int
     """The number of inputs that vary along a row."""
-    widest_itemsize: int
 
 
 class Shape(NamedTuple):
@@ -47,33 +49,37 @@ class Shape(NamedTuple):
 
 
 def choose_shape(problem: Problem) -> Shape:
-    row_count, length, side_by_side, row_vector, itemsize, operands, widest_itemsize = problem
-    across = min(power_of_two(side_by_side), _clamp(power_of_two(row_count // 512), 32, 128))
-    programs = blocks_of(across, row_count)
-    weight = 1 if operands == 1 else 2 if operands < 4 else 4  # more operands leave registers for fewer cells
-
-    segments = stages = 1
-    if programs < FEWEST_PROGRAMS and across * length >= SHORTEST_SPLIT:
-        # Each segment reads the summaries of all those before it.
-        segments = _clamp(math.isqrt(length // STEPS_A_SUMMARY), 1, SEGMENT_PROGRAMS // programs)
-        tile = (LARGEST_TILE if across == 1 else LARGEST_TILE // 2) // weight
-    elif programs < ENOUGH_PROGRAMS and (across == 1 or row_vector > 1) and not torch.version.hip:
-        stages = 3
-        tile = power_of_two(FETCHED_TILE_BYTES // (operands * max(widest_itemsize, 4)) + 1) // 2
-    elif across == 1:
-        tile = LARGEST_TILE
-    else:
-        tile = _clamp(power_of_two(CELLS_IN_FLIGHT // programs), SMALLEST_TILE, LARGEST_TILE) // weight
-
-    steps = _clamp(tile // across, 1, power_of_two(length))
+    widest = 32 if problem.transposes else _clamp(power_of_two(problem.row_count // 512), 32, 128)
+    across = min(power_of_two(problem.side_by_side), widest)
+    # More operands leave registers for fewer cells.
+    weight = 1 if problem.operands == 1 else 2 if problem.operands < 4 else 4
+    tile, segments, stages = _fill_the_gpu(problem, across, weight)
+    steps = _clamp(tile // across, 1, power_of_two(problem.length))
     if across == 1:
         rows = max(SMALLEST_TILE // steps, 1)
         return Shape(rows, steps, _clamp(rows * steps * weight // 1024, 1, 8), segments, stages)
+
     rows = max(across, SMALLEST_TILE // weight // steps)
-    warps = 4 if stages > 1 else _clamp(rows * steps * itemsize // 4096, 1, 8)
-    runs = warps * THREADS_A_WARP * row_vector // rows
-    run = steps // runs if 1 < runs < steps and across >= FEWEST_ROWS_IN_RUNS else 1
-    return Shape(rows, steps, warps, segments, stages, run)
+    warps = 4 if stages > 1 else _clamp(rows * steps * problem.itemsize // 4096, 1, 8)
+    runs = warps * THREADS_A_WARP * problem.row_vector // rows
+    in_runs = 1 < runs < steps and across >= FEWEST_ROWS_IN_RUNS and not problem.transposes
+    return Shape(rows, steps, warps, segments, stages, steps // runs if in_runs else 1)
+
+
+def _fill_the_gpu(problem: Problem, across: int, weight: int) -> tuple[int, int, int]:
+    """The cells in a tile, the segments in a row and the tiles under way, for tiles of `across` rows."""
+    programs = blocks_of(across, problem.row_count)
+    if programs < FEWEST_PROGRAMS and across * problem.length >= SHORTEST_SPLIT:
+        # Each segment reads the summaries of all those before it.
+        segments = _clamp(math.isqrt(problem.length // STEPS_A_SUMMARY), 1, SEGMENT_PROGRAMS // programs)
+        return (LARGEST_TILE if across == 1 else LARGEST_TILE // 2) // weight, segments, 1
+    loads_vectors = across == 1 or (problem.row_vector > 1 and not problem.transposes)
+    if programs < ENOUGH_PROGRAMS and loads_vectors and not torch.version.hip:  # AMD has less shared memory
+        cell_bytes = problem.operands * max(problem.widest_itemsize, 4)
+        return power_of_two(FETCHED_TILE_BYTES // cell_bytes + 1) // 2, 1, 3
+    if across == 1:
+        return LARGEST_TILE, 1, 1
+    return _clamp(power_of_two(CELLS_IN_FLIGHT // programs), SMALLEST_TILE, LARGEST_TILE) // weight, 1, 1
 
 
 def _clamp(value: int, lowest: int, highest: int) -> int:

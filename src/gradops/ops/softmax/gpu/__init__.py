@@ -11,7 +11,7 @@ from gradops.kit.gpu import plan
 from gradops.kit.layout import Layout, layout_of
 from gradops.ops.softmax.fill import fill_and_depth
 from gradops.ops.softmax.gpu import backward, forward
-from gradops.ops.softmax.gpu.launch import RowLaunch
+from gradops.ops.softmax.gpu.launch import Pass, row_launch
 
 
 def softmax(
@@ -27,8 +27,8 @@ def softmax(
 ) -> None:
     is_positive = scales is None and scale > 1e-30  # even in float32
     layouts = layout_of(x), layout_of(mask), layout_of(lengths), layout_of(scales)
-    launch = _plan(x.dtype, dim, causal, fill is not None, is_positive, *layouts)
-    launch(out, x, mask, lengths, scales, scale, *fill_and_depth(fill, x.dtype))
+    planned = _plan(x.dtype, dim, causal, fill is not None, is_positive, *layouts)
+    planned.run(out, x, mask, lengths, scales, scale, *fill_and_depth(fill, x.dtype))
 
 
 def softmax_backward(
@@ -44,24 +44,24 @@ def softmax_backward(
     by_scales: Tensor,
 ) -> None:
     inputs = grad, result, x, scales
-    launch = _plan_backward(grad.dtype, dim, causal, fill is not None, *map(layout_of, inputs))
+    planned = _plan_backward(grad.dtype, dim, causal, fill is not None, *map(layout_of, inputs))
     numbers = scale, fill_and_depth(fill, result.dtype)[0]
-    if x is None or launch.segments == 1:
-        launch(by_x, None if x is None else by_scales, *inputs, *numbers)
+    if x is None or planned.segments == 1:
+        planned.run(by_x, None if x is None else by_scales, *inputs, *numbers)
     else:
-        sums = by_scales.new_empty((by_scales.numel(), launch.segments))
-        launch(by_x, sums, *inputs, *numbers)
+        sums = by_scales.new_empty((by_scales.numel(), planned.segments))
+        planned.run(by_x, sums, *inputs, *numbers)
         torch.sum(sums, 1, out=by_scales.view(-1))
 
 
 @plan
 def _plan(
     dtype: torch.dtype, dim: int, causal: bool, is_log: bool, is_positive: bool, *inputs: Layout
-) -> RowLaunch:
-    return RowLaunch(forward.softmax, dtype, dim, causal, inputs, held=1, LOG=is_log, POSITIVE=is_positive)
+) -> Pass:
+    return row_launch(forward.softmax, dtype, dim, causal, inputs, held=1, LOG=is_log, POSITIVE=is_positive)
 
 
 @plan
-def _plan_backward(dtype: torch.dtype, dim: int, causal: bool, is_log: bool, *inputs: Layout) -> RowLaunch:
+def _plan_backward(dtype: torch.dtype, dim: int, causal: bool, is_log: bool, *inputs: Layout) -> Pass:
     held = 2 if inputs[2] is None else 4
-    return RowLaunch(backward.softmax_backward, dtype, dim, causal, inputs, held=held, LOG=is_log)
+    return row_launch(backward.softmax_backward, dtype, dim, causal, inputs, held=held, LOG=is_log)

@@ -24,7 +24,7 @@ class Shape(NamedTuple):
 def choose_shape(
     row_count: int, length: int, side_by_side: int, vector: int, itemsize: int, held: int
 ) -> Shape:
-    """`side_by_side` rows are neighbours in memory, and the kernel holds `held` values for each cell."""
+    """`side_by_side` rows are neighbours in memory, and `vector` cells of a row load at once."""
     columns = power_of_two(length)
     largest = LARGEST_TILE // (held * max(itemsize // 4, 1))
     if side_by_side == 1 and vector == 1:
@@ -34,7 +34,8 @@ def choose_shape(
             rows = max(SMALLEST_TILE // 2 // columns, 1)
             return Shape(rows, columns, _warps(min(2 * columns, rows * columns) // 256))
 
-    across = min(power_of_two(side_by_side), 64 // itemsize)
+    # Two sectors of memory across, or one where that would make the tile large.
+    across = min(power_of_two(side_by_side), (64 if columns < 1024 else 32) // itemsize)
     if across * columns <= largest:
         rows = max(across, SMALLEST_TILE // columns)
         return Shape(rows, columns, _warps(rows * columns // (1024 if rows * columns < 4096 else 512)))
@@ -42,13 +43,9 @@ def choose_shape(
         return Shape(1, min(largest, LARGEST_TILE // 2), MOST_WARPS)
 
     across = min(power_of_two(side_by_side), 32, SEGMENT_TILE // 2)
-    # Each segment reads the summaries of its whole row.
-    segments = min(
-        SEGMENT_PROGRAMS // blocks_of(across, row_count),
-        math.isqrt(length) // 4,
-        SEGMENT_TILE * 2 // across,
-        1024,
-    )
+    # Each segment reads the summaries of its whole row, as one tile.
+    most = min(math.isqrt(length) // 4, 2 * SEGMENT_TILE // max(across, 8))
+    segments = min(SEGMENT_PROGRAMS // blocks_of(across, row_count), most)
     return Shape(across, SEGMENT_TILE // across, 4 * min(held, 2), max(segments, 1))
 
 
