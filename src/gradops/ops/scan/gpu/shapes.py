@@ -49,7 +49,9 @@ class Shape(NamedTuple):
 
 
 def choose_shape(problem: Problem) -> Shape:
-    widest = 32 if problem.transposes else _clamp(power_of_two(problem.row_count // 512), 32, 128)
+    # Rows that are not whole vectors straddle sectors of memory, which costs a wide tile less.
+    wanted = problem.row_count // (512 if problem.row_vector > 1 else 128)
+    widest = 32 if problem.transposes else _clamp(power_of_two(wanted), 32, 128)
     across = min(power_of_two(problem.side_by_side), widest)
     # More operands leave registers for fewer cells.
     weight = 1 if problem.operands == 1 else 2 if problem.operands < 4 else 4
@@ -57,10 +59,13 @@ def choose_shape(problem: Problem) -> Shape:
     steps = _clamp(tile // across, 1, power_of_two(problem.length))
     if across == 1:
         rows = max(SMALLEST_TILE // steps, 1)
-        return Shape(rows, steps, _clamp(rows * steps * weight // 1024, 1, 8), segments, stages)
+        return Shape(
+            rows, steps, _clamp(rows * steps // (1024 if weight == 1 else 256), 1, 8), segments, stages
+        )
 
     rows = max(across, SMALLEST_TILE // weight // steps)
-    warps = 4 if stages > 1 else _clamp(rows * steps * problem.itemsize // 4096, 1, 8)
+    bytes_a_warp = 1024 if weight == 4 or problem.row_vector == 1 else 4096
+    warps = 4 if stages > 1 else _clamp(rows * steps * problem.itemsize // bytes_a_warp, 1, 8)
     runs = warps * THREADS_A_WARP * problem.row_vector // rows
     in_runs = 1 < runs < steps and across >= FEWEST_ROWS_IN_RUNS and not problem.transposes
     return Shape(rows, steps, warps, segments, stages, steps // runs if in_runs else 1)
@@ -78,8 +83,9 @@ def _fill_the_gpu(problem: Problem, across: int, weight: int) -> tuple[int, int,
         cell_bytes = problem.operands * max(problem.widest_itemsize, 4)
         return power_of_two(FETCHED_TILE_BYTES // cell_bytes + 1) // 2, 1, 3
     if across == 1:
-        return LARGEST_TILE, 1, 1
-    return _clamp(power_of_two(CELLS_IN_FLIGHT // programs), SMALLEST_TILE, LARGEST_TILE) // weight, 1, 1
+        return LARGEST_TILE if weight == 1 or problem.length <= LARGEST_TILE else LARGEST_TILE // 2, 1, 1
+    tile = _clamp(power_of_two(CELLS_IN_FLIGHT // programs), SMALLEST_TILE, LARGEST_TILE)
+    return tile // max(weight * problem.itemsize // 4, 1), 1, 1
 
 
 def _clamp(value: int, lowest: int, highest: int) -> int:
