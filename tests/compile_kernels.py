@@ -16,6 +16,21 @@ from gradops.kit.cases import Draw
 from gradops.kit.operator import declared_cases
 from gradops.testing.compare import run_with_gradients
 
+# The least among each vendor's recent cards.
+SHARED_BYTES = {"cuda": 99 * 1024, "hip": 64 * 1024}
+
+
+def call_with_the_largest_tiles():
+    columns, rows = torch.empty(4096, 64), torch.empty(8, 65536)[:, ::2]
+    for x in columns, columns[:2048], columns[:1024]:
+        gradops.masked_softmax(x, x[:, :1] > 0, dim=0)
+        gradops.masked_softmax(x.t())
+    gradops.masked_softmax(rows)
+    gradops.masked_softmax(rows.contiguous(), torch.empty(32768, 8, dtype=torch.bool).t())
+    gradops.discounted_cumsum(torch.empty(4096, 4096), 0.5, 0)
+    wide = torch.empty(256, 2048, dtype=torch.float64)
+    gradops.gae(wide, wide, wide, wide, wide, dim=1, gamma=wide, lam=wide)
+
 
 class AbsentDevice:
     """As much of a Triton driver as compiling needs."""
@@ -54,6 +69,17 @@ def main(vendor, architecture):
         GPUTarget("cuda", int(architecture), 32) if vendor == "cuda" else GPUTarget("hip", architecture, 64)
     )
 
+    if vendor == "hip":
+        gpu.MOST_WARPS, gpu.CAN_FETCH_AHEAD = 16, False
+
+    def report(launch, built):
+        assert built.metadata.shared <= SHARED_BYTES[vendor], (
+            built.name,
+            built.metadata.shared,
+            launch.fixed,
+        )
+        print(launch.kernel.fn.__module__, built.name)
+
     def variant_of(launch, args):
         # A branch that does not compile fails for every target alike, so one target builds them all.
         if architecture == "90" and dtype == torch.float32:
@@ -63,13 +89,14 @@ def main(vendor, architecture):
             return launch.kernel, is_wide_sort, *flags, *[arg is None for arg in args]
         return launch.kernel, dtype
 
-    compile_instead_of_launching(
-        target, variant_of, lambda launch, built: print(launch.kernel.fn.__module__, built.name)
-    )
+    compile_instead_of_launching(target, variant_of, report)
     with gradops.backend("triton"):
         for dtype in torch.float32, torch.bfloat16, torch.float64:
             for sample in declared_cases("SAMPLES"):
                 run_with_gradients(sample.function, sample.inputs(Draw("cpu", dtype)))
+        if architecture in ("80", "gfx942"):
+            compile_instead_of_launching(target, lambda launch, args: launch, report)
+            call_with_the_largest_tiles()
 
 
 if __name__ == "__main__":

@@ -55,3 +55,15 @@ def test_a_gamma_for_each_row_is_learned(device):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call(torch.ones(2, 3))
+
+
+def test_a_list_of_gammas_is_not_rounded_to_the_inputs_type(device):
+    x = torch.ones(1, 2000, dtype=torch.bfloat16, device=device)
+    assert discounted_cumsum_right(x, [0.999])[0, 0] == 864
+
+
+def test_a_static_gamma_compiles_beside_a_dynamic_input():
+    compiled = torch.compile(
+        lambda x: discounted_cumsum_left(x, [0.5, 1.0]), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
+    assert_values(compiled(torch.ones(2, 3)), [[1, 1.5, 1.75], [1, 2, 3]])

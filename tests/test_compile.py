@@ -55,6 +55,16 @@ def test_export(sample):
     torch.testing.assert_close(program.module()(*others), sample.function(*others))
 
 
+def test_export_does_not_keep_the_strides_of_its_example():
+    class Model(torch.nn.Module):
+        def forward(self, x, mask):
+            return gradops.masked_softmax(x, mask)
+
+    x, mask = torch.zeros(2, 3), torch.tensor([[1, 1, 0], [1, 0, 0]])
+    program = torch.export.export(Model(), (x, mask[:1].expand(2, 3)))
+    assert program.module()(x, mask).tolist() == [[0.5, 0.5, 0], [1, 0, 0]]
+
+
 @each_sample
 def test_meta_tensors(sample):
     inputs = sample.inputs(Draw("cpu", torch.float16))

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 import gradops
-from gradops.kit.arguments import as_tensor
+from gradops.kit.arguments import as_integers, as_tensor, fits
 
 __all__ = ["MaskedSoftmax"]
 
@@ -12,9 +12,10 @@ class MaskedSoftmax:
     @staticmethod
     def apply(input: Tensor, mask: Tensor, scale: float) -> Tensor:
         """Softmax of scale * input, (B, H, Q, K), over the prefix lengths in `mask`, (1 or B, 1 or Q)."""
-        if as_tensor("input", input).ndim != 4 or as_tensor("mask", mask).ndim != 2:
+        shape, lengths = as_tensor("input", input).shape, as_integers("mask", mask)
+        if len(shape) != 4 or not fits(lengths.shape, (shape[0], shape[2])):
             raise ValueError(
                 "input must have shape (B, H, Q, K) and mask (1 or B, 1 or Q), "
-                f"got {tuple(input.shape)} and {tuple(as_tensor('mask', mask).shape)}"
+                f"got {tuple(shape)} and {tuple(lengths.shape)}"
             )
-        return gradops.masked_softmax(input, lengths=mask.unsqueeze(1), scale=scale)
+        return gradops.masked_softmax(input, lengths=lengths.unsqueeze(1), scale=scale)

@@ -1,13 +1,13 @@
 """torch-discounted-cumsum's two functions: `from gradops.compat import torch_discounted_cumsum`."""
 
-import numbers
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import gradops
-from gradops.kit.arguments import as_float
+from gradops.kit.arguments import as_float, as_number, at_least_float32, fits
 
 __all__ = ["discounted_cumsum_left", "discounted_cumsum_right"]
 
@@ -26,11 +26,12 @@ def _discounted_cumsum(input: Tensor, gamma: float | Sequence[float] | Tensor, r
     input = as_float("input", input)
     if input.ndim != 2:
         raise ValueError(f"input must have shape (B, N), got {tuple(input.shape)}")
-    if isinstance(gamma, (float, int, numbers.Real)):
-        return gradops.discounted_cumsum(input, gamma, reverse=reverse)
+    if isinstance(gamma, (list, tuple, np.ndarray)):
+        gamma = torch.tensor(gamma, dtype=at_least_float32(input.dtype), device=input.device)
     if not isinstance(gamma, Tensor):
-        gamma = torch.tensor(gamma, dtype=input.dtype, device=input.device)
-    if gamma.shape not in ((), (1,), input.shape[:1]):
+        number = as_number("gamma", gamma, "a number, a sequence or a tensor")
+        return gradops.discounted_cumsum(input, number, reverse=reverse)
+    if gamma.ndim and not fits(gamma.shape, input.shape[:1]):
         raise ValueError(f"gamma must be a number or have shape ({len(input)},), got {tuple(gamma.shape)}")
     discount = gamma[:, None] if gamma.ndim else gamma
     return gradops.discounted_cumsum(input, discount, reverse=reverse).to(input.dtype)

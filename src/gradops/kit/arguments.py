@@ -147,6 +147,8 @@ def nonzero(flags: Tensor) -> Tensor:
 
 def unexpanded(tensor: Tensor) -> Tensor:
     """A view with size 1 along every dimension that has stride 0."""
+    if torch.compiler.is_exporting():  # the program will meet other strides, and does not check them
+        return tensor
     for dim in range(tensor.ndim):
         if tensor.stride(dim) == 0 and tensor.shape[dim] > 1:
             tensor = tensor.narrow(dim, 0, 1)

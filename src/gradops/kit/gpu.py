@@ -19,6 +19,8 @@ _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 _KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7."))
 # A program has at most 1,024 threads, and AMD's warps have 64.
 MOST_WARPS = 16 if torch.version.hip else 32
+# Fetching tiles ahead takes more shared memory than AMD has.
+CAN_FETCH_AHEAD = not torch.version.hip
 _SEVERAL_GPUS = torch.cuda.device_count() > 1
 
 

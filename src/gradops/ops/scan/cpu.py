@@ -58,8 +58,10 @@ def scan_backward(
         readable(states),
     )
     is_summed = by_gates.shape[dim] < grad.shape[dim]
-    with filling(by_x) as of_x, filling(by_gates, torch.float64 if is_summed else None) as of_gates:
-        for extent, operands in parts(dim, not reverse, of_x, None if states is None else of_gates, *inputs):
+    with filling(by_x) as x_buffer, filling(by_gates, torch.float64 if is_summed else None) as gates_buffer:
+        for extent, operands in parts(
+            dim, not reverse, x_buffer, None if states is None else gates_buffer, *inputs
+        ):
             _backward_lanes(extent, *operands, work=grad.numel())
 
 

@@ -71,7 +71,7 @@ def masked_log_softmax(
     tensor([-0.6931,    -inf, -0.6931])
     """
     fill = as_real("fill_value", fill_value)
-    if fill != fill:  # the backward pass could not tell this fill from a spoiled row
+    if fill != fill:  # NaN, which the backward pass could not tell from a spoiled row
         logs = _softmax(x, mask, lengths, causal, scale, dim, -math.inf)
         return logs.masked_fill(logs == -math.inf, fill)
     return _softmax(x, mask, lengths, causal, scale, dim, fill)
@@ -81,11 +81,11 @@ def _softmax(
     x: Any, mask: Any, lengths: Any, causal: Any, scale: Any, dim: Any, fill: float | None
 ) -> Tensor:
     x = as_float("x", x)
-    dim = from_end(dim, x)
+    given_dim, dim = dim, from_end(dim, x)
     causal = as_flag("causal", causal)
     if causal and (dim != -1 or x.ndim < 2):
         raise ValueError(
-            f"causal needs dim=-1 and x of shape (..., Q, K), got dim={dim} and {tuple(x.shape)}"
+            f"causal needs dim=-1 and x of shape (..., Q, K), got dim={given_dim} and {tuple(x.shape)}"
         )
     x, constant, scales = number_or_tensor(x, "scale", scale, constant_along=dim)
     kept_lengths = None if lengths is None else _broadcasting_lengths(x, as_integers("lengths", lengths), dim)

@@ -9,7 +9,7 @@ from numba import prange
 from torch import Tensor
 
 from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, for_each_row, inlined, shared_rows, summing
-from gradops.ops.softmax.fill import fill_and_depth
+from gradops.ops.softmax.fill import fill_arguments
 from gradops.ops.softmax.reference import filled
 
 
@@ -34,7 +34,7 @@ def softmax(
     if mask is not None and (mask.shape[dim] == 1 or mask.stride(dim) == 0):
         limits, mask = limits * for_each_row(mask, x, dim, torch.bool), None
     row_scales = for_each_row(scale if scales is None else scales, x, dim)
-    options = fill is not None, *fill_and_depth(fill, x.dtype)
+    options = fill is not None, *fill_arguments(fill, x.dtype)
     with filling_rows(out, dim) as result:
         rows = as_rows(x, dim)
         _softmax_rows(rows, *shared_rows(mask, x, dim), limits, row_scales, *options, result, work=x.numel())
@@ -54,9 +54,9 @@ def softmax_backward(
 ) -> None:
     inputs = as_rows(grad, dim), as_rows(result, dim), None if x is None else as_rows(x, dim)
     for_rows = _limits(grad, None, causal, dim), for_each_row(scale if scales is None else scales, grad, dim)
-    options = fill is not None, fill_and_depth(fill, result.dtype)[0]
-    with filling_rows(by_x, dim) as of_x:
-        _backward_rows(*inputs, *for_rows, *options, of_x, by_scales.view(-1).numpy(), work=grad.numel())
+    options = fill is not None, fill_arguments(fill, result.dtype)[0]
+    with filling_rows(by_x, dim) as x_buffer:
+        _backward_rows(*inputs, *for_rows, *options, x_buffer, by_scales.view(-1).numpy(), work=grad.numel())
 
 
 def _limits(x: Tensor, lengths: Tensor | None, causal: bool, dim: int) -> Array:
@@ -78,11 +78,13 @@ def _softmax_rows(
     scales: Array,
     is_log: bool,
     fill: float,
-    depth: float,
+    minus_stand_in: float,
     out: Array,
 ) -> None:
     for row in prange(x.shape[0]):
-        _softmax_row(x[row, : limits[row]], mask, mask_rows[row], scales[row], is_log, fill, depth, out[row])
+        _softmax_row(
+            x[row, : limits[row]], mask, mask_rows[row], scales[row], is_log, fill, minus_stand_in, out[row]
+        )
 
 
 @summing
@@ -93,7 +95,7 @@ def _softmax_row(
     scale: float,
     is_log: bool,
     fill: float,
-    depth: float,
+    minus_stand_in: float,
     out: Array,
 ) -> None:
     real = out.dtype.type
@@ -112,7 +114,9 @@ def _softmax_row(
         log_total = real(np.log(total))
         for column in range(len(x)):
             log = _shifted(out[column], peak, factor) - log_total
-            out[column] = real(fill) if out[column] == dropped else real(-depth) if log == real(fill) else log
+            out[column] = (
+                real(fill) if out[column] == dropped else real(-minus_stand_in) if log == real(fill) else log
+            )
     else:
         for column in range(len(x)):
             out[column] = weight = _weight(out[column], peak, factor)

@@ -34,7 +34,8 @@ def _read_scan(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl
     x = load(x_ptr, strides[1], tile, TILING)
     gates = load_or(discount, gates_ptr, strides[2], tile, TILING)
     if initial_ptr is not None:
-        is_first = (step_order(TILING)[None, :] == 0) & (tile[2] == 0)
+        _, _, first, _, _ = tile
+        is_first = (step_order(TILING)[None, :] == 0) & (first == 0)
         x = tl.where(is_first, gates * load(initial_ptr, strides[4], tile, TILING) + x, x)
     return gates, x, continues(dones_ptr, strides[3], tile, TILING), x
 
@@ -136,17 +137,16 @@ def gae(
 
 @triton.jit
 def _read_gae(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
-    rewards_ptr, values_ptr, next_values_ptr, terminated_ptr, truncated_ptr, gammas_ptr, lams_ptr = operands[
-        2
-    ]
+    _, _, inputs, gamma, lam = operands
+    rewards_ptr, values_ptr, next_values_ptr, terminated_ptr, truncated_ptr, gammas_ptr, lams_ptr = inputs
     rewards = load(rewards_ptr, strides[1], tile, TILING)
     values = load(values_ptr, strides[2], tile, TILING)
     next_values = load(next_values_ptr, strides[3], tile, TILING)
     has_future = is_clear(terminated_ptr, strides[4], tile, TILING)
     linked = has_future & is_clear(truncated_ptr, strides[5], tile, TILING)
-    gamma = load_or(operands[3], gammas_ptr, strides[6], tile, TILING)
-    lam = load_or(operands[4], lams_ptr, strides[7], tile, TILING)
-    return gamma * lam, rewards + tl.where(has_future, gamma * next_values, 0) - values, linked, values
+    gammas = load_or(gamma, gammas_ptr, strides[6], tile, TILING)
+    lams = load_or(lam, lams_ptr, strides[7], tile, TILING)
+    return gammas * lams, rewards + tl.where(has_future, gammas * next_values, 0) - values, linked, values
 
 
 @triton.jit
@@ -158,5 +158,6 @@ def _write_gae(
     tile: tl.tuple,
     TILING: tl.constexpr,
 ) -> None:
-    store(operands[0], strides[0], advantages, tile, TILING)
-    store(operands[1], strides[0], advantages + values, tile, TILING)
+    advantages_ptr, returns_ptr, _, _, _ = operands
+    store(advantages_ptr, strides[0], advantages, tile, TILING)
+    store(returns_ptr, strides[0], advantages + values, tile, TILING)

@@ -3,9 +3,7 @@
 import math
 from typing import NamedTuple
 
-import torch
-
-from gradops.kit.gpu import blocks_of, power_of_two
+from gradops.kit.gpu import CAN_FETCH_AHEAD, blocks_of, power_of_two
 
 THREADS_A_WARP = 32
 SMALLEST_TILE = 1024
@@ -58,7 +56,7 @@ def choose_shape(problem: Problem) -> Shape:
     tile, segments, stages = _fill_the_gpu(problem, across, weight)
     steps = _clamp(tile // across, 1, power_of_two(problem.length))
     if across == 1:
-        rows = max(SMALLEST_TILE // steps, 1)
+        rows = max(min(tile, SMALLEST_TILE) // steps, 1)
         return Shape(
             rows, steps, _clamp(rows * steps // (1024 if weight == 1 else 256), 1, 8), segments, stages
         )
@@ -79,7 +77,7 @@ def _fill_the_gpu(problem: Problem, across: int, weight: int) -> tuple[int, int,
         segments = _clamp(math.isqrt(problem.length // STEPS_A_SUMMARY), 1, SEGMENT_PROGRAMS // programs)
         return (LARGEST_TILE if across == 1 else LARGEST_TILE // 2) // weight, segments, 1
     loads_vectors = across == 1 or (problem.row_vector > 1 and not problem.transposes)
-    if programs < ENOUGH_PROGRAMS and loads_vectors and not torch.version.hip:  # AMD has less shared memory
+    if programs < ENOUGH_PROGRAMS and loads_vectors and CAN_FETCH_AHEAD:
         cell_bytes = problem.operands * max(problem.widest_itemsize, 4)
         return power_of_two(FETCHED_TILE_BYTES // cell_bytes + 1) // 2, 1, 3
     if across == 1:

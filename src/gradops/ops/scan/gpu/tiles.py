@@ -30,7 +30,8 @@ def _cells(tile: tl.tuple, strides: tl.tuple, TILING: tl.constexpr, AHEAD: tl.co
     slots = step_order(TILING)
     vectors, places = round_down(slots, VECTOR), slots % VECTOR
     if TILING.DESCENDING and VECTOR == 1 and TILING.RUN == 1:
-        # Without this hint, neighbouring threads would take different rows.
+        # This false hint keeps neighbouring threads on one row. It cannot widen a load or a store,
+        # because their masks differ from cell to cell.
         steps, order = tl.max_contiguous(length - 1 - AHEAD - first - slots, min(TILING.STEPS, 2)), slots
     elif TILING.DESCENDING:
         steps = round_down(length - first - VECTOR, VECTOR) - vectors + places - AHEAD
@@ -59,8 +60,9 @@ def _flip(values: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
 def _load_unflipped(
     ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr
 ) -> tl.tensor:
-    if len(strides) == len(tile[4]):
-        values = tl.load(ptr + offset_of(tile[0], tile[4], strides)[:, None], tile[1][:, None], 0)
+    rows, real, _, _, sizes = tile
+    if len(strides) == len(sizes):
+        values = tl.load(ptr + offset_of(rows, sizes, strides)[:, None], real[:, None], 0)
     else:
         offsets, exists = _cells(tile, strides, TILING, AHEAD)
         values = tl.load(ptr + offsets, exists, 0)

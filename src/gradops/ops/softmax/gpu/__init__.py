@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradops.kit.gpu import plan
 from gradops.kit.layout import Layout, layout_of
-from gradops.ops.softmax.fill import fill_and_depth
+from gradops.ops.softmax.fill import fill_arguments
 from gradops.ops.softmax.gpu import backward, forward
 from gradops.ops.softmax.gpu.launch import Pass, row_launch
 
@@ -28,7 +28,7 @@ def softmax(
     is_positive = scales is None and scale > 1e-30  # even in float32
     layouts = layout_of(x), layout_of(mask), layout_of(lengths), layout_of(scales)
     planned = _plan(x.dtype, dim, causal, fill is not None, is_positive, *layouts)
-    planned.run(out, x, mask, lengths, scales, scale, *fill_and_depth(fill, x.dtype))
+    planned.run(out, x, mask, lengths, scales, scale, *fill_arguments(fill, x.dtype))
 
 
 def softmax_backward(
@@ -45,7 +45,7 @@ def softmax_backward(
 ) -> None:
     inputs = grad, result, x, scales
     planned = _plan_backward(grad.dtype, dim, causal, fill is not None, *map(layout_of, inputs))
-    numbers = scale, fill_and_depth(fill, result.dtype)[0]
+    numbers = scale, fill_arguments(fill, result.dtype)[0]
     if x is None or planned.segments == 1:
         planned.run(by_x, None if x is None else by_scales, *inputs, *numbers)
     else:

@@ -31,7 +31,7 @@ def softmax(
     scales_ptr: tl.tensor,
     constant_scale: tl.float64,
     fill: tl.float64,
-    depth: tl.float64,
+    minus_stand_in: tl.float64,
     summaries_ptr: tl.tensor,
     extent: tl.tuple,
     sizes: tl.tuple,
@@ -47,7 +47,7 @@ def softmax(
         limits = tl.minimum(limits, row_values(lengths_ptr, strides[3], part))
     scale = row_scales(constant_scale, scales_ptr, strides[4], part, TILING)
     source = x_ptr, mask_ptr, strides, part, limits, scale
-    target = out_ptr, strides[0], part, fill, depth
+    target = out_ptr, strides[0], part, fill, minus_stand_in
 
     if TILING.ONE_TILE:
         scores = _load_scores(source, 0, TILING, POSITIVE)
@@ -124,9 +124,9 @@ def _store_result(
     LOG: tl.constexpr,
     POSITIVE: tl.constexpr,
 ) -> None:
-    out_ptr, strides, part, fill, depth = target
+    out_ptr, strides, part, fill, minus_stand_in = target
     if LOG:
-        fill, stand_in = tl.full((), fill, TILING.FLOAT), tl.full((), depth, TILING.FLOAT) * -1.0
+        fill, stand_in = tl.full((), fill, TILING.FLOAT), tl.full((), minus_stand_in, TILING.FLOAT) * -1.0
         result = (scores - peak) * tl.abs(scale) - tl.log(total)
         is_fill = result.to(out_ptr.dtype.element_ty).to(TILING.FLOAT) == fill
         result = tl.where(scores == -math.inf, fill, tl.where(is_fill, stand_in, result))

@@ -36,6 +36,8 @@ def choose_shape(
 
     # Two sectors of memory across, or one where that would make the tile large.
     across = min(power_of_two(side_by_side), (64 if columns < 1024 else 32) // itemsize)
+    if across > 1:  # the tile may be turned around in shared memory
+        largest = min(largest, LARGEST_TILE // max(itemsize, 4))
     if across * columns <= largest:
         rows = max(across, SMALLEST_TILE // columns)
         return Shape(rows, columns, _warps(rows * columns // (1024 if rows * columns < 4096 else 512)))

@@ -13,24 +13,28 @@ from gradops.kit.gpu import block_rows, offset_of, round_down, vector_offsets, v
 
 @triton.jit
 def own_part(extent: tl.tuple, sizes: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    row_count, _, _, _, segments = extent
     block, segment = tl.program_id(0).to(tl.int64), tl.full((), 0, tl.int64)
     if TILING.SEGMENTS > 1:
         if not TILING.SUMMARISE:  # what the first launch read last is still in the cache
             block = tl.num_programs(0) - 1 - block
-        block, segment = block // extent[4], block % extent[4]
+        block, segment = block // segments, block % segments
     rows = block_rows(block.to(TILING.ROW_INDEX), sizes, TILING.ROWS, TILING.ROW_VECTOR)
-    return rows, rows < extent[0], segment, sizes, extent
+    return rows, rows < row_count, segment, sizes, extent
 
 
 @triton.jit
 def tile_count(part: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
-    _, length, _, span, _ = part[4]
-    return tl.cdiv(tl.minimum(span, length - part[2] * span), TILING.COLUMNS)
+    _, _, segment, _, extent = part
+    _, length, _, span, _ = extent
+    return tl.cdiv(tl.minimum(span, length - segment * span), TILING.COLUMNS)
 
 
 @triton.jit
 def first_column(tile: tl.tensor, part: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
-    return part[2] * part[4][3] + tl.cast(tile, tl.int64) * TILING.COLUMNS
+    _, _, segment, _, extent = part
+    _, _, _, span, _ = extent
+    return segment * span + tl.cast(tile, tl.int64) * TILING.COLUMNS
 
 
 @triton.jit
@@ -44,7 +48,8 @@ def row_limits(part: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def row_values(ptr: tl.tensor, strides: tl.tuple, part: tl.tuple) -> tl.tensor:
-    return tl.load(ptr + offset_of(part[0], part[3], strides)[:, None], part[1][:, None], 0)
+    rows, real, _, sizes, _ = part
+    return tl.load(ptr + offset_of(rows, sizes, strides)[:, None], real[:, None], 0)
 
 
 @triton.jit
@@ -63,15 +68,15 @@ def within(
 ) -> tl.tensor:
     """Which cells of the tile lie before the limits, rounded up. Only whole vectors load at once."""
     remaining = tl.minimum(tl.maximum(limits - first, 0), TILING.COLUMNS).to(tl.int32)
-    return vector_range(TILING.COLUMNS, TILING.VECTOR)[None, :] < round_down(
-        remaining + MULTIPLE - 1, MULTIPLE
-    )
+    rounded = round_down(remaining + MULTIPLE - 1, MULTIPLE)
+    return vector_range(TILING.COLUMNS, TILING.VECTOR)[None, :] < rounded
 
 
 @triton.jit
 def _offsets(strides: tl.tuple, part: tl.tuple, first: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    rows, _, _, sizes, _ = part
     columns = round_down(first, TILING.VECTOR) + vector_range(TILING.COLUMNS, TILING.VECTOR)
-    return vector_offsets(part[0], columns, part[3], strides, TILING.VECTOR)
+    return vector_offsets(rows, columns, sizes, strides, TILING.VECTOR)
 
 
 @triton.jit
@@ -84,12 +89,12 @@ def load(
     TILING: tl.constexpr,
 ) -> tl.tensor:
     """A tile whose cells past the limits hold anything."""
-    if len(strides) == len(part[3]):
+    _, _, _, sizes, _ = part
+    if len(strides) == len(sizes):
         return tl.broadcast_to(row_values(ptr, strides, part), (TILING.ROWS, TILING.COLUMNS))
     else:
-        return tl.load(
-            ptr + _offsets(strides, part, first, TILING), within(limits, first, TILING, TILING.VECTOR)
-        )
+        wanted = within(limits, first, TILING, TILING.VECTOR)
+        return tl.load(ptr + _offsets(strides, part, first, TILING), wanted)
 
 
 @triton.jit
@@ -101,7 +106,9 @@ def store(
     first: tl.tensor,
     TILING: tl.constexpr,
 ) -> None:
-    exists = within(tl.where(part[1], part[4][1], 0)[:, None], first, TILING, TILING.VECTOR)
+    _, real, _, _, extent = part
+    _, length, _, _, _ = extent
+    exists = within(tl.where(real, length, 0)[:, None], first, TILING, TILING.VECTOR)
     tl.store(ptr + _offsets(strides, part, first, TILING), values, exists)
 
 
@@ -109,7 +116,8 @@ def store(
 def store_summary(summaries_ptr: tl.tensor, WHICH: tl.constexpr, values: tl.tensor, part: tl.tuple) -> None:
     """Stores one value for each row of this segment, in a (which, row, segment) array."""
     rows, real, segment, _, extent = part
-    place = (rows + tl.cast(extent[0], tl.int64) * WHICH) * extent[4] + segment
+    row_count, _, _, _, segments = extent
+    place = (rows + tl.cast(row_count, tl.int64) * WHICH) * segments + segment
     tl.store(summaries_ptr + place[:, None], values, real[:, None])
 
 
@@ -118,6 +126,7 @@ def load_summaries(
     summaries_ptr: tl.tensor, WHICH: tl.constexpr, padding: tl.constexpr, part: tl.tuple, TILING: tl.constexpr
 ) -> tl.tensor:
     rows, real, _, _, extent = part
-    segments = tl.arange(0, TILING.SEGMENTS)[None, :]
-    places = (rows + tl.cast(extent[0], tl.int64) * WHICH)[:, None] * extent[4] + segments
-    return tl.load(summaries_ptr + places, real[:, None] & (segments < extent[4]), padding)
+    row_count, _, _, _, segments = extent
+    each = tl.arange(0, TILING.SEGMENTS)[None, :]
+    places = (rows + tl.cast(row_count, tl.int64) * WHICH)[:, None] * segments + each
+    return tl.load(summaries_ptr + places, real[:, None] & (each < segments), padding)
