@@ -1,8 +1,9 @@
 """Runs a test once for each backend: Triton on the GPU if there is one, and otherwise in its interpreter."""
 
+import functools
 import importlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -65,11 +66,32 @@ class Target:
             pytest.skip(reason)
 
 
+@functools.cache
+def _speed_up_the_interpreter():
+    from triton.runtime import interpreter
+
+    # It works out whether each integer operation overflows, and then discards the answer.
+    builder = interpreter.interpreter_builder
+    builder.options = replace(builder.options, sanitize_overflow=False)
+
+    # It patches `tl` at every call of a helper, though the launch has done so.
+    patch_and_call = interpreter.InterpretedFunction.__call__
+
+    def call(helper, *args, **options):
+        if helper.fn.__module__.startswith("gradops."):
+            return helper.rewrite()(*args, **options)
+        return patch_and_call(helper, *args, **options)
+
+    interpreter.InterpretedFunction.__call__ = call
+
+
 def _forced(request):
     name = request.param
     if name == "triton":
         pytest.importorskip("triton")
-        for module, constants in ({} if HAS_GPU else SMALL_TILES).items():
+    if name == "triton" and not HAS_GPU:
+        _speed_up_the_interpreter()
+        for module, constants in SMALL_TILES.items():
             vars(importlib.import_module(f"gradops.ops.{module}")).update(constants)
     with gradops.backend(name):
         yield Target(name, "cuda" if name == "triton" and HAS_GPU else "cpu")
