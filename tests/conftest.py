@@ -3,7 +3,7 @@
 import functools
 import importlib
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -67,32 +67,18 @@ class Target:
 
 
 @functools.cache
-def _speed_up_the_interpreter():
-    from triton.runtime import interpreter
-
-    # It works out whether each integer operation overflows, and then discards the answer.
-    builder = interpreter.interpreter_builder
-    builder.options = replace(builder.options, sanitize_overflow=False)
-
-    # It patches `tl` at every call of a helper, though the launch has done so.
-    patch_and_call = interpreter.InterpretedFunction.__call__
-
-    def call(helper, *args, **options):
-        if helper.fn.__module__.startswith("gradops."):
-            return helper.rewrite()(*args, **options)
-        return patch_and_call(helper, *args, **options)
-
-    interpreter.InterpretedFunction.__call__ = call
+def _prepare_the_interpreter():
+    importlib.import_module("interpreter").adjust()
+    for module, constants in SMALL_TILES.items():
+        vars(importlib.import_module(f"gradops.ops.{module}")).update(constants)
 
 
 def _forced(request):
     name = request.param
     if name == "triton":
         pytest.importorskip("triton")
-    if name == "triton" and not HAS_GPU:
-        _speed_up_the_interpreter()
-        for module, constants in SMALL_TILES.items():
-            vars(importlib.import_module(f"gradops.ops.{module}")).update(constants)
+        if not HAS_GPU:
+            _prepare_the_interpreter()
     with gradops.backend(name):
         yield Target(name, "cuda" if name == "triton" and HAS_GPU else "cpu")
 

@@ -14,6 +14,8 @@ DISCOUNT, LAMBDA = 0.99, 0.95
 def _accelerated_scan(gates: Tensor, x: Tensor) -> Tensor:
     from accelerated_scan.scalar import scan
 
+    if x.shape[-1] % 2048:  # its backward would read past the end of its output, and can crash the run
+        gates, x = gates.detach(), x.detach()
     return scan(gates[:, None], x[:, None]).squeeze(1)
 
 
