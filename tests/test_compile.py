@@ -1,5 +1,7 @@
 """torch.compile, torch.export, meta tensors and torch's own operator checks."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -25,6 +27,21 @@ def test_full_graph(sample, device, dynamic):
     compiled = torch.compile(sample.function, fullgraph=True, dynamic=dynamic, backend="aot_eager")
     torch.testing.assert_close(
         run_with_gradients(compiled, inputs), run_with_gradients(sample.function, inputs)
+    )
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2, -2])
+def test_dim_as_an_argument_of_the_compiled_function(dim):
+    def function(x, lengths, dim):
+        logs = gradops.masked_log_softmax(x, lengths=lengths, scale=x.sum(dim, keepdim=True), dim=dim)
+        states = gradops.linear_scan(x / 9, logs.exp(), dim, initial=lengths / 2)
+        return gradops.gae(states, x, x, x > 1, dim=dim, differentiable=True)[0]
+
+    x = Draw("cpu").normal(2, 3, 4)
+    inputs = x, (x > 0).sum(dim)
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    torch.testing.assert_close(
+        *[run_with_gradients(partial(each, dim=dim), inputs) for each in (compiled, function)]
     )
 
 

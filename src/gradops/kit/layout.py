@@ -57,9 +57,8 @@ def split_rows(shape: Ints, dim: int, *layouts: Layout | None) -> tuple[Ints, ..
 
 
 def without_dim(shape: Sequence[int], dim: int) -> Ints:
-    sizes = list(shape)
-    del sizes[dim]
-    return tuple(sizes)
+    # Not `del`, which torch 2.11 cannot compile for a symbolic dim.
+    return *shape[:dim], *shape[dim:][1:]
 
 
 def resized(shape: Sequence[int], dim: int, size: int) -> list[int]:
