@@ -119,8 +119,9 @@ def _softmax_row(
             )
     else:
         for column in range(len(x)):
-            out[column] = weight = _weight(out[column], peak, factor)
-            total += weight
+            out[column] = _weight(out[column], peak, factor)
+        for column in range(len(x)):  # apart, since a float64 sum would halve the width of exp's vectors
+            total += out[column]
         inverse = real(1 / total)
         for column in range(len(x)):
             out[column] = out[column] * inverse if out[column] != 0 else real(0)
