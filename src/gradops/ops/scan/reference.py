@@ -20,7 +20,7 @@ def scan(
     The gate is `gates`, or else `discount`. `initial` has size 1 along `dim`, and precedes the first step.
     """
     state = x.to(at_least_float32(x.dtype))
-    gate = state.new_full((), discount) if gates is None else gates.to(state.dtype)
+    gate = factor(gates, discount, state)
     if initial is not None:
         state = state + torch.where(is_first(x, dim, reverse), gate, 0) * _at_first(initial, x, dim, reverse)
     linked = links(x, dones, dim, reverse)
