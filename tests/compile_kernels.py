@@ -4,6 +4,7 @@ It runs the samples with every launch replaced by a compilation, and prints the 
 It is a program of its own because a process that has turned the interpreter on cannot compile.
 """
 
+import re
 import sys
 
 import torch
@@ -70,20 +71,19 @@ def main(vendor, architecture):
     )
 
     if vendor == "hip":
-        gpu.MOST_WARPS, gpu.CAN_FETCH_AHEAD = 16, False
+        gpu.MOST_WARPS, gpu.CAN_FETCH_AHEAD, gpu.CAN_RUN_PTX = 16, False, False
 
     def report(launch, built):
-        assert built.metadata.shared <= SHARED_BYTES[vendor], (
-            built.name,
-            built.metadata.shared,
-            launch.fixed,
-        )
+        declared = 4 * sum(map(int, re.findall(r"\.shared .* words\[(\d+)\]", built.asm.get("ptx", ""))))
+        shared = built.metadata.shared + declared
+        assert shared <= SHARED_BYTES[vendor], (built.name, shared, launch.fixed)
         print(launch.kernel.fn.__module__, built.name)
 
     def variant_of(launch, args):
         # A branch that does not compile fails for every target alike, so one target builds them all.
         if architecture == "90" and dtype == torch.float32:
-            constants = launch.fixed | (vars(launch.fixed["TILING"]) if "TILING" in launch.fixed else {})
+            bundle = launch.fixed.get("TILING") or launch.fixed.get("COUNTERS")
+            constants = launch.fixed | (vars(bundle) if bundle else {})
             flags = [value for name, value in constants.items() if name == "MODE" or isinstance(value, bool)]
             is_wide_sort = "sort" in launch.kernel.fn.__module__ and launch.fixed.get("COLUMNS", 0) > 128
             return launch.kernel, is_wide_sort, *flags, *[arg is None for arg in args]

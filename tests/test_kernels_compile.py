@@ -15,9 +15,13 @@ def launched_kernels():
     """The names of the jit functions that are handed to a launch."""
     for path in Path(gradops.__file__).parent.glob("ops/**/*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Call) and ast.unparse(node.func).lower().endswith("launch") and node.args:
+            if (
+                isinstance(node, ast.Call)
+                and ast.unparse(node.func).lower().endswith(("launch", "counting"))
+                and node.args
+            ):
                 first = ast.unparse(node.args[0])
-                if ast.unparse(node.func) != "launch" and first != "kernel":
+                if first not in ("kernel", "out", "planes") and ast.unparse(node.func) != "launch":
                     yield first.rpartition(".")[2]
 
 

@@ -3,7 +3,7 @@
 from gradops import nn
 from gradops.kit.backends import active_backend, backend
 from gradops.ops.gather.api import gather, select
-from gradops.ops.histogram.api import histogram_loss, soft_histogram
+from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
 from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
 from gradops.ops.sort.api import isotonic_regression, soft_quantile, soft_rank, soft_sort, soft_topk_mask
@@ -15,6 +15,7 @@ __all__ = [
     "active_backend",
     "backend",
     "discounted_cumsum",
+    "embedding_histogram_loss",
     "gae",
     "gather",
     "histogram_loss",

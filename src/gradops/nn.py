@@ -7,11 +7,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from gradops.ops.histogram.api import embedding_histogram_loss
 from gradops.ops.softmax.api import masked_softmax
 from gradops.ops.sort.api import Regularization
 from gradops.ops.sort.spearman import spearman
 
-__all__ = ["MaskedSoftmax", "SpearmanLoss"]
+__all__ = ["HistogramLoss", "MaskedSoftmax", "SpearmanLoss"]
 
 
 def _hold(module: torch.nn.Module, name: str, value: float | Tensor) -> None:
@@ -20,6 +21,27 @@ def _hold(module: torch.nn.Module, name: str, value: float | Tensor) -> None:
         module.register_buffer(name, value, persistent=False)
     else:
         setattr(module, name, value)
+
+
+class HistogramLoss(torch.nn.Module):
+    """`gradops.embedding_histogram_loss`. It is one number for the whole batch, so there is no reduction.
+
+    Args:
+        bins: The number of nodes from -1 to 1.
+
+    >>> gradops.nn.HistogramLoss()(torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]]), [0, 0, 1])
+    tensor(0.5000)
+    """
+
+    def __init__(self, bins: int = 101) -> None:
+        super().__init__()
+        self.bins = bins
+
+    def forward(self, embeddings: Tensor, labels: Tensor | Sequence[int]) -> Tensor:
+        return embedding_histogram_loss(embeddings, labels, bins=self.bins)
+
+    def extra_repr(self) -> str:
+        return f"bins={self.bins}"
 
 
 class MaskedSoftmax(torch.nn.Module):

@@ -36,6 +36,8 @@ class Result:
     target: float | None
     backward_target: float | None
     training_target: float | None
+    speedup_target: float | None
+    memory_target: int | None
     timings: dict[str, Timing] = field(default_factory=dict)
     absent: dict[str, str] = field(default_factory=dict)
     """Why each peer that has no timing could not run."""
@@ -50,8 +52,8 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
     inputs = benchmark.inputs(Draw(device))
     out = check_against_reference(benchmark.function, inputs, benchmark.expected)[0]
     grad = Draw(device, out.dtype, seed=1).normal(*out.shape)
-    targets = benchmark.target, benchmark.backward_target, benchmark.training_target
-    result = Result(benchmark.name, benchmark.case, benchmark.limit.name, *targets)
+    targets = {name: value for name, value in vars(benchmark).items() if name.endswith("target")}
+    result = Result(benchmark.name, benchmark.case, benchmark.limit.name, **targets)
 
     contenders = {OURS: _passes(benchmark.function, inputs, grad)}
     result.timings[OURS] = Timing()

@@ -46,6 +46,11 @@ def table(result: Result) -> str:
     lines += [f"  {name}: not run, {reason}" for name, reason in result.absent.items()]
     targets = {"forward": result.target, "backward": result.backward_target, "both": result.training_target}
     lines += [_verdict(result, passes, target) for passes, target in targets.items() if target]
+    if result.speedup_target:
+        lines.append(_speedup_verdict(result, result.speedup_target))
+    if result.memory_target and (held := result.timings[OURS].peak_bytes) is not None:
+        verdict = "met" if held <= result.memory_target else "MISSED"
+        lines.append(f"  memory target {result.memory_target / 2**20:g} MiB: {verdict} ({held / 2**20:.1f})")
     return "\n".join(line.rstrip() for line in lines)
 
 
@@ -59,6 +64,16 @@ def _verdict(result: Result, passes: str, target: float) -> str:
     as_graph = f", {ratio('_graph'):.2f} as a CUDA graph" if result.timings[OURS].forward_graph else ""
     verdict = "met" if ratio("") <= target else "MISSED"
     return f"  {passes} target {target:g} x limit: {verdict} ({ratio(''):.2f}{as_graph})"
+
+
+def _speedup_verdict(result: Result, target: float) -> str:
+    heading, ours = f"  target {target:g} x faster than every peer, with backward", result.timings[OURS]
+    peers = [timing.training for name, timing in result.timings.items() if name != OURS and timing.training]
+    if not peers or not ours.training:
+        return f"{heading}: not judged, no peer ran"
+    speedup = min(peers) / ours.training
+    as_graph = f", {min(peers) / ours.training_graph:.2f} as a CUDA graph" if ours.training_graph else ""
+    return f"{heading}: {'met' if speedup >= target else 'MISSED'} ({speedup:.2f}{as_graph})"
 
 
 def write_json(results: Sequence[Result], setting: Mapping[str, str], path: Path) -> None:

@@ -86,6 +86,17 @@ def on_device_of(x: Tensor, name: str, tensor: Tensor) -> Tensor:
     raise ValueError(f"{name} must be on the input's device {x.device}, got {tensor.device}")
 
 
+def from_host(x: Tensor, name: str, tensor: Tensor) -> Tensor:
+    """For the small tensors that may stay on the CPU: the tensor on x's device."""
+    if tensor.device == x.device:
+        return tensor
+    if not tensor.is_cpu:
+        raise ValueError(
+            f"{name} must be on the CPU or on the input's device {x.device}, got {tensor.device}"
+        )
+    return tensor.to(x.device)
+
+
 def fits(given: Sequence[int], wanted: Sequence[int]) -> bool:
     """Whether the ranks are equal, and each size is equal or 1."""
     return len(given) == len(wanted) and all(

@@ -95,6 +95,10 @@ class Benchmark:
     """The same for both passes together."""
     expected: Function | None = None
     """What to check the result against, where the reference would take too long."""
+    speedup_target: float | None = None
+    """How many times faster than the fastest peer both passes together must be."""
+    memory_target: int | None = None
+    """The most bytes that both passes may hold, beyond their inputs."""
 
 
 COPY = Limit("copy", lambda x, *others: x.clone)

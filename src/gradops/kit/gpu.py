@@ -21,6 +21,7 @@ _KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7."))
 MOST_WARPS = 16 if torch.version.hip else 32
 # Fetching tiles ahead takes more shared memory than AMD has.
 CAN_FETCH_AHEAD = not torch.version.hip
+CAN_RUN_PTX = not torch.version.hip and not triton.knobs.runtime.interpret
 _SEVERAL_GPUS = torch.cuda.device_count() > 1
 
 
@@ -122,7 +123,7 @@ def vector_rows(
     """How many neighbours along a row one access can move, then `split_rows` of the output and the inputs.
 
     An input that is constant along `dim` loses its last stride. Triton itself sees only multiples of 16, so
-    `vector_offsets` tells it that rows of, say, 1,500 floats start on whole vectors too.
+    `tile_offsets` tells it that rows of, say, 1,500 floats start on whole vectors too.
     """
     length = out[0][dim]
     sizes, first, *others = split_rows(out[0], dim, out, *inputs)
@@ -165,12 +166,6 @@ def offset_of(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor
 
 
 @triton.jit
-def tile_offsets(rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
-    """The offsets of rows by columns, for sizes and strides from `split_rows`."""
-    return offset_of(rows, sizes, strides)[:, None] + columns[None, :] * strides[len(sizes)]
-
-
-@triton.jit
 def round_down(number: tl.tensor, MULTIPLE: tl.constexpr) -> tl.tensor:
     """Where the number is a multiple already, this is how the compiler comes to know it."""
     return number // MULTIPLE * MULTIPLE
@@ -190,10 +185,10 @@ def block_rows(block: tl.tensor, sizes: tl.tuple, ROWS: tl.constexpr, VECTOR: tl
 
 
 @triton.jit
-def vector_offsets(
-    rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple, strides: tl.tuple, VECTOR: tl.constexpr
+def tile_offsets(
+    rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple, strides: tl.tuple, VECTOR: tl.constexpr = 1
 ) -> tl.tensor:
-    """`tile_offsets`, for the results of `vector_rows`."""
+    """The offsets of rows by columns, for the results of `split_rows` or `vector_rows`."""
     starts = offset_of(rows, sizes, strides)
     if VECTOR > 1:
         starts = round_down(starts, VECTOR)

@@ -1,12 +1,24 @@
 """Soft histograms and the histogram loss (Ustinova and Lempitsky, 2016)."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_float, as_int, as_number, float_parameter, from_end, on_device_of
-from gradops.ops.histogram.operator import histogram
+from gradops.kit.arguments import (
+    as_float,
+    as_int,
+    as_integers,
+    as_number,
+    at_least_float32,
+    float_parameter,
+    from_end,
+    from_host,
+    on_device_of,
+)
+from gradops.ops.histogram.operator import histogram, pair_histograms
 from gradops.ops.scan.api import discounted_cumsum
 
 MOST_BINS = 65_536
@@ -33,18 +45,14 @@ def soft_histogram(
     tensor([1.5000, 0.5000, 1.0000])
     """
     x = as_float("x", x)
-    bins, low, high = as_int("bins", bins), as_number("low", low), as_number("high", high)
-    if not 2 <= bins <= MOST_BINS:
-        raise ValueError(f"bins must be from 2 to {MOST_BINS}, got {bins}")
-    if not 1e-300 < high - low < math.inf:
-        raise ValueError(f"high must be above low, by a finite amount, got low={low} and high={high}")
+    bins, (low, high) = _as_bins(bins), _as_range(low, high)
     if weight is not None:
         x, weight = float_parameter(x, "weight", weight)
     if dim is None:
         x, weight = x.flatten(), None if weight is None else weight.expand_as(x).flatten()
     elif (dim := from_end(dim, x)) != -1:
         x, weight = x.movedim(dim, -1), None if weight is None else weight.movedim(dim, -1)
-    return histogram(x, weight, bins, low, high)
+    return histogram(x, weight, bins, low, high, False)
 
 
 def histogram_loss(
@@ -66,9 +74,67 @@ def histogram_loss(
     """
     positive = as_float("positive", positive)
     negative = on_device_of(positive, "negative", as_float("negative", negative))
-    dtype = torch.promote_types(positive.dtype, negative.dtype)
+    bins, (low, high) = _as_bins(bins), _as_range(low, high)
+    dtype = at_least_float32(torch.promote_types(positive.dtype, negative.dtype))
     if positive.numel() == 0 or negative.numel() == 0:
         positive, negative = positive.flatten()[:0], negative.flatten()[:0]
-    p, q = (soft_histogram(side.to(dtype), bins, low, high) for side in (positive, negative))
+    p, q = (histogram(side.flatten(), None, bins, low, high, True) for side in (positive, negative))
+    return (inversions(p, q) / max(positive.numel() * negative.numel(), 1)).to(dtype)
+
+
+def embedding_histogram_loss(
+    embeddings: Tensor, labels: Tensor | Sequence[int], *, bins: int = 101
+) -> Tensor:
+    """`histogram_loss` of the cosine similarities of all pairs i < j, positive where the labels are equal.
+
+    It works tile by tile, so both passes need memory linear in the batch size. A batch with no positive or
+    no negative pair gives 0. A zero vector has similarity 0 to everything, and gradient 0.
+
+    Args:
+        embeddings: Of shape (B, d). They need not be normalised.
+        labels: Of shape (B,), in any real type.
+        bins: The number of nodes from -1 to 1.
+
+    >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]])
+    >>> gradops.embedding_histogram_loss(embeddings, [0, 0, 1])
+    tensor(0.5000)
+    """
+    x = as_float("embeddings", embeddings)
+    if x.ndim != 2:
+        raise ValueError(f"embeddings must have shape (B, d), got {tuple(x.shape)}")
+    counts = pair_histograms(x, _as_labels(labels, x), _as_bins(bins))
+    # A histogram's total is its number of pairs, whatever the embeddings.
+    p, q = counts / counts.detach().sum(-1, keepdim=True).clamp(min=1)
+    return inversions(p, q).to(at_least_float32(x.dtype))
+
+
+def inversions(p: Tensor, q: Tensor) -> Tensor:
+    """sum(q * cumsum(p)). Pass float64: with many bins, the gradient is a small difference of long sums."""
     # Unlike torch.cumsum on a GPU, our scan gives the same bits every time.
-    return (q * discounted_cumsum(p, 1.0)).sum() / max(positive.numel() * negative.numel(), 1)
+    return (q * discounted_cumsum(p, 1.0)).sum()
+
+
+def _as_bins(value: Any) -> int:
+    bins = as_int("bins", value)
+    if not 2 <= bins <= MOST_BINS:
+        raise ValueError(f"bins must be from 2 to {MOST_BINS}, got {bins}")
+    return bins
+
+
+def _as_range(low: Any, high: Any) -> tuple[float, float]:
+    low, high = as_number("low", low), as_number("high", high)
+    if not 1e-300 < high - low < math.inf:
+        raise ValueError(f"high must be above low, by a finite amount, got low={low} and high={high}")
+    return low, high
+
+
+def _as_labels(value: Any, x: Tensor) -> Tensor:
+    if isinstance(value, Tensor) and (value.is_floating_point() or value.dtype == torch.bool):
+        labels = as_float("labels", value).detach()
+    else:
+        labels = as_integers("labels", value)
+    if labels.shape != x.shape[:1]:
+        raise ValueError(
+            f"labels must have shape ({x.shape[0]},), one for each embedding, got {tuple(labels.shape)}"
+        )
+    return from_host(x, "labels", labels)

@@ -4,8 +4,11 @@ from functools import partial
 
 import torch
 
-from gradops.kit.cases import Benchmark, Limit, Peer, Refusal, Sample, tiny_call
-from gradops.ops.histogram.api import histogram_loss, soft_histogram
+from gradops.kit.cases import Refusal, Sample
+from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
+from gradops.ops.histogram.benchmarks import BENCHMARKS
+
+__all__ = ["BENCHMARKS", "REFUSALS", "SAMPLES"]
 
 SAMPLES = [
     Sample("soft_histogram", lambda x: soft_histogram(x, 7, -1.3, 1.6), lambda draw: [draw.normal(3, 23)]),
@@ -25,6 +28,35 @@ SAMPLES = [
         lambda draw: [draw.uniform(13, low=-0.5), draw.uniform(5, 7, low=-1, high=0.5)],
     ),
     Sample(
+        "embedding_histogram_loss",
+        partial(embedding_histogram_loss, bins=7),
+        lambda draw: [draw.normal(18, 3), draw.integers(18, high=3)],
+    ),
+    Sample(
+        "embedding_histogram_loss-large",
+        embedding_histogram_loss,
+        lambda draw: [draw.normal(1101, 150), draw.integers(1101, high=40)],
+        large=True,
+    ),
+    Sample(
+        "embedding_histogram_loss-many-bins",
+        partial(embedding_histogram_loss, bins=1001),
+        lambda draw: [draw.normal(200, 16), draw.integers(200, high=5).int()],
+        large=True,
+    ),
+    Sample(
+        "histogram_loss-many-bins",
+        partial(histogram_loss, bins=30_000),
+        lambda draw: [draw.uniform(50_000, low=-1), draw.uniform(50_000, low=-1)],
+        large=True,
+    ),
+    Sample(
+        "soft_histogram-short-rows",
+        lambda x: soft_histogram(x, 33, -2.1, 2.2, dim=1),
+        lambda draw: [draw.normal(700, 50, 3)],
+        large=True,
+    ),
+    Sample(
         "soft_histogram-long",
         lambda x: soft_histogram(x, 10, -2.1, 2.2),
         lambda draw: [draw.normal(200_001)],
@@ -34,6 +66,12 @@ SAMPLES = [
         "soft_histogram-long-weighted",
         lambda x, weight: soft_histogram(x, 1000, -2.1, 2.2, weight=weight, dim=1),
         lambda draw: [draw.normal(3, 20_001), draw.normal(3, 20_001)],
+        large=True,
+    ),
+    Sample(
+        "soft_histogram-weighted-thousands-of-bins",
+        lambda x, weight: soft_histogram(x, 3000, -2.1, 2.2, weight=weight, dim=1),
+        lambda draw: [draw.normal(2, 9001), draw.normal(1, 9001)],
         large=True,
     ),
     Sample(
@@ -53,32 +91,17 @@ REFUSALS = [
     Refusal(ValueError, "low must be finite", lambda: soft_histogram(_X, 5, -float("inf"), 1)),
     Refusal(ValueError, r"weight\.unsqueeze\(0\)", lambda: soft_histogram(_X, 5, 0, 1, weight=torch.ones(4))),
     Refusal(ValueError, "negative must be on the input's device", lambda: histogram_loss(_X, _X.to("meta"))),
-]
-
-
-def _histogram(bins: int, power: int, device: str, target: float | None = None) -> Benchmark:
-    return Benchmark(
-        "soft_histogram",
-        f"2^{power} values, {bins} bins",
-        lambda x: soft_histogram(x, bins, 0.0, 1.0),
-        lambda draw: [draw.uniform(2**power)],
-        Limit("x.sum()", lambda x: x.sum),
-        [
-            Peer(
-                "torch.histc, hard bins", lambda x: torch.histc(x.detach(), bins, 0.0, 1.0), same_result=False
-            )
-        ],
-        (device,),
-        target,
-    )
-
-
-BENCHMARKS = [
-    _histogram(10, 26, "cuda", target=3.5),
-    _histogram(101, 26, "cuda"),
-    _histogram(10, 23, "cpu"),
-    tiny_call("soft_histogram", lambda x: soft_histogram(x, 10, -1.0, 1.0)),
-    tiny_call(
-        "histogram_loss", histogram_loss, lambda draw: [draw.uniform(8, 128), draw.uniform(8, 128, low=-1)]
+    Refusal(
+        ValueError, r"embeddings must have shape \(B, d\)", lambda: embedding_histogram_loss(_X[0], _X[0])
+    ),
+    Refusal(ValueError, r"labels must have shape \(3,\)", lambda: embedding_histogram_loss(_X, _X[:, :1])),
+    Refusal(TypeError, "labels must be an integer tensor", lambda: embedding_histogram_loss(_X, list("abc"))),  # type: ignore[arg-type]
+    Refusal(
+        ValueError, "labels must be on the CPU or", lambda: embedding_histogram_loss(_X, _X[:, 0].to("meta"))
+    ),
+    Refusal(
+        ValueError,
+        "bins must be from 2 to 65536, got 0",
+        lambda: embedding_histogram_loss(_X, _X[:, 0], bins=0),
     ),
 ]

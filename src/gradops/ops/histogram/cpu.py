@@ -1,17 +1,29 @@
-"""The soft histogram in Numba. Rows are cut into pieces by size alone, so threads never change the bits."""
+"""The soft histograms in Numba. Work is cut into pieces by size alone, so threads never change a sum's order.
 
+Pairs are met a tile at a time, whose cosines are one float64 matrix product.
+"""
+
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
+import torch
 from numba import prange
 from torch import Tensor
 
 from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_rows
+from gradops.ops.histogram.sphere import directions, gradient_through_directions
 
 PIECE = 1 << 16
+PAIR_TILE = 512
+# A tile's rows are dealt to this many histograms, for threads to share out.
+BANDS = 16
 
 
-def histogram(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, out: Tensor) -> None:
+def histogram(
+    x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool, out: Tensor
+) -> None:
     values = as_rows(x)
     piece = max(PIECE, 16 * bins)
     partial = np.zeros((len(values), -(-x.shape[-1] // piece), bins))
@@ -23,6 +35,40 @@ def histogram(x: Tensor, weight: Tensor | None, bins: int, low: float, high: flo
 def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, out: Tensor) -> None:
     with filling_rows(out) as result:
         _interpolate_pieces(as_rows(x), as_rows(table), low, high, slope, PIECE, result, work=x.numel())
+
+
+def pair_histograms(x: Tensor, labels: Tensor, bins: int, out: Tensor) -> None:
+    unit, _ = directions(x.detach())
+    for item in np.ndindex(x.shape[:-2]):
+        names, partial = as_rows(labels[item])[0], np.zeros((BANDS, 2, bins))
+        for rows, columns, cosines in _tiles(unit[item]):
+            _count_pairs(
+                cosines.numpy(), names[rows], names[columns], rows == columns, partial, work=cosines.numel()
+            )
+        counts = torch.from_numpy(partial.sum(0))
+        out[item] = counts.masked_fill_(counts[:, :1].isnan(), math.nan)
+
+
+def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, out: Tensor) -> None:
+    unit, inverse_length = directions(x.detach())
+    pulls = torch.zeros_like(unit)
+    for item in np.ndindex(x.shape[:-2]):
+        names, table = as_rows(labels[item])[0], as_rows(slopes[item])
+        for rows, columns, tile in _tiles(unit[item]):
+            _replace_with_slopes(
+                tile.numpy(), names[rows], names[columns], rows == columns, table, work=tile.numel()
+            )
+            pulls[item][rows].addmm_(tile, unit[item][columns])
+            if rows != columns:
+                pulls[item][columns].addmm_(tile.T, unit[item][rows])
+    out.copy_(gradient_through_directions(pulls, unit, inverse_length))
+
+
+def _tiles(unit: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
+    """The rows, columns and cosines of each tile on or above the diagonal."""
+    blocks = [slice(start, start + PAIR_TILE) for start in range(0, len(unit), PAIR_TILE)]
+    for rows, columns in itertools.combinations_with_replacement(blocks, 2):
+        yield rows, columns, unit[rows] @ unit[columns].T
 
 
 @helper
@@ -86,3 +132,30 @@ def _interpolate(x: Array, table: Array, low: float, high: float, slope: bool, o
             out[column] = rise * scale if low <= value <= high else 0
         else:
             out[column] = table[node] + fraction * rise
+
+
+@Kernel
+def _count_pairs(
+    cosines: Array, row_labels: Array, column_labels: Array, diagonal: bool, partial: Array
+) -> None:
+    bands, _, bins = partial.shape
+    for band in prange(bands):
+        for row in range(band, len(row_labels), bands):
+            for column in range(row + 1 if diagonal else 0, len(column_labels)):
+                cosine, side = cosines[row, column], int(row_labels[row] != column_labels[column])
+                node, fraction = _place(cosine, bins, -1.0, (bins - 1) / 2)
+                partial[band, side, node] += math.nan if math.isnan(cosine) else 1 - fraction
+                partial[band, side, node + 1] += fraction
+
+
+@Kernel
+def _replace_with_slopes(
+    cosines: Array, row_labels: Array, column_labels: Array, diagonal: bool, slopes: Array
+) -> None:
+    intervals = slopes.shape[1]
+    for row in prange(len(row_labels)):
+        for column in range(len(column_labels)):
+            node, _ = _place(cosines[row, column], intervals + 1, -1.0, intervals / 2)
+            cosines[row, column] = slopes[int(row_labels[row] != column_labels[column]), node]
+        if diagonal:
+            cosines[row, row] = 0

@@ -1,17 +1,16 @@
 """The histogram primitives. Spreading values over nodes is the adjoint of interpolating between them."""
 
-from typing import Any
-
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
+from gradops.kit.arguments import at_least_float32, widest_float
 from gradops.kit.autograd import Saved
 from gradops.kit.operator import Operator, like_first
 from gradops.ops.histogram import reference
 
 
-def _output(x: Tensor, weight: Tensor | None, bins: int, *limits: Any) -> Tensor:
-    return x.new_empty((*x.shape[:-1], bins), dtype=at_least_float32(x.dtype))
+def _output(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool) -> Tensor:
+    dtype = widest_float(x.device) if wide else at_least_float32(x.dtype)
+    return x.new_empty((*x.shape[:-1], bins), dtype=dtype)
 
 
 def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
@@ -23,6 +22,14 @@ def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     if "weight" in saved.wanted:
         found["weight"] = interpolate(x, grad, saved.low, saved.high, False)
     return found
+
+
+def _pair_output(x: Tensor, labels: Tensor, bins: int) -> Tensor:
+    return x.new_empty((*x.shape[:-2], 2, bins), dtype=widest_float(x.device))
+
+
+def _pair_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    return {"x": pair_gradient(saved.x, saved.labels, grad.diff() * ((saved.bins - 1) / 2))}
 
 
 histogram = Operator(
@@ -40,4 +47,20 @@ interpolate = Operator(
     output=like_first,
     cpu="gradops.ops.histogram.cpu:interpolate",
     gpu="gradops.ops.histogram.gpu:interpolate",
+)
+
+pair_histograms = Operator(
+    reference.pair_histograms,
+    output=_pair_output,
+    cpu="gradops.ops.histogram.cpu:pair_histograms",
+    gpu="gradops.ops.histogram.gpu:pair_histograms",
+    derivative=_pair_derivative,
+    saves=lambda call: {"out": False},
+)
+
+pair_gradient = Operator(
+    reference.pair_gradient,
+    output=like_first,
+    cpu="gradops.ops.histogram.cpu:pair_gradient",
+    gpu="gradops.ops.histogram.gpu:pair_gradient",
 )

@@ -1,20 +1,27 @@
-"""The soft histogram and its adjoint in plain PyTorch. Both work along the last dimension."""
+"""The soft histograms and their adjoints in plain PyTorch."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, widest_float
+from gradops.ops.histogram.sphere import directions, gradient_through_directions
+
+# About how many similarities are held at once.
+PAIRS_AT_ONCE = 1 << 22
 
 
-def histogram(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float) -> Tensor:
+def histogram(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool) -> Tensor:
+    """Along the last dimension. With `wide`, the result has the device's widest type."""
     node, fraction, _ = _place(x, bins, low, high)
     mass = torch.ones_like(fraction) if weight is None else weight.to(fraction.dtype)
     counts = fraction.new_zeros(*x.shape[:-1], bins)
     counts = counts.scatter_add(-1, node, mass * (1 - fraction)).scatter_add(-1, node + 1, mass * fraction)
     spoiled = (x.isnan() | ~mass.isfinite()).any(-1, keepdim=True)
-    return torch.where(spoiled, math.nan, counts).to(at_least_float32(x.dtype))
+    counts = torch.where(spoiled, math.nan, counts)
+    return counts if wide else counts.to(at_least_float32(x.dtype))
 
 
 def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool) -> Tensor:
@@ -27,6 +34,41 @@ def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool) 
     else:
         result = left + fraction * (right - left)
     return torch.where(x.isnan(), math.nan, result).to(x.dtype)
+
+
+def pair_histograms(x: Tensor, labels: Tensor, bins: int) -> Tensor:
+    """For x of shape (..., B, d), the (..., 2, bins) histograms of the positive and negative pairs' cosines."""
+    unit, _ = directions(x)
+    counts = unit.new_zeros(*x.shape[:-2], 2, bins)
+    for cosines, same, distance in _rows_of_pairs(unit, labels, bins):
+        kept = torch.stack([same, ~same], -2) & (distance > 0).unsqueeze(-2)
+        values = torch.where(kept, cosines.unsqueeze(-2), 0)
+        counts = counts + histogram(values, kept, bins, -1.0, 1.0, True).sum(-3)
+    return counts
+
+
+def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor) -> Tensor:
+    """The gradient of a sum over the pairs, whose terms have these (..., 2, bins - 1) slopes in the cosine."""
+    unit, inverse_length = directions(x)
+    intervals, pulls = slopes.shape[-1], [unit[..., :0, :]]
+    for cosines, same, distance in _rows_of_pairs(unit, labels, intervals):
+        node, _, _ = _place(cosines, intervals + 1, -1.0, 1.0)
+        slope = slopes.flatten(-2).gather(-1, (node + ~same * intervals).flatten(-2)).view_as(node)
+        pulls.append(torch.where(distance != 0, slope, 0) @ unit)
+    return gradient_through_directions(torch.cat(pulls, -2), unit, inverse_length).to(x.dtype)
+
+
+def _rows_of_pairs(unit: Tensor, labels: Tensor, bins: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For a few i at a time and every j: the cosine, whether the labels are equal, and j - i."""
+    count = unit.shape[-2]
+    number, step = torch.arange(count, device=unit.device), max(PAIRS_AT_ONCE // max(count, bins), 1)
+    for start in range(0, count, step):
+        rows = slice(start, start + step)
+        yield (
+            unit[..., rows, :] @ unit.mT,
+            labels[..., rows, None] == labels[..., None, :],
+            number - number[rows, None],
+        )
 
 
 def _place(x: Tensor, bins: int, low: float, high: float) -> tuple[Tensor, Tensor, Tensor]:

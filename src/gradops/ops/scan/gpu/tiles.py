@@ -7,7 +7,7 @@ count steps in the sweep's order. An operand's strides lack the last if it is co
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import offset_of, round_down, vector_offsets
+from gradops.kit.gpu import offset_of, round_down, tile_offsets
 
 
 @triton.jit
@@ -44,7 +44,7 @@ def _cells(tile: tl.tuple, strides: tl.tuple, TILING: tl.constexpr, AHEAD: tl.co
         exists = order + AHEAD < remaining
     if AHEAD < 0:
         exists &= (order + AHEAD >= 0) | (first > 0)
-    return vector_offsets(rows, steps, sizes, strides, VECTOR), real[:, None] & exists[None, :]
+    return tile_offsets(rows, steps, sizes, strides, VECTOR), real[:, None] & exists[None, :]
 
 
 @triton.jit

@@ -8,7 +8,7 @@ An operand's strides lack the last if it is constant along a row.
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import block_rows, offset_of, round_down, vector_offsets, vector_range
+from gradops.kit.gpu import block_rows, offset_of, round_down, tile_offsets, vector_range
 
 
 @triton.jit
@@ -76,7 +76,7 @@ def within(
 def _offsets(strides: tl.tuple, part: tl.tuple, first: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
     rows, _, _, sizes, _ = part
     columns = round_down(first, TILING.VECTOR) + vector_range(TILING.COLUMNS, TILING.VECTOR)
-    return vector_offsets(rows, columns, sizes, strides, TILING.VECTOR)
+    return tile_offsets(rows, columns, sizes, strides, TILING.VECTOR)
 
 
 @triton.jit

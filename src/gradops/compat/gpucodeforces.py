@@ -1,0 +1,39 @@
+"""The GPUCodeForces histogram loss: `from gradops.compat.gpucodeforces import ModelNew`."""
+
+import torch
+from torch import Tensor
+
+import gradops
+from gradops.kit.arguments import as_float, as_int, as_number, on_device_of
+from gradops.ops.histogram.api import MOST_BINS, inversions
+
+__all__ = ["ModelNew"]
+
+
+class ModelNew(torch.nn.Module):
+    """The histogram loss with nodes at the centres of `num_bins` bins from `min_val` to `max_val`.
+
+    Nothing is clamped: a value's weight fades to 0 half a bin outside the range.
+    """
+
+    def __init__(self, num_bins: int = 10, min_val: float = 0.0, max_val: float = 1.0) -> None:
+        super().__init__()
+        self.num_bins = as_int("num_bins", num_bins)
+        self.min_val, self.max_val = as_number("min_val", min_val), as_number("max_val", max_val)
+        if not 1 <= self.num_bins <= MOST_BINS - 2:
+            raise ValueError(f"num_bins must be from 1 to {MOST_BINS - 2}, got {num_bins}")
+        if self.max_val <= self.min_val:
+            raise ValueError(f"max_val must be above min_val, got {max_val} and {min_val}")
+
+    def forward(self, pos: Tensor, neg: Tensor) -> Tensor:
+        pos = as_float("pos", pos)
+        neg = on_device_of(pos, "neg", as_float("neg", neg))
+        return inversions(self._shares(pos), self._shares(neg)).to(torch.promote_types(pos.dtype, neg.dtype))
+
+    def _shares(self, values: Tensor) -> Tensor:
+        # One more node at each end takes the weight that fades.
+        margin = (self.max_val - self.min_val) / self.num_bins / 2
+        counts = gradops.soft_histogram(
+            values, self.num_bins + 2, self.min_val - margin, self.max_val + margin
+        )[1:-1]
+        return counts / (counts.sum() + 1e-8)

@@ -1,0 +1,97 @@
+"""Histograms as float sums: every value visits every bin, and each thread keeps the bins in registers."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gradops.kit.gpu import Launch, arithmetic_type, blocks_of, offset_of, plan, power_of_two
+from gradops.kit.layout import Layout, layout_of, split_rows
+from gradops.ops.histogram.gpu.nodes import position_of
+
+TILE = 512
+# How many bins one program sums.
+GROUP = 16
+# The most values that one program sums, which also bounds the rounding error.
+PIECE = 32_768
+
+
+def histogram(x: Tensor, weight: Tensor | None, bins: int, low: float, scale: float, out: Tensor) -> None:
+    launch, pieces = _plan(x.dtype, bins, layout_of(x), layout_of(weight))
+    if pieces == 1:
+        launch(x, weight, out, low, scale)
+        return
+    partial = out.new_empty((*x.shape[:-1], pieces, bins))
+    launch(x, weight, partial, low, scale)
+    torch.sum(partial, -2, out=out)
+
+
+@plan
+def _plan(dtype: torch.dtype, bins: int, x: Layout, weight: Layout | None) -> tuple[Launch, int]:
+    sizes, x_strides, weight_strides = split_rows(x[0], -1, x, weight)
+    length = x[0][-1]
+    group = min(bins, GROUP)
+    groups, pieces = blocks_of(group, bins), max(blocks_of(PIECE, length), 1)
+    launch = Launch(
+        _sum_in_registers,
+        math.prod(sizes) * pieces * groups,
+        length=length,
+        bins=bins,
+        pieces=pieces,
+        sizes=sizes,
+        x_strides=x_strides,
+        weight_strides=weight_strides,
+        PIECE=PIECE,
+        COLUMNS=min(TILE, max(power_of_two(length), 128)),
+        GROUP=group,
+        FLOAT=arithmetic_type(dtype),
+        num_warps=4,
+    )
+    return launch, pieces
+
+
+@triton.jit
+def _sum_in_registers(
+    x_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    partial_ptr: tl.tensor,
+    low: tl.float64,
+    scale: tl.float64,
+    length: tl.int64,
+    bins: tl.int32,
+    pieces: tl.int32,
+    sizes: tl.tuple,
+    x_strides: tl.tuple,
+    weight_strides: tl.tuple,
+    PIECE: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    GROUP: tl.constexpr,
+    FLOAT: tl.constexpr,
+) -> None:
+    """One program sums one piece of one row, for one group of bins."""
+    groups = tl.cdiv(bins, GROUP)
+    task = tl.program_id(0).to(tl.int64) // groups
+    first_bin = tl.program_id(0) % groups * GROUP
+    row, start = task // pieces, task % pieces * PIECE
+    x_ptr += offset_of(row, sizes, x_strides)
+    sums: tl.tuple = ()
+    for _ in tl.static_range(GROUP):
+        sums += (tl.zeros((COLUMNS,), FLOAT),)
+    for step in range(0, tl.minimum(length - start, PIECE).to(tl.int32), COLUMNS):
+        columns = start + step + tl.arange(0, COLUMNS)
+        inside = columns < length
+        x = tl.load(x_ptr + columns * x_strides[len(sizes)], inside, 0).to(FLOAT)
+        mass = inside.to(FLOAT)
+        if weight_ptr is not None:
+            weight_offsets = offset_of(row, sizes, weight_strides) + columns * weight_strides[len(sizes)]
+            mass = tl.load(weight_ptr + weight_offsets, inside, 0).to(FLOAT)
+        mass = tl.where((x == x) & (tl.abs(mass) < math.inf), mass, math.nan)
+        position = (position_of(x, bins, low, scale) - first_bin).to(FLOAT)
+        updated: tl.tuple = ()
+        for node in tl.static_range(GROUP):
+            updated += (sums[node] + mass * tl.maximum(1 - tl.abs(position - node), 0),)
+        sums = updated
+    for node in tl.static_range(GROUP):
+        tl.store(partial_ptr + task * bins + first_bin + node, tl.sum(sums[node]), first_bin + node < bins)

@@ -1,0 +1,35 @@
+"""An array of 32-bit words in a program's shared memory. Triton has no such thing, so this is PTX.
+
+Put `tl.debug_barrier()` between steps that touch the same words.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def allocate(WORDS: tl.constexpr) -> tl.tensor:
+    """The array's address. Call it once, outside any loop or branch."""
+    declare: tl.constexpr = "{ .shared .align 16 .b32 words[$1]; mov.u32 $0, words; }"
+    return tl.inline_asm_elementwise(declare, "=r,n", [WORDS], tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
+def clear(array: tl.tensor, WORDS: tl.constexpr) -> None:
+    store: tl.constexpr = "st.shared.v4.b32 [$1], {0, 0, 0, 0};"
+    tl.inline_asm_elementwise(store, "=r,r", [array + 16 * tl.arange(0, WORDS // 4)], tl.int32, False, 1)
+
+
+@triton.jit
+def read(array: tl.tensor, index: tl.tensor) -> tl.tensor:
+    return tl.inline_asm_elementwise(
+        "ld.shared.b32 $0, [$1];", "=r,r", [array + 4 * index], tl.int32, False, 1
+    )
+
+
+@triton.jit
+def add(array: tl.tensor, index: tl.tensor, amount: tl.tensor) -> None:
+    """Atomically. A tile with fewer cells than the program has threads would be added more than once."""
+    tl.inline_asm_elementwise(
+        "red.shared.add.s32 [$1], $2;", "=r,r,r", [array + 4 * index, amount], tl.int32, False, 1
+    )

@@ -1,0 +1,189 @@
+"""Counting rows of values, and its adjoint."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gradops.kit.arguments import unexpanded
+from gradops.kit.gpu import (
+    Launch,
+    block_range,
+    blocks_of,
+    own_tile,
+    plan,
+    power_of_two,
+    tile_offsets,
+    tile_shape,
+)
+from gradops.kit.layout import Layout, contiguous, layout_of, split_rows
+from gradops.ops.histogram.gpu import counters
+from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
+from gradops.ops.histogram.gpu.nodes import place
+
+COUNTING_TILE = 2048
+VALUES_A_THREAD = 8
+# As many running totals as one program's registers hold with ease.
+MOST_TOTALS = 2048
+ENOUGH_PROGRAMS = 4096
+SHORTEST_SPAN = 8192
+INTERPOLATION_TILE = 1024
+
+
+def count(
+    x: Tensor, weight: Tensor | None, bins: int, low: float, scale: float, precise: bool, out: Tensor
+) -> None:
+    counting = _plan_count(bins, precise, layout_of(x), layout_of(weight))
+    if weight is None:
+        counting(out, x, None, None, low, scale)
+        return
+    peak = torch.linalg.vector_norm(unexpanded(weight), math.inf, -1, keepdim=True).double().clamp(min=1e-300)
+    counting(out, x, weight, peak.expand(*x.shape[:-1], 1).contiguous(), low, scale)
+    out *= peak
+
+
+def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, out: Tensor) -> None:
+    bins = table.shape[-1]
+    _plan_interpolate(bins, slope, layout_of(x))(
+        x, table.contiguous(), out, low, high, (bins - 1) / (high - low)
+    )
+
+
+@plan
+def _plan_count(bins: int, precise: bool, x: Layout, weight: Layout | None) -> Counting:
+    sizes, x_strides, weight_strides = split_rows(x[0], -1, x, weight)
+    row_count, length = math.prod(sizes), x[0][-1]
+    rows, columns = tile_shape(COUNTING_TILE, row_count, length, x_strides)
+    if fitting := counters.SHARED_WORDS // power_of_two(counters.shared_words(bins, precise)):
+        rows = min(rows, power_of_two(row_count), fitting, max(MOST_TOTALS // power_of_two(bins + 1), 1))
+        # Every thread needs a cell of its own.
+        columns = max(min(columns, fitting // rows * counters.SHARES_A_WORD), 32 // rows)
+    blocks = blocks_of(rows, row_count)
+    span = max(
+        length // blocks_of(blocks, ENOUGH_PROGRAMS), min(8 * bins, 8 * SHORTEST_SPAN), SHORTEST_SPAN // rows
+    )
+    span = blocks_of(columns, span) * columns
+    parts = max(blocks_of(span, length), 1)
+    chosen = counters.choose(bins, precise, rows, columns, min(span, length))
+    threads = max(rows * columns // VALUES_A_THREAD, rows * chosen.NODES // 16)
+    return Counting(
+        _count,
+        blocks * parts,
+        chosen,
+        histograms=row_count,
+        parts=parts,
+        values=length,
+        bins=bins,
+        length=length,
+        span=span,
+        sizes=sizes,
+        x_strides=x_strides,
+        weight_strides=weight_strides,
+        COLUMNS=columns,
+        num_warps=max(min(threads, rows * columns) // 32, 1),
+    )
+
+
+@plan
+def _plan_interpolate(bins: int, slope: bool, x: Layout) -> Launch:
+    sizes, x_strides, out_strides = split_rows(x[0], -1, x, contiguous(x[0]))
+    row_count, length = math.prod(sizes), x[0][-1]
+    rows, columns = tile_shape(INTERPOLATION_TILE, row_count, length, x_strides)
+    return Launch(
+        _interpolate,
+        blocks_of(rows, row_count) * blocks_of(columns, length),
+        row_count=row_count,
+        length=length,
+        bins=bins,
+        sizes=sizes,
+        x_strides=x_strides,
+        out_strides=out_strides,
+        SLOPE=slope,
+        ROWS=rows,
+        COLUMNS=columns,
+    )
+
+
+@triton.jit
+def _count(
+    planes_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    peak_ptr: tl.tensor,
+    low: tl.float64,
+    scale: tl.float64,
+    sheet: tl.tuple,
+    length: tl.int64,
+    span: tl.int64,
+    sizes: tl.tuple,
+    x_strides: tl.tuple,
+    weight_strides: tl.tuple,
+    COLUMNS: tl.constexpr,
+    COUNTERS: tl.constexpr,
+) -> None:
+    """One program counts one span of a few rows. Weights are counted in units of their row's peak."""
+    ROWS: tl.constexpr = COUNTERS.GROUPS
+    _, row_count, bins = sheet
+    blocks = tl.cdiv(row_count, ROWS)
+    part, block = tl.program_id(0) // blocks, (tl.program_id(0) % blocks).to(tl.int64)
+    rows, group, cells = block_range(block, ROWS), tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)
+    # A warp's lanes differ in this, whether each loads 1, 2, 4 or 8 neighbours.
+    lane = (cells ^ cells >> 5)[None, :]
+    counters, totals = open_counters(planes_ptr, sheet, part, block * ROWS, COUNTERS)
+    if weight_ptr is not None:
+        shrink = 1 / tl.load(peak_ptr + rows, rows < row_count, 1)[:, None]
+    own_length = tl.minimum(span, length - part * span)
+    for drained in range(tl.cdiv(own_length, COUNTERS.CAPACITY).to(tl.int32)):
+        done = tl.cast(drained, tl.int64) * COUNTERS.CAPACITY
+        remaining = tl.minimum(own_length - done, COUNTERS.CAPACITY).to(tl.int32)
+        clear(counters, COUNTERS)
+        for step in range(0, remaining, COLUMNS):
+            columns = part * span + done + step + cells
+            inside = (rows < row_count)[:, None] & (step + cells < remaining)[None, :]
+            x = tl.load(x_ptr + tile_offsets(rows, columns, sizes, x_strides), inside, 0)
+            mass = 1
+            if weight_ptr is not None:
+                weight = tl.load(weight_ptr + tile_offsets(rows, columns, sizes, weight_strides), inside, 0)
+                mass = weight.to(tl.float64) * shrink
+                # A weight that is not finite leaves all masses 0, which its peak then turns to NaN.
+                mass = tl.where(mass == mass, mass, 0)
+            add_values(counters, group, lane, x, mass, inside, (bins, low, scale), COUNTERS)
+        totals = drain(counters, totals, COUNTERS)
+    store_totals(planes_ptr, sheet, part, block * ROWS, totals, COUNTERS)
+
+
+@triton.jit
+def _interpolate(
+    x_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    low: tl.float64,
+    high: tl.float64,
+    scale: tl.float64,
+    row_count: tl.int64,
+    length: tl.int64,
+    bins: tl.int32,
+    sizes: tl.tuple,
+    x_strides: tl.tuple,
+    out_strides: tl.tuple,
+    SLOPE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    FLOAT: tl.constexpr = table_ptr.dtype.element_ty
+    rows, columns, inside = own_tile(row_count, length, ROWS, COLUMNS)
+    x = tl.load(x_ptr + tile_offsets(rows, columns, sizes, x_strides), inside, 0).to(tl.float64)
+    node, fraction = place(x, bins, low, scale)
+    left_ptr = table_ptr + rows[:, None] * bins + node
+    left = tl.load(left_ptr, inside, 0)
+    rise = tl.load(left_ptr + 1, inside, 0) - left
+    if SLOPE:
+        in_range = (x >= tl.full((), low, tl.float64)) & (x <= tl.full((), high, tl.float64))
+        result = tl.where(in_range, rise * tl.full((), scale, FLOAT), 0)
+    else:
+        result = left + fraction.to(FLOAT) * rise
+    tl.store(
+        out_ptr + tile_offsets(rows, columns, sizes, out_strides), tl.where(x == x, result, math.nan), inside
+    )
