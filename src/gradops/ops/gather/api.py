@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_int, as_integers, as_tensor, from_end
+from gradops.kit.arguments import as_int, as_integers, as_tensor, from_end, from_host
 from gradops.ops.gather.operator import take
 
 
@@ -44,17 +44,10 @@ def gather(
     axis = batch if dim is None else from_end(dim, x) + x.ndim
     if axis < batch:
         raise ValueError(f"dim must come after the {batch} batch dimensions, got {dim}")
-    if index.device != x.device:
-        if not index.is_cpu:
-            raise ValueError(f"index must be on the CPU or on x's device {x.device}, got {index.device}")
-        index = index.to(x.device)
+    index, middle, trailing = from_host(x, "index", index), axis - batch, x.ndim - axis - 1
     if x.is_complex():
-        fills = (None, None) if fill_value is None else (fill_value.real, fill_value.imag)
-        parts = zip((x.real, x.imag), fills, strict=True)
-        return torch.complex(
-            *[gather(part, index, dim=axis, batch_dims=batch, fill_value=fill) for part, fill in parts]
-        )
-    return take(x, index, axis - batch, x.ndim - axis - 1, _checked_fill(fill_value, x.dtype))
+        return _take_complex(x, index, middle, trailing, fill_value)
+    return take(x, index, middle, trailing, _checked_fill(fill_value, x.dtype))
 
 
 def select(x: Tensor, index: Any, *, fill_value: complex | None = None) -> Tensor:
@@ -67,6 +60,19 @@ def select(x: Tensor, index: Any, *, fill_value: complex | None = None) -> Tenso
     """
     index = as_integers("index", index)
     return gather(x, index, batch_dims=index.ndim, fill_value=fill_value)
+
+
+def _take_complex(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> Tensor:
+    if not isinstance(fill, (int, float, complex, type(None))):
+        raise TypeError(f"fill_value must be a number, got {type(fill).__name__}")
+    pairs = torch.view_as_real(x.resolve_conj())
+    if fill is None or fill == 0:
+        return torch.view_as_complex(take(pairs, index, middle, trailing + 1, None if fill is None else 0))
+    real, imag = (
+        take(part, index, middle, trailing, _checked_fill(value, pairs.dtype))
+        for part, value in zip(pairs.unbind(-1), (fill.real, fill.imag), strict=True)
+    )
+    return torch.complex(real, imag)
 
 
 def _checked_fill(value: Any, dtype: torch.dtype) -> Any:

@@ -1,13 +1,14 @@
 """Inputs for gather and select."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
-from torch import Tensor
 
-from gradops.kit.cases import Benchmark, Limit, Peer, Refusal, Sample, tiny_call
+from gradops.kit.cases import Refusal, Sample
 from gradops.ops.gather.api import gather, select
+from gradops.ops.gather.benchmarks import BENCHMARKS
+
+__all__ = ["BENCHMARKS", "REFUSALS", "SAMPLES"]
 
 SAMPLES = [
     Sample("gather-embedding", gather, lambda draw: [draw.normal(5, 3), draw.integers(3, 7, high=5)]),
@@ -30,6 +31,18 @@ SAMPLES = [
         "gather-skewed", gather, lambda draw: [draw.normal(50, 131), draw.integers(5001, high=7) ** 2], True
     ),
     Sample("gather-wide", gather, lambda draw: [draw.normal(300, 1200), draw.integers(70, high=300)], True),
+    Sample(
+        "gather-long-batches",
+        partial(gather, dim=2, batch_dims=1, fill_value=0),
+        lambda draw: [draw.normal(3, 2, 40_000, 8), draw.integers(3, 6000, low=-20, high=210) ** 2 - 9],
+        large=True,
+    ),
+    Sample(
+        "gather-elements",
+        partial(gather, batch_dims=-1),
+        lambda draw: [draw.normal(5, 70_000), draw.integers(5, 3001, high=264) ** 2],
+        large=True,
+    ),
 ]
 
 _X = torch.zeros(3, 4)
@@ -47,31 +60,4 @@ REFUSALS = [
     Refusal(
         ValueError, "fill_value must be a value of torch.uint8", lambda: gather(_X.byte(), [0], fill_value=-1)
     ),
-]
-
-
-def _copy_of_output(table: Tensor, index: Tensor) -> Callable[[], Tensor]:
-    return table[index].clone
-
-
-def _lookup(rows: int, picks: int, device: str, target: float | None = None) -> Benchmark:
-    return Benchmark(
-        "gather",
-        f"2^{picks} rows of 32 from 2^{rows}",
-        gather,
-        lambda draw: [draw.normal(2**rows, 32), draw.integers(2**picks, high=2**rows)],
-        Limit("copy of the output", _copy_of_output),
-        [
-            Peer("index_select", lambda table, index: table.index_select(0, index)),
-            Peer("table[index]", lambda table, index: table[index]),
-        ],
-        (device,),
-        target,
-    )
-
-
-BENCHMARKS = [
-    _lookup(20, 22, "cuda", target=1.2),
-    _lookup(16, 18, "cpu"),
-    tiny_call("gather", gather, lambda draw: [draw.normal(8, 128), draw.integers(8, high=8)]),
 ]

@@ -1,4 +1,6 @@
-"""Gather and its adjoint in Numba, on arrays of shape (p, m, z or choices, s)."""
+"""Gather and its adjoint in Numba."""
+
+import math
 
 import numpy as np
 import torch
@@ -6,21 +8,30 @@ from numba import prange
 from torch import Tensor
 from torch.types import Number
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper
-from gradops.kit.layout import as_bits
+from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, inlined
+from gradops.kit.layout import Ints, as_bits, merge_dimensions
 from gradops.ops.gather.shapes import Shapes
 
-PICKS_A_TASK = 256
+ELEMENTS_A_TASK = 1 << 13
 
 
 def take(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Number | None, out: Tensor) -> None:
+    """Reads x through its strides: a large table is never copied to take a few of its rows."""
     shapes = Shapes.of_source(x.shape, index.shape, middle, trailing)
     p, m, z, s = shapes.flat()
+    strides, axis = x.stride(), x.ndim - trailing - 1
+    span = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, strides, strict=True))
+    is_dense = s == 1 or merge_dimensions(shapes.trailing, strides[axis + 1 :])[1] == (1,)
     _take_slices(
-        as_bits(x.detach()).reshape(p, m, shapes.choices, s).numpy(),
+        as_bits(x.detach()).as_strided((span if shapes.choices else 0,), (1,)).numpy(),
+        _offsets(x.shape[:axis], strides[:axis]).reshape(p, m),
+        shapes.choices,
+        strides[axis],
+        None if is_dense else _offsets(shapes.trailing, strides[axis + 1 :]),
         as_rows(index.reshape(p, z), dtype=torch.int64),
-        as_bits(x.new_full((1,), fill or 0)).numpy()[0],
-        as_bits(out).view(p, m, z, s).numpy(),
+        0 if fill is None else as_bits(x.new_full((), fill)).item(),
+        max(ELEMENTS_A_TASK // s, 1),
+        as_bits(out).numpy().reshape(-1, s),
         work=out.numel(),
     )
 
@@ -29,65 +40,121 @@ def segment_sum(
     values: Tensor, index: Tensor, middle: int, trailing: int, picks: int, choices: int, out: Tensor
 ) -> None:
     p, m, z, s = Shapes.of_result(values.shape, index.shape, middle, trailing, picks, choices).flat()
-    # Threads own ranges of destinations, so that each sum keeps the index's order.
-    owners = -(-torch.get_num_threads() // (p * m))
+    # Each destination has one owner, so threads never change the order of its sum.
+    teams = min(torch.get_num_threads(), p * m)
     with filling_rows(out) as result:
+        torch.from_numpy(result).zero_()
         _sum_slices(
-            as_rows(values.reshape(p * m * z, s)).reshape(p, m, z, s),
+            as_rows(values.reshape(p * m * z, s)).reshape(p * m, z, s),
             as_rows(index.reshape(p, z), dtype=torch.int64),
-            owners,
-            result.reshape(p, m, choices, s),
-            work=values.numel() + out.numel(),
+            teams,
+            torch.get_num_threads() // teams,
+            result.reshape(p * m, choices, s),
+            work=values.numel(),
         )
 
 
+def _offsets(sizes: Ints, strides: Ints) -> Array:
+    """Where each element lies, in row-major order."""
+    offsets = np.zeros(1, np.int64)
+    for size, stride in zip(sizes, strides, strict=True):
+        offsets = (offsets[:, None] + np.arange(size) * stride).reshape(-1)
+    return offsets
+
+
 @Kernel
-def _take_slices(x: Array, index: Array, fill: int, out: Array) -> None:
-    p, m, z, _ = out.shape
-    parts = -(-z // PICKS_A_TASK)
-    for task in prange(p * m * parts):
-        group, part = divmod(np.int64(task), parts)
-        item, inner = divmod(group, m)
-        start, stop = part * PICKS_A_TASK, (part + 1) * PICKS_A_TASK
-        _take(x[item, inner], index[item, start:stop], fill, out[item, inner, start:stop])
+def _take_slices(
+    x: Array,
+    starts: Array,
+    choices: int,
+    stride: int,
+    columns: Array | None,
+    index: Array,
+    fill: int,
+    step: int,
+    out: Array,
+) -> None:
+    for task in prange(math.ceil(len(out) / step)):
+        first = np.int64(task) * step
+        _take(x, starts, choices, stride, columns, index, fill, first, out[first : first + step])
 
 
-@helper
-def _take(x: Array, index: Array, fill: int, out: Array) -> None:
-    for pick, choice in enumerate(index):
-        if 0 <= choice < len(x):
-            for column in range(out.shape[1]):
-                out[pick, column] = x[choice, column]
+@inlined
+def _take(
+    x: Array,
+    starts: Array,
+    choices: int,
+    stride: int,
+    columns: Array | None,
+    index: Array,
+    fill: int,
+    first: int,
+    out: Array,
+) -> None:
+    """Fills the output's slices from number `first` on."""
+    m, z, s = starts.shape[1], index.shape[1], out.shape[1]
+    item, inner, pick = first // z // m, first // z % m, first % z
+    for row in range(len(out)):
+        choice = index[item, pick]
+        start = np.uint64(starts[item, inner] + choice * stride)  # unsigned, which spares a test for wrapping
+        if not 0 <= choice < choices:
+            out[row] = fill
+        elif s == 1:
+            out[row, 0] = x[start]
         else:
-            out[pick] = fill
+            for column in range(s):
+                out[row, column] = x[start + np.uint64(column if columns is None else columns[column])]
+        pick += 1
+        if pick == z:
+            item, inner, pick = (item, inner + 1, 0) if inner + 1 < m else (item + 1, 0, 0)
 
 
 @Kernel
-def _sum_slices(values: Array, index: Array, owners: int, out: Array) -> None:
-    p, m, choices, _ = out.shape
-    share = -(-choices // owners)
-    for task in prange(p * m * owners):
-        group, owner = divmod(np.int64(task), owners)
-        item, inner = divmod(group, m)
-        start = owner * share
-        _sum(values[item, inner], index[item], start, out[item, inner, start : start + share])
+def _sum_slices(values: Array, index: Array, teams: int, owners: int, out: Array) -> None:
+    """Each team takes some of the groups, and each of its owners some of their destinations."""
+    groups, choices, _ = out.shape
+    for task in prange(teams * owners):
+        team, owner = divmod(np.int64(task), owners)
+        latest, before, total = (
+            np.full(choices, -1),
+            np.empty(index.shape[1], np.int64),
+            np.empty(out.shape[2]),
+        )
+        for group in range(team * groups // teams, (team + 1) * groups // teams):
+            _sum(
+                values[group],
+                index[group // (groups // len(index))],
+                owner,
+                owners,
+                latest,
+                before,
+                total,
+                out[group],
+            )
 
 
 @helper
-def _sum(values: Array, index: Array, start: int, out: Array) -> None:
-    """Fills the destinations from `start` on. Each chains its picks, to be summed in float64."""
-    latest = np.full(len(out), -1)
-    before = np.empty(len(index), np.int64)
+def _sum(
+    values: Array,
+    index: Array,
+    owner: int,
+    owners: int,
+    latest: Array,
+    before: Array,
+    total: Array,
+    out: Array,
+) -> None:
+    """Chains each destination's picks, to sum them in float64. It leaves `latest` as it found it."""
     for pick, choice in enumerate(index):
-        if start <= choice < start + len(out):
-            before[pick], latest[choice - start] = latest[choice - start], pick
-    total = np.empty(out.shape[1])
-    for destination, last in enumerate(latest):
-        total[:] = 0
-        pick = last
-        while pick >= 0:
+        if 0 <= choice < len(out) and choice % owners == owner:
+            before[pick], latest[choice] = latest[choice], pick
+    for choice in index:
+        if 0 <= choice < len(out) and latest[choice] >= 0:
+            total[:] = 0
+            pick, latest[choice] = latest[choice], -1
+            while pick >= 0:
+                for column in range(len(total)):
+                    total[column] += values[pick, column]
+                pick = before[pick]
             for column in range(len(total)):
-                total[column] += values[pick, column]
-            pick = before[pick]
-        for column in range(len(total)):
-            out[destination, column] = total[column]
+                out[choice, column] = total[column]

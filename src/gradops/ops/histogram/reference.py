@@ -37,7 +37,7 @@ def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool) 
 
 
 def pair_histograms(x: Tensor, labels: Tensor, bins: int) -> Tensor:
-    """For x of shape (..., B, d), the (..., 2, bins) histograms of the positive and negative pairs' cosines."""
+    """From (..., B, d) vectors, the (..., 2, bins) histograms of the positive and negative cosines."""
     unit, _ = directions(x)
     counts = unit.new_zeros(*x.shape[:-2], 2, bins)
     for cosines, same, distance in _rows_of_pairs(unit, labels, bins):
@@ -48,7 +48,7 @@ def pair_histograms(x: Tensor, labels: Tensor, bins: int) -> Tensor:
 
 
 def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor) -> Tensor:
-    """The gradient of a sum over the pairs, whose terms have these (..., 2, bins - 1) slopes in the cosine."""
+    """The gradient of a sum over the pairs, given its terms' (..., 2, bins - 1) slopes in the cosine."""
     unit, inverse_length = directions(x)
     intervals, pulls = slopes.shape[-1], [unit[..., :0, :]]
     for cosines, same, distance in _rows_of_pairs(unit, labels, intervals):

@@ -2,7 +2,7 @@
 
 The loss's slope jumps at every node. In float32 a few pairs in a million would land on the wrong side of one,
 which already costs the gradient its fourth digit. So each unit vector, times SCALE, is cut into three float16
-pieces. The first is an integer, and the products of those sum exactly in float32. Only the small rest is rounded.
+pieces. The first is an integer, whose products sum exactly in float32. Only the small rest is rounded.
 """
 
 import math

@@ -1,0 +1,99 @@
+"""Timed calls of gather and select."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from gradops.kit.cases import Benchmark, Draw, Function, Inputs, Limit, Peer, tiny_call
+from gradops.ops.gather.api import gather, select
+
+VOCABULARY = 50_257
+
+
+def _copy_of_output(table: Tensor, index: Tensor) -> Callable[[], Tensor]:
+    return table[index].clone
+
+
+def _index_select(table: Tensor, index: Tensor) -> Tensor:
+    return table.index_select(0, index)
+
+
+_OUTPUT_COPY = Limit("copy of the output", _copy_of_output)
+_LOOKUPS = [
+    Peer("index_select", _index_select),
+    Peer("F.embedding", lambda table, index: torch.nn.functional.embedding(index, table)),
+    Peer("table[index]", lambda table, index: table[index]),
+]
+
+
+def _table_and_ids(
+    rows: int, width: int, picks: int, dtype: torch.dtype, zipf: bool, draw: Draw
+) -> list[Tensor]:
+    table = draw.normal(rows, width).to(dtype)
+    if not zipf:
+        return [table, draw.integers(picks, high=rows)]
+    # Row k is picked in proportion to 1 / k, as words are.
+    shares = (1 / torch.arange(1, rows + 1, dtype=torch.float64)).cumsum(0)
+    return [table, torch.searchsorted((shares / shares[-1]).float().to(draw.device), draw.uniform(picks))]
+
+
+def _lookup(
+    rows: int, width: int, picks: int, dtype: torch.dtype = torch.float32, zipf: bool = False
+) -> partial[Benchmark]:
+    table = f"{rows:,} x {width} {str(dtype).removeprefix('torch.')}"
+    inputs = partial(_table_and_ids, rows, width, picks, dtype, zipf)
+    return partial(Benchmark, "gather", f"{table}, {picks:,} {'Zipf' if zipf else 'uniform'}", gather, inputs)
+
+
+def _on_the_gpu(lookup: partial[Benchmark], speedup: float | None = None) -> Benchmark:
+    return lookup(_OUTPUT_COPY, _LOOKUPS, target=1.15, speedup_target=speedup)
+
+
+def _on_the_cpu(lookup: partial[Benchmark]) -> Benchmark:
+    limit = Limit("index_select, forward", lambda *inputs: partial(_index_select, *inputs))
+    return lookup(limit, _LOOKUPS, ("cpu",), target=1.1)
+
+
+def _batched(name: str, case: str, ours: Function, inputs: Inputs, peer: str, theirs: Function) -> Benchmark:
+    limit = Limit(f"{peer}, forward", lambda *inputs: partial(theirs, *inputs))
+    return Benchmark(name, case, ours, inputs, limit, [Peer(peer, theirs)], target=1.0, speedup_target=1.0)
+
+
+BENCHMARKS = [
+    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072), 1.2),
+    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072, zipf=True), 1.8),
+    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072, torch.bfloat16, zipf=True), 2.0),
+    _on_the_gpu(_lookup(16, 768, 131_072, torch.bfloat16), 2.0),
+    _on_the_gpu(_lookup(1_048_576, 32, 4_194_304), 3.0),
+    _on_the_gpu(_lookup(400_000, 300, 262_144)),
+    _on_the_gpu(_lookup(1_048_576, 33, 2_097_152)),
+    _batched(
+        "gather",
+        "256 of 4,096 tokens of width 1,024, in 64 items",
+        partial(gather, batch_dims=1),
+        lambda draw: [draw.normal(64, 4096, 1024), draw.uniform(64, 4096).topk(256).indices],
+        "take_along_dim",
+        lambda x, index: x.take_along_dim(index[..., None], 1),
+    ),
+    _batched(
+        "select",
+        "one logit in 50,257, for 8,192 tokens",
+        select,
+        lambda draw: [draw.normal(8192, VOCABULARY), draw.integers(8192, high=VOCABULARY)],
+        "take_along_dim",
+        lambda x, index: x.take_along_dim(index[:, None], 1).squeeze(1),
+    ),
+    _batched(
+        "gather",
+        "single elements, 8,192 x 4,096",
+        partial(gather, batch_dims=1),
+        lambda draw: [draw.normal(8192, 4096), draw.integers(8192, 4096, high=4096)],
+        "torch.gather",
+        lambda x, index: x.gather(1, index),
+    ),
+    _on_the_cpu(_lookup(65_536, 32, 262_144)),
+    _on_the_cpu(_lookup(VOCABULARY, 768, 8192, zipf=True)),
+    tiny_call("gather", gather, lambda draw: [draw.normal(8, 128), draw.integers(8, high=8)]),
+]
