@@ -166,6 +166,25 @@ def test_bench_judges_each_pass_by_its_own_target(benchmarks, monkeypatch, capsy
     ]
 
 
+@pytest.mark.parametrize(("target", "verdict"), [(1, "met"), (3, "MISSED")])
+def test_bench_judges_the_lead_and_the_memory(target, verdict, benchmarks, monkeypatch, capsys):
+    for place in 0, 1:
+        benchmarks[place] = dataclasses.replace(
+            benchmarks[place], speedup_target=target, memory_target=(4 - target) * 2**20
+        )
+
+    def seconds(calls, device):
+        return {(name, kind): {"gradops": 1.0, "doubled": 2.0}.get(name, 9.0) for name, kind in calls}
+
+    monkeypatch.setattr("gradops.bench.measure.median_seconds", seconds)
+    monkeypatch.setattr("gradops.bench.measure.peak_bytes", lambda call, device: 2**21)
+    assert main(["bench", "--device", "cpu"]) == 0
+    printed = capsys.readouterr().out
+    assert f"{target} x faster than every peer, with backward: {verdict} (2.00)" in printed
+    assert "not judged, no peer ran" in printed
+    assert f"memory target {4 - target} MiB: {verdict} (2.0)" in printed
+
+
 @pytest.mark.usefixtures("benchmarks")
 def test_bench_writes_json(tmp_path):
     path = tmp_path / "results.json"

@@ -4,9 +4,12 @@ import pytest
 import torch
 from support import assert_values
 
+from gradops.compat.gpucodeforces import ModelNew
 from gradops.compat.tcop import MaskedSoftmax
 from gradops.compat.torch_discounted_cumsum import discounted_cumsum_left, discounted_cumsum_right
 from gradops.compat.torch_discounted_cumsum_nd import discounted_cumsum
+from gradops.kit.cases import Draw
+from gradops.testing.compare import check_against_reference
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 1), (1, 2), (2, 2)])
@@ -50,6 +53,8 @@ def test_a_gamma_for_each_row_is_learned(device):
         (lambda x: discounted_cumsum_left(x[0], 0.5), r"input must have shape \(B, N\)"),
         (lambda x: discounted_cumsum_left(x, x[0]), r"gamma must be a number or have shape \(2,\)"),
         (lambda x: MaskedSoftmax.apply(x, x.int(), 1.0), r"input must have shape \(B, H, Q, K\)"),
+        (lambda x: ModelNew(0), "num_bins must be from 1"),
+        (lambda x: ModelNew(10, 1.0, 1.0), "max_val must be above min_val"),
     ],
 )
 def test_refusals(call, message):
@@ -67,3 +72,20 @@ def test_a_static_gamma_compiles_beside_a_dynamic_input():
         lambda x: discounted_cumsum_left(x, [0.5, 1.0]), fullgraph=True, dynamic=True, backend="aot_eager"
     )
     assert_values(compiled(torch.ones(2, 3)), [[1, 1.5, 1.75], [1, 2, 3]])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=str)
+@pytest.mark.parametrize("options", [(), (1,), (7, -0.5, 2.0)], ids=str)
+def test_gpucodeforces_has_nodes_at_the_centres_and_does_not_clamp(device, options, dtype):
+    count, low, high = options + (10, 0.0, 1.0)[len(options) :]
+    width = (high - low) / count
+    centres = low + width * (torch.arange(count, device=device, dtype=torch.float64) + 0.5)
+
+    def by_triangles(*sides):
+        p, q = ((1 - (side.reshape(-1, 1) - centres).abs() / width).clamp(min=0).sum(0) for side in sides)
+        return (q / (q.sum() + 1e-8)) @ (p / (p.sum() + 1e-8)).cumsum(0)
+
+    draw = Draw(device, dtype)
+    inputs = draw.normal(40) + 0.5, draw.normal(6, 9)
+    assert check_against_reference(ModelNew(*options), inputs, by_triangles)[0].dtype == dtype
+    assert_values(ModelNew(*options)(inputs[0] + 100, inputs[1]), 0)

@@ -48,7 +48,8 @@ def test_dim_as_an_argument_of_the_compiled_function(dim):
 def every_family(x, ids):
     ranked = gradops.soft_rank(x, strength=0.1) + gradops.soft_sort(x, regularization="kl")
     weights = gradops.masked_softmax(gradops.discounted_cumsum(ranked, 0.5), causal=True, scale=0.1)
-    return gradops.soft_histogram(gradops.gather(weights, ids), 5, 0.0, 1.0, dim=-1)
+    overlap = gradops.embedding_histogram_loss(x.T, x[0] > 0, bins=5)
+    return overlap + gradops.soft_histogram(gradops.gather(weights, ids), 5, 0.0, 1.0, dim=-1)
 
 
 def test_inductor_compiles_once_for_all_lengths(device):

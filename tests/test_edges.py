@@ -22,6 +22,7 @@ ALONG_A_DIM = {
     "discounted_cumsum": lambda x: gradops.discounted_cumsum(x, x / 9, reverse=True, dones=x > 1),
     "soft_histogram": lambda x: gradops.soft_histogram(x, 4, -1, 1, weight=x, dim=-1),
     "histogram_loss": lambda x: gradops.histogram_loss(x, -x),
+    "embedding_histogram_loss": lambda x: gradops.embedding_histogram_loss(x, torch.arange(len(x)) // 2),
     "gather": lambda x: gradops.gather(x, [0, 0], dim=-1, fill_value=1),
 }
 

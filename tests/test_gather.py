@@ -1,7 +1,10 @@
 """Gather and select against `numpy.take`, and known values."""
 
+import os
+import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from support import NAN, assert_values, assert_within_contract, gradient, moved,
 
 from gradops import gather, select
 from gradops.kit.cases import Draw
+from gradops.testing.compare import check_call
 
 
 @given(strided_tensors(), st.lists(st.integers(0, 4), max_size=2), seeds, st.data())
@@ -52,6 +56,11 @@ def test_index_may_be_an_int_a_list_or_any_integer_tensor(on):
         (torch.float64, 0.1),
         (torch.float16, -2.5),
         (torch.complex128, 1 - 2j),
+        (torch.complex64, 0),
+        (torch.int8, -128),
+        (torch.uint16, 65_535),
+        (torch.uint64, 2**63 + 1),
+        (torch.float8_e4m3fn, 0.5),
     ],
     ids=str,
 )
@@ -75,6 +84,61 @@ def test_duplicates_are_summed_in_float32(on, dtype):
     assert_values(found, [[4096], [0]])
 
 
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float8_e5m2], ids=str)
+@pytest.mark.parametrize("fill", [None, 2])
+def test_gradients_of_unusual_types(on, dtype, fill):
+    x = on.tensor([[1.0, 2], [3, 4]]).to(dtype)
+    found = gradient(lambda x: gather(x.conj(), [1, 1, 1], fill_value=fill), x, [[1, 0], [2, 1], [0, 1]])
+    assert found.dtype == dtype
+    assert found.tolist() == [[0, 0], [3, 2]]
+
+
+@pytest.mark.parametrize("rank", range(1, 9))
+def test_every_axis_of_every_rank(kernels, rank):
+    """dfdx's select and gather, on an input of which no two dimensions merge."""
+    draw = Draw(kernels.device)
+    x = draw.normal(*[2] * rank).permute(*reversed(range(rank)))
+    for axis in range(rank):
+        index = draw.integers(*[2] * axis, 3, high=2)
+        expected = x.take_along_dim(index.view(*index.shape, *[1] * (rank - axis - 1)), axis)
+        assert torch.equal(gather(x, index, batch_dims=-1), expected)
+        assert torch.equal(select(x, index[..., 0]), expected.select(axis, 0))
+    check_call(partial(gather, dim=rank // 2), [x, draw.integers(2, 2, high=2).t()])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("window", [slice(16), slice(12), slice(6), slice(1, 9), slice(0, 16, 2)], ids=str)
+def test_rows_of_every_alignment(kernels, window, dtype):
+    draw = Draw(kernels.device, dtype)
+    for width in 16, 18:
+        check_call(gather, [draw.normal(4, width)[:, window], draw.integers(11, high=4)])
+
+
+def test_broadcast_inputs_are_not_written_out(kernels):
+    row = kernels.tensor([1.0, 2, 3])
+    assert_values(gather(row.expand(2**40, 3), [2**40 - 1]), [[1, 2, 3]])
+    x, index = Draw(kernels.device).normal(3, 4, 2), kernels.tensor([[3, 0, 3]]).expand(3, 3)
+    check_call(partial(gather, batch_dims=1), [x, index])
+    x.requires_grad_()
+    gather(x, index, batch_dims=1).sum().backward()
+    assert_values(x.grad, [[[1, 1], [0, 0], [0, 0], [2, 2]]] * 3)
+
+
+@given(st.lists(st.tuples(st.integers(-1, 5), st.integers(1, 40)), min_size=1, max_size=6))
+def test_runs_of_any_length_are_summed_exactly(kernels, runs):
+    index = torch.cat([torch.full((length,), choice) for choice, length in runs]).flip(0)
+    by_output = torch.arange(1.0, len(index) + 1)
+    found = gradient(lambda x: gather(x, index, fill_value=0), kernels.tensor([0.0] * 5), by_output)
+    assert found.tolist() == [by_output[index == choice].sum() for choice in range(5)]
+
+
+@pytest.mark.parametrize("choices", [127, 128, 255, 256, 65_535, 65_536])
+def test_the_last_rows_at_each_width_of_key(kernels, choices):
+    x, index = torch.zeros(choices, device=kernels.device), [choices - 1, 0, choices, -1, choices - 1, 2**32]
+    found = gradient(lambda x: gather(x, index, fill_value=0), x, [1, 2, 4, 8, 16, 32])
+    assert (found[0], found[-1], found.sum()) == (2, 17, 19)
+
+
 def test_a_large_vocabulary(device):
     draw = Draw(device)
     table, ids = draw.normal(50_257, 768), draw.integers(1, 1024, high=50_257).int()
@@ -93,3 +157,62 @@ def test_an_index_out_of_range_asserts_on_the_gpu(gpu):
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.returncode != 0
     assert "index out of range" in run.stdout + run.stderr
+
+
+def test_both_passes_past_two_to_the_31(gpu):
+    if torch.cuda.mem_get_info()[0] < 30 * 2**30:
+        pytest.skip("needs 30 GiB of free GPU memory")
+    count, ones = 2**31 + 5, partial(torch.ones, dtype=torch.bfloat16, device=gpu)
+    for table in ones(count), ones(2**21 + 1, 1024):
+        last = len(table) - 1
+        table[last] = 7
+        assert gather(table, [last, 0]).view(2, -1)[:, -1].tolist() == [7, 1]
+        found = gradient(lambda table: gather(table, [last, 1, last]), table, ones(3, *table.shape[1:]))  # noqa: B023
+        assert found[[1, last]].view(2, -1)[:, -1].tolist() == [1, 2]
+        assert found.count_nonzero() == 2 * found[0].numel()
+    del table, found
+
+    # An output that large, of an odd width so that it is counted in single elements.
+    table, ids = Draw(gpu, torch.bfloat16).normal(2, 1025), torch.zeros(2**21, dtype=torch.int32, device=gpu)
+    ids[-1] = 1
+    assert torch.equal(gather(table, ids)[-2:], table)
+    assert_values(gradient(lambda table: gather(table, ids), table, ones(2**21, 1025))[:, -1], [2**21, 1])
+    torch.cuda.empty_cache()
+
+
+STRAY_INDICES = """
+import torch, gradops
+ids = torch.tensor([0, -1, 5, 6, 2**31, -2**40, 2**62, 4] * 9).cuda()
+for width in 1, 8, 33:
+    x = torch.ones(5, width).cuda().requires_grad_()
+    gradops.gather(x, ids, fill_value=0).sum().backward()
+    assert x.grad.sum() == 18 * width
+print("filled", flush=True)
+gradops.gather(x, ids)
+torch.cuda.synchronize()
+"""
+# The control: a tensor that claims more rows than it has.
+STRAY_READ = """
+import torch, gradops
+x = torch.ones(50, 8).cuda()
+x.untyped_storage().resize_(32)
+gradops.gather(x, [49])
+torch.cuda.synchronize()
+"""
+
+
+@pytest.mark.parametrize("program", [STRAY_INDICES, STRAY_READ], ids=["indices", "control"])
+def test_an_index_out_of_range_is_never_an_address(gpu, program):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    run = subprocess.run(
+        ["compute-sanitizer", "--tool", "memcheck", sys.executable, "-c", program],
+        env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # so that each tensor has its own bounds
+        capture_output=True,
+        text=True,
+    )
+    report = run.stdout + run.stderr
+    assert ("Invalid __global__" in report) == (program is STRAY_READ), report[-3000:]
+    if program is STRAY_INDICES:
+        assert "filled" in run.stdout, report[-3000:]
+        assert "index out of range" in report

@@ -1,5 +1,7 @@
 """Soft histograms against their definition as sums of triangles, and known values."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -17,8 +19,9 @@ from support import (
     strided_tensors,
 )
 
-from gradops import histogram_loss, soft_histogram
+from gradops import backend, histogram_loss, soft_histogram
 from gradops.kit.cases import Draw
+from gradops.testing.compare import check_call
 
 
 def by_triangles(x, weight, bins, low, high):
@@ -65,14 +68,17 @@ def test_slopes_on_nodes_and_outside(on):
     assert_values(gradient(lambda x: soft_histogram(x, 3, 0, 2), x, [0, 1, 11]), [0, 0, 1, 10, 10, 0, 0])
 
 
-@pytest.mark.parametrize("bins", [3, 101])
+@pytest.mark.parametrize("bins", [3, 101, 20_000])
 def test_a_nan_spoils_only_its_row(on, bins):
     x = Draw(on.device).uniform(3, 20 if on.interpreted else 100_000)
     weight = torch.ones_like(x)
     x[0, 3], weight[1, 5] = NAN, INF
     out = soft_histogram(x, bins, 0, 1, weight=weight, dim=1)
     assert out[:2].isnan().all()
-    assert_within_contract(out[2], soft_histogram(x[2], bins, 0, 1))
+    unweighted = soft_histogram(x, bins, 0, 1, dim=1)
+    assert unweighted[0].isnan().all()
+    assert unweighted[1:].isfinite().all()
+    assert_within_contract(out[2], unweighted[2].cpu())
 
 
 def test_offset_range_in_float32(on):
@@ -82,7 +88,46 @@ def test_offset_range_in_float32(on):
     )
 
 
-@pytest.mark.parametrize("bins", [3, 101])
+@pytest.mark.parametrize("bins", [3, 101, 20_000])
 def test_counts_past_two_to_the_24(kernels, bins):
     kernels.skip_if_interpreted()
     assert soft_histogram(kernels.tensor(0.0).expand(2**24 + 2**20), bins, 0, 1)[0] == 2**24 + 2**20
+
+
+@pytest.mark.parametrize("bins", [2, 30, 255, 256, 1023, 2048, 8191, 8192])
+@pytest.mark.parametrize("shape", [(1, 5), (1, 70_001), (37, 1), (300, 67), (9, 4100)], ids=str)
+def test_every_way_of_counting(kernels, bins, shape):
+    if kernels.interpreted and (bins > 256 or shape[0] * shape[1] > 100):
+        pytest.skip("too slow for the interpreter")
+    x = Draw(kernels.device).normal(*shape)
+    for layout in x, x.t().contiguous().t():
+        with torch.no_grad():
+            out = soft_histogram(layout, bins, -2.0, 2.5, dim=1)
+        with backend("reference"):
+            assert_within_contract(out, soft_histogram(x.double(), bins, -2.0, 2.5, dim=1).cpu())
+
+
+@pytest.mark.parametrize("size", [1e-30, 0.0, -1e30])
+@pytest.mark.parametrize("bins", [20, 3000])
+def test_weights_of_any_size_in_one_bin(kernels, bins, size):
+    count = 80 if kernels.interpreted else 2**21
+    x = torch.ones(count, device=kernels.device)
+    out = soft_histogram(x, bins, 0, 1, weight=size * x)
+    assert out[-1].item() == pytest.approx(count * size, rel=1e-6, abs=0)
+    assert not out[:-1].any()
+
+
+def test_small_weights_beside_a_large_one(kernels):
+    x = torch.ones(80 if kernels.interpreted else 2**21, device=kernels.device)
+    weight = torch.full_like(x, 1e-3)
+    x[0], weight[0] = 0, 1e9
+    out = soft_histogram(x, 20, 0, 1, weight=weight)
+    assert_values(out[[0, -1]], [1e9, (len(x) - 1) * 1e-3], 1e-5)
+
+
+def test_the_loss_keeps_its_gradient_with_many_bins(on):
+    on.skip_if_interpreted()
+    draw, count = Draw(on.device), 20_000
+    check_call(
+        partial(histogram_loss, bins=65_536), [draw.uniform(count, low=-1), draw.uniform(count, low=-1)]
+    )

@@ -16,6 +16,7 @@ from gradops.ops.gather.shapes import Shapes
 TILE_BYTES = 8192
 MOST_VECTORS = 1024
 WARPS = 4
+HINT = ""
 
 _TRITON_TYPES = frozenset(
     {torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.int64, torch.int32}
@@ -52,6 +53,7 @@ def _plan(middle: int, trailing: int, strict: bool, itemsize: int, x: Layout, in
         TILE=tile,
         VECTOR=vectors.length,
         NUMBER=index_type(count + tile),
+        HINT=HINT,
         num_warps=WARPS,
         debug=strict,  # which keeps the assertion
         sanitize_overflow=False,
@@ -73,6 +75,7 @@ def _take(
     TILE: tl.constexpr,
     VECTOR: tl.constexpr,
     NUMBER: tl.constexpr,
+    HINT: tl.constexpr,
 ) -> None:
     number = tl.program_id(0).to(NUMBER) * TILE + tl.arange(0, TILE)[:, None]
     real, cells = number < count, tl.arange(0, VECTOR)[None, :]
@@ -82,6 +85,6 @@ def _take(
     taken = tl.load(x_ptr + source * VECTOR + cells, real & valid)
     if fill_ptr is not None:
         taken = tl.where(valid, taken, tl.load(fill_ptr))
-    tl.store(out_ptr + number.to(tl.int64) * VECTOR + cells, taken, real)
+    tl.store(out_ptr + number.to(tl.int64) * VECTOR + cells, taken, real, cache_modifier=HINT)
     if fill_ptr is None:
         tl.device_assert(valid | ~real, "gradops.gather: index out of range")

@@ -133,7 +133,7 @@ def clear(counters: tl.tensor, COUNTERS: tl.constexpr) -> None:
     if COUNTERS.SHARED:
         WORDS: tl.constexpr = COUNTERS.GROUPS * COUNTERS.NODES * COUNTERS.COPIES
         tl.debug_barrier()
-        for limb in tl.static_range(COUNTERS.LIMBS):
+        for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS)):
             shared_memory.clear(counters + 4 * limb * WORDS, WORDS)
         tl.debug_barrier()
 
@@ -166,7 +166,7 @@ def add_values(
         fraction = position - node
         for side in tl.static_range(2):
             share = mass * (fraction if side else 1 - fraction)
-            for limb in tl.static_range(COUNTERS.LIMBS):
+            for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS)):
                 share *= UNIT
                 whole = share.to(tl.int64)
                 _add(counters, group, limb, node + side, lane, whole, kept, bins, COUNTERS)
@@ -210,7 +210,7 @@ def drain(counters: tl.tensor, totals: tl.tensor, COUNTERS: tl.constexpr) -> tl.
         group, node = tl.arange(0, COUNTERS.GROUPS)[:, None], tl.arange(0, COUNTERS.NODES)[None, :]
         counts = tl.zeros_like(totals)
         tl.debug_barrier()
-        for limb in tl.static_range(COUNTERS.LIMBS - 1, -1, -1):
+        for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS - 1), -1, -1):
             whole = tl.zeros_like(totals).to(tl.int64)
             for copy in tl.range(COUNTERS.COPIES, loop_unroll_factor=min(COUNTERS.COPIES, 4)):
                 # Each node starts at another copy, and so in another bank.

@@ -29,6 +29,7 @@ VALUES_A_THREAD = 8
 MOST_TOTALS = 2048
 ENOUGH_PROGRAMS = 4096
 SHORTEST_SPAN = 8192
+STAGES = 1
 INTERPOLATION_TILE = 1024
 
 
@@ -61,8 +62,9 @@ def _plan_count(bins: int, precise: bool, x: Layout, weight: Layout | None) -> C
         # Every thread needs a cell of its own.
         columns = max(min(columns, fitting // rows * counters.SHARES_A_WORD), 32 // rows)
     blocks = blocks_of(rows, row_count)
+    # A span has to repay the writing of its histograms.
     span = max(
-        length // blocks_of(blocks, ENOUGH_PROGRAMS), min(8 * bins, 8 * SHORTEST_SPAN), SHORTEST_SPAN // rows
+        length // blocks_of(blocks, ENOUGH_PROGRAMS), SHORTEST_SPAN // rows, 4 * bins if fitting else 1
     )
     span = blocks_of(columns, span) * columns
     parts = max(blocks_of(span, length), 1)
@@ -82,6 +84,7 @@ def _plan_count(bins: int, precise: bool, x: Layout, weight: Layout | None) -> C
         x_strides=x_strides,
         weight_strides=weight_strides,
         COLUMNS=columns,
+        STAGES=STAGES,
         num_warps=max(min(threads, rows * columns) // 32, 1),
     )
 
@@ -121,6 +124,7 @@ def _count(
     x_strides: tl.tuple,
     weight_strides: tl.tuple,
     COLUMNS: tl.constexpr,
+    STAGES: tl.constexpr,
     COUNTERS: tl.constexpr,
 ) -> None:
     """One program counts one span of a few rows. Weights are counted in units of their row's peak."""
@@ -139,7 +143,7 @@ def _count(
         done = tl.cast(drained, tl.int64) * COUNTERS.CAPACITY
         remaining = tl.minimum(own_length - done, COUNTERS.CAPACITY).to(tl.int32)
         clear(counters, COUNTERS)
-        for step in range(0, remaining, COLUMNS):
+        for step in tl.range(0, remaining, COLUMNS, num_stages=STAGES):
             columns = part * span + done + step + cells
             inside = (rows < row_count)[:, None] & (step + cells < remaining)[None, :]
             x = tl.load(x_ptr + tile_offsets(rows, columns, sizes, x_strides), inside, 0)
