@@ -1,10 +1,9 @@
 """Launching Triton kernels cheaply, and the addressing that they share."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import triton
@@ -12,8 +11,6 @@ import triton.language as tl
 
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.layout import Ints, Layout, split_rows
-
-_Planner = TypeVar("_Planner", bound=Callable[..., Any])
 
 # The versions whose compiled kernels are known to take the arguments that `_bind` passes.
 _KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7."))
@@ -23,11 +20,6 @@ MOST_WARPS = 16 if torch.version.hip else 32
 CAN_FETCH_AHEAD = not torch.version.hip
 CAN_RUN_PTX = not torch.version.hip and not triton.knobs.runtime.interpret
 _SEVERAL_GPUS = torch.cuda.device_count() > 1
-
-
-def plan(planner: _Planner) -> _Planner:
-    """Remember a function from shapes and flags to launches, so that a repeated call skips the sums."""
-    return functools.lru_cache(maxsize=1024)(planner)  # type: ignore[return-value]
 
 
 class Launch:
@@ -65,9 +57,13 @@ class Launch:
         if aligned and (run := self._compiled.get(tuple(key))):
             run(values)
             return
-        compiled = self.kernel[(self.programs,)](*args, **self.fixed)
+        compiled = self.through_triton(*args)
         if aligned and compiled is not None and _KNOWN_LAUNCHER:
             self._compiled[tuple(key)] = self._bind(compiled, device)
+
+    def through_triton(self, *args: Any) -> Any:
+        """Compiles if need be, launches, and returns the compiled kernel."""
+        return self.kernel[(self.programs,)](*args, **self.fixed)
 
     def _bind(self, compiled: Any, device: int) -> Callable[..., None]:
         current_stream = triton.runtime.driver.active.get_current_stream

@@ -1,8 +1,9 @@
 """Describes strided, broadcast tensors to a kernel in as few numbers as possible."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +13,13 @@ Layout = tuple[Ints, Ints]
 """A tensor's shape and strides: all that a launch plan depends on, and hashable."""
 
 
+_Planner = TypeVar("_Planner", bound=Callable[..., Any])
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def plan(planner: _Planner) -> _Planner:
+    """Remember a function from layouts and flags to launches, so that a repeated call skips the sums."""
+    return functools.lru_cache(maxsize=1024)(planner)  # type: ignore[return-value]
 
 
 def layout_of(tensor: Tensor | None) -> Any:

@@ -69,6 +69,7 @@ BENCHMARKS = [
     _on_the_gpu(_lookup(1_048_576, 32, 4_194_304), 3.0),
     _on_the_gpu(_lookup(400_000, 300, 262_144)),
     _on_the_gpu(_lookup(1_048_576, 33, 2_097_152)),
+    _on_the_gpu(_lookup(8192, VOCABULARY, 4096, torch.bfloat16)),
     _batched(
         "gather",
         "256 of 4,096 tokens of width 1,024, in 64 items",
@@ -95,5 +96,6 @@ BENCHMARKS = [
     ),
     _on_the_cpu(_lookup(65_536, 32, 262_144)),
     _on_the_cpu(_lookup(VOCABULARY, 768, 8192, zipf=True)),
+    _on_the_cpu(_lookup(VOCABULARY, 768, 131_072)),
     tiny_call("gather", gather, lambda draw: [draw.normal(8, 128), draw.integers(8, high=8)]),
 ]

@@ -1,39 +1,54 @@
 """Gather and its adjoint in Numba."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
+from llvmlite import ir
+from numba import prange, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from torch import Tensor
 from torch.types import Number
 
 from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, inlined
-from gradops.kit.layout import Ints, as_bits, merge_dimensions
+from gradops.kit.layout import Ints, Layout, as_bits, layout_of, merge_dimensions, plan
 from gradops.ops.gather.shapes import Shapes
 
-ELEMENTS_A_TASK = 1 << 13
+ELEMENTS_A_TASK = 1 << 14
+# How many picks ahead a slice is asked for, since the processor cannot guess it.
+LOOK_AHEAD = 16
+CACHE_LINE = 64
 
 
 def take(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Number | None, out: Tensor) -> None:
     """Reads x through its strides: a large table is never copied to take a few of its rows."""
-    shapes = Shapes.of_source(x.shape, index.shape, middle, trailing)
-    p, m, z, s = shapes.flat()
-    strides, axis = x.stride(), x.ndim - trailing - 1
-    span = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, strides, strict=True))
-    is_dense = s == 1 or merge_dimensions(shapes.trailing, strides[axis + 1 :])[1] == (1,)
+    span, (p, _, z, s), source, columns = _plan(layout_of(x), index.shape, middle, trailing)
     _take_slices(
-        as_bits(x.detach()).as_strided((span if shapes.choices else 0,), (1,)).numpy(),
-        _offsets(x.shape[:axis], strides[:axis]).reshape(p, m),
-        shapes.choices,
-        strides[axis],
-        None if is_dense else _offsets(shapes.trailing, strides[axis + 1 :]),
-        as_rows(index.reshape(p, z), dtype=torch.int64),
+        as_bits(x).as_strided((span,), (1,)).numpy(),
+        source,
+        columns and _offsets(*columns),
+        index.long().contiguous().numpy().reshape(p, z),
         0 if fill is None else as_bits(x.new_full((), fill)).item(),
         max(ELEMENTS_A_TASK // s, 1),
         as_bits(out).numpy().reshape(-1, s),
         work=out.numel(),
     )
+
+
+@plan
+def _plan(
+    x: Layout, index: Ints, middle: int, trailing: int
+) -> tuple[int, Ints, Any, tuple[Ints, ...] | None]:
+    """How much memory x spans, the flat sizes, where its slices start, and a slice's layout unless it is dense."""
+    (sizes, strides), axis = x, len(x[0]) - trailing - 1
+    shapes = Shapes.of_source(sizes, index, middle, trailing)
+    span = 1 + sum((size - 1) * stride for size, stride in zip(*x, strict=True)) if shapes.choices else 0
+    groups = map(np.array, merge_dimensions(sizes[:axis], strides[:axis]))
+    source = shapes.choices, strides[axis], math.prod(shapes.middle), *groups
+    columns = merge_dimensions(shapes.trailing, strides[axis + 1 :])
+    return span, shapes.flat(), source, None if columns[0] == (1,) or columns[1] == (1,) else columns
 
 
 def segment_sum(
@@ -62,51 +77,74 @@ def _offsets(sizes: Ints, strides: Ints) -> Array:
     return offsets
 
 
+@intrinsic
+def _copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    """memcpy between two addresses. Numba's own loop is slower on short slices."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
+        cgutils.raw_memcpy(builder, target, source, args[2], 1)
+
+    return types.void(types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def _prefetch(typing: Any, address: Any) -> Any:
+    """A hint, which is harmless at any address."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        for_reading, keep_close, data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(hint, [builder.inttoptr(args[0], cgutils.voidptr_t), for_reading, keep_close, data])
+
+    return types.void(types.intp), generate
+
+
 @Kernel
 def _take_slices(
-    x: Array,
-    starts: Array,
-    choices: int,
-    stride: int,
-    columns: Array | None,
-    index: Array,
-    fill: int,
-    step: int,
-    out: Array,
+    x: Array, source: Any, columns: Array | None, index: Array, fill: int, step: int, out: Array
 ) -> None:
     for task in prange(math.ceil(len(out) / step)):
         first = np.int64(task) * step
-        _take(x, starts, choices, stride, columns, index, fill, first, out[first : first + step])
+        _take_rows(x, source, columns, index, fill, first, out[first : first + step])
+
+
+@inlined
+def _take_rows(
+    x: Array, source: Any, columns: Array | None, index: Array, fill: int, first: int, out: Array
+) -> None:
+    """Fills the output's slices from number `first` on, a group at a time."""
+    choices, choice_stride, middles, sizes, strides = source
+    z = index.shape[1]
+    for group in range(first // z, (first + len(out) - 1) // z + 1):
+        start, rest = 0, group
+        for dim in range(len(sizes) - 1, -1, -1):
+            start, rest = start + rest % sizes[dim] * strides[dim], rest // sizes[dim]
+        row, pick = max(group * z - first, 0), max(first - group * z, 0)
+        _take(x[start:], choices, choice_stride, columns, index[group // middles, pick:], fill, out[row:])
 
 
 @inlined
 def _take(
-    x: Array,
-    starts: Array,
-    choices: int,
-    stride: int,
-    columns: Array | None,
-    index: Array,
-    fill: int,
-    first: int,
-    out: Array,
+    x: Array, choices: int, stride: int, columns: Array | None, index: Array, fill: int, out: Array
 ) -> None:
-    """Fills the output's slices from number `first` on."""
-    m, z, s = starts.shape[1], index.shape[1], out.shape[1]
-    item, inner, pick = first // z // m, first // z % m, first % z
-    for row in range(len(out)):
-        choice = index[item, pick]
-        start = np.uint64(starts[item, inner] + choice * stride)  # unsigned, which spares a test for wrapping
-        if not 0 <= choice < choices:
-            out[row] = fill
-        elif s == 1:
-            out[row, 0] = x[start]
-        else:
+    source, target, s = np.intp(x.ctypes.data), np.intp(out.ctypes.data), out.shape[1]
+    for pick in range(min(len(index), len(out))):
+        coming = source + index[min(pick + LOOK_AHEAD, len(index) - 1)] * stride * x.itemsize
+        _prefetch(coming)
+        if s * x.itemsize > CACHE_LINE:
+            _prefetch(coming + CACHE_LINE)
+        start = index[pick] * stride
+        if not 0 <= index[pick] < choices:
+            out[pick] = fill
+        elif columns is not None:
             for column in range(s):
-                out[row, column] = x[start + np.uint64(column if columns is None else columns[column])]
-        pick += 1
-        if pick == z:
-            item, inner, pick = (item, inner + 1, 0) if inner + 1 < m else (item + 1, 0, 0)
+                out[pick, column] = x[start + columns[column]]
+        elif s == 1:
+            out[pick, 0] = x[start]
+        else:
+            _copy_bytes(target + pick * s * x.itemsize, source + start * x.itemsize, s * x.itemsize)
 
 
 @Kernel

@@ -13,7 +13,7 @@ from gradops.ops.gather.shapes import Shapes
 def _take_output(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> Tensor:
     sizes, axis = list(x.shape), x.ndim - trailing - 1
     sizes[axis : axis + 1] = list(index.shape)[axis - middle :]
-    return x.new_empty(sizes)
+    return x.new_empty(*sizes) if sizes else x.new_empty(())  # torch is quicker to parse them unpacked
 
 
 def _check_index(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> None:

@@ -10,7 +10,7 @@ from gradops.ops.histogram import reference
 
 def _output(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool) -> Tensor:
     dtype = widest_float(x.device) if wide else at_least_float32(x.dtype)
-    return x.new_empty((*x.shape[:-1], bins), dtype=dtype)
+    return x.new_empty(*x.shape[:-1], bins, dtype=dtype)
 
 
 def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:

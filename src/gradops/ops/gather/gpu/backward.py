@@ -13,14 +13,18 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import Launch, arithmetic_type, block_range, blocks_of, index_type, offset_of, plan
-from gradops.kit.layout import Ints, Layout, contiguous, layout_of, merge_dimensions
+from gradops.kit.gpu import Launch, arithmetic_type, block_range, blocks_of, index_type, offset_of
+from gradops.kit.layout import Ints, Layout, contiguous, layout_of, merge_dimensions, plan
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
 
-# A chunk leaves two picks, so this must exceed 2. It is a multiple of LOADS_AT_ONCE.
+# A chunk leaves two picks, so it must have more. These are powers of two.
 CHUNK = 32
-LOADS_AT_ONCE = 4
+LOADS_AT_ONCE = 8
+# Where slices are narrow, neighbouring threads walk different chunks. Short ones keep their keys close.
+NARROW_CHUNK = 8
+NARROW_WIDTH = 4
+FEW_PICKS = 1 << 18
 THREADS = 128
 KEY_TILE = 1024
 
@@ -30,8 +34,8 @@ _KEY_TYPES = (torch.int8, torch.int16, torch.int32, torch.int64)
 
 class Level(NamedTuple):
     launch: Launch
-    edges: Ints | None
-    """The shape (p, m, z, s) of the next level's values."""
+    edges: Ints
+    """The shape (p, m, z, s) of the next level's values, or () if there is none."""
 
 
 def segment_sum(
@@ -49,13 +53,12 @@ def segment_sum(
     make_keys(index, keys)
     if key_shape[1] > 1:
         keys, order = keys.sort(stable=True)
-    for launch, edges in levels:
-        edge_sums = edge_keys = None
-        if edges:
-            edge_sums = values.new_empty(edges, dtype=at_least_float32(values.dtype))
-            edge_keys = keys.new_empty(edges[0] * edges[2])
+    for launch, edges in levels[:-1]:
+        edge_sums = values.new_empty(*edges, dtype=at_least_float32(values.dtype))
+        edge_keys = keys.new_empty(edges[0] * edges[2])
         launch(out, values, keys, order, edge_sums, edge_keys)
         values, keys, order = edge_sums, edge_keys, None
+    levels[-1].launch(out, values, keys, order, None, None)
 
 
 @plan
@@ -85,7 +88,9 @@ def _plan_level(shapes: Shapes, dtype: torch.dtype, values: Layout) -> Level:
     p, m, z, s = shapes.flat()
     vectors = in_vectors(values, len(shapes.trailing), dtype.itemsize)
     groups = len(shapes.batch) + len(shapes.middle)
-    chunks, width = blocks_of(CHUNK, z), s // vectors.length
+    width = s // vectors.length
+    chunk = NARROW_CHUNK if width < NARROW_WIDTH and p * m * z > FEW_PICKS else CHUNK
+    chunks = blocks_of(chunk, z)
     count = p * m * chunks * width
     launch = Launch(
         _sum_runs,
@@ -97,13 +102,13 @@ def _plan_level(shapes: Shapes, dtype: torch.dtype, values: Layout) -> Level:
         columns=(vectors.sizes, vectors.strides),
         THREADS=THREADS,
         VECTOR=vectors.length,
-        CHUNK=CHUNK,
-        LOADS=min(LOADS_AT_ONCE, 1 << z.bit_length() - 1),
+        CHUNK=chunk,
+        LOADS=min(LOADS_AT_ONCE, chunk, 1 << z.bit_length() - 1),
         NUMBER=index_type(max(count + THREADS, z + CHUNK, shapes.choices)),
         FLOAT=arithmetic_type(dtype),
         num_warps=max(THREADS // 32, 1),
     )
-    return Level(launch, (p, m, 2 * chunks, s) if chunks > 1 else None)
+    return Level(launch, (p, m, 2 * chunks, s) if chunks > 1 else ())
 
 
 @triton.jit

@@ -8,15 +8,15 @@ import triton.language as tl
 from torch import Tensor
 from torch.types import Number
 
-from gradops.kit.gpu import Launch, blocks_of, index_type, offset_of, plan
-from gradops.kit.layout import Layout, as_bits, layout_of, merge_dimensions
+from gradops.kit.gpu import Launch, blocks_of, index_type, offset_of
+from gradops.kit.layout import Layout, as_bits, layout_of, merge_dimensions, plan
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
 
 TILE_BYTES = 8192
 MOST_VECTORS = 1024
 WARPS = 4
-HINT = ""
+RUN = 1
 
 _TRITON_TYPES = frozenset(
     {torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.int64, torch.int32}
@@ -35,25 +35,28 @@ def _plan(middle: int, trailing: int, strict: bool, itemsize: int, x: Layout, in
     shapes, vectors = Shapes.of_source(x[0], index[0], middle, trailing), in_vectors(x, trailing, itemsize)
     batch = len(shapes.batch)
     *outer_strides, choice_stride = vectors.leading_strides
+    (*outer_sizes, width), (*inner_strides, column_stride) = vectors.sizes, vectors.strides
     sizes, x_strides, index_strides = merge_dimensions(
-        (*shapes.batch, *shapes.middle, *shapes.picks, *vectors.sizes),
-        (*outer_strides, *[0] * len(shapes.picks), *vectors.strides),
-        (*index[1][:batch], *[0] * middle, *index[1][batch:], *[0] * len(vectors.sizes)),
+        (*shapes.batch, *shapes.middle, *shapes.picks, *outer_sizes),
+        (*outer_strides, *[0] * len(shapes.picks), *inner_strides),
+        (*index[1][:batch], *[0] * middle, *index[1][batch:], *[0] * len(outer_sizes)),
     )
-    count, tile = math.prod(sizes), min(TILE_BYTES // (itemsize * vectors.length), MOST_VECTORS)
+    run = RUN
+    runs = blocks_of(run, width)
+    count, tile = (
+        math.prod(sizes) * runs,
+        max(min(TILE_BYTES // (itemsize * vectors.length), MOST_VECTORS) // run, 1),
+    )
     return Launch(
         _take,
         blocks_of(tile, count),
-        count=count,
-        choices=shapes.choices,
-        choice_stride=choice_stride,
+        extent=(count, runs, width, shapes.choices),
+        strides=(x_strides, choice_stride, column_stride, index_strides),
         sizes=sizes,
-        x_strides=x_strides,
-        index_strides=index_strides,
         TILE=tile,
+        RUN=run,
         VECTOR=vectors.length,
-        NUMBER=index_type(count + tile),
-        HINT=HINT,
+        NUMBER=index_type(max(count + tile, (width + run) * vectors.length)),
         num_warps=WARPS,
         debug=strict,  # which keeps the assertion
         sanitize_overflow=False,
@@ -66,25 +69,28 @@ def _take(
     index_ptr: tl.tensor,
     fill_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    count: tl.int64,
-    choices: tl.int64,
-    choice_stride: tl.int64,
+    extent: tl.tuple,
     sizes: tl.tuple,
-    x_strides: tl.tuple,
-    index_strides: tl.tuple,
+    strides: tl.tuple,
     TILE: tl.constexpr,
+    RUN: tl.constexpr,
     VECTOR: tl.constexpr,
     NUMBER: tl.constexpr,
-    HINT: tl.constexpr,
 ) -> None:
+    """The output is rows of `width` vectors, and each row is `runs` runs. Strides count vectors."""
+    count, runs, width, choices = extent
+    x_strides, choice_stride, column_stride, index_strides = strides
     number = tl.program_id(0).to(NUMBER) * TILE + tl.arange(0, TILE)[:, None]
-    real, cells = number < count, tl.arange(0, VECTOR)[None, :]
-    choice = tl.load(index_ptr + offset_of(number, sizes, index_strides), real, 0).to(tl.int64)
+    real, row = number < count, number // runs
+    choice = tl.load(index_ptr + offset_of(row, sizes, index_strides), real, 0).to(tl.int64)
     valid = (choice >= 0) & (choice < choices)
-    source = offset_of(number, sizes, x_strides) + choice * choice_stride
-    taken = tl.load(x_ptr + source * VECTOR + cells, real & valid)
-    if fill_ptr is not None:
-        taken = tl.where(valid, taken, tl.load(fill_ptr))
-    tl.store(out_ptr + number.to(tl.int64) * VECTOR + cells, taken, real, cache_modifier=HINT)
     if fill_ptr is None:
         tl.device_assert(valid | ~real, "gradops.gather: index out of range")
+
+    column = number % runs * (RUN * VECTOR) + tl.arange(0, RUN * VECTOR)[None, :]
+    inside = real & (column < tl.cast(width, NUMBER) * VECTOR) if RUN > 1 else real
+    x_ptr += (offset_of(row, sizes, x_strides) + choice * choice_stride) * VECTOR
+    taken = tl.load(x_ptr + column.to(tl.int64) * column_stride, inside & valid)
+    if fill_ptr is not None:
+        taken = tl.where(valid, taken, tl.load(fill_ptr))
+    tl.store(out_ptr + row.to(tl.int64) * width * VECTOR + column, taken, inside, cache_modifier=".cs")

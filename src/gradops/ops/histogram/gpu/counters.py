@@ -92,7 +92,7 @@ class Counting:
             self.planes = min(
                 parts, max(GLOBAL_WORDS // (histograms * bins), blocks_of(counters.CAPACITY, values), 1)
             )
-        self.launch = Launch(
+        self.launch = (shared_memory.SharedLaunch if counters.SHARED else Launch)(
             kernel, programs, sheet=(self.planes, histograms, bins), COUNTERS=counters, **fixed
         )
 

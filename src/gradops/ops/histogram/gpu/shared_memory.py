@@ -3,8 +3,29 @@
 Put `tl.debug_barrier()` between steps that touch the same words.
 """
 
+from typing import Any
+
 import triton
 import triton.language as tl
+
+from gradops.kit.gpu import Launch
+
+DEFAULT_LIMIT_BYTES = 48 * 1024
+
+
+class SharedLaunch(Launch):
+    """For a kernel that calls `allocate`.
+
+    Triton lifts CUDA's default limit on shared memory only if its own share passes it, and cannot see ours.
+    So before the kernel is loaded, we overstate that share. The launch still asks for the true one.
+    """
+
+    def through_triton(self, *args: Any) -> Any:
+        compiled = self.kernel.run(*args, grid=(self.programs,), warmup=True, **self.fixed)
+        compiled.metadata = compiled.metadata._replace(
+            shared=max(compiled.metadata.shared, DEFAULT_LIMIT_BYTES + 1)
+        )
+        return super().through_triton(*args)
 
 
 @triton.jit

@@ -8,29 +8,19 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit.arguments import unexpanded
-from gradops.kit.gpu import (
-    Launch,
-    block_range,
-    blocks_of,
-    own_tile,
-    plan,
-    power_of_two,
-    tile_offsets,
-    tile_shape,
-)
-from gradops.kit.layout import Layout, contiguous, layout_of, split_rows
+from gradops.kit.gpu import Launch, block_range, blocks_of, own_tile, power_of_two, tile_offsets, tile_shape
+from gradops.kit.layout import Layout, contiguous, layout_of, plan, split_rows
 from gradops.ops.histogram.gpu import counters
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
 from gradops.ops.histogram.gpu.nodes import place
 
 COUNTING_TILE = 2048
-VALUES_A_THREAD = 8
-# As many running totals as one program's registers hold with ease.
+VALUES_A_THREAD = 16
+TOTALS_A_THREAD = 16
 MOST_TOTALS = 2048
 ENOUGH_PROGRAMS = 4096
 SHORTEST_SPAN = 8192
-STAGES = 1
-INTERPOLATION_TILE = 1024
+INTERPOLATION_TILE = 2048
 
 
 def count(
@@ -58,9 +48,12 @@ def _plan_count(bins: int, precise: bool, x: Layout, weight: Layout | None) -> C
     row_count, length = math.prod(sizes), x[0][-1]
     rows, columns = tile_shape(COUNTING_TILE, row_count, length, x_strides)
     if fitting := counters.SHARED_WORDS // power_of_two(counters.shared_words(bins, precise)):
-        rows = min(rows, power_of_two(row_count), fitting, max(MOST_TOTALS // power_of_two(bins + 1), 1))
+        nodes = power_of_two(bins + 1)
+        rows = min(rows, power_of_two(row_count), fitting, max(MOST_TOTALS // nodes, 1))
         # Every thread needs a cell of its own.
-        columns = max(min(columns, fitting // rows * counters.SHARES_A_WORD), 32 // rows)
+        columns = max(
+            min(columns, fitting // rows * counters.SHARES_A_WORD), 32 // rows, nodes // TOTALS_A_THREAD
+        )
     blocks = blocks_of(rows, row_count)
     # A span has to repay the writing of its histograms.
     span = max(
@@ -69,7 +62,7 @@ def _plan_count(bins: int, precise: bool, x: Layout, weight: Layout | None) -> C
     span = blocks_of(columns, span) * columns
     parts = max(blocks_of(span, length), 1)
     chosen = counters.choose(bins, precise, rows, columns, min(span, length))
-    threads = max(rows * columns // VALUES_A_THREAD, rows * chosen.NODES // 16)
+    threads = max(rows * columns // VALUES_A_THREAD, rows * chosen.NODES // TOTALS_A_THREAD)
     return Counting(
         _count,
         blocks * parts,
@@ -84,8 +77,7 @@ def _plan_count(bins: int, precise: bool, x: Layout, weight: Layout | None) -> C
         x_strides=x_strides,
         weight_strides=weight_strides,
         COLUMNS=columns,
-        STAGES=STAGES,
-        num_warps=max(min(threads, rows * columns) // 32, 1),
+        num_warps=max(threads // 32, 1),
     )
 
 
@@ -124,7 +116,6 @@ def _count(
     x_strides: tl.tuple,
     weight_strides: tl.tuple,
     COLUMNS: tl.constexpr,
-    STAGES: tl.constexpr,
     COUNTERS: tl.constexpr,
 ) -> None:
     """One program counts one span of a few rows. Weights are counted in units of their row's peak."""
@@ -143,7 +134,7 @@ def _count(
         done = tl.cast(drained, tl.int64) * COUNTERS.CAPACITY
         remaining = tl.minimum(own_length - done, COUNTERS.CAPACITY).to(tl.int32)
         clear(counters, COUNTERS)
-        for step in tl.range(0, remaining, COLUMNS, num_stages=STAGES):
+        for step in range(0, remaining, COLUMNS):
             columns = part * span + done + step + cells
             inside = (rows < row_count)[:, None] & (step + cells < remaining)[None, :]
             x = tl.load(x_ptr + tile_offsets(rows, columns, sizes, x_strides), inside, 0)

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from gradops.kit.gpu import plan
-from gradops.kit.layout import Layout, layout_of
+from gradops.kit.layout import Layout, layout_of, plan
 from gradops.ops.scan.gpu import kernels
 from gradops.ops.scan.gpu.launch import Sweep, sweep_launch
 

@@ -20,11 +20,10 @@ from gradops.kit.gpu import (
     blocks_of,
     offset_of,
     own_tile,
-    plan,
     power_of_two,
     run_sums,
 )
-from gradops.kit.layout import Layout, layout_of, split_rows
+from gradops.kit.layout import Layout, layout_of, plan, split_rows
 from gradops.ops.sort.gpu.shuffle import at, store_unsorted
 
 SMALLEST_TILE = 256
