@@ -51,6 +51,7 @@ SMALL_TILES = {
         "INTERPOLATION_TILE": 32,
     },
     "histogram.gpu.cosines": {"VECTORS": 16, "DEPTH": 16, "NORMALISING_TILE": 64},
+    "histogram.gpu.overlap": {"TILE": 64},
     "histogram.gpu.pairs": {"ENOUGH_PROGRAMS": 4, "FEATURE_TILE": 16},
     "gather.gpu.forward": {"MOST_VECTORS": 16},
     "gather.gpu.backward": {"CHUNK": 8, "THREADS": 32, "KEY_TILE": 32},

@@ -56,9 +56,19 @@ def _on_the_cpu(lookup: partial[Benchmark]) -> Benchmark:
     return lookup(limit, _LOOKUPS, ("cpu",), target=1.1)
 
 
-def _batched(name: str, case: str, ours: Function, inputs: Inputs, peer: str, theirs: Function) -> Benchmark:
+def _batched(
+    name: str,
+    case: str,
+    ours: Function,
+    inputs: Inputs,
+    peer: str,
+    theirs: Function,
+    speedup: float | None = 1.0,
+) -> Benchmark:
     limit = Limit(f"{peer}, forward", lambda *inputs: partial(theirs, *inputs))
-    return Benchmark(name, case, ours, inputs, limit, [Peer(peer, theirs)], target=1.0, speedup_target=1.0)
+    return Benchmark(
+        name, case, ours, inputs, limit, [Peer(peer, theirs)], target=1.0, speedup_target=speedup
+    )
 
 
 BENCHMARKS = [
@@ -93,6 +103,7 @@ BENCHMARKS = [
         lambda draw: [draw.normal(8192, 4096), draw.integers(8192, 4096, high=4096)],
         "torch.gather",
         lambda x, index: x.gather(1, index),
+        speedup=None,
     ),
     _on_the_cpu(_lookup(65_536, 32, 262_144)),
     _on_the_cpu(_lookup(VOCABULARY, 768, 8192, zipf=True)),

@@ -18,7 +18,7 @@ from gradops.kit.arguments import (
     from_host,
     on_device_of,
 )
-from gradops.ops.histogram.operator import histogram, pair_histograms
+from gradops.ops.histogram.operator import histogram, pair_loss
 from gradops.ops.scan.api import discounted_cumsum
 
 MOST_BINS = 65_536
@@ -102,10 +102,8 @@ def embedding_histogram_loss(
     x = as_float("embeddings", embeddings)
     if x.ndim != 2:
         raise ValueError(f"embeddings must have shape (B, d), got {tuple(x.shape)}")
-    counts = pair_histograms(x, _as_labels(labels, x), _as_bins(bins))
-    # A histogram's total is its number of pairs, whatever the embeddings.
-    p, q = counts / counts.detach().sum(-1, keepdim=True).clamp(min=1)
-    return inversions(p, q).to(at_least_float32(x.dtype))
+    loss, _slopes = pair_loss(x, _as_labels(labels, x), _as_bins(bins))
+    return loss
 
 
 def inversions(p: Tensor, q: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from numba import prange
 from torch import Tensor
 
 from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_rows
+from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.sphere import directions, gradient_through_directions
 
 PIECE = 1 << 16
@@ -37,23 +38,24 @@ def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, 
         _interpolate_pieces(as_rows(x), as_rows(table), low, high, slope, PIECE, result, work=x.numel())
 
 
-def pair_histograms(x: Tensor, labels: Tensor, bins: int, out: Tensor) -> None:
+def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor | None) -> None:
     unit, _ = directions(x.detach())
     for item in np.ndindex(x.shape[:-2]):
         names, partial = as_rows(labels[item])[0], np.zeros((BANDS, 2, bins))
-        for rows, columns, cosines in _tiles(unit[item]):
+        for rows, columns, tile in _tiles(unit[item]):
             _count_pairs(
-                cosines.numpy(), names[rows], names[columns], rows == columns, partial, work=cosines.numel()
+                tile.numpy(), names[rows], names[columns], rows == columns, partial, work=tile.numel()
             )
-        counts = torch.from_numpy(partial.sum(0))
-        out[item] = counts.masked_fill_(counts[:, :1].isnan(), math.nan)
+        out[item], found = loss_and_slopes(torch.from_numpy(partial.sum(0)))
+        if slopes is not None:
+            slopes[item] = found
 
 
-def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, out: Tensor) -> None:
+def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: Tensor) -> None:
     unit, inverse_length = directions(x.detach())
     pulls = torch.zeros_like(unit)
     for item in np.ndindex(x.shape[:-2]):
-        names, table = as_rows(labels[item])[0], as_rows(slopes[item])
+        names, table = as_rows(labels[item])[0], as_rows(slopes[item].double() * grad[item])
         for rows, columns, tile in _tiles(unit[item]):
             _replace_with_slopes(
                 tile.numpy(), names[rows], names[columns], rows == columns, table, work=tile.numel()

@@ -24,12 +24,16 @@ def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     return found
 
 
-def _pair_output(x: Tensor, labels: Tensor, bins: int) -> Tensor:
-    return x.new_empty((*x.shape[:-2], 2, bins), dtype=widest_float(x.device))
+def _loss_output(x: Tensor, labels: Tensor, bins: int) -> Tensor:
+    return x.new_empty(x.shape[:-2], dtype=at_least_float32(x.dtype))
 
 
-def _pair_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    return {"x": pair_gradient(saved.x, saved.labels, grad.diff() * ((saved.bins - 1) / 2))}
+def _slopes_output(x: Tensor, labels: Tensor, bins: int) -> Tensor:
+    return x.new_empty(*x.shape[:-2], 2, bins - 1, dtype=at_least_float32(x.dtype))
+
+
+def _loss_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    return {"x": pair_gradient(saved.x, saved.labels, saved.slopes.detach(), grad)}
 
 
 histogram = Operator(
@@ -49,12 +53,13 @@ interpolate = Operator(
     gpu="gradops.ops.histogram.gpu:interpolate",
 )
 
-pair_histograms = Operator(
-    reference.pair_histograms,
-    output=_pair_output,
-    cpu="gradops.ops.histogram.cpu:pair_histograms",
-    gpu="gradops.ops.histogram.gpu:pair_histograms",
-    derivative=_pair_derivative,
+pair_loss = Operator(
+    reference.pair_loss,
+    output=_loss_output,
+    by_products={"slopes": _slopes_output},
+    cpu="gradops.ops.histogram.cpu:pair_loss",
+    gpu="gradops.ops.histogram.gpu:pair_loss",
+    derivative=_loss_derivative,
     saves=lambda call: {"out": False},
 )
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, widest_float
+from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.sphere import directions, gradient_through_directions
 
 # About how many similarities are held at once.
@@ -36,26 +37,32 @@ def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool) 
     return torch.where(x.isnan(), math.nan, result).to(x.dtype)
 
 
-def pair_histograms(x: Tensor, labels: Tensor, bins: int) -> Tensor:
-    """From (..., B, d) vectors, the (..., 2, bins) histograms of the positive and negative cosines."""
-    unit, _ = directions(x)
-    counts = unit.new_zeros(*x.shape[:-2], 2, bins)
+def pair_loss(x: Tensor, labels: Tensor, bins: int) -> tuple[Tensor, Tensor]:
+    """The histogram loss of (..., B, d) vectors, and its slopes in a positive and in a negative cosine."""
+    loss, slopes = loss_and_slopes(_pair_counts(directions(x)[0], labels, bins))
+    return loss.to(at_least_float32(x.dtype)), slopes.to(at_least_float32(x.dtype))
+
+
+def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor) -> Tensor:
+    """The kernels reuse the slopes. Here they are found anew, for second derivatives to see them change."""
+    unit, inverse_length = directions(x)
+    intervals, pulls = slopes.shape[-1], [unit[..., :0, :]]
+    _, slopes = loss_and_slopes(_pair_counts(unit, labels, intervals + 1))
+    for cosines, same, distance in _rows_of_pairs(unit, labels, intervals):
+        node, _, _ = _place(cosines, intervals + 1, -1.0, 1.0)
+        slope = slopes.flatten(-2).gather(-1, (node + ~same * intervals).flatten(-2)).view_as(node)
+        pulls.append(torch.where(distance != 0, slope, 0) @ unit)
+    by_unit = torch.cat(pulls, -2) * grad[..., None, None]
+    return gradient_through_directions(by_unit, unit, inverse_length).to(x.dtype)
+
+
+def _pair_counts(unit: Tensor, labels: Tensor, bins: int) -> Tensor:
+    counts = unit.new_zeros(*unit.shape[:-2], 2, bins)
     for cosines, same, distance in _rows_of_pairs(unit, labels, bins):
         kept = torch.stack([same, ~same], -2) & (distance > 0).unsqueeze(-2)
         values = torch.where(kept, cosines.unsqueeze(-2), 0)
         counts = counts + histogram(values, kept, bins, -1.0, 1.0, True).sum(-3)
     return counts
-
-
-def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor) -> Tensor:
-    """The gradient of a sum over the pairs, given its terms' (..., 2, bins - 1) slopes in the cosine."""
-    unit, inverse_length = directions(x)
-    intervals, pulls = slopes.shape[-1], [unit[..., :0, :]]
-    for cosines, same, distance in _rows_of_pairs(unit, labels, intervals):
-        node, _, _ = _place(cosines, intervals + 1, -1.0, 1.0)
-        slope = slopes.flatten(-2).gather(-1, (node + ~same * intervals).flatten(-2)).view_as(node)
-        pulls.append(torch.where(distance != 0, slope, 0) @ unit)
-    return gradient_through_directions(torch.cat(pulls, -2), unit, inverse_length).to(x.dtype)
 
 
 def _rows_of_pairs(unit: Tensor, labels: Tensor, bins: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

@@ -84,8 +84,6 @@ def _take(
     real, row = number < count, number // runs
     choice = tl.load(index_ptr + offset_of(row, sizes, index_strides), real, 0).to(tl.int64)
     valid = (choice >= 0) & (choice < choices)
-    if fill_ptr is None:
-        tl.device_assert(valid | ~real, "gradops.gather: index out of range")
 
     column = number % runs * (RUN * VECTOR) + tl.arange(0, RUN * VECTOR)[None, :]
     inside = real & (column < tl.cast(width, NUMBER) * VECTOR) if RUN > 1 else real
@@ -94,3 +92,5 @@ def _take(
     if fill_ptr is not None:
         taken = tl.where(valid, taken, tl.load(fill_ptr))
     tl.store(out_ptr + row.to(tl.int64) * width * VECTOR + column, taken, inside, cache_modifier=".cs")
+    if fill_ptr is None:
+        tl.device_assert(valid | ~real, "gradops.gather: index out of range")

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from gradops.ops.histogram.gpu import counters, registers, values
-from gradops.ops.histogram.gpu.pairs import pair_gradient, pair_histograms
+from gradops.ops.histogram.gpu.pairs import pair_gradient, pair_loss
 from gradops.ops.histogram.gpu.values import interpolate
 
-__all__ = ["histogram", "interpolate", "pair_gradient", "pair_histograms"]
+__all__ = ["histogram", "interpolate", "pair_gradient", "pair_loss"]
 
 # Up to this many values times bins, visiting every bin is cheaper than the counters' extra launches.
 DENSE_WORK = 1 << 24

@@ -1,4 +1,4 @@
-"""The histograms of all pairs' cosines, and their gradient, a tile of pairs at a time.
+"""The histogram loss of all pairs' cosines, and its gradient, a tile of pairs at a time.
 
 A program owns a block of rows, and every so many of the tiles along it. No tile is ever written to memory.
 """
@@ -15,6 +15,7 @@ from gradops.ops.histogram.gpu import cosines, counters
 from gradops.ops.histogram.gpu.cosines import cosines_of, directions, padded_shape
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
 from gradops.ops.histogram.gpu.nodes import place
+from gradops.ops.histogram.gpu.overlap import loss_and_slopes
 
 ENOUGH_PROGRAMS = 1024
 FEATURE_TILE = 64
@@ -22,20 +23,24 @@ WARPS = 4
 STAGES = 2
 
 
-def pair_histograms(x: Tensor, labels: Tensor, bins: int, out: Tensor) -> None:
+def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor | None) -> None:
+    counts = x.new_empty(*x.shape[:-2], 2, bins, dtype=torch.float64)
     if x.shape[-2] == 0:
-        out.zero_()
-        return
-    unit, pieces, _ = directions(x)
-    _plan_count(x.shape, x.dtype, bins)(out, unit, pieces, labels.contiguous())
+        counts.zero_()
+    else:
+        unit, pieces, _ = directions(x)
+        _plan_count(x.shape, x.dtype, bins)(counts, unit, pieces, labels.contiguous())
+    loss_and_slopes(counts, out, slopes)
 
 
-def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, out: Tensor) -> None:
-    found = directions(x)
+def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: Tensor) -> None:
     launch, splits = _plan_gradient(x.shape, x.dtype, slopes.shape[-1] + 1)
-    partial = found.unit.new_empty((splits, *x.shape))
-    launch(partial, *found, labels.contiguous(), slopes.to(partial.dtype).contiguous())
-    out.copy_(partial.sum(0))
+    partial = slopes.new_empty(splits, *x.shape)
+    launch(partial, *directions(x), labels.contiguous(), slopes.contiguous(), grad.contiguous())
+    if out.dtype == partial.dtype:
+        torch.sum(partial, 0, out=out)
+    else:
+        out.copy_(partial.sum(0))
 
 
 def _splits(batches: int, blocks: int) -> int:
@@ -84,7 +89,7 @@ def _plan_gradient(shape: Ints, dtype: torch.dtype, bins: int) -> tuple[Launch, 
         width=shape[-1],
         bins=bins,
         FEATURES=min(FEATURE_TILE, gpu.power_of_two(features)),
-        PRECISION="ieee" if dtype == torch.float64 or not gpu.CAN_RUN_PTX else "tf32x3",
+        PRECISION="ieee" if dtype == torch.float64 or not gpu.CAN_RUN_PTX else "bf16x6",
         **_tiling(dtype),
     )
     return launch, splits
@@ -158,6 +163,7 @@ def _pull_on_rows(
     inverse_length_ptr: tl.tensor,
     labels_ptr: tl.tensor,
     slopes_ptr: tl.tensor,
+    grad_ptr: tl.tensor,
     extent: tl.tuple,
     batches: tl.int32,
     width: tl.int32,
@@ -196,9 +202,9 @@ def _pull_on_rows(
             tl.store(partial_ptr + start + cells, earlier + pull, real & wanted)
         tl.debug_barrier()
 
-    inverse_length = tl.load(inverse_length_ptr + first + rows)[:, None]
+    factor = tl.load(inverse_length_ptr + first + rows)[:, None] * tl.load(grad_ptr + batch)
     for start in range(0, width, FEATURES):
         inside = real & (start + cells < width)
         own = tl.load(unit_ptr + (first + rows[:, None]) * features + start + cells, inside)
         pull = tl.load(partial_ptr + start + cells, inside)
-        tl.store(partial_ptr + start + cells, (pull - radial * own) * inverse_length, inside)
+        tl.store(partial_ptr + start + cells, (pull - radial * own) * factor, inside)
