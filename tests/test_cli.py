@@ -140,7 +140,7 @@ def test_bench_prints_a_table(device, capsys):
     assert re.search(rf"\n  gradops{time} +[\d.]+{time}", printed)
     assert re.search(rf"\n  doubled{time}.* 1\.0e\+00\n", printed)
     assert re.search(rf"\n  limit: copy{time} +1\.00", printed)
-    assert ("as a CUDA graph" in printed) == (device == "cuda")
+    assert ("as a CUDA graph" in printed) == ("on one thread" in printed) == (device == "cuda")
     assert "absent: not run, no_such_package is not installed" in printed
     assert "broken: not run, RuntimeError: cannot launch" in printed
 

@@ -114,6 +114,14 @@ def test_rows_of_every_alignment(kernels, window, dtype):
         check_call(gather, [draw.normal(4, width)[:, window], draw.integers(11, high=4)])
 
 
+@pytest.mark.parametrize("width", [3, 33, 130, 2049])
+def test_rows_of_odd_widths(kernels, width):
+    if width > 40:
+        kernels.skip_if_interpreted()
+    draw = Draw(kernels.device, torch.float16)
+    check_call(partial(gather, fill_value=3), [draw.normal(4, width), draw.integers(11, low=-1, high=4)])
+
+
 def test_broadcast_inputs_are_not_written_out(kernels):
     row = kernels.tensor([1.0, 2, 3])
     assert_values(gather(row.expand(2**40, 3), [2**40 - 1]), [[1, 2, 3]])

@@ -21,6 +21,7 @@ class Timing:
 
     forward: float | None = None
     training: float | None = None
+    training_one_thread: float | None = None
     forward_graph: float | None = None
     training_graph: float | None = None
     peak_bytes: int | None = None
@@ -59,6 +60,7 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
     result.timings[OURS] = Timing()
     if device.type == "cuda":
         contenders[OURS] |= {f"{kind}_graph": as_graph(call) for kind, call in contenders[OURS].items()}
+        contenders[OURS]["training_one_thread"] = partial(_on_this_thread, contenders[OURS]["training"])
     for peer in benchmark.peers:
         if device.type in peer.devices and (passes := _try_peer(peer, inputs, out, grad, result)):
             contenders[peer.name] = passes
@@ -80,6 +82,12 @@ def _passes(function: Function, inputs: Sequence[Tensor], grad: Tensor) -> dict[
     if function(*leaves).requires_grad:
         passes["training"] = lambda: torch.autograd.grad(function(*leaves), wanted, grad)
     return passes
+
+
+def _on_this_thread(call: Call) -> None:
+    """Without the hand-over to autograd's GPU thread, which a model pays once for all its operators."""
+    with torch.autograd.set_multithreading_enabled(False):
+        call()
 
 
 def _try_peer(

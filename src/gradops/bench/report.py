@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from gradops.bench.measure import OURS, Result
@@ -38,11 +38,12 @@ def table(result: Result) -> str:
             )
         )
         if timing.forward_graph:
-            lines.append(
+            lines += [
+                _row("  on one thread", "", "", _duration(timing.training_one_thread)),
                 _row(
                     "  as a CUDA graph", _duration(timing.forward_graph), "", _duration(timing.training_graph)
-                )
-            )
+                ),
+            ]
     lines += [f"  {name}: not run, {reason}" for name, reason in result.absent.items()]
     targets = {"forward": result.target, "backward": result.backward_target, "both": result.training_target}
     lines += [_verdict(result, passes, target) for passes, target in targets.items() if target]
@@ -54,26 +55,37 @@ def table(result: Result) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _verdict(result: Result, passes: str, target: float) -> str:
-    def ratio(suffix: str) -> float:
-        if passes == "forward":
-            return result.ratio(OURS, f"forward{suffix}")
-        both = result.ratio(OURS, f"training{suffix}")
-        return both if passes == "both" else both - result.ratio(OURS, f"forward{suffix}")
+def _figures(result: Result, figure: Callable[[str, str], float], trains: bool = True) -> str:
+    """A figure of the forward and training times: for eager calls, then with less of the host's time."""
+    found = [f"{figure('forward', 'training'):.2f}"]
+    if result.timings[OURS].forward_graph:
+        found += [f"{figure('forward', 'training_one_thread'):.2f} on one thread"] * trains
+        found += [f"{figure('forward_graph', 'training_graph'):.2f} as a CUDA graph"]
+    return ", ".join(found)
 
-    as_graph = f", {ratio('_graph'):.2f} as a CUDA graph" if result.timings[OURS].forward_graph else ""
-    verdict = "met" if ratio("") <= target else "MISSED"
-    return f"  {passes} target {target:g} x limit: {verdict} ({ratio(''):.2f}{as_graph})"
+
+def _verdict(result: Result, passes: str, target: float) -> str:
+    def ratio(forward: str, training: str) -> float:
+        if passes == "forward":
+            return result.ratio(OURS, forward)
+        both = result.ratio(OURS, training)
+        return both if passes == "both" else both - result.ratio(OURS, forward)
+
+    verdict = "met" if ratio("forward", "training") <= target else "MISSED"
+    return f"  {passes} target {target:g} x limit: {verdict} ({_figures(result, ratio, passes != 'forward')})"
 
 
 def _speedup_verdict(result: Result, target: float) -> str:
-    heading, ours = f"  target {target:g} x faster than every peer, with backward", result.timings[OURS]
+    heading = f"  target {target:g} x faster than every peer, with backward"
     peers = [timing.training for name, timing in result.timings.items() if name != OURS and timing.training]
-    if not peers or not ours.training:
+    if not peers:
         return f"{heading}: not judged, no peer ran"
-    speedup = min(peers) / ours.training
-    as_graph = f", {min(peers) / ours.training_graph:.2f} as a CUDA graph" if ours.training_graph else ""
-    return f"{heading}: {'met' if speedup >= target else 'MISSED'} ({speedup:.2f}{as_graph})"
+
+    def speedup(forward: str, training: str) -> float:
+        return min(peers) / getattr(result.timings[OURS], training)
+
+    verdict = "met" if speedup("forward", "training") >= target else "MISSED"
+    return f"{heading}: {verdict} ({_figures(result, speedup)})"
 
 
 def write_json(results: Sequence[Result], setting: Mapping[str, str], path: Path) -> None:

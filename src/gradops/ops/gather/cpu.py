@@ -41,7 +41,7 @@ def take(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Number | No
 def _plan(
     x: Layout, index: Ints, middle: int, trailing: int
 ) -> tuple[int, Ints, Any, tuple[Ints, ...] | None]:
-    """How much memory x spans, the flat sizes, where its slices start, and a slice's layout unless it is dense."""
+    """The memory that x spans, the flat sizes, where slices start, and their layout unless it is dense."""
     (sizes, strides), axis = x, len(x[0]) - trailing - 1
     shapes = Shapes.of_source(sizes, index, middle, trailing)
     span = 1 + sum((size - 1) * stride for size, stride in zip(*x, strict=True)) if shapes.choices else 0

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def loss_and_slopes(counts: Tensor) -> tuple[Tensor, Tensor]:
-    """From (..., 2, bins) counts of positive and negative cosines: the loss, and its (..., 2, bins - 1) slopes.
+    """From (..., 2, bins) counts of positive and negative cosines: the loss, and its slope in each interval.
 
     A positive pair that moves from node r to r + 1 gets above the negatives at r. A negative one that does
     so catches up with the positives at r + 1.

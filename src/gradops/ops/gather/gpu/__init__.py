@@ -1,4 +1,4 @@
-"""Gather and its adjoint in Triton. Both number their work in vectors, so no width wastes threads."""
+"""Gather and its adjoint in Triton."""
 
 from gradops.ops.gather.gpu.backward import segment_sum
 from gradops.ops.gather.gpu.forward import take

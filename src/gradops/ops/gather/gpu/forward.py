@@ -8,15 +8,14 @@ import triton.language as tl
 from torch import Tensor
 from torch.types import Number
 
-from gradops.kit.gpu import Launch, blocks_of, index_type, offset_of
+from gradops.kit.gpu import Launch, blocks_of, index_type, offset_of, power_of_two
 from gradops.kit.layout import Layout, as_bits, layout_of, merge_dimensions, plan
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
 
 TILE_BYTES = 8192
 MOST_VECTORS = 1024
-WARPS = 4
-RUN = 1
+ONE_WARP_RUN = 32
 
 _TRITON_TYPES = frozenset(
     {torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.int64, torch.int32}
@@ -41,12 +40,12 @@ def _plan(middle: int, trailing: int, strict: bool, itemsize: int, x: Layout, in
         (*outer_strides, *[0] * len(shapes.picks), *inner_strides),
         (*index[1][:batch], *[0] * middle, *index[1][batch:], *[0] * len(outer_sizes)),
     )
-    run = RUN
-    runs = blocks_of(run, width)
-    count, tile = (
-        math.prod(sizes) * runs,
-        max(min(TILE_BYTES // (itemsize * vectors.length), MOST_VECTORS) // run, 1),
-    )
+    vector_bytes = itemsize * vectors.length
+    tile = min(TILE_BYTES // vector_bytes, MOST_VECTORS)
+    # Finding a row takes longer than moving a short vector, so then a thread moves several from each row.
+    run = 1 if vector_bytes == 16 else min(power_of_two(width), tile)
+    runs, tile = blocks_of(run, width), tile // run
+    count = math.prod(sizes) * runs
     return Launch(
         _take,
         blocks_of(tile, count),
@@ -57,7 +56,7 @@ def _plan(middle: int, trailing: int, strict: bool, itemsize: int, x: Layout, in
         RUN=run,
         VECTOR=vectors.length,
         NUMBER=index_type(max(count + tile, (width + run) * vectors.length)),
-        num_warps=WARPS,
+        num_warps=1 if run >= ONE_WARP_RUN else 4,
         debug=strict,  # which keeps the assertion
         sanitize_overflow=False,
     )

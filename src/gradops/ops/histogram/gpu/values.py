@@ -8,7 +8,16 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit.arguments import unexpanded
-from gradops.kit.gpu import Launch, block_range, blocks_of, own_tile, power_of_two, tile_offsets, tile_shape
+from gradops.kit.gpu import (
+    Launch,
+    block_range,
+    blocks_of,
+    own_tile,
+    power_of_two,
+    round_down,
+    tile_offsets,
+    tile_shape,
+)
 from gradops.kit.layout import Layout, contiguous, layout_of, plan, split_rows
 from gradops.ops.histogram.gpu import counters
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
@@ -123,30 +132,51 @@ def _count(
     _, row_count, bins = sheet
     blocks = tl.cdiv(row_count, ROWS)
     part, block = tl.program_id(0) // blocks, (tl.program_id(0) % blocks).to(tl.int64)
-    rows, group, cells = block_range(block, ROWS), tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)
-    # A warp's lanes differ in this, whether each loads 1, 2, 4 or 8 neighbours.
-    lane = (cells ^ cells >> 5)[None, :]
-    counters, totals = open_counters(planes_ptr, sheet, part, block * ROWS, COUNTERS)
+    rows, cells = block_range(block, ROWS), tl.arange(0, COLUMNS)
+    real = (rows < row_count)[:, None]
+    x = x_ptr + tile_offsets(rows, part * span + cells, sizes, x_strides), x_strides[len(sizes)]
+    weight = None
     if weight_ptr is not None:
-        shrink = 1 / tl.load(peak_ptr + rows, rows < row_count, 1)[:, None]
+        weight_ptr += tile_offsets(rows, part * span + cells, sizes, weight_strides)
+        weight = weight_ptr, weight_strides[len(sizes)], 1 / tl.load(peak_ptr + rows[:, None], real, 1)
+
+    counters, totals = open_counters(planes_ptr, sheet, part, block * ROWS, COUNTERS)
     own_length = tl.minimum(span, length - part * span)
     for drained in range(tl.cdiv(own_length, COUNTERS.CAPACITY).to(tl.int32)):
         done = tl.cast(drained, tl.int64) * COUNTERS.CAPACITY
         remaining = tl.minimum(own_length - done, COUNTERS.CAPACITY).to(tl.int32)
         clear(counters, COUNTERS)
-        for step in range(0, remaining, COLUMNS):
-            columns = part * span + done + step + cells
-            inside = (rows < row_count)[:, None] & (step + cells < remaining)[None, :]
-            x = tl.load(x_ptr + tile_offsets(rows, columns, sizes, x_strides), inside, 0)
-            mass = 1
-            if weight_ptr is not None:
-                weight = tl.load(weight_ptr + tile_offsets(rows, columns, sizes, weight_strides), inside, 0)
-                mass = weight.to(tl.float64) * shrink
-                # A weight that is not finite leaves all masses 0, which its peak then turns to NaN.
-                mass = tl.where(mass == mass, mass, 0)
-            add_values(counters, group, lane, x, mass, inside, (bins, low, scale), COUNTERS)
+        # Whole tiles load in vectors, whatever the length.
+        whole = round_down(remaining, COLUMNS)
+        for step in range(0, whole, COLUMNS):
+            _count_tile(counters, x, weight, done + step, real, (bins, low, scale), COUNTERS)
+        if whole < remaining:
+            inside = real & (cells < remaining - whole)[None, :]
+            _count_tile(counters, x, weight, done + whole, inside, (bins, low, scale), COUNTERS)
         totals = drain(counters, totals, COUNTERS)
     store_totals(planes_ptr, sheet, part, block * ROWS, totals, COUNTERS)
+
+
+@triton.jit
+def _count_tile(
+    counters: tl.tensor,
+    x: tl.tuple,
+    weight: tl.tuple,
+    start: tl.tensor,
+    inside: tl.tensor,
+    nodes: tl.tuple,
+    COUNTERS: tl.constexpr,
+) -> None:
+    """`x` is a tile of pointers and their step along a row. `weight` is the same, then 1 over its peak."""
+    values, mass = tl.load(x[0] + start * x[1], inside, 0), 1
+    if weight is not None:
+        mass = tl.load(weight[0] + start * weight[1], inside, 0).to(tl.float64) * weight[2]
+        # A weight that is not finite leaves all masses 0, which its peak then turns to NaN.
+        mass = tl.where(mass == mass, mass, 0)
+    group, cells = tl.arange(0, values.shape[0])[:, None], tl.arange(0, values.shape[1])[None, :]
+    # A warp's lanes differ in this, whether each loads 1, 2, 4 or 8 neighbours.
+    lane = cells ^ cells >> 5
+    add_values(counters, group, lane, values, mass, inside, nodes, COUNTERS)
 
 
 @triton.jit
