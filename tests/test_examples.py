@@ -50,6 +50,16 @@ def test_demo_improves_on_held_out_data(tmp_path):
     assert_is_picture(tmp_path / "demo.png")
 
 
+def test_the_histogram_loss_separates_held_out_digits(tmp_path):
+    output = run("digits_embedding.py", tmp_path)
+    stages = "before training", "of raw pixels", "after training"
+    before, _, after = (numbers_after(f"recall@1 {stage}", output)[0] for stage in stages)
+    assert after > max(0.96, before + 0.05), output
+    before, pixels, after = (numbers_after(f"loss {stage}", output)[0] for stage in stages)
+    assert after < min(before, pixels) / 4, output
+    assert_is_picture(tmp_path / "digits.png")
+
+
 def test_spearman_loss_ties_with_mse_until_there_are_outliers(tmp_path):
     clean, corrupted = run("spearman_vs_mse.py", tmp_path).split("Artificial outliers")
     for output in (clean, corrupted):
