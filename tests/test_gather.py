@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -224,3 +225,19 @@ def test_an_index_out_of_range_is_never_an_address(gpu, program):
     if program is STRAY_INDICES:
         assert "filled" in run.stdout, report[-3000:]
         assert "index out of range" in report
+
+
+def test_the_translations_in_the_docs():
+    """Each row of the table: its shape, and that the PyTorch call gives the same."""
+    sizes = dict(zip("VDBTNKHMOZ", range(2, 12), strict=True))
+    page = (Path(__file__).parents[1] / "docs" / "gather.md").read_text()
+    rows = [line.split("|")[1:-1] for line in page.splitlines() if line.startswith("| (")]
+    assert len(rows) > 10
+    for *shapes, theirs, ours in rows:
+        x_shape, index_shape, out_shape = (eval(shape, dict(sizes)) for shape in shapes)
+        names = {"x": Draw("cpu").normal(*x_shape), "index": Draw("cpu").integers(*index_shape, high=2)}
+        names |= {"torch": torch, "F": torch.nn.functional, "gather": gather, "select": select, **sizes}
+        out = eval(ours.strip(" `"), names)
+        assert out.shape == out_shape
+        for call in [] if "dfdx" in theirs else theirs.split("`")[1::2]:
+            assert torch.equal(out, eval(call, names))
