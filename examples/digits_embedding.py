@@ -67,6 +67,13 @@ def draw_similarities(axes: Axes, similarity: Tensor, labels: Tensor, bins: int 
     axes.legend(loc="upper left")
 
 
+def report(stage: str, similarity: Tensor, labels: Tensor) -> Tensor:
+    recall, loss = search(similarity, labels)[:, 0].mean(), gradops.histogram_loss(*pairs(similarity, labels))
+    for measure, value in ("recall@1", recall), ("loss", loss):
+        print(f"  held-out {f'{measure} {stage}:':<25} {value:6.3f}")
+    return recall
+
+
 def run_embedding(data: Split, panels: Sequence[Axes]) -> Tensor:
     """Trains, reports and draws. Returns the learned similarities of the held-out images."""
     model = perceptron(data.train_x.shape[1], 128, EMBEDDING_SIZE, data.train_x.device)
@@ -76,19 +83,13 @@ def run_embedding(data: Split, panels: Sequence[Axes]) -> Tensor:
     pixels = cosine_similarities(data.test_x)  # the model's own centred input, searched with no model
 
     labels = data.test_y
-    print(
-        f"HistogramLoss: embedding digits in {EMBEDDING_SIZE} dimensions ({len(data.train_x)} train, {len(labels)} held out)"
-    )
+    counts = f"{len(data.train_x)} train, {len(labels)} held out"
+    print(f"HistogramLoss: embedding digits in {EMBEDDING_SIZE} dimensions ({counts})")
+    report("of raw pixels", pixels, labels)
     for axes, stage, similarity in zip(panels, ("before", "after"), (before, after), strict=True):
-        recall = search(similarity, labels)[:, 0].mean()
-        print(f"  held-out recall@1 {stage + ' training:':<16} {recall:6.3f}")
-        print(
-            f"  held-out loss {stage + ' training:':<20} {gradops.histogram_loss(*pairs(similarity, labels)):6.3f}"
-        )
+        recall = report(f"{stage} training", similarity, labels)
         draw_similarities(axes, similarity, labels)
         axes.set_title(f"Held-out digits {stage} training: recall@1 {recall:.3f}")
-    print(f"  held-out recall@1 of raw pixels:   {search(pixels, labels)[:, 0].mean():6.3f}")
-    print(f"  held-out loss of raw pixels:       {gradops.histogram_loss(*pairs(pixels, labels)):6.3f}")
     return after
 
 

@@ -45,6 +45,16 @@ def test_dim_as_an_argument_of_the_compiled_function(dim):
     )
 
 
+@each_sample
+def test_forward_mode_inside_a_compiled_function(sample):
+    x, *others = sample.inputs(Draw("cpu"))
+
+    def tangent(x):
+        return torch.func.jvp(lambda x: sample.function(x, *others).sum() + x.sum(), (x,), (x.cos(),))[1]
+
+    torch.testing.assert_close(torch.compile(tangent, fullgraph=True, backend="aot_eager")(x), tangent(x))
+
+
 def every_family(x, ids):
     ranked = gradops.soft_rank(x, strength=0.1) + gradops.soft_sort(x, regularization="kl")
     weights = gradops.masked_softmax(gradops.discounted_cumsum(ranked, 0.5), causal=True, scale=0.1)
@@ -71,6 +81,13 @@ def test_export(sample):
     program = torch.export.export(Model(), tuple(sample.inputs(Draw("cpu"))))
     others = sample.inputs(Draw("cpu", seed=1))
     torch.testing.assert_close(program.module()(*others), sample.function(*others))
+
+
+def test_an_exported_graph_holds_the_operator_alone():
+    program = torch.export.export(gradops.nn.MaskedSoftmax(), (torch.zeros(2, 3),)).run_decompositions()
+    assert {node.target.namespace for node in program.graph.nodes if node.op == "call_function"} == {
+        "gradops"
+    }
 
 
 def test_export_does_not_keep_the_strides_of_its_example():

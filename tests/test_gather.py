@@ -57,7 +57,10 @@ def test_index_may_be_an_int_a_list_or_any_integer_tensor(on):
         (torch.float64, 0.1),
         (torch.float16, -2.5),
         (torch.complex128, 1 - 2j),
-        (torch.complex64, 0),
+        (torch.complex64, 3j),
+        (torch.float32, np.float32(1.5)),
+        (torch.float32, 2**100),
+        (torch.int16, np.int64(-7)),
         (torch.int8, -128),
         (torch.uint16, 65_535),
         (torch.uint64, 2**63 + 1),
@@ -68,6 +71,7 @@ def test_index_may_be_an_int_a_list_or_any_integer_tensor(on):
 def test_any_type_is_kept_and_filled_exactly(on, dtype, fill):
     out = gather(on.tensor([0, 1]).to(dtype), [1, -1, 0, 2, 2**40], fill_value=fill)
     assert out.dtype == dtype
+    assert out._base is None  # a view made under no_grad could not be changed in place later
     assert out.tolist() == [1, fill, 0, fill, fill]
 
 
@@ -85,7 +89,7 @@ def test_duplicates_are_summed_in_float32(on, dtype):
     assert_values(found, [[4096], [0]])
 
 
-@pytest.mark.parametrize("dtype", [torch.complex64, torch.float8_e5m2], ids=str)
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128, torch.float8_e4m3fn], ids=str)
 @pytest.mark.parametrize("fill", [None, 2])
 def test_gradients_of_unusual_types(on, dtype, fill):
     x = on.tensor([[1.0, 2], [3, 4]]).to(dtype)

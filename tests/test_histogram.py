@@ -68,6 +68,16 @@ def test_slopes_on_nodes_and_outside(on):
     assert_values(gradient(lambda x: soft_histogram(x, 3, 0, 2), x, [0, 1, 11]), [0, 0, 1, 10, 10, 0, 0])
 
 
+@pytest.mark.parametrize(("bins", "high"), [(3, 98), (11, 490)])
+def test_slopes_on_nodes_whose_spacing_has_no_exact_inverse(on, bins, high):
+    spacing, node = high // (bins - 1), torch.arange(bins - 1.0, device=on.device)
+    call, table = partial(soft_histogram, bins=bins, low=0, high=high), torch.arange(float(bins)) ** 2
+    expected = (2 * node.cpu() + 1) / spacing
+    assert_values(gradient(call, node * spacing, table), expected)
+    assert_values(on.tensor(table) @ torch.func.jacfwd(call)(node * spacing), expected)
+    assert (call(node * spacing) >= 0).all()
+
+
 @pytest.mark.parametrize("bins", [3, 101, 20_000])
 def test_a_nan_spoils_only_its_row(on, bins):
     x = Draw(on.device).uniform(3, 20 if on.interpreted else 100_000)

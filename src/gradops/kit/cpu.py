@@ -88,7 +88,7 @@ def _compile(function: Callable[..., None], *, parallel: bool) -> Any:
 
 
 def _numba_type(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
 def readable(tensor: Tensor | None, dtype: torch.dtype | None = None) -> Tensor | None:

@@ -57,7 +57,13 @@ def _vmap_rule(op: Any) -> Callable[..., Any]:
 
 
 def _carries_tangent(inputs: tuple[Any, ...]) -> bool:
-    return any(isinstance(arg, Tensor) and forward_ad.unpack_dual(arg).tangent is not None for arg in inputs)
+    # There is only ever level 0. A compiled graph enters it without telling `forward_ad`, so we name it.
+    return any(
+        isinstance(arg, Tensor)
+        and not arg.is_inference()
+        and forward_ad.unpack_dual(arg, level=0).tangent is not None
+        for arg in inputs
+    )
 
 
 def _run_forward_mode(operator: "Operator", inputs: tuple[Any, ...]) -> Any:

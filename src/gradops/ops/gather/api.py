@@ -1,11 +1,13 @@
 """Batched indexing by whole slices."""
 
+import math
+import numbers
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_int, as_integers, as_tensor, from_end, from_host
+from gradops.kit.arguments import as_int, as_integers, as_real, as_tensor, from_end, from_host
 from gradops.ops.gather.operator import take
 
 
@@ -45,9 +47,8 @@ def gather(
     if axis < batch:
         raise ValueError(f"dim must come after the {batch} batch dimensions, got {dim}")
     index, middle, trailing = from_host(x, "index", index), axis - batch, x.ndim - axis - 1
-    if x.is_complex():
-        return _take_complex(x, index, middle, trailing, fill_value)
-    return take(x, index, middle, trailing, _checked_fill(fill_value, x.dtype))
+    fill = None if fill_value is None else _checked_fill(fill_value, x.dtype)
+    return (_take_complex if x.is_complex() else take)(x, index, middle, trailing, fill)
 
 
 def select(x: Tensor, index: Any, *, fill_value: complex | None = None) -> Tensor:
@@ -63,28 +64,25 @@ def select(x: Tensor, index: Any, *, fill_value: complex | None = None) -> Tenso
 
 
 def _take_complex(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> Tensor:
-    if not isinstance(fill, (int, float, complex, type(None))):
-        raise TypeError(f"fill_value must be a number, got {type(fill).__name__}")
-    pairs = torch.view_as_real(x.resolve_conj())
-    if fill is None or fill == 0:
-        return torch.view_as_complex(take(pairs, index, middle, trailing + 1, None if fill is None else 0))
-    real, imag = (
-        take(part, index, middle, trailing, _checked_fill(value, pairs.dtype))
-        for part, value in zip(pairs.unbind(-1), (fill.real, fill.imag), strict=True)
+    if x.dtype != torch.complex128:
+        return take(x.resolve_conj(), index, middle, trailing, fill)
+    # The kernels move values as integers, and none is this wide.
+    real, imag = (None, None) if fill is None else (fill.real, fill.imag)
+    return torch.complex(
+        take(x.real, index, middle, trailing, real), take(x.imag, index, middle, trailing, imag)
     )
-    return torch.complex(real, imag)
 
 
-def _checked_fill(value: Any, dtype: torch.dtype) -> Any:
-    if value is None:
-        return None
-    if not isinstance(value, (int, float)):
-        raise TypeError(f"fill_value must be a real number for {dtype}, got {type(value).__name__}")
+def _checked_fill(value: Any, dtype: torch.dtype) -> complex:
+    if dtype.is_complex:
+        parts = (value.real, value.imag) if isinstance(value, (complex, numbers.Complex)) else (value, 0)
+        return complex(*[_checked_fill(part, torch.float64) for part in parts])
+    number = as_real("fill_value", value, f"a real number for {dtype}")
     if dtype.is_floating_point:
-        fits = not torch.finfo(dtype).max < abs(value) < float("inf")
+        fits = not torch.finfo(dtype).max < abs(number) < math.inf
     else:
         least, most = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
         fits = least <= value <= most and value == int(value)
     if not fits:
         raise ValueError(f"fill_value must be a value of {dtype}, got {value}")
-    return value
+    return number if dtype.is_floating_point else int(value)

@@ -154,7 +154,7 @@ def _sum_slices(values: Array, index: Array, teams: int, owners: int, out: Array
     for task in prange(teams * owners):
         team, owner = divmod(np.int64(task), owners)
         latest, before, total = (
-            np.full(choices, -1),
+            np.full(choices // owners + 1, -1),
             np.empty(index.shape[1], np.int64),
             np.empty(out.shape[2]),
         )
@@ -185,11 +185,11 @@ def _sum(
     """Chains each destination's picks, to sum them in float64. It leaves `latest` as it found it."""
     for pick, choice in enumerate(index):
         if 0 <= choice < len(out) and choice % owners == owner:
-            before[pick], latest[choice] = latest[choice], pick
+            before[pick], latest[choice // owners] = latest[choice // owners], pick
     for choice in index:
-        if 0 <= choice < len(out) and latest[choice] >= 0:
+        if 0 <= choice < len(out) and choice % owners == owner and latest[choice // owners] >= 0:
             total[:] = 0
-            pick, latest[choice] = latest[choice], -1
+            pick, latest[choice // owners] = latest[choice // owners], -1
             while pick >= 0:
                 for column in range(len(total)):
                     total[column] += values[pick, column]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gradops.kit.autograd import Saved
@@ -28,9 +29,18 @@ def _check_index(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any
 
 def _take_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     shapes = Shapes.of_source(saved.shapes["x"], saved.index.shape, saved.middle, saved.trailing)
-    return {
-        "x": segment_sum(grad, saved.index, saved.middle, saved.trailing, len(shapes.picks), shapes.choices)
-    }
+    index, middle, trailing, sizes = (
+        saved.index,
+        saved.middle,
+        saved.trailing,
+        (len(shapes.picks), shapes.choices),
+    )
+    if grad.is_complex():
+        pairs = torch.view_as_real(grad.resolve_conj())
+        return {"x": torch.view_as_complex(segment_sum(pairs, index, middle, trailing + 1, *sizes))}
+    if grad.itemsize == 1:  # float8, which neither Numba nor every GPU has
+        grad = grad.float()
+    return {"x": segment_sum(grad, index, middle, trailing, *sizes)}
 
 
 def _sum_output(values: Tensor, index: Tensor, *counts: int) -> Tensor:

@@ -78,6 +78,7 @@ def histogram_loss(
     dtype = at_least_float32(torch.promote_types(positive.dtype, negative.dtype))
     if positive.numel() == 0 or negative.numel() == 0:
         positive, negative = positive.flatten()[:0], negative.flatten()[:0]
+    # Wide, since with many bins the gradient is a small difference of long sums.
     p, q = (histogram(side.flatten(), None, bins, low, high, True) for side in (positive, negative))
     return (inversions(p, q) / max(positive.numel() * negative.numel(), 1)).to(dtype)
 
@@ -92,7 +93,7 @@ def embedding_histogram_loss(
 
     Args:
         embeddings: Of shape (B, d). They need not be normalised.
-        labels: Of shape (B,), in any real type.
+        labels: A tensor of shape (B,) in any real type, or a sequence of ints.
         bins: The number of nodes from -1 to 1.
 
     >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]])
@@ -107,8 +108,7 @@ def embedding_histogram_loss(
 
 
 def inversions(p: Tensor, q: Tensor) -> Tensor:
-    """sum(q * cumsum(p)). Pass float64: with many bins, the gradient is a small difference of long sums."""
-    # Unlike torch.cumsum on a GPU, our scan gives the same bits every time.
+    """sum(q * cumsum(p)). Unlike torch.cumsum on a GPU, our scan gives the same bits every time."""
     return (q * discounted_cumsum(p, 1.0)).sum()
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_rows
 from gradops.ops.histogram.overlap import loss_and_slopes
+from gradops.ops.histogram.spacing import nodes_a_unit
 from gradops.ops.histogram.sphere import directions, gradient_through_directions
 
 PIECE = 1 << 16
@@ -34,8 +35,11 @@ def histogram(
 
 
 def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, out: Tensor) -> None:
+    scale = nodes_a_unit(table.shape[-1], low, high, slope)
     with filling_rows(out) as result:
-        _interpolate_pieces(as_rows(x), as_rows(table), low, high, slope, PIECE, result, work=x.numel())
+        _interpolate_pieces(
+            as_rows(x), as_rows(table), low, high, scale, slope, PIECE, result, work=x.numel()
+        )
 
 
 def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor | None) -> None:
@@ -113,18 +117,19 @@ def _count(
 
 @Kernel
 def _interpolate_pieces(
-    x: Array, table: Array, low: float, high: float, slope: bool, piece: int, out: Array
+    x: Array, table: Array, low: float, high: float, scale: float, slope: bool, piece: int, out: Array
 ) -> None:
     pieces = -(-x.shape[1] // piece)
     for task in prange(x.shape[0] * pieces):
         row, part = divmod(np.int64(task), pieces)
         start, stop = part * piece, (part + 1) * piece
-        _interpolate(x[row, start:stop], table[row], low, high, slope, out[row, start:stop])
+        _interpolate(x[row, start:stop], table[row], low, high, scale, slope, out[row, start:stop])
 
 
 @helper
-def _interpolate(x: Array, table: Array, low: float, high: float, slope: bool, out: Array) -> None:
-    scale = (len(table) - 1) / (high - low)
+def _interpolate(
+    x: Array, table: Array, low: float, high: float, scale: float, slope: bool, out: Array
+) -> None:
     for column, value in enumerate(x):
         node, fraction = _place(value, len(table), low, scale)
         rise = table[node + 1] - table[node]

@@ -14,5 +14,5 @@ def loss_and_slopes(counts: Tensor) -> tuple[Tensor, Tensor]:
     # A histogram's total is its number of pairs, whatever the embeddings.
     comparisons = counts.detach().sum(-1).prod(-1).clamp(min=1)
     loss = (q * p.cumsum(-1)).sum(-1) / comparisons
-    nodes_a_unit = (counts.shape[-1] - 1) / 2
-    return loss, torch.stack([-q[..., :-1], p[..., 1:]], -2) * (nodes_a_unit / comparisons[..., None, None])
+    scale = (counts.shape[-1] - 1) / 2
+    return loss, torch.stack([-q[..., :-1], p[..., 1:]], -2) * (scale / comparisons[..., None, None])

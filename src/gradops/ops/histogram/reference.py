@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, widest_float
 from gradops.ops.histogram.overlap import loss_and_slopes
+from gradops.ops.histogram.spacing import NUDGE
 from gradops.ops.histogram.sphere import directions, gradient_through_directions
 
 # About how many similarities are held at once.
@@ -83,5 +84,6 @@ def _place(x: Tensor, bins: int, low: float, high: float) -> tuple[Tensor, Tenso
     x = x.to(widest_float(x.device))
     inside = (x >= low) & (x <= high)
     position = torch.where(inside, (x - low) * ((bins - 1) / (high - low)), (x > high) * (bins - 1))
-    node = position.detach().long().clamp(max=bins - 2)
-    return node, position - node, inside
+    node = (position.detach() * NUDGE).long().clamp(max=bins - 2)
+    fraction = position - node
+    return node, fraction - fraction.detach().clamp(max=0), inside

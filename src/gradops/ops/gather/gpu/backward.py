@@ -44,8 +44,6 @@ def segment_sum(
     out.zero_()
     if values.numel() == 0:
         return
-    if values.itemsize == 1:  # not every GPU can load float8
-        values = values.float()
     make_keys, key_shape, key_type, levels = _plan(
         middle, trailing, picks, choices, values.dtype, layout_of(values), layout_of(index)
     )
@@ -168,6 +166,8 @@ def _sum_runs(
     source = offset_of(group, *groups) + offset_of(column, *columns)
     keys_ptr += item * z
 
+    # `entering` and `leaving` are the destinations of the runs that cross the chunk's edges, or -1.
+    # Their sums within the chunk end up in `entered` and `total`.
     choice = _load_choices(keys_ptr + first, real, NUMBER)
     entering = tl.where(choice == _load_choices(keys_ptr + first - 1, real & (first > 0), NUMBER), choice, -1)
     leaving = choice

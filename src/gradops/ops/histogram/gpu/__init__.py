@@ -6,6 +6,7 @@ from torch import Tensor
 from gradops.ops.histogram.gpu import counters, registers, values
 from gradops.ops.histogram.gpu.pairs import pair_gradient, pair_loss
 from gradops.ops.histogram.gpu.values import interpolate
+from gradops.ops.histogram.spacing import nodes_a_unit
 
 __all__ = ["histogram", "interpolate", "pair_gradient", "pair_loss"]
 
@@ -18,7 +19,7 @@ def histogram(
 ) -> None:
     precise = weight is not None or x.dtype == torch.float64
     counting_is_cheap = not precise and bins < counters.SHARED_WORDS
-    scale = (bins - 1) / (high - low)
+    scale = nodes_a_unit(bins, low, high)
     if not counting_is_cheap and (bins <= registers.GROUP or x.numel() * bins <= DENSE_WORK):
         registers.histogram(x, weight, bins, low, scale, out)
     else:

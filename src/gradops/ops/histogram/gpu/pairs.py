@@ -18,6 +18,8 @@ from gradops.ops.histogram.gpu.nodes import place
 from gradops.ops.histogram.gpu.overlap import loss_and_slopes
 
 ENOUGH_PROGRAMS = 1024
+# Each split holds a whole gradient, so wide embeddings take fewer.
+MOST_PARTIAL_SUMS = 1 << 25
 FEATURE_TILE = 64
 WARPS = 4
 STAGES = 2
@@ -80,7 +82,7 @@ def _plan_count(shape: Ints, dtype: torch.dtype, bins: int) -> Counting:
 def _plan_gradient(shape: Ints, dtype: torch.dtype, bins: int) -> tuple[Launch, int]:
     batches, vectors, features = padded_shape(shape)
     blocks = vectors // cosines.VECTORS
-    splits = _splits(batches, blocks)
+    splits = max(min(_splits(batches, blocks), MOST_PARTIAL_SUMS // (batches * vectors * features)), 1)
     launch = Launch(
         _pull_on_rows,
         batches * blocks * splits,

@@ -22,6 +22,7 @@ from gradops.kit.layout import Layout, contiguous, layout_of, plan, split_rows
 from gradops.ops.histogram.gpu import counters
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
 from gradops.ops.histogram.gpu.nodes import place
+from gradops.ops.histogram.spacing import nodes_a_unit
 
 COUNTING_TILE = 2048
 VALUES_A_THREAD = 16
@@ -47,7 +48,7 @@ def count(
 def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, out: Tensor) -> None:
     bins = table.shape[-1]
     _plan_interpolate(bins, slope, layout_of(x))(
-        x, table.contiguous(), out, low, high, (bins - 1) / (high - low)
+        x, table.contiguous(), out, low, high, nodes_a_unit(bins, low, high, slope)
     )
 
 
@@ -57,6 +58,7 @@ def _plan_count(bins: int, precise: bool, x: Layout, weight: Layout | None) -> C
     row_count, length = math.prod(sizes), x[0][-1]
     rows, columns = tile_shape(COUNTING_TILE, row_count, length, x_strides)
     if fitting := counters.SHARED_WORDS // power_of_two(counters.shared_words(bins, precise)):
+        # Shrink the tile until its counters fit in shared memory.
         nodes = power_of_two(bins + 1)
         rows = min(rows, power_of_two(row_count), fitting, max(MOST_TOTALS // nodes, 1))
         # Every thread needs a cell of its own.
@@ -167,10 +169,12 @@ def _count_tile(
     nodes: tl.tuple,
     COUNTERS: tl.constexpr,
 ) -> None:
-    """`x` is a tile of pointers and their step along a row. `weight` is the same, then 1 over its peak."""
-    values, mass = tl.load(x[0] + start * x[1], inside, 0), 1
+    """`x` and `weight` hold the pointers of the span's first tile."""
+    x_ptr, x_stride = x
+    values, mass = tl.load(x_ptr + start * x_stride, inside, 0), 1
     if weight is not None:
-        mass = tl.load(weight[0] + start * weight[1], inside, 0).to(tl.float64) * weight[2]
+        weight_ptr, weight_stride, inverse_peak = weight
+        mass = tl.load(weight_ptr + start * weight_stride, inside, 0).to(tl.float64) * inverse_peak
         # A weight that is not finite leaves all masses 0, which its peak then turns to NaN.
         mass = tl.where(mass == mass, mass, 0)
     group, cells = tl.arange(0, values.shape[0])[:, None], tl.arange(0, values.shape[1])[None, :]
