@@ -39,7 +39,7 @@ def check_machine(devices: Sequence[torch.device]) -> bool:
         if device.type in KERNELS_OF_DEVICE and (problem := import_problem(KERNELS_OF_DEVICE[device.type])):
             print(f"  because {problem}")
         for name, group in itertools.groupby(samples, _function_name):
-            print(f"  {name:<22}", end="", flush=True)
+            print(f"  {name:<25} ", end="", flush=True)
             results = [_fault(sample, device) for sample in group]
             faults = [fault for fault in results if fault]
             print("FAILED" if faults else "ok", *faults, sep="\n    ")

@@ -1,4 +1,4 @@
-"""Unit vectors, and tiles of their cosines, good to about 1e-9 without float64 matrix products.
+"""Unit vectors, and tiles of their cosines, more precise than float32 without float64 matrix products.
 
 The loss's slope jumps at every node. In float32 a few pairs in a million would land on the wrong side of one,
 which already costs the gradient its fourth digit. So each unit vector, times SCALE, is cut into three float16
