@@ -42,8 +42,9 @@ def test_matches_triangles(on, tensor, bins, flat, seed, data):
     assert_within_contract(out, by_triangles(*rows, bins, -1.5, 1.0))
 
 
-def test_loss_matches_its_definition(on):
-    positive, negative = Draw("cpu").uniform(30, low=-0.5), Draw("cpu", seed=1).uniform(50, low=-1)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_loss_matches_its_definition(on, dtype):
+    positive, negative = Draw("cpu").uniform(30, low=-0.5), Draw("cpu", dtype, seed=1).uniform(50, low=-1)
     p, q = (
         by_triangles(side, torch.ones_like(side), 101, -1, 1) / len(side) for side in (positive, negative)
     )

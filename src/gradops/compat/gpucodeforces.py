@@ -28,7 +28,8 @@ class ModelNew(torch.nn.Module):
     def forward(self, pos: Tensor, neg: Tensor) -> Tensor:
         pos = as_float("pos", pos)
         neg = on_device_of(pos, "neg", as_float("neg", neg))
-        return inversions(self._shares(pos), self._shares(neg)).to(torch.promote_types(pos.dtype, neg.dtype))
+        dtype = torch.promote_types(pos.dtype, neg.dtype)
+        return inversions(self._shares(pos.to(dtype)), self._shares(neg.to(dtype))).to(dtype)
 
     def _shares(self, values: Tensor) -> Tensor:
         # One more node at each end takes the weight that fades.

@@ -10,6 +10,12 @@ from torch import Tensor
 from gradops.kit.arguments import as_int, as_integers, as_real, as_tensor, from_end, from_host
 from gradops.ops.gather.operator import take
 
+_PART_TYPES = {
+    torch.complex32: torch.float16,
+    torch.complex64: torch.float32,
+    torch.complex128: torch.float64,
+}
+
 
 def gather(
     x: Tensor, index: Any, *, dim: int | None = None, batch_dims: int = 0, fill_value: complex | None = None
@@ -76,7 +82,7 @@ def _take_complex(x: Tensor, index: Tensor, middle: int, trailing: int, fill: An
 def _checked_fill(value: Any, dtype: torch.dtype) -> complex:
     if dtype.is_complex:
         parts = (value.real, value.imag) if isinstance(value, (complex, numbers.Complex)) else (value, 0)
-        return complex(*[_checked_fill(part, torch.float64) for part in parts])
+        return complex(*[_checked_fill(part, _PART_TYPES[dtype]) for part in parts])
     number = as_real("fill_value", value, f"a real number for {dtype}")
     if dtype.is_floating_point:
         fits = not torch.finfo(dtype).max < abs(number) < math.inf

@@ -29,12 +29,8 @@ def _check_index(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any
 
 def _take_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     shapes = Shapes.of_source(saved.shapes["x"], saved.index.shape, saved.middle, saved.trailing)
-    index, middle, trailing, sizes = (
-        saved.index,
-        saved.middle,
-        saved.trailing,
-        (len(shapes.picks), shapes.choices),
-    )
+    index, middle, trailing = saved.index, saved.middle, saved.trailing
+    sizes = len(shapes.picks), shapes.choices
     if grad.is_complex():
         pairs = torch.view_as_real(grad.resolve_conj())
         return {"x": torch.view_as_complex(segment_sum(pairs, index, middle, trailing + 1, *sizes))}

@@ -75,12 +75,12 @@ def histogram_loss(
     positive = as_float("positive", positive)
     negative = on_device_of(positive, "negative", as_float("negative", negative))
     bins, (low, high) = _as_bins(bins), _as_range(low, high)
-    dtype = at_least_float32(torch.promote_types(positive.dtype, negative.dtype))
+    dtype = torch.promote_types(positive.dtype, negative.dtype)
     if positive.numel() == 0 or negative.numel() == 0:
         positive, negative = positive.flatten()[:0], negative.flatten()[:0]
     # Wide, since with many bins the gradient is a small difference of long sums.
-    p, q = (histogram(side.flatten(), None, bins, low, high, True) for side in (positive, negative))
-    return (inversions(p, q) / max(positive.numel() * negative.numel(), 1)).to(dtype)
+    p, q = (histogram(side.to(dtype).flatten(), None, bins, low, high, True) for side in (positive, negative))
+    return (inversions(p, q) / max(positive.numel() * negative.numel(), 1)).to(at_least_float32(dtype))
 
 
 def embedding_histogram_loss(
