@@ -56,7 +56,7 @@ REFUSALS = [
     Refusal(ValueError, "must share their first 1 sizes", lambda: select(_X, [0, 1])),
     Refusal(ValueError, "x needs a dimension to index", lambda: select(_X, _X.long())),
     Refusal(ValueError, r"batch_dims must be in \[-1, 1\]", lambda: gather(_X, [0], batch_dims=2)),
-    Refusal(ValueError, "a value of torch.float32", lambda: gather(_X.cfloat(), [0], fill_value=1e300j)),
+    Refusal(ValueError, "a value of torch.float32", lambda: gather(_X * 1j, [0], fill_value=1e300j)),
     Refusal(ValueError, "dim must come after", lambda: gather(_X, [0, 0, 0], dim=0, batch_dims=1)),
     Refusal(
         ValueError, "fill_value must be a value of torch.uint8", lambda: gather(_X.byte(), [0], fill_value=-1)
