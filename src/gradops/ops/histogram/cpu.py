@@ -27,9 +27,9 @@ def histogram(
     x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool, out: Tensor
 ) -> None:
     values = as_rows(x)
-    piece = max(PIECE, 16 * bins)
+    piece, scale = max(PIECE, 16 * bins), nodes_a_unit(bins, low, high)
     partial = np.zeros((len(values), -(-x.shape[-1] // piece), bins))
-    _count_pieces(values, *shared_rows(weight, x, dtype=x.dtype), low, high, piece, partial, work=x.numel())
+    _count_pieces(values, *shared_rows(weight, x, dtype=x.dtype), low, scale, piece, partial, work=x.numel())
     with filling_rows(out) as result:
         result[:] = partial.sum(1)
 
@@ -88,20 +88,19 @@ def _place(value: float, bins: int, low: float, scale: float) -> tuple[int, floa
 
 @Kernel
 def _count_pieces(
-    x: Array, weight: Array | None, weight_row: Array, low: float, high: float, piece: int, partial: Array
+    x: Array, weight: Array | None, weight_row: Array, low: float, scale: float, piece: int, partial: Array
 ) -> None:
     pieces = partial.shape[1]
     for task in prange(x.shape[0] * pieces):
         row, part = divmod(np.int64(task), pieces)
         start = part * piece
-        _count(x[row, start : start + piece], weight, weight_row[row], start, low, high, partial[row, part])
+        _count(x[row, start : start + piece], weight, weight_row[row], start, low, scale, partial[row, part])
 
 
 @helper
 def _count(
-    x: Array, weight: Array | None, weight_row: int, start: int, low: float, high: float, counts: Array
+    x: Array, weight: Array | None, weight_row: int, start: int, low: float, scale: float, counts: Array
 ) -> None:
-    scale = (len(counts) - 1) / (high - low)
     spoiled = False
     for column, value in enumerate(x):
         mass = 1.0

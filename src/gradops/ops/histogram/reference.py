@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, widest_float
 from gradops.ops.histogram.overlap import loss_and_slopes
-from gradops.ops.histogram.spacing import NUDGE
+from gradops.ops.histogram.spacing import NUDGE, nodes_a_unit
 from gradops.ops.histogram.sphere import directions, gradient_through_directions
 
 # About how many similarities are held at once.
@@ -32,7 +32,7 @@ def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool) 
     node, fraction, inside = _place(x, bins, low, high)
     left, right = (table.to(fraction.dtype).gather(-1, each) for each in (node, node + 1))
     if slope:
-        result = torch.where(inside, (right - left) * ((bins - 1) / (high - low)), 0)
+        result = torch.where(inside, (right - left) * nodes_a_unit(bins, low, high), 0)
     else:
         result = left + fraction * (right - left)
     return torch.where(x.isnan(), math.nan, result).to(x.dtype)
@@ -83,7 +83,7 @@ def _place(x: Tensor, bins: int, low: float, high: float) -> tuple[Tensor, Tenso
     """Each value's left node, how far it lies towards the right one, and whether it is in range."""
     x = x.to(widest_float(x.device))
     inside = (x >= low) & (x <= high)
-    position = torch.where(inside, (x - low) * ((bins - 1) / (high - low)), (x > high) * (bins - 1))
+    position = torch.where(inside, (x - low) * nodes_a_unit(bins, low, high), (x > high) * (bins - 1))
     node = (position.detach() * NUDGE).long().clamp(max=bins - 2)
     fraction = position - node
     return node, fraction - fraction.detach().clamp(max=0), inside

@@ -117,7 +117,7 @@ class Counting:
 def open_counters(
     planes_ptr: tl.tensor, sheet: tl.tuple, part: tl.tensor, first: tl.tensor, COUNTERS: tl.constexpr
 ) -> tl.tuple:
-    """Empty counters for the histograms from `first` on, and their totals so far."""
+    """Counters and totals for the histograms from `first` on. `sheet` is the planes' shape."""
     planes, histograms, bins = sheet
     if COUNTERS.SHARED:
         counters = shared_memory.allocate(COUNTERS.LIMBS * COUNTERS.GROUPS * COUNTERS.NODES * COUNTERS.COPIES)
