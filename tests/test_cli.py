@@ -167,10 +167,13 @@ def test_bench_judges_each_pass_by_its_own_target(benchmarks, monkeypatch, capsy
 
 
 @pytest.mark.parametrize(("target", "verdict"), [(1, "met"), (3, "MISSED")])
-def test_bench_judges_the_lead_and_the_memory(target, verdict, benchmarks, monkeypatch, capsys):
+def test_bench_judges_the_lead_the_time_and_the_memory(target, verdict, benchmarks, monkeypatch, capsys):
     for place in 0, 1:
         benchmarks[place] = dataclasses.replace(
-            benchmarks[place], speedup_target=target, memory_target=(4 - target) * 2**20
+            benchmarks[place],
+            speedup_target=target,
+            memory_target=(4 - target) * 2**20,
+            seconds_target=2 / target,
         )
 
     def seconds(calls, device):
@@ -181,6 +184,7 @@ def test_bench_judges_the_lead_and_the_memory(target, verdict, benchmarks, monke
     assert main(["bench", "--device", "cpu"]) == 0
     printed = capsys.readouterr().out
     assert f"{target} x faster than every peer, with backward: {verdict} (2.00)" in printed
+    assert f"target {2e3 / target:g} ms with backward: {verdict} (1000.00)" in printed
     assert "not judged, no peer ran" in printed
     assert f"memory target {4 - target} MiB: {verdict} (2.0)" in printed
 

@@ -2,6 +2,13 @@
 
 from gradops import nn
 from gradops.kit.backends import active_backend, backend
+from gradops.ops.dtw.api import (
+    soft_dtw,
+    soft_dtw_alignment,
+    soft_dtw_divergence,
+    soft_dtw_from_cost,
+    soft_dtw_pairwise,
+)
 from gradops.ops.gather.api import gather, select
 from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
@@ -25,6 +32,11 @@ __all__ = [
     "masked_softmax",
     "nn",
     "select",
+    "soft_dtw",
+    "soft_dtw_alignment",
+    "soft_dtw_divergence",
+    "soft_dtw_from_cost",
+    "soft_dtw_pairwise",
     "soft_histogram",
     "soft_quantile",
     "soft_rank",

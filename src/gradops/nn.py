@@ -7,12 +7,17 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from gradops.kit.arguments import as_flag
+from gradops.ops.dtw.api import soft_dtw, soft_dtw_divergence
+from gradops.ops.dtw.pairs import Lengths, Metric
 from gradops.ops.histogram.api import embedding_histogram_loss
 from gradops.ops.softmax.api import masked_softmax
 from gradops.ops.sort.api import Regularization
 from gradops.ops.sort.spearman import spearman
 
-__all__ = ["HistogramLoss", "MaskedSoftmax", "SpearmanLoss"]
+__all__ = ["HistogramLoss", "MaskedSoftmax", "SoftDTWLoss", "SpearmanLoss"]
+
+Reduction = Literal["mean", "sum", "none"]
 
 
 def _hold(module: torch.nn.Module, name: str, value: float | Tensor) -> None:
@@ -21,6 +26,18 @@ def _hold(module: torch.nn.Module, name: str, value: float | Tensor) -> None:
         module.register_buffer(name, value, persistent=False)
     else:
         setattr(module, name, value)
+
+
+def _as_reduction(reduction: Reduction) -> Reduction:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
+    return reduction
+
+
+def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
+    if reduction == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
 
 
 class HistogramLoss(torch.nn.Module):
@@ -72,6 +89,51 @@ class MaskedSoftmax(torch.nn.Module):
         return f"dim={self.dim}, causal={self.causal}"
 
 
+class SoftDTWLoss(torch.nn.Module):
+    """`gradops.soft_dtw_divergence` of series (B, N, d) and (B, M, d), whose lengths come with each call.
+
+    Args:
+        gamma, metric, band: As in `soft_dtw`.
+        divergence: If False, plain `soft_dtw`, which takes a third of the time but can be negative.
+        reduction: "mean" or "sum" over the batch, or "none".
+
+    >>> gradops.nn.SoftDTWLoss()(torch.tensor([0.0, 1, 2, 3, 4]).view(1, 5, 1), torch.tensor([[[0.0], [2], [4]]]))
+    tensor(1.5171)
+    """
+
+    def __init__(
+        self,
+        gamma: float = 1.0,
+        *,
+        metric: Metric = "sqeuclidean",
+        band: int | None = None,
+        divergence: bool = True,
+        reduction: Reduction = "mean",
+    ) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.metric = metric
+        self.band = band
+        self.divergence = as_flag("divergence", divergence)
+        self.reduction = _as_reduction(reduction)
+
+    def forward(self, x: Tensor, y: Tensor, x_lengths: Lengths = None, y_lengths: Lengths = None) -> Tensor:
+        function = soft_dtw_divergence if self.divergence else soft_dtw
+        losses = function(
+            x,
+            y,
+            gamma=self.gamma,
+            metric=self.metric,
+            band=self.band,
+            x_lengths=x_lengths,
+            y_lengths=y_lengths,
+        )
+        return _reduce(losses, self.reduction)
+
+    def extra_repr(self) -> str:
+        return f"gamma={self.gamma}, metric={self.metric!r}, band={self.band}, divergence={self.divergence}"
+
+
 class SpearmanLoss(torch.nn.Module):
     """1 - `gradops.spearman` for each row, from 0 (the same order) to 2 (the reverse).
 
@@ -91,14 +153,12 @@ class SpearmanLoss(torch.nn.Module):
         *,
         strength: float | Tensor = 1.0,
         regularization: Regularization = "l2",
-        reduction: Literal["mean", "sum", "none"] = "mean",
+        reduction: Reduction = "mean",
     ) -> None:
         super().__init__()
-        if reduction not in ("mean", "sum", "none"):
-            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
         self.dim = dim
         self.regularization = regularization
-        self.reduction = reduction
+        self.reduction = _as_reduction(reduction)
         _hold(self, "strength", strength)
 
     def forward(self, prediction: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -113,6 +173,4 @@ class SpearmanLoss(torch.nn.Module):
         if prediction.shape[self.dim] == 1 and not torch.compiler.is_compiling():
             message = f"SpearmanLoss has no gradient: shape {tuple(prediction.shape)} has one entry along dim"
             warnings.warn(f"{message} {self.dim}. For a column of scores, pass dim=0.", stacklevel=2)
-        if self.reduction == "none":
-            return loss
-        return loss.mean() if self.reduction == "mean" else loss.sum()
+        return _reduce(loss, self.reduction)

@@ -39,6 +39,7 @@ class Result:
     training_target: float | None
     speedup_target: float | None
     memory_target: int | None
+    seconds_target: float | None
     timings: dict[str, Timing] = field(default_factory=dict)
     absent: dict[str, str] = field(default_factory=dict)
     """Why each peer that has no timing could not run."""

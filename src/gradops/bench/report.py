@@ -49,6 +49,8 @@ def table(result: Result) -> str:
     lines += [_verdict(result, passes, target) for passes, target in targets.items() if target]
     if result.speedup_target:
         lines.append(_speedup_verdict(result, result.speedup_target))
+    if result.seconds_target:
+        lines.append(_time_verdict(result, result.seconds_target))
     if result.memory_target and (held := result.timings[OURS].peak_bytes) is not None:
         verdict = "met" if held <= result.memory_target else "MISSED"
         lines.append(f"  memory target {result.memory_target / 2**20:g} MiB: {verdict} ({held / 2**20:.1f})")
@@ -73,6 +75,14 @@ def _verdict(result: Result, passes: str, target: float) -> str:
 
     verdict = "met" if ratio("forward", "training") <= target else "MISSED"
     return f"  {passes} target {target:g} x limit: {verdict} ({_figures(result, ratio, passes != 'forward')})"
+
+
+def _time_verdict(result: Result, target: float) -> str:
+    def milliseconds(forward: str, training: str) -> float:
+        return 1e3 * getattr(result.timings[OURS], training)
+
+    verdict = "met" if milliseconds("forward", "training") <= 1e3 * target else "MISSED"
+    return f"  target {1e3 * target:g} ms with backward: {verdict} ({_figures(result, milliseconds)})"
 
 
 def _speedup_verdict(result: Result, target: float) -> str:

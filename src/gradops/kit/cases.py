@@ -99,6 +99,8 @@ class Benchmark:
     """How many times faster than the fastest peer both passes together must be."""
     memory_target: int | None = None
     """The most bytes that both passes may hold, beyond their inputs."""
+    seconds_target: float | None = None
+    """The longest that both passes may take on an H100 or H200."""
 
 
 COPY = Limit("copy", lambda x, *others: x.clone)

@@ -15,7 +15,7 @@ from torch import Tensor
 from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_rows
 from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.spacing import nodes_a_unit
-from gradops.ops.histogram.sphere import directions, gradient_through_directions
+from gradops.ops.sphere import directions, gradient_through_directions
 
 PIECE = 1 << 16
 PAIR_TILE = 512

@@ -9,7 +9,7 @@ from torch import Tensor
 from gradops.kit.arguments import at_least_float32, widest_float
 from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.spacing import NUDGE, nodes_a_unit
-from gradops.ops.histogram.sphere import directions, gradient_through_directions
+from gradops.ops.sphere import directions, gradient_through_directions
 
 # About how many similarities are held at once.
 PAIRS_AT_ONCE = 1 << 22

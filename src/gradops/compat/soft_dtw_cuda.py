@@ -1,0 +1,58 @@
+"""pytorch-softdtw-cuda's module: `from gradops.compat.soft_dtw_cuda import SoftDTW`."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gradops.kit.arguments import as_float, as_real
+from gradops.ops.dtw.pairs import Pairs, pairs_of_costs, pairs_of_series
+
+__all__ = ["SoftDTW"]
+
+
+class SoftDTW(torch.nn.Module):
+    """Soft-DTW of X (B, N, d) and Y (B, M, d), on their device whatever `use_cuda` says.
+
+    The band is |i - j| <= bandwidth, and 0 means none. `normalize` gives the divergence.
+    `dist_func(X, Y)` returns the costs, (B, N, M), which are squared distances by default.
+    """
+
+    def __init__(
+        self,
+        use_cuda: bool,
+        gamma: float = 1.0,
+        normalize: bool = False,
+        bandwidth: float | None = None,
+        dist_func: Callable[[Tensor, Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        self.use_cuda, self.gamma, self.normalize, self.dist_func = use_cuda, gamma, normalize, dist_func
+        self.bandwidth = 0.0 if bandwidth is None else as_real("bandwidth", bandwidth)
+
+    def forward(self, X: Tensor, Y: Tensor) -> Tensor:
+        X, Y = as_float("X", X), as_float("Y", Y)
+        if self.dist_func is None:
+            pairs = self._banded(pairs_of_series(X, Y, self.gamma, "sqeuclidean", None, None, None))
+            result = pairs.divergence() if self.normalize else pairs.value()
+        else:
+            result = self._of_costs(self.dist_func(X, Y))
+            if self.normalize:
+                result = (
+                    result - (self._of_costs(self.dist_func(X, X)) + self._of_costs(self.dist_func(Y, Y))) / 2
+                )
+        return result.to(torch.promote_types(X.dtype, Y.dtype))
+
+    def _of_costs(self, costs: Tensor) -> Tensor:
+        return self._banded(pairs_of_costs(costs, self.gamma, None, None, None)).value()
+
+    def _banded(self, pairs: Pairs) -> Pairs:
+        if not 0 < self.bandwidth < math.inf:
+            return pairs
+        if abs(pairs.rows - pairs.columns) > self.bandwidth:
+            raise ValueError(
+                f"bandwidth must be at least the difference of the lengths {pairs.rows} and {pairs.columns}, "
+                f"or no path is left, got {self.bandwidth:g}"
+            )
+        return pairs._replace(below=int(self.bandwidth), above=int(self.bandwidth))

@@ -1,0 +1,83 @@
+"""Timed calls of soft-DTW."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gradops.kit.cases import COPY, Benchmark, Draw, Function, Limit, Peer, tiny_call
+from gradops.ops.dtw.api import soft_dtw, soft_dtw_divergence, soft_dtw_from_cost, soft_dtw_pairwise
+
+_PRODUCT = Limit("x @ y.mT", lambda x, y: partial(torch.matmul, x, y.mT))
+
+
+def _pysdtw(x: Tensor, y: Tensor) -> Tensor:
+    vars(np).setdefault("row_stack", np.vstack)  # Numba-CUDA needs it, and NumPy 2.5 dropped it
+    from pysdtw import SoftDTW
+
+    return SoftDTW(use_cuda=x.is_cuda)(x, y)
+
+
+def _tslearn(x: Tensor, y: Tensor) -> Tensor:
+    from tslearn.metrics import SoftDTWLossPyTorch
+
+    return SoftDTWLossPyTorch()(x, y)
+
+
+def _noise(*shape: int) -> Callable[[Draw], list[Tensor]]:
+    return lambda draw: [draw.normal(*shape), draw.normal(*shape)]
+
+
+def _series(
+    items: int,
+    length: int,
+    features: int,
+    label: str = "",
+    function: Function = soft_dtw,
+    name: str = "soft_dtw",
+) -> partial[Benchmark]:
+    case = f"{items} x {length:,} x {features}{label}"
+    return partial(Benchmark, name, case, function, _noise(items, length, features), _PRODUCT)
+
+
+def _within(seconds: float, items: int, length: int, features: int) -> Benchmark:
+    # From 1,024 frames pysdtw fails to launch.
+    peers = [Peer("pysdtw", _pysdtw, "pysdtw")] if length < 1024 else []
+    return _series(items, length, features)(
+        peers, seconds_target=seconds, memory_target=3 * 4 * items * length**2
+    )
+
+
+BENCHMARKS = [
+    _within(0.7e-3, 512, 256, 2),
+    _within(1.3e-3, 64, 512, 64),
+    _within(2.5e-3, 64, 1024, 16),
+    _within(15e-3, 8, 4096, 16),
+    # No tile of the alignment is empty here, so none is skipped.
+    _series(64, 1024, 16, ", gamma 1,000", partial(soft_dtw, gamma=1e3))(),
+    _series(64, 1024, 16, ", band 32", partial(soft_dtw, band=32))(),
+    _series(64, 1024, 16, ", cosine", partial(soft_dtw, metric="cosine"))(),
+    _series(64, 1024, 16, "", soft_dtw_divergence, "soft_dtw_divergence")(memory_target=3 * 4 * 64 * 1024**2),
+    Benchmark(
+        "soft_dtw_from_cost",
+        "64 x 1,024 x 1,024",
+        soft_dtw_from_cost,
+        lambda draw: [draw.uniform(64, 1024, 1024)],
+        COPY,
+    ),
+    Benchmark(
+        "soft_dtw_pairwise",
+        "100 x 100 series of 128 x 1",
+        soft_dtw_pairwise,
+        _noise(100, 128, 1),
+        Limit("x @ y.mT", lambda x, y: partial(torch.matmul, x.flatten(0, 1), y.flatten(0, 1).T)),
+    ),
+    _series(32, 256, 16)(
+        [Peer("pysdtw", _pysdtw, "pysdtw"), Peer("tslearn", _tslearn, "tslearn")],
+        ("cpu",),
+        speedup_target=5.0,
+    ),
+    tiny_call("soft_dtw", soft_dtw, _noise(8, 128, 1)),
+]

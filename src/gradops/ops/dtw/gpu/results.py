@@ -1,0 +1,127 @@
+"""From the swept alignment to what was asked for: the plain matrix, or the gradients of the two series."""
+
+import triton
+import triton.language as tl
+
+from gradops.ops.dtw.gpu.backward import visited_halves, visits_of
+from gradops.ops.dtw.gpu.costs import Frames, entries, frames_of
+from gradops.ops.dtw.gpu.strips import SIZES, Pair, pair_of, strip_of
+
+
+@triton.jit(do_not_specialize=["rows", "below", "above", "tiles"])
+def write_alignment(
+    out_ptr: tl.tensor,
+    extents_ptr: tl.tensor,
+    state_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    rows: tl.int32,
+    columns: int,
+    below: tl.int32,
+    above: tl.int32,
+    tiles: tl.int32,
+    batch: tl.tuple,
+    SIZE: tl.constexpr,
+) -> None:
+    strips, across = tl.cdiv(rows, SIZE), tl.cdiv(columns, SIZE)
+    number, index, tile = (
+        tl.program_id(0) // across // strips,
+        tl.program_id(0) // across % strips,
+        tl.program_id(0) % across,
+    )
+    pair = pair_of(number, extents_ptr, (rows, columns, below, above), batch)
+    strip = strip_of(pair, index, state_ptr, strips, tiles, SIZE)
+    visits = visits_of(weights_ptr, strip, tile, visited_halves(strip, tile), SIZE)
+    i, j = index * SIZE + tl.arange(0, SIZE)[:, None], tile * SIZE + tl.arange(0, SIZE)[None, :]
+    tl.store(out_ptr + (number.to(tl.int64) * rows + i) * columns + j, visits, (i < rows) & (j < columns))
+
+
+@triton.jit(do_not_specialize=SIZES[1:-1])
+def pull_frames(
+    by_x_ptr: tl.tensor,
+    by_y_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    y_ptr: tl.tensor,
+    extents_ptr: tl.tensor,
+    state_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    rows: tl.int32,
+    columns: tl.int32,
+    below: tl.int32,
+    above: tl.int32,
+    tiles: tl.int32,
+    features: int,
+    batch: tl.tuple,
+    MANHATTAN: tl.constexpr,
+    SIZE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """A program owns DEPTH features of SIZE frames, of x or of y, so its sums have a fixed order."""
+    strips, layers = tl.cdiv(rows, SIZE), tl.cdiv(features, DEPTH)
+    owners, owner = strips + tl.cdiv(columns, SIZE), tl.program_id(0) // layers
+    pair = pair_of(owner // owners, extents_ptr, (rows, columns, below, above), batch)
+    x = frames_of(x_ptr, pair.number, batch[0], batch[1], pair.rows, features)
+    y = frames_of(y_ptr, pair.number, batch[0], batch[2], pair.columns, features)
+    depth = tl.program_id(0) % layers * DEPTH + tl.arange(0, DEPTH)[None, :]
+    swept, owner = (state_ptr, weights_ptr, strips, tiles), owner % owners
+    if owner < strips:
+        _pull(by_x_ptr, rows, x, y, owner, depth, pair, swept, True, MANHATTAN, SIZE)
+    else:
+        _pull(by_y_ptr, columns, y, x, owner - strips, depth, pair, swept, False, MANHATTAN, SIZE)
+
+
+@triton.jit
+def _pull(
+    out_ptr: tl.tensor,
+    padded: tl.tensor,
+    own: Frames,
+    other: Frames,
+    block: tl.tensor,
+    depth: tl.tensor,
+    pair: Pair,
+    swept: tl.tuple,
+    OWNS_ROWS: tl.constexpr,
+    MANHATTAN: tl.constexpr,
+    SIZE: tl.constexpr,
+) -> None:
+    """Tiles here are own frames by the other's frames by features."""
+    state_ptr, weights_ptr, strips, tiles = swept
+    frames = block * SIZE + tl.arange(0, SIZE)[:, None, None]
+    positions = entries(own, frames, depth[None])
+    total = tl.zeros_like(positions)
+    start, stop = _visited_range(block, other.length, pair, swept, OWNS_ROWS, SIZE)
+    for facing in range(start, stop):
+        index, tile = (block, facing) if OWNS_ROWS else (facing, block)
+        strip = strip_of(pair, index, state_ptr, strips, tiles, SIZE)
+        halves = visited_halves(strip, tile)
+        if halves[0] | halves[1]:
+            visits = visits_of(weights_ptr, strip, tile, halves, SIZE)
+            gaps = positions - entries(other, facing * SIZE + tl.arange(0, SIZE)[:, None], depth)[None]
+            if MANHATTAN:
+                gaps = tl.where(gaps > 0, 1.0, tl.where(gaps < 0, -1.0, 0.0))
+            total += tl.sum(gaps * (visits if OWNS_ROWS else visits.T)[:, :, None], 1, keep_dims=True)
+    total = tl.where(frames < own.length, total if MANHATTAN else 2 * total, 0)
+    offsets = (pair.number.to(tl.int64) * padded + frames) * own.width + depth[None]
+    tl.store(out_ptr + offsets, total, (frames < padded) & (depth[None] < own.width))
+
+
+@triton.jit
+def _visited_range(
+    block: tl.tensor,
+    length: tl.tensor,
+    pair: Pair,
+    swept: tl.tuple,
+    OWNS_ROWS: tl.constexpr,
+    SIZE: tl.constexpr,
+) -> tl.tuple:
+    """The other series' first block that the path can pair with this one, and the block after its last."""
+    state_ptr, _, strips, tiles = swept
+    behind, ahead = (pair.below, pair.above) if OWNS_ROWS else (pair.above, pair.below)
+    end = tl.minimum(tl.cdiv(length, SIZE), block + 1 + tl.cdiv(ahead, SIZE))
+    start, stop = end, 0
+    for first in range(tl.maximum(block - tl.cdiv(behind, SIZE), 0), end, SIZE):
+        facing = tl.minimum(first + tl.arange(0, SIZE), end - 1)
+        index, tile = (block, facing) if OWNS_ROWS else (facing, block)
+        halves = visited_halves(strip_of(pair, index, state_ptr, strips, tiles, SIZE), tile)
+        start = tl.minimum(start, tl.min(tl.where(halves[0] | halves[1], facing, end)))
+        stop = tl.maximum(stop, tl.max(tl.where(halves[0] | halves[1], facing + 1, 0)))
+    return start, stop

@@ -1,0 +1,81 @@
+"""The soft-DTW primitives.
+
+A pair's value is one number, so its gradients are worked out with it, while its matrix is at hand, and the
+backward pass only scales them. For series, nothing of size N x M is then kept between the passes.
+"""
+
+from typing import Any
+
+from torch import Tensor
+
+from gradops.kit.arguments import at_least_float32
+from gradops.kit.autograd import Saved
+from gradops.kit.operator import Operator, like_first
+from gradops.ops.dtw import reference
+from gradops.ops.dtw.shapes import batch_shape, matrix_shape
+
+
+def _for_each_pair(x: Tensor, y: Tensor | None, extents: Tensor | None, *shape: int) -> Tensor:
+    return x.new_empty((*batch_shape(x, y, extents), *shape), dtype=at_least_float32(x.dtype))
+
+
+def _prepared_x(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> Tensor:
+    return _for_each_pair(x, y, extents, *x.shape[-2:] if options[-1] else (0, 0))
+
+
+def _prepared_y(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> Tensor:
+    return _for_each_pair(x, y, extents, *y.shape[-2:] if options[-1] and y is not None else (0, 0))
+
+
+def _by_y(grad: Tensor, x: Tensor, y: Tensor | None, *others: Any) -> Tensor:
+    return grad.new_empty(*grad.shape, 0, 0) if y is None else like_first(y)
+
+
+def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    problem = saved.x, saved.y, saved.extents, saved.below, saved.above, saved.gamma, saved.manhattan
+    by_x, by_y = dtw_gradient(grad, *problem, saved.prepared_x.detach(), saved.prepared_y.detach())
+    return {"x": by_x} if saved.y is None else {"x": by_x, "y": by_y}
+
+
+def check_lengths(name: str, lengths: Tensor, padded: int) -> None:
+    if not (valid := (lengths >= 1) & (lengths <= padded)).all():
+        raise ValueError(
+            f"{name} must be from 1 to the padded size {padded}, got {lengths[~valid][0].item()}"
+        )
+
+
+def _check_extents(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> None:
+    if extents is not None:
+        rows, columns = matrix_shape(x, y)
+        check_lengths("x_lengths", extents[..., 0], rows)
+        check_lengths("y_lengths", extents[..., 1], columns)
+
+
+dtw = Operator(
+    reference.dtw,
+    output=lambda x, y, extents, *options: _for_each_pair(x, y, extents),
+    by_products={"prepared_x": _prepared_x, "prepared_y": _prepared_y},
+    cpu="gradops.ops.dtw.cpu:dtw",
+    gpu="gradops.ops.dtw.gpu:dtw",
+    derivative=_derivative,
+    saves=lambda call: {"out": False},
+    check_values=_check_extents,
+    cases="gradops.ops.dtw.cases",
+)
+
+dtw_gradient = Operator(
+    reference.dtw_gradient,
+    output={"by_x": lambda grad, x, *others: like_first(x), "by_y": _by_y},
+    cpu="gradops.ops.dtw.cpu:dtw_gradient",
+    gpu="gradops.ops.dtw.gpu:dtw_gradient",
+    saves=lambda call: {"by_x": False, "by_y": False},
+)
+
+dtw_alignment = Operator(
+    reference.dtw_alignment,
+    output=lambda x, y, extents, *options: _for_each_pair(x, y, extents, *matrix_shape(x, y)),
+    cpu="gradops.ops.dtw.cpu:dtw_alignment",
+    gpu="gradops.ops.dtw.gpu:dtw_alignment",
+    saves=lambda call: {"out": False},
+    check_values=_check_extents,
+)

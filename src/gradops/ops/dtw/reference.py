@@ -1,0 +1,182 @@
+"""Soft-DTW in plain PyTorch, one anti-diagonal at a time.
+
+x is (..., N, d) and y is (..., M, d). Where y is None, x holds the costs, (..., N, M).
+A path keeps to the diagonals -below <= j - i <= above. `extents`, of shape (..., 4), gives each pair its own
+N, M, below and above, which are at most the shared ones.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gradops.kit.arguments import at_least_float32, widest_float
+from gradops.ops.dtw.shapes import batch_shape, matrix_shape
+
+
+def dtw(
+    x: Tensor,
+    y: Tensor | None,
+    extents: Tensor | None,
+    below: int,
+    above: int,
+    gamma: float,
+    manhattan: bool,
+    prepare: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each pair's value and, if `prepare`, its gradients by x and by y."""
+    costs, allowed = _costs(x, y, extents, below, above, manhattan)
+    value, weights = _accumulate(costs, extents, gamma)
+    by_x = by_y = costs[..., :0, :0]
+    if prepare and y is None:
+        by_x = _align(value, weights, allowed, extents)
+    elif prepare and y is not None:
+        by_x, by_y = _through_costs(_align(value, weights, allowed, extents), allowed, x, y, manhattan)
+    dtype = at_least_float32(x.dtype)
+    return value.to(dtype), by_x.to(dtype), by_y.to(dtype)
+
+
+def dtw_gradient(
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor | None,
+    extents: Tensor | None,
+    below: int,
+    above: int,
+    gamma: float,
+    manhattan: bool,
+    prepared_x: Tensor,
+    prepared_y: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Kernels use what `dtw` prepared. Here it is worked out again, so that it can be differentiated."""
+    _, by_x, by_y = dtw(x, y, extents, below, above, gamma, manhattan, True)
+    by_x = (grad[..., None, None] * by_x).sum_to_size(x.shape).to(x.dtype)
+    return by_x, by_y if y is None else (grad[..., None, None] * by_y).sum_to_size(y.shape).to(y.dtype)
+
+
+def dtw_alignment(
+    x: Tensor, y: Tensor, extents: Tensor | None, below: int, above: int, gamma: float, manhattan: bool
+) -> Tensor:
+    costs, allowed = _costs(x, y, extents, below, above, manhattan)
+    return _align(*_accumulate(costs, extents, gamma), allowed, extents).to(at_least_float32(x.dtype))
+
+
+def _costs(
+    x: Tensor, y: Tensor | None, extents: Tensor | None, below: int, above: int, manhattan: bool
+) -> tuple[Tensor, Tensor]:
+    """The costs, +inf outside the lengths and the band, and which cells are inside."""
+    shape = *batch_shape(x, y, extents), *matrix_shape(x, y)
+    rows, columns, lowest, highest = _limits(shape, extents, below, above)
+    i, j = torch.arange(shape[-2], device=x.device)[:, None], torch.arange(shape[-1], device=x.device)
+    allowed = ((i < rows) & (j < columns) & (-lowest <= j - i) & (j - i <= highest)).expand(shape)
+    if y is None:
+        costs = torch.where(x == -math.inf, math.nan, x).to(widest_float(x.device))
+    else:
+        costs = x.new_zeros(shape, dtype=widest_float(x.device))
+        for feature in range(x.shape[-1]):
+            gaps = _gaps(x, y, feature, allowed)
+            costs = costs + (gaps.abs() if manhattan else gaps * gaps)
+    if extents is not None:
+        costs = torch.where(_is_valid(shape, extents)[..., None, None], costs, math.nan)
+    return torch.where(allowed, costs, math.inf), allowed
+
+
+def _is_valid(shape: tuple[int, ...], extents: Tensor) -> Tensor:
+    rows, columns = extents[..., 0], extents[..., 1]
+    return (rows >= 1) & (rows <= shape[-2]) & (columns >= 1) & (columns <= shape[-1])
+
+
+def _limits(shape: tuple[int, ...], extents: Tensor | None, below: int, above: int) -> list[Tensor | int]:
+    """Each pair's N, M, below and above, ready to broadcast. A pair with a bad length has the shared ones."""
+    shared = shape[-2], shape[-1], below, above
+    if extents is None:
+        return list(shared)
+    valid = _is_valid(shape, extents)
+    return [torch.where(valid, extents[..., k], shared[k])[..., None, None] for k in range(4)]
+
+
+def _gaps(x: Tensor, y: Tensor, feature: int, wanted: Tensor) -> Tensor:
+    wide = widest_float(x.device)
+    return torch.where(wanted, x[..., :, None, feature].to(wide) - y[..., None, :, feature].to(wide), 0)
+
+
+def _accumulate(costs: Tensor, extents: Tensor | None, gamma: float) -> tuple[Tensor, list[Tensor]]:
+    """The values, and for each anti-diagonal the weights of the cells above, to the left and in between."""
+    diagonals = _skew(costs, math.inf).unbind(-1)
+    before_last = last = torch.full_like(diagonals[0], math.inf)
+    totals, weights = [], []
+    for number, diagonal in enumerate(diagonals):
+        corner = math.inf if number else 0.0
+        options = torch.stack([_moved(last, 1, math.inf), last, _moved(before_last, 1, corner)])
+        smallest, shares = _softmin(options, gamma)
+        before_last, last = last, diagonal + smallest
+        totals.append(last)
+        weights.append(shares)
+    value = torch.where(_ends(costs, extents), torch.stack(totals, -1), 0).sum((-2, -1))
+    return torch.where(value == math.inf, math.inf, value), weights
+
+
+def _softmin(options: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """The soft minimum along the first dimension, and its gradient."""
+    least = options.detach().amin(0)
+    blocked = least == math.inf
+    options = torch.where(blocked, 0, options)  # else inf - inf would make the derivatives NaN
+    least = torch.where(blocked, 0, least)
+    if gamma:
+        odds = ((least - options) / gamma).exp()
+        smallest = least - gamma * odds.sum(0).log()
+    else:
+        odds = (options.detach() - least).sign().neg().add(1)
+        smallest = options.amin(0)
+    return torch.where(blocked, math.inf, smallest), odds / odds.sum(0)
+
+
+def _align(value: Tensor, weights: list[Tensor], allowed: Tensor, extents: Tensor | None) -> Tensor:
+    """How likely the path is to visit each cell: walk back from the end, choosing by the weights."""
+    seeds = (_ends(allowed, extents) & (value != math.inf)[..., None, None]).to(value.dtype).unbind(-1)
+    for_this = for_next = torch.zeros_like(seeds[0])
+    visits = []
+    for seed, shares in zip(seeds[::-1], weights[::-1], strict=True):
+        visits.append(seed + for_this)
+        up, left, between = (shares * visits[-1]).unbind()
+        for_this, for_next = for_next + left + _moved(up, -1, 0.0), _moved(between, -1, 0.0)
+    alignment = _unskew(torch.stack(visits[::-1], -1))
+    return torch.where(allowed, torch.where(value.isnan()[..., None, None], math.nan, alignment), 0)
+
+
+def _through_costs(
+    alignment: Tensor, allowed: Tensor, x: Tensor, y: Tensor, manhattan: bool
+) -> tuple[Tensor, Tensor]:
+    by_x, by_y = [alignment[..., :0]], [alignment.mT[..., :0]]
+    for feature in range(x.shape[-1]):
+        gaps = _gaps(x, y, feature, allowed)
+        pulls = alignment * (gaps.sign() if manhattan else 2 * torch.where(gaps.isinf(), 0, gaps))
+        by_x.append(pulls.sum(-1, keepdim=True))
+        by_y.append(-pulls.mT.sum(-1, keepdim=True))
+    return torch.cat(by_x, -1), torch.cat(by_y, -1)
+
+
+def _ends(matrix: Tensor, extents: Tensor | None) -> Tensor:
+    """Marks each pair's last cell, skewed."""
+    rows, columns = _limits(matrix.shape, extents, 0, 0)[:2]
+    i = torch.arange(matrix.shape[-2], device=matrix.device)[:, None]
+    diagonal = torch.arange(matrix.shape[-2] + matrix.shape[-1] - 1, device=matrix.device)
+    return (i == rows - 1) & (diagonal == rows + columns - 2)
+
+
+def _moved(rows: Tensor, step: int, fill: float) -> Tensor:
+    edge = torch.full_like(rows[..., :1], fill)
+    return torch.cat([edge, rows[..., :-1]] if step > 0 else [rows[..., 1:], edge], -1)
+
+
+def _skew(matrix: Tensor, fill: float) -> Tensor:
+    """Moves row i right by i, which turns anti-diagonals into columns."""
+    rows, columns = matrix.shape[-2:]
+    flat = F.pad(matrix, (0, rows), value=fill).flatten(-2)
+    return flat[..., : rows * (rows + columns - 1)].unflatten(-1, (rows, rows + columns - 1))
+
+
+def _unskew(skewed: Tensor) -> Tensor:
+    rows, width = skewed.shape[-2:]
+    return F.pad(skewed.flatten(-2), (0, rows)).unflatten(-1, (rows, width + 1))[..., : width + 1 - rows]
