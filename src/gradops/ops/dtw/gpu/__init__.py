@@ -10,16 +10,17 @@ from torch import Tensor
 from gradops.kit.gpu import CAN_RUN_PTX, Launch, blocks_of, power_of_two
 from gradops.kit.layout import Layout, broadcast_strides, layout_of, merge_dimensions, plan
 from gradops.ops.dtw.gpu.backward import distribute
+from gradops.ops.dtw.gpu.edges import COUNTERS
 from gradops.ops.dtw.gpu.forward import accumulate
 from gradops.ops.dtw.gpu.results import pull_frames, write_alignment
-from gradops.ops.dtw.gpu.strips import DIRECTIONS
+from gradops.ops.dtw.gpu.strips import SPARE_CHUNKS
 from gradops.ops.dtw.shapes import blocks, matrix_shape, negligible, parts, summing_gradients
 
 SIZE = 32
 RUN = 8
-COST_DEPTH = 4
+COST_DEPTH = 8
 PULL_DEPTH = 16
-# Pairs run in blocks, so that their scratch takes at most this many elements. A lone pair takes what it needs.
+# Pairs run in blocks, whose scratch is allowed between these many elements. A lone pair takes what it needs.
 LEAST_SCRATCH = 1 << 23
 MOST_SCRATCH = 1 << 29
 
@@ -68,12 +69,14 @@ def _sweep_blocks(
 ) -> None:
     """`results` is empty, or holds the alignment, or the gradients by x and by y."""
     rows, columns = matrix_shape(x, y)
-    scratch = 2 * columns + blocks_of(SIZE, rows) * (
-        _stored_tiles(columns, *options[:2]) * 2 * SIZE**2 if results else 4
-    )
-    # Padding to whole tiles must not take a call past three matrices, an alignment that it returns included.
-    allowance = value.numel() * ((3 - (len(results) == 1)) * rows * columns + 2 * columns)
-    most = min(max(allowance if results else 0, LEAST_SCRATCH), MOST_SCRATCH) // scratch
+    scratch = edge = 4 * columns
+    allowance = LEAST_SCRATCH
+    if results:
+        scratch += blocks_of(SIZE, rows) * _stored_chunks(columns, *options[:2]) * 2 * SIZE**2
+        # Padding to whole chunks must not take a call past three matrices, a returned alignment included.
+        matrices = 2 if len(results) == 1 else 3
+        allowance = max(allowance, value.numel() * (matrices * rows * columns + edge))
+    most = min(allowance, MOST_SCRATCH) // scratch
     extents = extents if extents is None else extents.contiguous()
     for block in blocks(value.shape, most):
         _sweep(options, gamma, *parts(block, x, y, extents, value, *results))
@@ -90,15 +93,15 @@ def _sweep(
 ) -> None:
     layouts = layout_of(x), layout_of(y), layout_of(extents)
     launches = _plan(value.shape, *layouts, *options, len(results), value.dtype)
-    state = value.new_zeros(launches.state, dtype=torch.int32)
-    edges = value.new_empty(launches.edges)
+    state = value.new_zeros(launches.state, dtype=torch.int64)
     weights = value.new_empty(launches.weights) if results else None
     softness = gamma * math.log(2)
     sharpness = min(1 / softness if softness else math.inf, launches.largest)
-    launches.forward(value, x, y, extents, state, edges, weights, softness, sharpness)
+    launches.forward(value, x, y, extents, state, weights, softness, sharpness)
     if results:
-        launches.backward(value, extents, state, edges, weights, negligible(value.dtype))
-        launches.finish(*results, *(x, y) if len(results) == 2 else (), extents, state, weights)
+        flags = value.new_empty(launches.flags, dtype=torch.int8)
+        launches.backward(value, extents, state, weights, flags, negligible(value.dtype))
+        launches.finish(*results, *(x, y) if len(results) == 2 else (), extents, weights, flags)
 
 
 class _Launches(NamedTuple):
@@ -106,14 +109,13 @@ class _Launches(NamedTuple):
     backward: Launch
     finish: Launch
     state: int
-    edges: int
     weights: int
+    flags: int
     largest: float
 
 
-def _stored_tiles(columns: int, below: int, above: int) -> int:
-    """How many tiles of a strip the band can touch."""
-    return min(blocks_of(SIZE, columns), blocks_of(SIZE, below + 1) + 1 + blocks_of(SIZE, above))
+def _stored_chunks(columns: int, below: int, above: int) -> int:
+    return blocks_of(SIZE, min(columns, below + 1 + above))
 
 
 @plan
@@ -131,12 +133,12 @@ def _plan(
     rows, features = x[0][-2:]
     columns = features if y is None else y[0][-2]
     pairs, strips, across = math.prod(batch), blocks_of(SIZE, rows), blocks_of(SIZE, columns)
-    tiles = _stored_tiles(columns, below, above) if results else 0
+    stored = _stored_chunks(columns, below, above)
     strides = [broadcast_strides(each, len(batch) + 2) for each in (x, y, extents)]
     sizes, of_x, of_y, of_extents = merge_dimensions(batch, *[each[: len(batch)] for each in strides])
     # The outermost size is never needed, and would only make Triton compile again.
     addressing = (0, *sizes[1:]), of_x + strides[0][-2:], of_y + strides[1][-2:], of_extents
-    shared = {"rows": rows, "columns": columns, "below": below, "above": above, "tiles": tiles}
+    shared = {"rows": rows, "columns": columns, "below": below, "above": above, "stored_chunks": stored}
     shared |= {"batch": addressing, "SIZE": SIZE}
     metric = {"features": 0 if y is None else features, "MANHATTAN": manhattan}
 
@@ -158,6 +160,6 @@ def _plan(
         finish = Launch(pull_frames, programs, DEPTH=depth, num_warps=max(depth // 4, 1), **metric, **shared)
     else:
         finish = Launch(write_alignment, pairs * strips * across, **shared)
-    state = DIRECTIONS.value + pairs * strips * (DIRECTIONS.value + tiles + 1)
-    weights = pairs * strips * tiles * 2 * SIZE**2
-    return _Launches(forward, backward, finish, state, pairs * columns * 2, weights, torch.finfo(dtype).max)
+    state = COUNTERS.value + pairs * columns * dtype.itemsize // 2
+    weights, flags = pairs * strips * stored * 2 * SIZE**2, pairs * strips * (stored + SPARE_CHUNKS.value)
+    return _Launches(forward, backward, finish, state, weights, flags, torch.finfo(dtype).max)

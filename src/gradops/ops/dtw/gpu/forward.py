@@ -8,34 +8,20 @@ import triton
 import triton.language as tl
 
 from gradops.ops.dtw.gpu.costs import distances, frames_of, given_costs
+from gradops.ops.dtw.gpu.edges import COUNTERS, draw_ticket, edge_of, receive, send
 from gradops.ops.dtw.gpu.lanes import from_lane, unstack
-from gradops.ops.dtw.gpu.strips import (
-    FINISHED,
-    FORWARD,
-    SIZES,
-    announce,
-    band_of,
-    draw_ticket,
-    pair_of,
-    record_size,
-    cell_ptrs,
-    tile_ptr,
-    strip_of,
-    wait_for,
-    within,
-)
+from gradops.ops.dtw.gpu.strips import SIZES, chunk_ptr, in_band, pair_of, steps_in_band, strip_of
 
 INF = tl.constexpr(float("inf"))
 
 
-@triton.jit(do_not_specialize=SIZES[:-1])
+@triton.jit(do_not_specialize=SIZES)
 def accumulate(
     value_ptr: tl.tensor,
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,
     extents_ptr: tl.tensor,
     state_ptr: tl.tensor,
-    edges_ptr: tl.tensor,
     weights_ptr: tl.tensor,
     softness: tl.float64,
     sharpness: tl.float64,
@@ -44,7 +30,7 @@ def accumulate(
     columns: tl.int32,
     below: tl.int32,
     above: tl.int32,
-    tiles: tl.int32,
+    stored_chunks: tl.int32,
     features: int,
     batch: tl.tuple,
     MANHATTAN: tl.constexpr,
@@ -56,71 +42,70 @@ def accumulate(
     """`softness` is gamma * ln 2, and `sharpness` is its inverse, or the largest float."""
     real: tl.constexpr = value_ptr.dtype.element_ty
     temperature = tl.full((), softness, real), tl.full((), sharpness, real)
-    ticket = draw_ticket(state_ptr, FORWARD)
+    ticket = draw_ticket(state_ptr)
     index, pair = ticket // pairs, pair_of(ticket % pairs, extents_ptr, (rows, columns, below, above), batch)
-    strip = strip_of(pair, index, state_ptr, tl.cdiv(rows, SIZE), tiles, SIZE)
+    strip = strip_of(pair, index, tl.cdiv(rows, SIZE), stored_chunks, SIZE)
     if strip.last_lane < 0:
         return
     x = frames_of(
         x_ptr, pair.number, batch[0], batch[1], pair.rows, pair.columns if y_ptr is None else features
     )
-    edge_ptr = edges_ptr + pair.number.to(tl.int64) * columns * 2
-    lanes = tl.arange(0, SIZE)
-    top_start, top_stop = band_of(pair, index * SIZE - 1)
-    upstream = tl.where(index == 0, FINISHED, 0)
+    edge = edge_of(state_ptr + COUNTERS, pair.number, columns, real)
+    lanes, zero, top = tl.arange(0, SIZE), tl.full((SIZE,), 0, real), index * SIZE
 
-    # Each is (high, low): of this lane's last cell, and of the cell above that.
-    zero = tl.full((SIZE,), 0, real)
-    left = zero + INF, zero
-    between = tl.where(index * SIZE + lanes == 0, tl.where(pair.is_valid, zero, float("nan")), INF), zero
+    # Totals of this lane's last cell, and of the cell above that.
+    unreached = zero + INF, zero
+    left = unreached
+    between = tl.where(top + lanes == 0, tl.where(pair.is_valid, zero, float("nan")), INF), zero
     earlier_costs = tl.full((SIZE, SIZE), 0, real)
     for chunk in range(strip.first_chunk, strip.last_chunk + 1):
-        own_rows, own_columns = index * SIZE + lanes, chunk * SIZE + lanes
+        own_columns = chunk * SIZE + lanes
         if y_ptr is None:
-            tile = given_costs(x, own_rows, own_columns, real)
+            tile = given_costs(x, top + lanes, own_columns, real)
         else:
             y = frames_of(y_ptr, pair.number, batch[0], batch[2], pair.columns, features)
-            tile = distances(x, y, own_rows, own_columns, MANHATTAN, DEPTH)
+            tile = distances(x, y, top + lanes, own_columns, MANHATTAN, DEPTH)
         # Lane i meets column k - i at step k, which for k < i lies in the tile before.
         tile = tl.gather(tile, (lanes[None, :] - lanes[:, None]) & (SIZE - 1), 1)
         costs = unstack(tl.where(lanes[None, :] >= lanes[:, None], tile, earlier_costs))
         earlier_costs = tile
 
-        upstream = wait_for(strip.record_ptr - record_size(tiles) + FORWARD, chunk + 2, upstream)
-        on_top, top_ptr = within(own_columns, top_start, top_stop), edge_ptr + own_columns
-        top = (
-            tl.load(top_ptr, on_top, INF, volatile=True),
-            tl.load(top_ptr + columns, on_top, 0, volatile=True),
-        )
-        bottom_ptr = edge_ptr + chunk * SIZE - strip.last_lane + lanes * 0
-        starts, stops = strip.starts - chunk * SIZE, strip.stops - chunk * SIZE
+        belt = receive(edge, own_columns, unreached, index, in_band(pair, top - 1, own_columns))
+        steps = steps_in_band(strip, chunk, SIZE)
         # Unrolling all the steps would take Triton most of a minute to compile.
         for run in range(0, SIZE, RUN):
-            for ahead in tl.static_range(RUN):
-                step = run + ahead
-                up = _from_above(left[0], top[0], step), _from_above(left[1], top[1], step)
-                inside = within(step, starts, stops)
-                cost = tl.where(inside, costs[ahead], INF)
-                left, weights = _relax(cost, up, left, between, temperature, FAST_LOG)
+            for step in tl.static_range(RUN):
+                up, belt = _pass_down(left, belt, strip.last_lane)
+                inside = steps & 1 << step != 0
+                left, weights = _relax(
+                    tl.where(inside, costs[step], INF), up, left, between, temperature, FAST_LOG
+                )
                 between = up
-                for part in tl.static_range(2):
-                    tl.store(
-                        bottom_ptr + part * columns + step, left[part], inside & (lanes == strip.last_lane)
-                    )
-                    if weights_ptr is not None:
-                        cells = cell_ptrs(tile_ptr(weights_ptr, strip, chunk, SIZE), step, lanes, SIZE)
-                        tl.store(cells + part * SIZE * SIZE, weights[part], inside)
-            costs = costs[RUN:] + costs[:RUN]
-        announce(strip.record_ptr + FORWARD, tl.where(chunk == strip.last_chunk, FINISHED, chunk + 1))
+                if weights_ptr is not None:
+                    cells = chunk_ptr(weights_ptr, strip, chunk, SIZE) + run * SIZE + lanes + step * SIZE
+                    tl.store(cells, weights[0], inside)
+                    tl.store(cells + SIZE * SIZE, weights[1], inside)
+            costs, steps = costs[RUN:] + costs[:RUN], steps >> RUN
 
-    if index * SIZE + SIZE >= pair.rows:
-        tl.store(value_ptr + pair.number, tl.load(edge_ptr + pair.columns - 1, volatile=True))
+        bottom, finished = top + strip.last_lane, own_columns - strip.last_lane - 1
+        send(edge, finished, belt, index + 1, in_band(pair, bottom, finished))
+        is_end = (bottom == pair.rows - 1) & (finished == pair.columns - 1)
+        tl.store(value_ptr + pair.number + 0 * lanes, belt[0], is_end)
 
 
 @triton.jit
-def _from_above(own: tl.tensor, top: tl.tensor, step: tl.tensor) -> tl.tensor:
-    lanes = tl.arange(0, own.shape[0])
-    return tl.where(lanes == 0, from_lane(top, step), from_lane(own, lanes - 1))
+def _pass_down(totals: tl.tuple, belt: tl.tuple, last_lane: tl.tensor) -> tl.tuple:
+    """Each lane gets the total of the lane above. The first takes its own off the belt, which then moves on.
+
+    The last lane's total takes that place, so the belt brings the row above in and carries the bottom row out.
+    """
+    lanes = tl.arange(0, totals[0].shape[0])
+    ups, moved = (), ()
+    for part in tl.static_range(2):
+        handed = from_lane(totals[part], tl.where(lanes == 0, last_lane, lanes - 1))
+        ups += (tl.where(lanes == 0, belt[part], handed),)
+        moved += (from_lane(tl.where(lanes == 0, handed, belt[part]), lanes + 1),)
+    return ups, moved
 
 
 @triton.jit

@@ -23,6 +23,7 @@ def unstack(tile: tl.tensor) -> tl.tuple:
         evens, odds = (), ()
         for place in tl.static_range(len(parts)):
             even, odd = tl.split(parts[place])
-            evens, odds = evens + (even,), odds + (odd,)
+            evens += (even,)
+            odds += (odd,)
         parts = evens + odds
     return parts

@@ -3,22 +3,21 @@
 import triton
 import triton.language as tl
 
-from gradops.ops.dtw.gpu.backward import visited_halves, visits_of
 from gradops.ops.dtw.gpu.costs import Frames, entries, frames_of
-from gradops.ops.dtw.gpu.strips import SIZES, Pair, pair_of, strip_of
+from gradops.ops.dtw.gpu.strips import SIZES, Pair, Strip, chunk_ptr, pair_of, strip_of, visited_ptr, within
 
 
-@triton.jit(do_not_specialize=["rows", "below", "above", "tiles"])
+@triton.jit(do_not_specialize=["rows", "below", "above", "stored_chunks"])
 def write_alignment(
     out_ptr: tl.tensor,
     extents_ptr: tl.tensor,
-    state_ptr: tl.tensor,
     weights_ptr: tl.tensor,
+    flags_ptr: tl.tensor,
     rows: tl.int32,
     columns: int,
     below: tl.int32,
     above: tl.int32,
-    tiles: tl.int32,
+    stored_chunks: tl.int32,
     batch: tl.tuple,
     SIZE: tl.constexpr,
 ) -> None:
@@ -29,26 +28,26 @@ def write_alignment(
         tl.program_id(0) % across,
     )
     pair = pair_of(number, extents_ptr, (rows, columns, below, above), batch)
-    strip = strip_of(pair, index, state_ptr, strips, tiles, SIZE)
-    visits = visits_of(weights_ptr, strip, tile, visited_halves(strip, tile), SIZE)
+    strip = strip_of(pair, index, strips, stored_chunks, SIZE)
+    visits = _visits(weights_ptr, strip, tile, _visited_halves(flags_ptr, strip, tile), SIZE)
     i, j = index * SIZE + tl.arange(0, SIZE)[:, None], tile * SIZE + tl.arange(0, SIZE)[None, :]
     tl.store(out_ptr + (number.to(tl.int64) * rows + i) * columns + j, visits, (i < rows) & (j < columns))
 
 
-@triton.jit(do_not_specialize=SIZES[1:-1])
+@triton.jit(do_not_specialize=SIZES[1:])
 def pull_frames(
     by_x_ptr: tl.tensor,
     by_y_ptr: tl.tensor,
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,
     extents_ptr: tl.tensor,
-    state_ptr: tl.tensor,
     weights_ptr: tl.tensor,
+    flags_ptr: tl.tensor,
     rows: tl.int32,
     columns: tl.int32,
     below: tl.int32,
     above: tl.int32,
-    tiles: tl.int32,
+    stored_chunks: tl.int32,
     features: int,
     batch: tl.tuple,
     MANHATTAN: tl.constexpr,
@@ -62,7 +61,7 @@ def pull_frames(
     x = frames_of(x_ptr, pair.number, batch[0], batch[1], pair.rows, features)
     y = frames_of(y_ptr, pair.number, batch[0], batch[2], pair.columns, features)
     depth = tl.program_id(0) % layers * DEPTH + tl.arange(0, DEPTH)[None, :]
-    swept, owner = (state_ptr, weights_ptr, strips, tiles), owner % owners
+    swept, owner = (flags_ptr, weights_ptr, strips, stored_chunks), owner % owners
     if owner < strips:
         _pull(by_x_ptr, rows, x, y, owner, depth, pair, swept, True, MANHATTAN, SIZE)
     else:
@@ -84,17 +83,17 @@ def _pull(
     SIZE: tl.constexpr,
 ) -> None:
     """Tiles here are own frames by the other's frames by features."""
-    state_ptr, weights_ptr, strips, tiles = swept
+    flags_ptr, weights_ptr, strips, stored_chunks = swept
     frames = block * SIZE + tl.arange(0, SIZE)[:, None, None]
     positions = entries(own, frames, depth[None])
     total = tl.zeros_like(positions)
     start, stop = _visited_range(block, other.length, pair, swept, OWNS_ROWS, SIZE)
     for facing in range(start, stop):
         index, tile = (block, facing) if OWNS_ROWS else (facing, block)
-        strip = strip_of(pair, index, state_ptr, strips, tiles, SIZE)
-        halves = visited_halves(strip, tile)
+        strip = strip_of(pair, index, strips, stored_chunks, SIZE)
+        halves = _visited_halves(flags_ptr, strip, tile)
         if halves[0] | halves[1]:
-            visits = visits_of(weights_ptr, strip, tile, halves, SIZE)
+            visits = _visits(weights_ptr, strip, tile, halves, SIZE)
             gaps = positions - entries(other, facing * SIZE + tl.arange(0, SIZE)[:, None], depth)[None]
             if MANHATTAN:
                 gaps = tl.where(gaps > 0, 1.0, tl.where(gaps < 0, -1.0, 0.0))
@@ -114,14 +113,40 @@ def _visited_range(
     SIZE: tl.constexpr,
 ) -> tl.tuple:
     """The other series' first block that the path can pair with this one, and the block after its last."""
-    state_ptr, _, strips, tiles = swept
+    flags_ptr, _, strips, stored_chunks = swept
     behind, ahead = (pair.below, pair.above) if OWNS_ROWS else (pair.above, pair.below)
     end = tl.minimum(tl.cdiv(length, SIZE), block + 1 + tl.cdiv(ahead, SIZE))
     start, stop = end, 0
     for first in range(tl.maximum(block - tl.cdiv(behind, SIZE), 0), end, SIZE):
         facing = tl.minimum(first + tl.arange(0, SIZE), end - 1)
         index, tile = (block, facing) if OWNS_ROWS else (facing, block)
-        halves = visited_halves(strip_of(pair, index, state_ptr, strips, tiles, SIZE), tile)
+        halves = _visited_halves(flags_ptr, strip_of(pair, index, strips, stored_chunks, SIZE), tile)
         start = tl.minimum(start, tl.min(tl.where(halves[0] | halves[1], facing, end)))
         stop = tl.maximum(stop, tl.max(tl.where(halves[0] | halves[1], facing + 1, 0)))
     return start, stop
+
+
+@triton.jit
+def _visited_halves(flags_ptr: tl.tensor, strip: Strip, tile: tl.tensor) -> tl.tuple:
+    """Whether the path can visit each of the two chunks that share a tile of SIZE columns."""
+    halves = ()
+    for half in tl.static_range(2):
+        was_swept = (strip.last_lane >= 0) & within(tile + half, strip.first_chunk, strip.last_chunk + 1)
+        halves += (tl.load(visited_ptr(flags_ptr, strip, tile + half), was_swept, 0) != 0,)
+    return halves
+
+
+@triton.jit
+def _visits(
+    weights_ptr: tl.tensor, strip: Strip, tile: tl.tensor, halves: tl.tuple, SIZE: tl.constexpr
+) -> tl.tensor:
+    """One tile of the alignment, as rows by columns."""
+    lanes, steps = tl.arange(0, SIZE)[:, None], tl.arange(0, SIZE)[None, :]
+    visits = tl.full((SIZE, SIZE), 0, weights_ptr.dtype.element_ty)
+    for half in tl.static_range(2):
+        found = tl.load(
+            chunk_ptr(weights_ptr, strip, tile + half, SIZE) + steps * SIZE + lanes, halves[half], 0
+        )
+        inside = within((tile + half) * SIZE + steps, strip.starts[:, None], strip.stops[:, None])
+        visits = tl.where(inside & (steps < lanes if half else steps >= lanes), found, visits)
+    return tl.gather(visits, (steps + lanes) & (SIZE - 1), 1)

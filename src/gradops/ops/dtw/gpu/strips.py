@@ -1,11 +1,8 @@
-"""How a pair's matrix is shared among programs, and how they hand work to each other.
+"""How a pair's matrix is shared among programs, and where they keep its weights.
 
 A program is one warp, and owns a strip of SIZE rows, one a lane. Each lane runs one column behind the lane
-above it, so a step computes an anti-diagonal and needs only a shuffle. SIZE steps make a chunk. Strips form a
-pipeline: each passes its outermost row to the next through the pair's `edge`, and counts its finished chunks.
-
-Programs draw tickets as they start, and wait only for lower tickets, which are already running. So they
-cannot hang, in whatever order the GPU starts them.
+above it, so a step computes an anti-diagonal and needs only a shuffle. SIZE steps make a chunk. The strips of
+a pair form a pipeline, each two chunks behind its neighbour.
 """
 
 from typing import NamedTuple
@@ -15,12 +12,10 @@ import triton.language as tl
 
 from gradops.kit.gpu import offset_of
 
-# The state starts with a ticket counter for each direction. Then each strip has a record: its progress in each
-# direction, and for each chunk whether the path can visit it.
-FORWARD, BACKWARD, DIRECTIONS = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
-FINISHED = tl.constexpr(2**31 - 1)
+# The band's corners and the lanes' lag give a strip up to this many more chunks than it stores.
+SPARE_CHUNKS = tl.constexpr(3)
 # A new length must not compile a new kernel.
-SIZES = ["pairs", "rows", "columns", "below", "above", "tiles", "features"]
+SIZES = ["pairs", "rows", "columns", "below", "above", "stored_chunks"]
 
 
 class Pair(NamedTuple):
@@ -40,9 +35,9 @@ class Strip(NamedTuple):
     stops: tl.tensor
     first_chunk: tl.tensor
     last_chunk: tl.tensor
-    record_ptr: tl.tensor
-    first_tile: tl.tensor
-    """Which stored tile would hold column 0."""
+    number: tl.tensor
+    """Among the strips of all pairs, in 64 bits."""
+    stored_chunks: tl.tensor
 
 
 @triton.jit
@@ -56,13 +51,13 @@ def pair_of(number: tl.tensor, extents_ptr: tl.tensor, shared: tl.tuple, batch: 
         is_valid = (own_rows >= 1) & (own_rows <= rows) & (own_columns >= 1) & (own_columns <= columns)
         rows = tl.where(is_valid, own_rows.to(tl.int32), rows)
         columns = tl.where(is_valid, own_columns.to(tl.int32), columns)
-        below = tl.where(is_valid, _at_most(tl.load(own_ptr + 2), below), below)
-        above = tl.where(is_valid, _at_most(tl.load(own_ptr + 3), above), above)
+        below = tl.where(is_valid, clamped(tl.load(own_ptr + 2), below), below)
+        above = tl.where(is_valid, clamped(tl.load(own_ptr + 3), above), above)
     return Pair(number, rows, columns, below, above, is_valid)
 
 
 @triton.jit
-def _at_most(count: tl.tensor, most: tl.tensor) -> tl.tensor:
+def clamped(count: tl.tensor, most: tl.tensor) -> tl.tensor:
     return tl.maximum(tl.minimum(count, most), 0).to(tl.int32)
 
 
@@ -76,67 +71,50 @@ def band_of(pair: Pair, row: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def strip_of(
-    pair: Pair,
-    index: tl.tensor,
-    state_ptr: tl.tensor,
-    strips: tl.tensor,
-    tiles: tl.tensor,
-    SIZE: tl.constexpr,
-) -> Strip:
-    lanes, top = tl.arange(0, SIZE), index * SIZE
-    last_lane = tl.minimum(pair.rows - top, SIZE) - 1
-    starts, stops = band_of(pair, top + lanes)
-    # One column early, where the first cell of the band finds its diagonal neighbour.
-    first_chunk = tl.maximum(top - pair.below - 1, 0) // SIZE
-    last_chunk = (band_of(pair, top + last_lane)[1] - 1 + last_lane) // SIZE
-    number = pair.number.to(tl.int64) * strips + index
-    record_ptr = state_ptr + DIRECTIONS + number * record_size(tiles)
-    first_tile = number * tiles - first_chunk
-    return Strip(last_lane, starts + lanes, stops + lanes, first_chunk, last_chunk, record_ptr, first_tile)
-
-
-@triton.jit
-def record_size(tiles: tl.tensor) -> tl.tensor:
-    return DIRECTIONS + tiles + 1
-
-
-@triton.jit
-def visited_ptr(strip: Strip, chunk: tl.tensor) -> tl.tensor:
-    return strip.record_ptr + DIRECTIONS + chunk - strip.first_chunk
-
-
-@triton.jit
 def within(position: tl.tensor, start: tl.tensor, stop: tl.tensor) -> tl.tensor:
     return (position >= start) & (position < stop)
 
 
 @triton.jit
-def tile_ptr(weights_ptr: tl.tensor, strip: Strip, tile: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
-    """A tile of SIZE columns holds its first weights as steps by lanes, and then its second ones."""
-    return weights_ptr + (strip.first_tile + tile) * (2 * SIZE * SIZE)
+def in_band(pair: Pair, row: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    start, stop = band_of(pair, row)
+    return within(columns, start, stop)
 
 
 @triton.jit
-def cell_ptrs(chunk_ptr: tl.tensor, step: tl.tensor, lanes: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
-    """Lanes that lag behind the step are still in the tile before the chunk's own."""
-    return tl.where(lanes <= step, chunk_ptr + lanes, chunk_ptr + lanes - 2 * SIZE * SIZE) + step * SIZE
+def strip_of(
+    pair: Pair, index: tl.tensor, strips: tl.tensor, stored_chunks: tl.tensor, SIZE: tl.constexpr
+) -> Strip:
+    lanes, top = tl.arange(0, SIZE), index * SIZE
+    last_lane = tl.minimum(pair.rows - top, SIZE) - 1
+    starts, stops = band_of(pair, top + lanes)
+    # One step early, to meet the band's first diagonal neighbour, and one late, to pass on its last cell.
+    first_chunk = tl.maximum(top - pair.below - 1, 0) // SIZE
+    last_chunk = (band_of(pair, top + last_lane)[1] + last_lane) // SIZE
+    number = pair.number.to(tl.int64) * strips + index
+    return Strip(last_lane, starts + lanes, stops + lanes, first_chunk, last_chunk, number, stored_chunks)
 
 
 @triton.jit
-def draw_ticket(state_ptr: tl.tensor, DIRECTION: tl.constexpr) -> tl.tensor:
-    return tl.atomic_add(state_ptr + DIRECTION, 1, sem="relaxed")
+def steps_in_band(strip: Strip, chunk: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
+    """For each lane, a bit for each step."""
+    one = tl.full((SIZE,), 1, tl.int64)
+    start, stop = clamped(strip.starts - chunk * SIZE, SIZE), clamped(strip.stops - chunk * SIZE, SIZE)
+    return (((one << stop) - 1) & -(one << start)).to(tl.int32)
 
 
 @triton.jit
-def wait_for(progress_ptr: tl.tensor, needed: tl.tensor, known: tl.tensor) -> tl.tensor:
-    """Returns the neighbour's progress, once it has reached what is needed."""
-    while known < needed:
-        known = tl.atomic_add(progress_ptr, 0, sem="acquire")
-    return known
+def chunk_ptr(weights_ptr: tl.tensor, strip: Strip, chunk: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
+    """A chunk's first weights, as steps by lanes, and then its second ones.
+
+    Storage wraps around. A lane's steps in the band are too few to meet themselves, so the lag takes no room.
+    """
+    return weights_ptr + (strip.number * strip.stored_chunks + chunk % strip.stored_chunks) * (
+        2 * SIZE * SIZE
+    )
 
 
 @triton.jit
-def announce(progress_ptr: tl.tensor, progress: tl.tensor) -> None:
-    tl.debug_barrier()  # one thread announces what all have written
-    tl.atomic_xchg(progress_ptr, progress, sem="release")
+def visited_ptr(flags_ptr: tl.tensor, strip: Strip, chunk: tl.tensor) -> tl.tensor:
+    """The flag that says whether the path can visit a chunk."""
+    return flags_ptr + strip.number * (strip.stored_chunks + SPARE_CHUNKS) + chunk - strip.first_chunk

@@ -1,0 +1,63 @@
+"""How a strip hands its outermost row to the next, which runs at the same time in another program.
+
+All strips of a pair reuse one row of memory, the edge. Each 32 bits of a value travel in one 64-bit word with
+the sender's stamp, so the receiver can wait for the words themselves, and no memory fence stalls the sender.
+
+Programs draw tickets as they start, and wait only for lower tickets, which are already running. So they
+cannot hang, in whatever order the GPU starts them.
+"""
+
+import triton
+import triton.language as tl
+
+from gradops.kit.gpu import any_lane
+
+# The state starts as zeros: a ticket counter for each sweep, and then the edges.
+COUNTERS = tl.constexpr(2)
+
+
+@triton.jit
+def draw_ticket(counter_ptr: tl.tensor) -> tl.tensor:
+    return tl.atomic_add(counter_ptr, 1, sem="relaxed").to(tl.int32)
+
+
+@triton.jit
+def edge_of(edges_ptr: tl.tensor, pair: tl.tensor, columns: tl.tensor, REAL: tl.constexpr) -> tl.tuple:
+    """An edge has room for two values a column, in rows of words."""
+    stride = columns.to(tl.int64)
+    return edges_ptr + pair * stride * (REAL.primitive_bitwidth // 16), stride
+
+
+@triton.jit
+def send(edge: tl.tuple, columns: tl.tensor, values: tl.tuple, stamp: tl.tensor, wanted: tl.tensor) -> None:
+    edge_ptr, stride = edge
+    WORDS: tl.constexpr = values[0].dtype.primitive_bitwidth // 32
+    for place in tl.static_range(len(values)):
+        bits = values[place].to(tl.uint64 if WORDS == 2 else tl.uint32, bitcast=True).to(tl.int64)
+        for word in tl.static_range(WORDS):
+            stamped = stamp.to(tl.int64) << 32 | (bits >> 32 * word).to(tl.uint32).to(tl.int64)
+            tl.atomic_xchg(
+                edge_ptr + (place * WORDS + word) * stride + columns, stamped, wanted, sem="relaxed"
+            )
+
+
+@triton.jit
+def receive(
+    edge: tl.tuple, columns: tl.tensor, defaults: tl.tuple, stamp: tl.tensor, wanted: tl.tensor
+) -> tl.tuple:
+    """Waits for the values with this stamp, in the columns that are wanted. The others keep their defaults."""
+    edge_ptr, stride = edge
+    WORDS: tl.constexpr = defaults[0].dtype.primitive_bitwidth // 32
+    values, waiting = defaults, any_lane(wanted)
+    while waiting:
+        found, missing = (), tl.zeros_like(wanted)
+        for place in tl.static_range(len(defaults)):
+            bits = tl.full(columns.shape, 0, tl.uint64 if WORDS == 2 else tl.uint32)
+            for word in tl.static_range(WORDS):
+                word_ptr = edge_ptr + (place * WORDS + word) * stride + columns
+                stamped = tl.load(word_ptr, wanted, 0, cache_modifier=".cv", volatile=True)
+                missing |= wanted & (stamped >> 32 != stamp)
+                bits |= stamped.to(tl.uint32).to(bits.dtype) << 32 * word
+            found += (tl.where(wanted, bits.to(defaults[place].dtype, bitcast=True), defaults[place]),)
+        values, waiting = found, any_lane(missing)
+    return values
