@@ -1,5 +1,6 @@
 """Soft-DTW against a sum over all paths, tslearn, and values worked out by hand."""
 
+import pkgutil
 from functools import partial
 
 import pytest
@@ -218,6 +219,9 @@ def test_the_pairwise_matrix_in_blocks(kernels, divergence, cells, monkeypatch):
     monkeypatch.setattr("gradops.ops.dtw.cpu.PAIRS_A_BLOCK", cells // 100)
     if kernels.backend == "triton":
         monkeypatch.setattr("gradops.ops.dtw.gpu.MOST_SCRATCH", cells)
+        monkeypatch.setattr(
+            "gradops.ops.dtw.gpu._plan", pkgutil.resolve_name("gradops.ops.dtw.gpu:_plan").__wrapped__
+        )
     draw, function = Draw(kernels.device), soft_dtw_divergence if divergence else soft_dtw
 
     def one_by_one(x, y):

@@ -88,3 +88,13 @@ def test_ranks_go_from_hard_to_flat(tmp_path):
         assert numbers_after(f"{panel} at strength  100:", output) == pytest.approx(flat, abs=0.15)
     assert_is_picture(picture)
     assert picture.stat().st_size < 120_000
+
+
+def test_dtw_reproduces_the_published_accuracies_on_trace(tmp_path):
+    pytest.importorskip("tslearn")
+    output = run("trace_series.py", tmp_path)
+    assert numbers_after("Euclidean distance:", output) == [0.76]
+    assert numbers_after("hard DTW:", output) == [1.0]
+    assert numbers_after("divergence:", output)[0] > 0.95
+    assert numbers_after("barycentre to", output)[0] < numbers_after("plain mean to", output)[0] / 4, output
+    assert_is_picture(tmp_path / "trace.png")

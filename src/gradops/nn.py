@@ -97,7 +97,8 @@ class SoftDTWLoss(torch.nn.Module):
         divergence: If False, plain `soft_dtw`, which takes a third of the time but can be negative.
         reduction: "mean" or "sum" over the batch, or "none".
 
-    >>> gradops.nn.SoftDTWLoss()(torch.tensor([0.0, 1, 2, 3, 4]).view(1, 5, 1), torch.tensor([[[0.0], [2], [4]]]))
+    >>> x, y = torch.tensor([0.0, 1, 2, 3, 4]).view(1, 5, 1), torch.tensor([0.0, 2, 4]).view(1, 3, 1)
+    >>> gradops.nn.SoftDTWLoss()(x, y)
     tensor(1.5171)
     """
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gradops.kit.arguments import as_float, as_real
 from gradops.ops.dtw.pairs import Pairs, pairs_of_costs, pairs_of_series
+from gradops.ops.dtw.shapes import matrix_shape
 
 __all__ = ["SoftDTW"]
 
@@ -50,9 +51,10 @@ class SoftDTW(torch.nn.Module):
     def _banded(self, pairs: Pairs) -> Pairs:
         if not 0 < self.bandwidth < math.inf:
             return pairs
-        if abs(pairs.rows - pairs.columns) > self.bandwidth:
+        rows, columns = matrix_shape(pairs.x, pairs.y)
+        if abs(rows - columns) > self.bandwidth:
             raise ValueError(
-                f"bandwidth must be at least the difference of the lengths {pairs.rows} and {pairs.columns}, "
+                f"bandwidth must be at least the difference of the lengths {rows} and {columns}, "
                 f"or no path is left, got {self.bandwidth:g}"
             )
         return pairs._replace(below=int(self.bandwidth), above=int(self.bandwidth))

@@ -1,4 +1,4 @@
-"""Soft dynamic time warping (Cuturi and Blondel, 2017) and its divergence (Blondel, Mensch and Vert, 2021)."""
+"""Soft dynamic time warping (Cuturi, Blondel 2017) and its divergence (Blondel, Mensch, Vert 2021)."""
 
 from torch import Tensor
 

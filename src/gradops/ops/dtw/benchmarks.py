@@ -26,6 +26,10 @@ def _tslearn(x: Tensor, y: Tensor) -> Tensor:
     return SoftDTWLossPyTorch()(x, y)
 
 
+def _on_the_cpu(x: Tensor, y: Tensor, band: int | None = None) -> Tensor:
+    return soft_dtw(x.cpu(), y.cpu(), band=band).to(x.device)
+
+
 def _noise(*shape: int) -> Callable[[Draw], list[Tensor]]:
     return lambda draw: [draw.normal(*shape), draw.normal(*shape)]
 
@@ -57,7 +61,9 @@ BENCHMARKS = [
     _within(15e-3, 8, 4096, 16),
     # No tile of the alignment is empty here, so none is skipped.
     _series(64, 1024, 16, ", gamma 1,000", partial(soft_dtw, gamma=1e3))(),
-    _series(64, 1024, 16, ", band 32", partial(soft_dtw, band=32))(),
+    _series(512, 1024, 2)(expected=_on_the_cpu),
+    _series(512, 1024, 2, ", band 32", partial(soft_dtw, band=32))(expected=partial(_on_the_cpu, band=32)),
+    _series(64, 1024, 13)(),
     _series(64, 1024, 16, ", cosine", partial(soft_dtw, metric="cosine"))(),
     _series(64, 1024, 16, "", soft_dtw_divergence, "soft_dtw_divergence")(memory_target=3 * 4 * 64 * 1024**2),
     Benchmark(

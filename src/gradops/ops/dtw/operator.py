@@ -6,6 +6,7 @@ backward pass only scales them. For series, nothing of size N x M is then kept b
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
@@ -16,7 +17,7 @@ from gradops.ops.dtw.shapes import batch_shape, matrix_shape
 
 
 def _for_each_pair(x: Tensor, y: Tensor | None, extents: Tensor | None, *shape: int) -> Tensor:
-    return x.new_empty((*batch_shape(x, y, extents), *shape), dtype=at_least_float32(x.dtype))
+    return x.new_empty(*batch_shape(x, y, extents), *shape, dtype=at_least_float32(x.dtype))
 
 
 def _prepared_x(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> Tensor:
@@ -32,8 +33,13 @@ def _by_y(grad: Tensor, x: Tensor, y: Tensor | None, *others: Any) -> Tensor:
 
 
 def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    problem = saved.x, saved.y, saved.extents, saved.below, saved.above, saved.gamma, saved.manhattan
-    by_x, by_y = dtw_gradient(grad, *problem, saved.prepared_x.detach(), saved.prepared_y.detach())
+    if saved.prepare and not torch.is_grad_enabled():
+        scale = grad.view(*grad.shape, 1, 1)
+        return {name: scale * getattr(saved, f"by_{name}") for name in saved.wanted}
+    # What was prepared cannot be differentiated again.
+    by_x, by_y = dtw_gradient(
+        grad, saved.x, saved.y, saved.extents, saved.below, saved.above, saved.gamma, saved.manhattan
+    )
     return {"x": by_x} if saved.y is None else {"x": by_x, "y": by_y}
 
 
@@ -54,7 +60,7 @@ def _check_extents(x: Tensor, y: Tensor | None, extents: Tensor | None, *options
 dtw = Operator(
     reference.dtw,
     output=lambda x, y, extents, *options: _for_each_pair(x, y, extents),
-    by_products={"prepared_x": _prepared_x, "prepared_y": _prepared_y},
+    by_products={"by_x": _prepared_x, "by_y": _prepared_y},
     cpu="gradops.ops.dtw.cpu:dtw",
     gpu="gradops.ops.dtw.gpu:dtw",
     derivative=_derivative,

@@ -161,8 +161,9 @@ def _diagonals(band: Any, rows: Count, columns: Count) -> tuple[Count, Count]:
     return width + _larger(rows - columns, 0), width + _larger(columns - rows, 0)
 
 
-def _larger(first: Count, second: Count) -> Count:
-    return first.clamp(min=second) if isinstance(first, Tensor) else max(first, second)  # type: ignore[arg-type, type-var]
+def _larger(first: Count, second: Any) -> Count:
+    """The second is a tensor only if the first is."""
+    return first.clamp(min=second) if isinstance(first, Tensor) else max(first, second)
 
 
 def _extents(counts: list[Count]) -> Tensor | None:
@@ -174,7 +175,7 @@ def _extents(counts: list[Count]) -> Tensor | None:
 
 
 def _unit_frames(series: Tensor, lengths: Count) -> Tensor:
-    """1 - cosine is half the squared distance of unit vectors, a form that keeps its digits at small angles."""
+    """1 - cosine is half the squared distance of unit vectors, which keeps its digits at small angles."""
     if isinstance(lengths, Tensor):  # NaN in the padding would reach its own gradient through the scaling
         is_frame = torch.arange(series.shape[1], device=series.device) < lengths.unsqueeze(-1)
         series = torch.where(is_frame.unsqueeze(-1), series, 0)

@@ -46,10 +46,7 @@ def dtw_gradient(
     above: int,
     gamma: float,
     manhattan: bool,
-    prepared_x: Tensor,
-    prepared_y: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Kernels use what `dtw` prepared. Here it is worked out again, so that it can be differentiated."""
     _, by_x, by_y = dtw(x, y, extents, below, above, gamma, manhattan, True)
     by_x = (grad[..., None, None] * by_x).sum_to_size(x.shape).to(x.dtype)
     return by_x, by_y if y is None else (grad[..., None, None] * by_y).sum_to_size(y.shape).to(y.dtype)

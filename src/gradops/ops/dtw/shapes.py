@@ -9,7 +9,7 @@ from torch import Tensor
 
 Block = tuple[slice, ...]
 
-# When gradients must be worked out afresh, as for a pairwise matrix, this many cells are held at once.
+# Gradients that the forward pass did not prepare are worked out for this many cells at a time.
 CELLS_A_BLOCK = 1 << 25
 
 
@@ -57,11 +57,7 @@ def summing_gradients(dtw: Callable[..., None]) -> Callable[..., None]:
     """A backend's `dtw_gradient`, from its `dtw`."""
 
     def dtw_gradient(grad: Tensor, x: Tensor, y: Tensor | None, extents: Tensor | None, *others: Any) -> None:
-        *options, prepared_x, prepared_y, by_x, by_y = others
-        if prepared_x.shape[-2]:
-            _weighted_sum(grad, prepared_x, by_x)
-            _weighted_sum(grad, prepared_y, by_y)
-            return
+        *options, by_x, by_y = others
         totals = [torch.zeros_like(each, dtype=grad.dtype) for each in (by_x, by_y)]
         cells = math.prod(matrix_shape(x, y)) + math.prod(by_x.shape[-2:]) + math.prod(by_y.shape[-2:])
         for block in blocks(grad.shape, CELLS_A_BLOCK // cells) if grad.numel() else ():
@@ -74,16 +70,3 @@ def summing_gradients(dtw: Callable[..., None]) -> Callable[..., None]:
         by_y.copy_(totals[1])
 
     return dtw_gradient
-
-
-def _weighted_sum(grad: Tensor, of_pairs: Tensor, out: Tensor) -> None:
-    weights = grad.view(*grad.shape, 1, 1)
-    if of_pairs.shape == out.shape:
-        torch.mul(weights, of_pairs, out=out)
-    else:
-        out.copy_((weights * of_pairs).sum_to_size(out.shape))
-
-
-def negligible(dtype: torch.dtype) -> float:
-    """Kernels drop visits below this. The product of two that they keep is still a normal number."""
-    return 1e-150 if dtype == torch.float64 else 1e-18

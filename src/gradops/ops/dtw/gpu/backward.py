@@ -6,7 +6,7 @@ Far from the best path the visits die out. Such chunks are skipped, here and by 
 import triton
 import triton.language as tl
 
-from gradops.ops.dtw.gpu.edges import COUNTERS, draw_ticket, edge_of, receive, send
+from gradops.ops.dtw.gpu.edges import draw_ticket, edge_of, flags_of, receive, send
 from gradops.ops.dtw.gpu.lanes import from_lane, unstack
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
@@ -25,7 +25,6 @@ def distribute(
     extents_ptr: tl.tensor,
     state_ptr: tl.tensor,
     weights_ptr: tl.tensor,
-    flags_ptr: tl.tensor,
     negligible: tl.float64,
     pairs: tl.int32,
     rows: tl.int32,
@@ -45,7 +44,8 @@ def distribute(
         return
     value = tl.load(value_ptr + pair.number)
     seed = tl.where(value == float("inf"), 0, value * 0 + 1)  # NaN for NaN
-    edge = edge_of(state_ptr + COUNTERS, pair.number, columns, value.dtype)
+    edge = edge_of(state_ptr, pair.number, columns, value.dtype)
+    flags_ptr = flags_of(state_ptr, pairs, columns, value.dtype)
     lanes, zero, top = tl.arange(0, SIZE), tl.full((SIZE,), 0, value.dtype), index * SIZE
     bottom = top + strip.last_lane
 
@@ -59,11 +59,11 @@ def distribute(
         arriving = receive(
             edge, met, (seeds,), -index - 1, in_band(pair, bottom, met) & (bottom < pair.rows - 1)
         )[0]
-        is_empty = tl.sum(arriving + tl.where(lanes > 0, upward, 0) + leftward + slanting) < negligible
         leaving = zero
-        if is_empty:
+        if tl.sum(arriving + tl.where(lanes > 0, upward, 0) + leftward + slanting) < negligible:
             upward, leftward, slanting = zero, zero, zero
         else:
+            tl.store(visited_ptr(flags_ptr, strip, chunk), 1)
             steps, cells_ptr = steps_in_band(strip, chunk, SIZE), chunk_ptr(weights_ptr, strip, chunk, SIZE)
             # All loads come first, since the compiler would not move one across a store.
             cells = cells_ptr + lanes[:, None] + lanes[None, :] * SIZE
@@ -81,7 +81,6 @@ def distribute(
                 leftward, slanting = visits * for_left, visits * for_between
                 leaving = tl.where(lanes == step, from_lane(upward, 0), leaving)
         send(edge, own_columns, (leaving,), -index, in_band(pair, top - 1, own_columns))
-        tl.store(visited_ptr(flags_ptr, strip, chunk), ~is_empty)
 
 
 @triton.jit

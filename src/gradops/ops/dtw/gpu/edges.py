@@ -12,7 +12,7 @@ import triton.language as tl
 
 from gradops.kit.gpu import any_lane
 
-# The state starts as zeros: a ticket counter for each sweep, and then the edges.
+# The state starts as zeros: a ticket counter for each sweep, the edges, and then the flags of visited chunks.
 COUNTERS = tl.constexpr(2)
 
 
@@ -22,10 +22,15 @@ def draw_ticket(counter_ptr: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def edge_of(edges_ptr: tl.tensor, pair: tl.tensor, columns: tl.tensor, REAL: tl.constexpr) -> tl.tuple:
+def edge_of(state_ptr: tl.tensor, pair: tl.tensor, columns: tl.tensor, REAL: tl.constexpr) -> tl.tuple:
     """An edge has room for two values a column, in rows of words."""
     stride = columns.to(tl.int64)
-    return edges_ptr + pair * stride * (REAL.primitive_bitwidth // 16), stride
+    return state_ptr + COUNTERS + pair * stride * (REAL.primitive_bitwidth // 16), stride
+
+
+@triton.jit
+def flags_of(state_ptr: tl.tensor, pairs: tl.tensor, columns: tl.tensor, REAL: tl.constexpr) -> tl.tensor:
+    return edge_of(state_ptr, pairs, columns, REAL)[0]
 
 
 @triton.jit
@@ -45,12 +50,13 @@ def send(edge: tl.tuple, columns: tl.tensor, values: tl.tuple, stamp: tl.tensor,
 def receive(
     edge: tl.tuple, columns: tl.tensor, defaults: tl.tuple, stamp: tl.tensor, wanted: tl.tensor
 ) -> tl.tuple:
-    """Waits for the values with this stamp, in the columns that are wanted. The others keep their defaults."""
+    """Waits for the values with this stamp in the wanted columns. The others keep their defaults."""
     edge_ptr, stride = edge
     WORDS: tl.constexpr = defaults[0].dtype.primitive_bitwidth // 32
     values, waiting = defaults, any_lane(wanted)
     while waiting:
-        found, missing = (), tl.zeros_like(wanted)
+        found: tl.tuple = ()
+        missing = tl.zeros_like(wanted)
         for place in tl.static_range(len(defaults)):
             bits = tl.full(columns.shape, 0, tl.uint64 if WORDS == 2 else tl.uint32)
             for word in tl.static_range(WORDS):

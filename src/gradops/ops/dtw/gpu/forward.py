@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from gradops.ops.dtw.gpu.costs import distances, frames_of, given_costs
-from gradops.ops.dtw.gpu.edges import COUNTERS, draw_ticket, edge_of, receive, send
+from gradops.ops.dtw.gpu.edges import draw_ticket, edge_of, receive, send
 from gradops.ops.dtw.gpu.lanes import from_lane, unstack
 from gradops.ops.dtw.gpu.strips import SIZES, chunk_ptr, in_band, pair_of, steps_in_band, strip_of
 
@@ -39,7 +39,6 @@ def accumulate(
     RUN: tl.constexpr,
     FAST_LOG: tl.constexpr,
 ) -> None:
-    """`softness` is gamma * ln 2, and `sharpness` is its inverse, or the largest float."""
     real: tl.constexpr = value_ptr.dtype.element_ty
     temperature = tl.full((), softness, real), tl.full((), sharpness, real)
     ticket = draw_ticket(state_ptr)
@@ -50,7 +49,7 @@ def accumulate(
     x = frames_of(
         x_ptr, pair.number, batch[0], batch[1], pair.rows, pair.columns if y_ptr is None else features
     )
-    edge = edge_of(state_ptr + COUNTERS, pair.number, columns, real)
+    edge = edge_of(state_ptr, pair.number, columns, real)
     lanes, zero, top = tl.arange(0, SIZE), tl.full((SIZE,), 0, real), index * SIZE
 
     # Totals of this lane's last cell, and of the cell above that.
@@ -95,12 +94,13 @@ def accumulate(
 
 @triton.jit
 def _pass_down(totals: tl.tuple, belt: tl.tuple, last_lane: tl.tensor) -> tl.tuple:
-    """Each lane gets the total of the lane above. The first takes its own off the belt, which then moves on.
+    """Each lane gets the total of the lane above. The first gets one off the belt, which then moves on.
 
-    The last lane's total takes that place, so the belt brings the row above in and carries the bottom row out.
+    The last lane's total takes that place, so the belt brings the row above in and the bottom row out.
     """
     lanes = tl.arange(0, totals[0].shape[0])
-    ups, moved = (), ()
+    ups: tl.tuple = ()
+    moved: tl.tuple = ()
     for part in tl.static_range(2):
         handed = from_lane(totals[part], tl.where(lanes == 0, last_lane, lanes - 1))
         ups += (tl.where(lanes == 0, belt[part], handed),)

@@ -20,7 +20,8 @@ def unstack(tile: tl.tensor) -> tl.tuple:
     """The columns of a tile."""
     parts = (tl.reshape(tile, [tile.shape[0]] + [2] * _halvings(tile.shape[1])),)
     for _ in tl.static_range(_halvings(tile.shape[1])):
-        evens, odds = (), ()
+        evens: tl.tuple = ()
+        odds: tl.tuple = ()
         for place in tl.static_range(len(parts)):
             even, odd = tl.split(parts[place])
             evens += (even,)

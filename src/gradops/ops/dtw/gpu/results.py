@@ -4,15 +4,17 @@ import triton
 import triton.language as tl
 
 from gradops.ops.dtw.gpu.costs import Frames, entries, frames_of
+from gradops.ops.dtw.gpu.edges import flags_of
 from gradops.ops.dtw.gpu.strips import SIZES, Pair, Strip, chunk_ptr, pair_of, strip_of, visited_ptr, within
 
 
-@triton.jit(do_not_specialize=["rows", "below", "above", "stored_chunks"])
+@triton.jit(do_not_specialize=[name for name in SIZES if name != "columns"])
 def write_alignment(
     out_ptr: tl.tensor,
     extents_ptr: tl.tensor,
+    state_ptr: tl.tensor,
     weights_ptr: tl.tensor,
-    flags_ptr: tl.tensor,
+    pairs: tl.int32,
     rows: tl.int32,
     columns: int,
     below: tl.int32,
@@ -21,6 +23,7 @@ def write_alignment(
     batch: tl.tuple,
     SIZE: tl.constexpr,
 ) -> None:
+    flags_ptr = flags_of(state_ptr, pairs, columns, weights_ptr.dtype.element_ty)
     strips, across = tl.cdiv(rows, SIZE), tl.cdiv(columns, SIZE)
     number, index, tile = (
         tl.program_id(0) // across // strips,
@@ -34,15 +37,16 @@ def write_alignment(
     tl.store(out_ptr + (number.to(tl.int64) * rows + i) * columns + j, visits, (i < rows) & (j < columns))
 
 
-@triton.jit(do_not_specialize=SIZES[1:])
+@triton.jit(do_not_specialize=SIZES)
 def pull_frames(
     by_x_ptr: tl.tensor,
     by_y_ptr: tl.tensor,
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,
     extents_ptr: tl.tensor,
+    state_ptr: tl.tensor,
     weights_ptr: tl.tensor,
-    flags_ptr: tl.tensor,
+    pairs: tl.int32,
     rows: tl.int32,
     columns: tl.int32,
     below: tl.int32,
@@ -55,6 +59,7 @@ def pull_frames(
     DEPTH: tl.constexpr,
 ) -> None:
     """A program owns DEPTH features of SIZE frames, of x or of y, so its sums have a fixed order."""
+    flags_ptr = flags_of(state_ptr, pairs, columns, weights_ptr.dtype.element_ty)
     strips, layers = tl.cdiv(rows, SIZE), tl.cdiv(features, DEPTH)
     owners, owner = strips + tl.cdiv(columns, SIZE), tl.program_id(0) // layers
     pair = pair_of(owner // owners, extents_ptr, (rows, columns, below, above), batch)
@@ -129,7 +134,7 @@ def _visited_range(
 @triton.jit
 def _visited_halves(flags_ptr: tl.tensor, strip: Strip, tile: tl.tensor) -> tl.tuple:
     """Whether the path can visit each of the two chunks that share a tile of SIZE columns."""
-    halves = ()
+    halves: tl.tuple = ()
     for half in tl.static_range(2):
         was_swept = (strip.last_lane >= 0) & within(tile + half, strip.first_chunk, strip.last_chunk + 1)
         halves += (tl.load(visited_ptr(flags_ptr, strip, tile + half), was_swept, 0) != 0,)
