@@ -14,7 +14,7 @@ from tslearn.datasets import CachedDatasets
 
 import gradops
 
-GAMMA = 0.1
+GAMMA = 1.0
 AVERAGED_CLASS = 1
 
 
@@ -32,9 +32,9 @@ def classify(train: Tensor, train_labels: Tensor, test: Tensor, test_labels: Ten
 
 
 def barycentre(series: Tensor, steps: int = 150) -> Tensor:
-    """The series with the least mean divergence from these, starting from their plain mean."""
+    """The series with the least mean soft-DTW to these, starting from their plain mean."""
     centre = series.mean(0, keepdim=True).requires_grad_()
-    loss, optimizer = gradops.nn.SoftDTWLoss(GAMMA), torch.optim.Adam([centre], lr=0.05)
+    loss, optimizer = gradops.nn.SoftDTWLoss(GAMMA, divergence=False), torch.optim.Adam([centre], lr=0.1)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for _ in range(steps):
         optimizer.zero_grad()
