@@ -1,7 +1,7 @@
 """Classify the Trace series by their nearest neighbours, and average one class by gradient descent.
 
-Trace is from the UCR Time Series Archive, and ships with tslearn: four kinds of simulated fault in a power plant,
-each of which starts at an unknown time. Every setting is fixed below.
+Trace is from the UCR Time Series Archive, and ships with tslearn. It has four classes, whose events come at
+different times in each series.
 """
 
 import argparse

@@ -13,6 +13,7 @@ import gradops
 from gradops import soft_dtw, soft_dtw_alignment, soft_dtw_divergence, soft_dtw_from_cost, soft_dtw_pairwise
 from gradops.compat.soft_dtw_cuda import SoftDTW
 from gradops.kit.cases import Draw
+from gradops.ops.dtw import reference
 from gradops.testing.compare import assert_close, check_against_reference, check_call, run_with_gradients
 
 METRICS = "sqeuclidean", "manhattan", "cosine"
@@ -218,9 +219,10 @@ def test_the_pairwise_matrix_in_blocks(kernels, divergence, cells, monkeypatch):
     monkeypatch.setattr("gradops.ops.dtw.shapes.CELLS_A_BLOCK", cells)
     monkeypatch.setattr("gradops.ops.dtw.cpu.PAIRS_A_BLOCK", cells // 100)
     if kernels.backend == "triton":
-        monkeypatch.setattr("gradops.ops.dtw.gpu.MOST_SCRATCH", cells)
+        monkeypatch.setattr("gradops.ops.dtw.gpu.launch.MOST_SCRATCH", cells)
         monkeypatch.setattr(
-            "gradops.ops.dtw.gpu._plan", pkgutil.resolve_name("gradops.ops.dtw.gpu:_plan").__wrapped__
+            "gradops.ops.dtw.gpu.plan_sweep",
+            pkgutil.resolve_name("gradops.ops.dtw.gpu:plan_sweep").__wrapped__,
         )
     draw, function = Draw(kernels.device), soft_dtw_divergence if divergence else soft_dtw
 
@@ -280,6 +282,38 @@ def test_float32_gradients_of_long_series(kernels, gamma):
     expected = run_with_gradients(function, [each.double() for each in inputs])
     for ours, right, tolerance in zip(actual, expected, (1e-5, 5e-3, 5e-3), strict=True):
         assert_close("a result", ours, right, tolerance)
+
+
+@pytest.mark.parametrize(("scale", "gamma"), [(1.0, 100.0), (0.1, 1.0)])
+def test_the_divergence_keeps_its_digits_beside_large_terms(kernels, scale, gamma):
+    kernels.skip_if_interpreted()
+    x, y = scale * Draw(kernels.device).normal(2, 4, 1000, 1)
+    expected = soft_dtw_divergence(x.double(), y.double(), gamma=gamma)
+    assert_within_contract(soft_dtw_divergence(x, y, gamma=gamma), expected)
+
+
+def test_the_reference_takes_its_room_from_the_shorter_series():
+    x, y = Draw("cpu").normal(1, 300, 1).requires_grad_(), Draw("cpu").normal(1, 2, 1)
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: sizes.append(each.numel()) or each, id):
+        reference.dtw_alignment(x, y, None, 300, 2, 1.0, False)
+    assert max(sizes) < 2 * 300 * 2
+
+
+def test_the_gpu_refuses_a_series_too_long_to_index(kernels):
+    if kernels.backend != "triton":
+        pytest.skip("the CPU has no limit")
+    frame = torch.zeros(1, 1, 1, device=kernels.device)
+    with pytest.raises(ValueError, match="at most 536870912 frames"):
+        soft_dtw(frame.expand(1, 2**29 + 1, 1), frame)
+
+
+def test_export_with_any_lengths():
+    draw, loss = Draw("cpu"), gradops.nn.SoftDTWLoss(band=2)
+    lengths = {1: torch.export.Dim("N")}, {1: torch.export.Dim("M")}
+    program = torch.export.export(loss, (draw.normal(2, 5, 3), draw.normal(2, 7, 3)), dynamic_shapes=lengths)
+    others = draw.normal(2, 19, 3), draw.normal(2, 4, 3)
+    assert program.module()(*others) == loss(*others)
 
 
 def test_a_narrow_band_makes_a_very_long_pair_cheap(kernels):

@@ -80,12 +80,7 @@ REFUSALS = [
     Refusal(ValueError, r"y must have shape \(batch, length, features\)", lambda: soft_dtw(_X, _Y[None])),
     Refusal(ValueError, "the same last size", lambda: soft_dtw(_X, _Y[..., :2])),
     Refusal(ValueError, "the same batch size, or 1", lambda: soft_dtw_divergence(_X, torch.zeros(3, 4, 3))),
-    Refusal(ValueError, "y must have from 1 to 536870912 frames", lambda: soft_dtw(_X, _Y[:, :0])),
-    Refusal(
-        ValueError,
-        "x must have from 1 to 536870912 frames",
-        lambda: soft_dtw(_X[:, :1].expand(2, 2**30, 3), _Y),
-    ),
+    Refusal(ValueError, "y must have at least one frame", lambda: soft_dtw(_X, _Y[:, :0])),
     Refusal(ValueError, "y must be on the input's device", lambda: soft_dtw(_X, _Y.to("meta"))),
     Refusal(ValueError, "gamma must be at least 0", lambda: soft_dtw(_X, _Y, gamma=-1)),
     Refusal(TypeError, "gamma must be a number", lambda: soft_dtw(_X, _Y, gamma=torch.ones(()))),  # type: ignore[arg-type]
@@ -109,5 +104,5 @@ REFUSALS = [
     ),
     Refusal(TypeError, "x_lengths must hold integers", lambda: soft_dtw(_X, _Y, x_lengths=torch.ones(2))),
     Refusal(ValueError, r"cost\.unsqueeze\(0\)", lambda: soft_dtw_from_cost(_X[0])),
-    Refusal(ValueError, "cost must have from 1 to", lambda: soft_dtw_from_cost(_X[..., :0])),
+    Refusal(ValueError, "cost must have at least one row", lambda: soft_dtw_from_cost(_X[..., :0])),
 ]

@@ -20,12 +20,19 @@ def _for_each_pair(x: Tensor, y: Tensor | None, extents: Tensor | None, *shape: 
     return x.new_empty(*batch_shape(x, y, extents), *shape, dtype=at_least_float32(x.dtype))
 
 
+def _value(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> Tensor:
+    *_, wide, _prepare = options
+    return x.new_empty(*batch_shape(x, y, extents), dtype=reference.value_type(x, wide))
+
+
 def _prepared_x(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> Tensor:
-    return _for_each_pair(x, y, extents, *x.shape[-2:] if options[-1] else (0, 0))
+    *_, prepare = options
+    return _for_each_pair(x, y, extents, *x.shape[-2:] if prepare else (0, 0))
 
 
 def _prepared_y(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> Tensor:
-    return _for_each_pair(x, y, extents, *y.shape[-2:] if options[-1] and y is not None else (0, 0))
+    *_, prepare = options
+    return _for_each_pair(x, y, extents, *y.shape[-2:] if prepare and y is not None else (0, 0))
 
 
 def _by_y(grad: Tensor, x: Tensor, y: Tensor | None, *others: Any) -> Tensor:
@@ -33,6 +40,8 @@ def _by_y(grad: Tensor, x: Tensor, y: Tensor | None, *others: Any) -> Tensor:
 
 
 def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    if saved.wide:
+        grad = grad.to(at_least_float32(saved.x.dtype))
     if saved.prepare and not torch.is_grad_enabled():
         scale = grad.view(*grad.shape, 1, 1)
         return {name: scale * getattr(saved, f"by_{name}") for name in saved.wanted}
@@ -59,7 +68,7 @@ def _check_extents(x: Tensor, y: Tensor | None, extents: Tensor | None, *options
 
 dtw = Operator(
     reference.dtw,
-    output=lambda x, y, extents, *options: _for_each_pair(x, y, extents),
+    output=_value,
     by_products={"by_x": _prepared_x, "by_y": _prepared_y},
     cpu="gradops.ops.dtw.cpu:dtw",
     gpu="gradops.ops.dtw.gpu:dtw",

@@ -25,7 +25,7 @@ Lengths = Tensor | Sequence[int] | None
 # Shared by all pairs, or one for each.
 Count = int | Tensor
 
-LONGEST = 2**29  # so that a row, a band and a column add up within 32 bits
+NO_BAND = 2**40
 
 
 class Pairs(NamedTuple):
@@ -40,11 +40,11 @@ class Pairs(NamedTuple):
     gamma: float
     metric: Metric
 
-    def value(self) -> Tensor:
+    def value(self, wide: bool = False) -> Tensor:
         learns = self.x.requires_grad or (self.y is not None and self.y.requires_grad)
         # The gradients of every pair of a pairwise matrix would not fit, so those wait for the backward pass.
         prepare = learns and torch.is_grad_enabled() and self.x.ndim == 3
-        value = dtw(*self._arguments(), prepare)[0]
+        value = dtw(*self._arguments(), wide, prepare)[0]
         return value / 2 if self.metric == "cosine" else value
 
     def alignment(self) -> Tensor:
@@ -54,18 +54,19 @@ class Pairs(NamedTuple):
         x, y, rows, columns, below, above, gamma, metric = self
         assert y is not None
         band = _larger(below, above)
-        between = self.value()
-        of_x = Pairs(x, x, rows, rows, band, band, gamma, metric).value()
-        of_y = Pairs(y, y, columns, columns, band, band, gamma, metric).value()
-        return torch.sub(between, of_x + of_y, alpha=0.5)
+        # With a large gamma the terms are far larger than their difference, so they are not rounded yet.
+        between = self.value(wide=True)
+        of_x = Pairs(x, x, rows, rows, band, band, gamma, metric).value(wide=True)
+        of_y = Pairs(y, y, columns, columns, band, band, gamma, metric).value(wide=True)
+        return torch.sub(between, of_x + of_y, alpha=0.5).to(x.dtype)
 
     def _arguments(self) -> tuple[Any, ...]:
         x, y, gamma = self.x, self.y, self.gamma
         if y is not None and self.metric == "cosine":
             x, y, gamma = _apart_if_zero(x, first=True), _apart_if_zero(y, first=False), 2 * gamma
         rows, columns = matrix_shape(x, y)
-        below = rows if isinstance(self.below, Tensor) else min(self.below, rows)
-        above = columns if isinstance(self.above, Tensor) else min(self.above, columns)
+        below = rows if isinstance(self.below, Tensor) else torch.sym_min(self.below, rows)
+        above = columns if isinstance(self.above, Tensor) else torch.sym_min(self.above, columns)
         extents = _extents([self.rows, self.columns, self.below, self.above])
         return x, y, extents, below, above, gamma, self.metric == "manhattan"
 
@@ -108,10 +109,8 @@ def pairs_of_costs(cost: Any, gamma: Any, band: Any, x_lengths: Any, y_lengths: 
     if cost.ndim != 3:
         hint = "; for one matrix pass cost.unsqueeze(0)" if cost.ndim == 2 else ""
         raise ValueError(f"cost must have shape (B, N, M), got {tuple(cost.shape)}{hint}")
-    if not (0 < cost.shape[1] <= LONGEST and 0 < cost.shape[2] <= LONGEST):
-        raise ValueError(
-            f"cost must have from 1 to {LONGEST} rows and columns, got shape {tuple(cost.shape)}"
-        )
+    if cost.shape[1] == 0 or cost.shape[2] == 0:
+        raise ValueError(f"cost must have at least one row and one column, got shape {tuple(cost.shape)}")
     rows = _as_lengths("x_lengths", x_lengths, cost, cost.shape[1], cost.shape[0])
     columns = _as_lengths("y_lengths", y_lengths, cost, cost.shape[2], cost.shape[0])
     return Pairs(cost, None, rows, columns, *_diagonals(band, rows, columns), _as_gamma(gamma), "sqeuclidean")
@@ -128,8 +127,8 @@ def _as_series(name: str, value: Any) -> Tensor:
         raise ValueError(
             f"{name} must have shape (batch, length, features), got {shape}{hint * (len(shape) == 2)}"
         )
-    if not 0 < series.shape[1] <= LONGEST:
-        raise ValueError(f"{name} must have from 1 to {LONGEST} frames, got shape {tuple(series.shape)}")
+    if series.shape[1] == 0:
+        raise ValueError(f"{name} must have at least one frame, got shape {tuple(series.shape)}")
     return series
 
 
@@ -153,17 +152,17 @@ def _as_lengths(name: str, value: Any, like: Tensor, padded: int, items: int) ->
 
 def _diagonals(band: Any, rows: Count, columns: Count) -> tuple[Count, Count]:
     if band is None:
-        return LONGEST, LONGEST
+        return NO_BAND, NO_BAND
     width = as_int("band", band)
     if width < 0:
         raise ValueError(f"band must be None or at least 0, got {band}")
-    width = min(width, LONGEST)
+    width = min(width, NO_BAND)
     return width + _larger(rows - columns, 0), width + _larger(columns - rows, 0)
 
 
 def _larger(first: Count, second: Any) -> Count:
     """The second is a tensor only if the first is."""
-    return first.clamp(min=second) if isinstance(first, Tensor) else max(first, second)
+    return first.clamp(min=second) if isinstance(first, Tensor) else torch.sym_max(first, second)
 
 
 def _extents(counts: list[Count]) -> Tensor | None:

@@ -23,18 +23,17 @@ def dtw(
     above: int,
     gamma: float,
     manhattan: bool,
+    wide: bool,
     prepare: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each pair's value and, if `prepare`, its gradients by x and by y."""
-    costs, allowed = _costs(x, y, extents, below, above, manhattan)
-    value, weights = _accumulate(costs, extents, gamma)
-    by_x = by_y = costs[..., :0, :0]
-    if prepare and y is None:
-        by_x = _align(value, weights, allowed, extents)
-    elif prepare and y is not None:
-        by_x, by_y = _through_costs(_align(value, weights, allowed, extents), allowed, x, y, manhattan)
+    costs, allowed, is_end = _costs(x, y, extents, below, above, manhattan)
+    value, by_x = _warp(costs, allowed, is_end, gamma, prepare)
+    by_y = costs[..., :0, :0]
+    if prepare and y is not None:
+        by_x, by_y = _through_costs(by_x, allowed, x, y, manhattan)
     dtype = at_least_float32(x.dtype)
-    return value.to(dtype), by_x.to(dtype), by_y.to(dtype)
+    return value.to(value_type(x, wide)), by_x.to(dtype), by_y.to(dtype)
 
 
 def dtw_gradient(
@@ -47,7 +46,7 @@ def dtw_gradient(
     gamma: float,
     manhattan: bool,
 ) -> tuple[Tensor, Tensor]:
-    _, by_x, by_y = dtw(x, y, extents, below, above, gamma, manhattan, True)
+    _, by_x, by_y = dtw(x, y, extents, below, above, gamma, manhattan, False, True)
     by_x = (grad[..., None, None] * by_x).sum_to_size(x.shape).to(x.dtype)
     return by_x, by_y if y is None else (grad[..., None, None] * by_y).sum_to_size(y.shape).to(y.dtype)
 
@@ -55,14 +54,19 @@ def dtw_gradient(
 def dtw_alignment(
     x: Tensor, y: Tensor, extents: Tensor | None, below: int, above: int, gamma: float, manhattan: bool
 ) -> Tensor:
-    costs, allowed = _costs(x, y, extents, below, above, manhattan)
-    return _align(*_accumulate(costs, extents, gamma), allowed, extents).to(at_least_float32(x.dtype))
+    return _warp(*_costs(x, y, extents, below, above, manhattan), gamma, True)[1].to(
+        at_least_float32(x.dtype)
+    )
+
+
+def value_type(x: Tensor, wide: bool) -> torch.dtype:
+    return widest_float(x.device) if wide else at_least_float32(x.dtype)
 
 
 def _costs(
     x: Tensor, y: Tensor | None, extents: Tensor | None, below: int, above: int, manhattan: bool
-) -> tuple[Tensor, Tensor]:
-    """The costs, +inf outside the lengths and the band, and which cells are inside."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The costs, +inf outside the lengths and the band; which cells are inside; and which is the last."""
     shape = *batch_shape(x, y, extents), *matrix_shape(x, y)
     rows, columns, lowest, highest = _limits(shape, extents, below, above)
     i, j = torch.arange(shape[-2], device=x.device)[:, None], torch.arange(shape[-1], device=x.device)
@@ -76,7 +80,7 @@ def _costs(
             costs = costs + (gaps.abs() if manhattan else gaps * gaps)
     if extents is not None:
         costs = torch.where(_is_valid(shape, extents)[..., None, None], costs, math.nan)
-    return torch.where(allowed, costs, math.inf), allowed
+    return torch.where(allowed, costs, math.inf), allowed, (i == rows - 1) & (j == columns - 1)
 
 
 def _is_valid(shape: tuple[int, ...], extents: Tensor) -> Tensor:
@@ -98,7 +102,22 @@ def _gaps(x: Tensor, y: Tensor, feature: int, wanted: Tensor) -> Tensor:
     return torch.where(wanted, x[..., :, None, feature].to(wide) - y[..., None, :, feature].to(wide), 0)
 
 
-def _accumulate(costs: Tensor, extents: Tensor | None, gamma: float) -> tuple[Tensor, list[Tensor]]:
+def _warp(
+    costs: Tensor, allowed: Tensor, is_end: Tensor, gamma: float, aligns: bool
+) -> tuple[Tensor, Tensor]:
+    """The value and, if it `aligns`, the alignment."""
+    if costs.shape[-2] > costs.shape[-1]:  # an anti-diagonal takes room for every row
+        value, alignment = _warp(costs.mT, allowed.mT, is_end.mT, gamma, aligns)
+        return value, alignment.mT
+    ends = _skew(is_end, False)
+    value, weights = _accumulate(costs, ends, gamma)
+    if not aligns:
+        return value, costs[..., :0, :0]
+    alignment = torch.where(value.isnan()[..., None, None], math.nan, _align(value, weights, ends))
+    return value, torch.where(allowed, alignment, 0)
+
+
+def _accumulate(costs: Tensor, ends: Tensor, gamma: float) -> tuple[Tensor, list[Tensor]]:
     """The values, and for each anti-diagonal the weights of the cells above, to the left and in between."""
     diagonals = _skew(costs, math.inf).unbind(-1)
     before_last = last = torch.full_like(diagonals[0], math.inf)
@@ -110,7 +129,7 @@ def _accumulate(costs: Tensor, extents: Tensor | None, gamma: float) -> tuple[Te
         before_last, last = last, diagonal + smallest
         totals.append(last)
         weights.append(shares)
-    value = torch.where(_ends(costs, extents), torch.stack(totals, -1), 0).sum((-2, -1))
+    value = torch.where(ends, torch.stack(totals, -1), 0).sum((-2, -1))
     return torch.where(value == math.inf, math.inf, value), weights
 
 
@@ -129,17 +148,16 @@ def _softmin(options: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
     return torch.where(blocked, math.inf, smallest), odds / odds.sum(0)
 
 
-def _align(value: Tensor, weights: list[Tensor], allowed: Tensor, extents: Tensor | None) -> Tensor:
+def _align(value: Tensor, weights: list[Tensor], ends: Tensor) -> Tensor:
     """How likely the path is to visit each cell: walk back from the end, choosing by the weights."""
-    seeds = (_ends(allowed, extents) & (value != math.inf)[..., None, None]).to(value.dtype).unbind(-1)
+    seeds = (ends & (value != math.inf)[..., None, None]).to(value.dtype).unbind(-1)
     for_this = for_next = torch.zeros_like(seeds[0])
     visits = []
     for seed, shares in zip(seeds[::-1], weights[::-1], strict=True):
         visits.append(seed + for_this)
         up, left, between = (shares * visits[-1]).unbind()
         for_this, for_next = for_next + left + _moved(up, -1, 0.0), _moved(between, -1, 0.0)
-    alignment = _unskew(torch.stack(visits[::-1], -1))
-    return torch.where(allowed, torch.where(value.isnan()[..., None, None], math.nan, alignment), 0)
+    return _unskew(torch.stack(visits[::-1], -1))
 
 
 def _through_costs(
@@ -152,14 +170,6 @@ def _through_costs(
         by_x.append(pulls.sum(-1, keepdim=True))
         by_y.append(-pulls.mT.sum(-1, keepdim=True))
     return torch.cat(by_x, -1), torch.cat(by_y, -1)
-
-
-def _ends(matrix: Tensor, extents: Tensor | None) -> Tensor:
-    """Marks each pair's last cell, skewed."""
-    rows, columns = _limits(matrix.shape, extents, 0, 0)[:2]
-    i = torch.arange(matrix.shape[-2], device=matrix.device)[:, None]
-    diagonal = torch.arange(matrix.shape[-2] + matrix.shape[-1] - 1, device=matrix.device)
-    return (i == rows - 1) & (diagonal == rows + columns - 2)
 
 
 def _moved(rows: Tensor, step: int, fill: float) -> Tensor:

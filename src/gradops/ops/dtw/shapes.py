@@ -57,13 +57,16 @@ def summing_gradients(dtw: Callable[..., None]) -> Callable[..., None]:
     """A backend's `dtw_gradient`, from its `dtw`."""
 
     def dtw_gradient(grad: Tensor, x: Tensor, y: Tensor | None, extents: Tensor | None, *others: Any) -> None:
-        *options, by_x, by_y = others
+        below, above, *options, by_x, by_y = others
         totals = [torch.zeros_like(each, dtype=grad.dtype) for each in (by_x, by_y)]
-        cells = math.prod(matrix_shape(x, y)) + math.prod(by_x.shape[-2:]) + math.prod(by_y.shape[-2:])
+        rows, columns = matrix_shape(x, y)
+        cells = (
+            rows * min(columns, below + 1 + above) + math.prod(by_x.shape[-2:]) + math.prod(by_y.shape[-2:])
+        )
         for block in blocks(grad.shape, CELLS_A_BLOCK // cells) if grad.numel() else ():
             weights, *operands = parts(block, grad, x, y, extents)
             found = [grad.new_empty(*weights.shape, *each.shape[-2:]) for each in totals]
-            dtw(*operands, *options, True, weights.new_empty(weights.shape), *found)
+            dtw(*operands, below, above, *options, False, True, weights.new_empty(weights.shape), *found)
             for total, each in zip(parts(block, *totals), found, strict=True):
                 total += each.mul_(weights[..., None, None]).sum_to_size(total.shape)
         by_x.copy_(totals[0])

@@ -1,12 +1,13 @@
 """Soft-DTW on the CPU: lays the series out for the Numba kernel, a block of pairs at a time."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import unexpanded
+from gradops.kit.arguments import at_least_float32, unexpanded
 from gradops.kit.cpu import Array
 from gradops.ops.dtw.cpu.sweeps import sweep_pairs
 from gradops.ops.dtw.precision import negligible, temperature
@@ -24,13 +25,14 @@ def dtw(
     above: int,
     gamma: float,
     manhattan: bool,
+    wide: bool,
     prepare: bool,
     value: Tensor,
     by_x: Tensor | None,
     by_y: Tensor | None,
 ) -> None:
-    results = (None, None) if not prepare else (by_x, None if y is None else by_y)
-    _sweep_blocks(x, y, extents, below, above, gamma, manhattan, value, *results)
+    results = () if by_x is None or not prepare else (by_x,) if y is None else (by_x, by_y)
+    _sweep_blocks(x, y, extents, (below, above), gamma, manhattan, value, *results)
 
 
 def dtw_alignment(
@@ -43,7 +45,7 @@ def dtw_alignment(
     manhattan: bool,
     out: Tensor,
 ) -> None:
-    _sweep_blocks(x, y, extents, below, above, gamma, manhattan, out.new_empty(out.shape[:-2]), out, None)
+    _sweep_blocks(x, y, extents, (below, above), gamma, manhattan, out.new_empty(out.shape[:-2]), out)
 
 
 dtw_gradient = summing_gradients(dtw)
@@ -53,40 +55,53 @@ def _sweep_blocks(
     x: Tensor,
     y: Tensor | None,
     extents: Tensor | None,
-    below: int,
-    above: int,
+    band: tuple[int, int],
+    gamma: float,
+    manhattan: bool,
+    *outs: Any,
+) -> None:
+    """`outs` holds the value, then perhaps the alignment, or the gradients by x and by y."""
+    # Numba has no half precision, so such costs are copied, a matrix for each thread.
+    most = torch.get_num_threads() if x.itemsize == 2 else PAIRS_A_BLOCK
+    for block in blocks(outs[0].shape, most):
+        xs, ys, own_extents = parts(block, x, y, extents)
+        _sweep(xs, ys, own_extents, band, gamma, manhattan, *parts(block, *outs))
+
+
+def _sweep(
+    x: Tensor,
+    y: Tensor | None,
+    extents: Tensor | None,
+    band: tuple[int, int],
     gamma: float,
     manhattan: bool,
     value: Tensor,
-    result: Tensor | None,
-    by_y: Tensor | None,
+    *results: Tensor,
 ) -> None:
-    """`result` is the gradient by x if `by_y` is wanted too, and otherwise the alignment."""
-    rows, columns = matrix_shape(x, y)
-    shared = np.array([rows, columns, below, above])
-    options = temperature(gamma, torch.float64), manhattan, negligible(value.dtype)
-    for block in blocks(value.shape, PAIRS_A_BLOCK):
-        values, xs, ys, own, first, second = parts(block, value, x, y, extents, result, by_y)
-        limits = shared if own is None else np.minimum(own.numpy().clip(0), shared)
-        limits = np.broadcast_to(limits, (*values.shape, 4)).reshape(-1, 4).copy()
-        series = (
-            (*_items(xs, values), None, None)
-            if ys is None
-            else (*_by_feature(xs, values), *_by_feature(ys, values, reverse=True))
-        )
-        # An output that is not wanted has no items, so that all uses share one compiled kernel.
-        outs = [values.new_empty(0, 0, 0)] * 3
-        if second is not None:
-            outs[1:] = [values.new_zeros(each.mT.shape) for each in (first, second)]
-        elif first is not None:
-            outs[0] = first.zero_()
-        arrays = [each.flatten(0, -3).numpy() for each in outs]
-        sweep_pairs(
-            *series, limits, *options, values.view(-1).numpy(), *arrays, work=8 * len(limits) * rows * columns
-        )
-        if second is not None:
-            first.copy_(outs[1].mT)
-            second.copy_(outs[2].mT.flip(-2))
+    dtype, (rows, columns) = at_least_float32(x.dtype), matrix_shape(x, y)
+    limits = np.array([rows, columns, *band])
+    if extents is not None:
+        limits = np.minimum(extents.numpy().clip(0), limits)
+    limits = np.broadcast_to(limits, (*value.shape, 4)).reshape(-1, 4).copy()
+    inputs = (
+        (*_items(x, value), None, None)
+        if y is None
+        else (*_by_feature(x, value), *_by_feature(y, value, reverse=True))
+    )
+    # An output that is not wanted has no items, so that all uses share one compiled kernel.
+    alignment = by_x = by_y = x.new_empty(0, 0, 0, dtype=dtype)
+    if len(results) == 1:
+        alignment = results[0].zero_()
+    elif results:
+        by_x, by_y = (each.new_zeros(each.mT.shape) for each in results)
+    totals = np.empty(value.shape)
+    outs = totals.reshape(-1), *[each.flatten(0, -3).numpy() for each in (alignment, by_x, by_y)]
+    options = temperature(gamma, torch.float64), manhattan, negligible(dtype)
+    sweep_pairs(*inputs, limits, *options, *outs, work=8 * len(limits) * rows * columns)
+    value.copy_(torch.from_numpy(totals))
+    if len(results) == 2:
+        results[0].copy_(by_x.mT)
+        results[1].copy_(by_y.mT.flip(-2))
 
 
 def _distinct(tensor: Tensor) -> Tensor:
@@ -96,7 +111,7 @@ def _distinct(tensor: Tensor) -> Tensor:
 
 def _items(tensor: Tensor, values: Tensor) -> tuple[Array, Array]:
     """The distinct series or matrices, and which of them each pair uses."""
-    items = _distinct(tensor).to(values.dtype)
+    items = _distinct(tensor).to(at_least_float32(tensor.dtype))
     numbers = np.arange(math.prod(items.shape[:-2])).reshape(items.shape[:-2])
     return items.flatten(0, -3).numpy(), np.broadcast_to(numbers, values.shape).flatten()
 

@@ -10,6 +10,7 @@ from gradops.ops.dtw.gpu.edges import draw_ticket, edge_of, flags_of, receive, s
 from gradops.ops.dtw.gpu.lanes import from_lane, unstack
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
+    Batch,
     chunk_ptr,
     in_band,
     pair_of,
@@ -32,7 +33,7 @@ def distribute(
     below: tl.int32,
     above: tl.int32,
     stored_chunks: tl.int32,
-    batch: tl.tuple,
+    batch: Batch,
     SIZE: tl.constexpr,
 ) -> None:
     """Replaces each cell's first weight with its visits."""
@@ -42,7 +43,7 @@ def distribute(
     strip = strip_of(pair, index, strips, stored_chunks, SIZE)
     if strip.last_lane < 0:
         return
-    value = tl.load(value_ptr + pair.number)
+    value = tl.load(value_ptr + pair.number).to(weights_ptr.dtype.element_ty)
     seed = tl.where(value == float("inf"), 0, value * 0 + 1)  # NaN for NaN
     edge = edge_of(state_ptr, pair.number, columns, value.dtype)
     flags_ptr = flags_of(state_ptr, pairs, columns, value.dtype)

@@ -1,7 +1,8 @@
 """How a strip hands its outermost row to the next, which runs at the same time in another program.
 
-All strips of a pair reuse one row of memory, the edge. Each 32 bits of a value travel in one 64-bit word with
-the sender's stamp, so the receiver can wait for the words themselves, and no memory fence stalls the sender.
+All strips of a pair reuse one row of memory, the edge: each overwrites a column only after receiving it.
+Each 32 bits of a value travel in one 64-bit word with the sender's stamp. So the receiver can wait for the
+words themselves, and no memory fence stalls the sender.
 
 Programs draw tickets as they start, and wait only for lower tickets, which are already running. So they
 cannot hang, in whatever order the GPU starts them.
@@ -21,11 +22,19 @@ def draw_ticket(counter_ptr: tl.tensor) -> tl.tensor:
     return tl.atomic_add(counter_ptr, 1, sem="relaxed").to(tl.int32)
 
 
+@triton.constexpr_function
+def words_a_column(bits: int) -> int:
+    """An edge has room for two values a column."""
+    return 2 * bits // 32
+
+
 @triton.jit
 def edge_of(state_ptr: tl.tensor, pair: tl.tensor, columns: tl.tensor, REAL: tl.constexpr) -> tl.tuple:
-    """An edge has room for two values a column, in rows of words."""
+    """Where a pair's rows of words start, and their stride."""
+    # If AMD's compiler knows where a pointer comes from, it drops `volatile`, and a wait would never end.
+    opaque_ptr = state_ptr.to(tl.int64).to(tl.pointer_type(tl.int64))
     stride = columns.to(tl.int64)
-    return state_ptr + COUNTERS + pair * stride * (REAL.primitive_bitwidth // 16), stride
+    return opaque_ptr + COUNTERS + pair * stride * words_a_column(REAL.primitive_bitwidth), stride
 
 
 @triton.jit

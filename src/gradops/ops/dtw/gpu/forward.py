@@ -10,7 +10,7 @@ import triton.language as tl
 from gradops.ops.dtw.gpu.costs import distances, frames_of, given_costs
 from gradops.ops.dtw.gpu.edges import draw_ticket, edge_of, receive, send
 from gradops.ops.dtw.gpu.lanes import from_lane, unstack
-from gradops.ops.dtw.gpu.strips import SIZES, chunk_ptr, in_band, pair_of, steps_in_band, strip_of
+from gradops.ops.dtw.gpu.strips import SIZES, Batch, chunk_ptr, in_band, pair_of, steps_in_band, strip_of
 
 INF = tl.constexpr(float("inf"))
 
@@ -32,23 +32,22 @@ def accumulate(
     above: tl.int32,
     stored_chunks: tl.int32,
     features: int,
-    batch: tl.tuple,
+    batch: Batch,
     MANHATTAN: tl.constexpr,
     SIZE: tl.constexpr,
     DEPTH: tl.constexpr,
     RUN: tl.constexpr,
     FAST_LOG: tl.constexpr,
 ) -> None:
-    real: tl.constexpr = value_ptr.dtype.element_ty
+    real: tl.constexpr = tl.float64 if x_ptr.dtype.element_ty.is_fp64() else tl.float32
     temperature = tl.full((), softness, real), tl.full((), sharpness, real)
     ticket = draw_ticket(state_ptr)
     index, pair = ticket // pairs, pair_of(ticket % pairs, extents_ptr, (rows, columns, below, above), batch)
     strip = strip_of(pair, index, tl.cdiv(rows, SIZE), stored_chunks, SIZE)
     if strip.last_lane < 0:
         return
-    x = frames_of(
-        x_ptr, pair.number, batch[0], batch[1], pair.rows, pair.columns if y_ptr is None else features
-    )
+    width = pair.columns if y_ptr is None else features
+    x = frames_of(x_ptr, pair.number, batch.sizes, batch.x, pair.rows, width)
     edge = edge_of(state_ptr, pair.number, columns, real)
     lanes, zero, top = tl.arange(0, SIZE), tl.full((SIZE,), 0, real), index * SIZE
 
@@ -62,7 +61,7 @@ def accumulate(
         if y_ptr is None:
             tile = given_costs(x, top + lanes, own_columns, real)
         else:
-            y = frames_of(y_ptr, pair.number, batch[0], batch[2], pair.columns, features)
+            y = frames_of(y_ptr, pair.number, batch.sizes, batch.y, pair.columns, features)
             tile = distances(x, y, top + lanes, own_columns, MANHATTAN, DEPTH)
         # Lane i meets column k - i at step k, which for k < i lies in the tile before.
         tile = tl.gather(tile, (lanes[None, :] - lanes[:, None]) & (SIZE - 1), 1)
@@ -76,9 +75,8 @@ def accumulate(
             for step in tl.static_range(RUN):
                 up, belt = _pass_down(left, belt, strip.last_lane)
                 inside = steps & 1 << step != 0
-                left, weights = _relax(
-                    tl.where(inside, costs[step], INF), up, left, between, temperature, FAST_LOG
-                )
+                cost = tl.where(inside, costs[step], INF)
+                left, weights = _relax(cost, up, left, between, temperature, FAST_LOG)
                 between = up
                 if weights_ptr is not None:
                     cells = chunk_ptr(weights_ptr, strip, chunk, SIZE) + run * SIZE + lanes + step * SIZE
@@ -89,7 +87,8 @@ def accumulate(
         bottom, finished = top + strip.last_lane, own_columns - strip.last_lane - 1
         send(edge, finished, belt, index + 1, in_band(pair, bottom, finished))
         is_end = (bottom == pair.rows - 1) & (finished == pair.columns - 1)
-        tl.store(value_ptr + pair.number + 0 * lanes, belt[0], is_end)
+        value = belt[0].to(value_ptr.dtype.element_ty) + belt[1]
+        tl.store(value_ptr + pair.number + 0 * lanes, value, is_end)
 
 
 @triton.jit

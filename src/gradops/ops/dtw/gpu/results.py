@@ -5,7 +5,17 @@ import triton.language as tl
 
 from gradops.ops.dtw.gpu.costs import Frames, entries, frames_of
 from gradops.ops.dtw.gpu.edges import flags_of
-from gradops.ops.dtw.gpu.strips import SIZES, Pair, Strip, chunk_ptr, pair_of, strip_of, visited_ptr, within
+from gradops.ops.dtw.gpu.strips import (
+    SIZES,
+    Batch,
+    Pair,
+    Strip,
+    chunk_ptr,
+    pair_of,
+    strip_of,
+    visited_ptr,
+    within,
+)
 
 
 @triton.jit(do_not_specialize=[name for name in SIZES if name != "columns"])
@@ -20,7 +30,7 @@ def write_alignment(
     below: tl.int32,
     above: tl.int32,
     stored_chunks: tl.int32,
-    batch: tl.tuple,
+    batch: Batch,
     SIZE: tl.constexpr,
 ) -> None:
     flags_ptr = flags_of(state_ptr, pairs, columns, weights_ptr.dtype.element_ty)
@@ -53,7 +63,7 @@ def pull_frames(
     above: tl.int32,
     stored_chunks: tl.int32,
     features: int,
-    batch: tl.tuple,
+    batch: Batch,
     MANHATTAN: tl.constexpr,
     SIZE: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -63,8 +73,8 @@ def pull_frames(
     strips, layers = tl.cdiv(rows, SIZE), tl.cdiv(features, DEPTH)
     owners, owner = strips + tl.cdiv(columns, SIZE), tl.program_id(0) // layers
     pair = pair_of(owner // owners, extents_ptr, (rows, columns, below, above), batch)
-    x = frames_of(x_ptr, pair.number, batch[0], batch[1], pair.rows, features)
-    y = frames_of(y_ptr, pair.number, batch[0], batch[2], pair.columns, features)
+    x = frames_of(x_ptr, pair.number, batch.sizes, batch.x, pair.rows, features)
+    y = frames_of(y_ptr, pair.number, batch.sizes, batch.y, pair.columns, features)
     depth = tl.program_id(0) % layers * DEPTH + tl.arange(0, DEPTH)[None, :]
     swept, owner = (flags_ptr, weights_ptr, strips, stored_chunks), owner % owners
     if owner < strips:

@@ -18,6 +18,15 @@ SPARE_CHUNKS = tl.constexpr(3)
 SIZES = ["pairs", "rows", "columns", "below", "above", "stored_chunks"]
 
 
+class Batch(NamedTuple):
+    """The batch's sizes, and each operand's strides along them. Those of x and y end with their own two."""
+
+    sizes: tl.tuple
+    x: tl.tuple
+    y: tl.tuple
+    extents: tl.tuple
+
+
 class Pair(NamedTuple):
     number: tl.tensor
     rows: tl.tensor
@@ -41,12 +50,12 @@ class Strip(NamedTuple):
 
 
 @triton.jit
-def pair_of(number: tl.tensor, extents_ptr: tl.tensor, shared: tl.tuple, batch: tl.tuple) -> Pair:
+def pair_of(number: tl.tensor, extents_ptr: tl.tensor, shared: tl.tuple, batch: Batch) -> Pair:
     """A pair with a bad length gets the shared extents, so that no length moves an access out of bounds."""
     rows, columns, below, above = shared
     is_valid = rows > 0
     if extents_ptr is not None:
-        own_ptr = extents_ptr + offset_of(number, batch[0], batch[3])
+        own_ptr = extents_ptr + offset_of(number, batch.sizes, batch.extents)
         own_rows, own_columns = tl.load(own_ptr), tl.load(own_ptr + 1)
         is_valid = (own_rows >= 1) & (own_rows <= rows) & (own_columns >= 1) & (own_columns <= columns)
         rows = tl.where(is_valid, own_rows.to(tl.int32), rows)
@@ -65,9 +74,8 @@ def clamped(count: tl.tensor, most: tl.tensor) -> tl.tensor:
 def band_of(pair: Pair, row: tl.tensor) -> tl.tuple:
     """A row's first column in the band, and the column after its last."""
     exists = (row >= 0) & (row < pair.rows)
-    return tl.maximum(row - pair.below, 0), tl.where(
-        exists, tl.minimum(row + pair.above + 1, pair.columns), 0
-    )
+    stop = tl.where(exists, tl.minimum(row + pair.above + 1, pair.columns), 0)
+    return tl.maximum(row - pair.below, 0), stop
 
 
 @triton.jit

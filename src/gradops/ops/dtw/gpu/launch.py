@@ -1,0 +1,107 @@
+"""The launches and the scratch memory for a batch of pairs."""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from gradops.kit.gpu import CAN_RUN_PTX, Launch, blocks_of, power_of_two
+from gradops.kit.layout import Ints, Layout, broadcast_strides, merge_dimensions, plan
+from gradops.ops.dtw.gpu.backward import distribute
+from gradops.ops.dtw.gpu.edges import COUNTERS, words_a_column
+from gradops.ops.dtw.gpu.forward import accumulate
+from gradops.ops.dtw.gpu.results import pull_frames, write_alignment
+from gradops.ops.dtw.gpu.strips import SPARE_CHUNKS, Batch
+
+SIZE = 32
+# Steps in one pass of the forward loop.
+RUN = 8
+# Features that a program takes at a time. Unless its loads are wide vectors, more than a few spill registers.
+COST_DEPTH, PULL_DEPTH, NARROW_DEPTH = 8, 16, 4
+# Pairs run in blocks, whose scratch is allowed between these many elements. A lone pair takes what it needs.
+LEAST_SCRATCH = 1 << 23
+MOST_SCRATCH = 1 << 29
+LONGEST = 2**29  # so that a row, a band and a column add up within 32 bits
+
+
+class Wanted(IntEnum):
+    """What a call gives beside the value, numbered by how many tensors that is."""
+
+    NOTHING = 0
+    ALIGNMENT = 1
+    GRADIENTS = 2
+
+
+class Sweep(NamedTuple):
+    forward: Launch
+    backward: Launch
+    finish: Launch
+    state_size: int
+    weights_size: int
+    most_pairs: int
+
+
+@plan
+def plan_sweep(
+    batch: Ints,
+    x: Layout,
+    y: Layout | None,
+    extents: Layout | None,
+    below: int,
+    above: int,
+    manhattan: bool,
+    wanted: int,
+    dtype: torch.dtype,
+) -> Sweep:
+    rows = x[0][-2]
+    columns, features = (x[0][-1], 0) if y is None else y[0][-2:]
+    if max(rows, columns) > LONGEST:
+        raise ValueError(f"on the GPU a series can have at most {LONGEST} frames, got {rows} and {columns}")
+    pairs, strips, tiles = math.prod(batch), blocks_of(SIZE, rows), blocks_of(SIZE, columns)
+    chunks, addressing = blocks_of(SIZE, min(columns, below + 1 + above)), _addressing(batch, x, y, extents)
+    extent = {"pairs": pairs, "rows": rows, "columns": columns, "below": below, "above": above}
+    launch: Callable[..., Launch] = partial(
+        Launch, **extent, stored_chunks=chunks, batch=addressing, SIZE=SIZE
+    )
+    on_frames = partial(launch, features=features, MANHATTAN=manhattan)
+
+    is_wide = dtype == torch.float32 and all(
+        strides[-1] == 1 and math.gcd(features, *strides[:-1]) % 16 == 0
+        for strides in (addressing.x, addressing.y)
+    )
+    depth = min(power_of_two(features), PULL_DEPTH if is_wide else NARROW_DEPTH)
+    fast_log = CAN_RUN_PTX and dtype == torch.float32
+    forward = on_frames(
+        accumulate, pairs * strips, DEPTH=min(depth, COST_DEPTH), RUN=RUN, FAST_LOG=fast_log, num_warps=1
+    )
+    backward = launch(distribute, pairs * strips, num_warps=1)
+    if wanted == Wanted.GRADIENTS:
+        finish = on_frames(
+            pull_frames, pairs * (strips + tiles) * blocks_of(depth, features), DEPTH=depth, num_warps=2
+        )
+    else:
+        finish = launch(write_alignment, pairs * strips * tiles)
+    return Sweep(forward, backward, finish, *_scratch(pairs, rows, columns, chunks, wanted, dtype))
+
+
+def _addressing(batch: Ints, *layouts: Layout | None) -> Batch:
+    x, y, extents = (broadcast_strides(each, len(batch) + 2) for each in layouts)
+    sizes, of_x, of_y, of_extents = merge_dimensions(batch, *[each[: len(batch)] for each in (x, y, extents)])
+    # The outermost size is never needed, and would only make Triton compile again.
+    return Batch((0, *sizes[1:]), of_x + x[-2:], of_y + y[-2:], of_extents)
+
+
+def _scratch(pairs: int, rows: int, columns: int, chunks: int, wanted: int, dtype: torch.dtype) -> Ints:
+    """The sizes of the state and the weights, and how many pairs may run at once."""
+    edge = columns * words_a_column(8 * dtype.itemsize)
+    if wanted == Wanted.NOTHING:
+        return COUNTERS.value + pairs * edge, 0, LEAST_SCRATCH // edge
+    strips = blocks_of(SIZE, rows)
+    flags, weights = strips * (chunks + SPARE_CHUNKS.value), strips * chunks * 2 * SIZE**2
+    # Padding to whole chunks must not take a call past three matrices, a returned alignment included.
+    allowance = pairs * rows * columns * (2 if wanted == Wanted.ALIGNMENT else 3)
+    most_pairs = min(max(allowance, LEAST_SCRATCH), MOST_SCRATCH) // weights
+    return COUNTERS.value + pairs * (edge + flags), pairs * weights, most_pairs
