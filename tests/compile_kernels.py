@@ -1,24 +1,20 @@
-"""Compiles the Triton kernels for a GPU that need not be here: `python compile_kernels.py cuda 90`.
+"""Compiles the Triton kernels for a GPU that need not be here: `python compile_kernels.py sm_90`.
 
 It runs the samples with every launch replaced by a compilation, and prints the name of each kernel built.
-It is a program of its own because a process that has turned the interpreter on cannot compile.
+It is a program of its own because the tests set TRITON_INTERPRET, and because ROCm needs other constants.
 """
 
-import re
 import sys
 
 import torch
-import triton
-from triton.backends.compiler import GPUTarget
 
 import gradops
-from gradops.kit import backends, gpu
+from gradops.kit import gpu
+from gradops.kit.backends import Forcing
 from gradops.kit.cases import Draw
 from gradops.kit.operator import declared_cases
 from gradops.testing.compare import run_with_gradients
-
-# The least among each vendor's recent cards.
-SHARED_BYTES = {"cuda": 99 * 1024, "hip": 64 * 1024}
+from gradops.testing.compiler import compiling
 
 
 def call_with_the_largest_tiles():
@@ -33,70 +29,34 @@ def call_with_the_largest_tiles():
     gradops.gae(wide, wide, wide, wide, wide, dim=1, gamma=wide, lam=wide)
 
 
-class AbsentDevice:
-    """As much of a Triton driver as compiling needs."""
-
-    def __init__(self, target):
-        self.target = target
-
-    def get_current_target(self):
-        return self.target
-
-    def get_current_device(self):
-        return 0
-
-    def get_current_stream(self, device):
-        return 0
+def variant_of(kernel, arguments, dtype, architecture):
+    # A branch that does not compile fails for every target alike, so one target builds them all.
+    if architecture != "sm_90" or dtype != torch.float32:
+        return kernel, dtype
+    bundle = arguments.get("TILING") or arguments.get("COUNTERS")
+    constants = arguments | (vars(bundle) if bundle else {})
+    flags = [value for name, value in constants.items() if name == "MODE" or isinstance(value, bool)]
+    is_wide_sort = "sort" in kernel.fn.__module__ and arguments.get("COLUMNS", 0) > 128
+    return kernel, is_wide_sort, *flags, *[value is None for value in arguments.values()]
 
 
-def compile_instead_of_launching(target, variant_of, report):
-    triton.runtime.driver.set_active(AbsentDevice(target))
-    backends.triton_is_interpreted = lambda: True  # which admits CPU tensors
+def main(architecture):
+    if not architecture.startswith("sm_"):
+        gpu.MOST_WARPS, gpu.CAN_FETCH_AHEAD, gpu.CAN_RUN_PTX = 16, False, False
     seen = set()
 
-    def build(launch, *args):
-        if (variant := variant_of(launch, args)) not in seen:
-            seen.add(variant)
-            report(launch, launch.kernel.warmup(*args, grid=(1,), **launch.fixed))
-        for arg in args:
-            if isinstance(arg, torch.Tensor) and arg.dtype == torch.int32 and arg.ndim > 1:
-                arg.detach().zero_()  # unwritten blocks would be used as indices by the derivatives
+    def is_new(kernel, arguments):
+        variant = variant_of(kernel, arguments, dtype, architecture)
+        return variant not in seen and not seen.add(variant)
 
-    gpu.Launch.__call__ = build
-
-
-def main(vendor, architecture):
-    target = (
-        GPUTarget("cuda", int(architecture), 32) if vendor == "cuda" else GPUTarget("hip", architecture, 64)
-    )
-
-    if vendor == "hip":
-        gpu.MOST_WARPS, gpu.CAN_FETCH_AHEAD, gpu.CAN_RUN_PTX = 16, False, False
-
-    def report(launch, built):
-        declared = 4 * sum(map(int, re.findall(r"\.shared .* words\[(\d+)\]", built.asm.get("ptx", ""))))
-        shared = built.metadata.shared + declared
-        assert shared <= SHARED_BYTES[vendor], (built.name, shared, launch.fixed)
-        print(launch.kernel.fn.__module__, built.name)
-
-    def variant_of(launch, args):
-        # A branch that does not compile fails for every target alike, so one target builds them all.
-        if architecture == "90" and dtype == torch.float32:
-            bundle = launch.fixed.get("TILING") or launch.fixed.get("COUNTERS")
-            constants = launch.fixed | (vars(bundle) if bundle else {})
-            flags = [value for name, value in constants.items() if name == "MODE" or isinstance(value, bool)]
-            is_wide_sort = "sort" in launch.kernel.fn.__module__ and launch.fixed.get("COLUMNS", 0) > 128
-            return launch.kernel, is_wide_sort, *flags, *[arg is None for arg in args]
-        return launch.kernel, dtype
-
-    compile_instead_of_launching(target, variant_of, report)
-    with gradops.backend("triton"):
+    with Forcing("offline"), compiling(architecture, is_new) as built:
         for dtype in torch.float32, torch.bfloat16, torch.float64:
             for sample in declared_cases("SAMPLES"):
                 run_with_gradients(sample.function, sample.inputs(Draw("cpu", dtype)))
-        if architecture in ("80", "gfx942"):
-            compile_instead_of_launching(target, lambda launch, args: launch, report)
+    if architecture in ("sm_80", "gfx942"):
+        with Forcing("offline"), compiling(architecture):
             call_with_the_largest_tiles()
+    print(*{each.name for each in built})
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Runs a test once for each backend: Triton on the GPU if there is one, and otherwise in its interpreter."""
 
+import contextlib
 import functools
 import importlib
 import os
@@ -80,18 +81,19 @@ class Target:
 
 @functools.cache
 def _prepare_the_interpreter():
-    importlib.import_module("interpreter").adjust()
+    importlib.import_module("interpreter").emulate_shared_memory()
     for module, constants in SMALL_TILES.items():
         vars(importlib.import_module(f"gradops.ops.{module}")).update(constants)
 
 
 def _forced(request):
-    name = request.param
+    name, mode = request.param, contextlib.nullcontext()
     if name == "triton":
         pytest.importorskip("triton")
         if not HAS_GPU:
             _prepare_the_interpreter()
-    with gradops.backend(name):
+            mode = importlib.import_module("gradops.testing.interpreter").interpreting()
+    with gradops.backend(name), mode:
         yield Target(name, "cuda" if name == "triton" and HAS_GPU else "cpu")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import gradops
+from gradops.testing.targets import ARCHITECTURES
 
 
 def launched_kernels():
@@ -25,14 +26,14 @@ def launched_kernels():
                     yield first.rpartition(".")[2]
 
 
-@pytest.mark.parametrize("target", ["cuda 80", "cuda 90", "cuda 100", "hip gfx942"])
-def test_every_kernel_compiles(target):
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_kernel_compiles(architecture):
     pytest.importorskip("triton")
     run = subprocess.run(
-        [sys.executable, Path(__file__).with_name("compile_kernels.py"), *target.split()],
+        [sys.executable, Path(__file__).with_name("compile_kernels.py"), architecture],
         env={**os.environ, "TRITON_INTERPRET": "0"},
         capture_output=True,
         text=True,
     )
     assert run.returncode == 0, run.stderr[-4000:]
-    assert {line.split()[1] for line in run.stdout.splitlines()} == set(launched_kernels())
+    assert set(run.stdout.split()) == set(launched_kernels())

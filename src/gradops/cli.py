@@ -1,16 +1,24 @@
 """The `gradops` command."""
 
 import argparse
+import ast
 import importlib.util
+import keyword
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 import gradops
-from gradops.bench.run import run_benchmarks
-from gradops.kit.operator import declared_cases
+from gradops.bench.operators import benchmarks_of, how_to_add
+from gradops.bench.run import default_device, run_benchmarks, size_for
+from gradops.kit.operator import Operator, declared_cases
+from gradops.testing.checker import has_samples
+from gradops.testing.files import check_file, operators_in
 from gradops.testing.machine import available_devices, check_machine
+
+TEMPLATE, TEMPLATE_NAME = Path(__file__).with_name("template.py"), "swish"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,32 +26,94 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=gradops.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    check = commands.add_parser("check", help="check every operator against its reference on this machine")
+    check = commands.add_parser("check", help="check operators against their references on this machine")
+    check.add_argument(
+        "file", nargs="?", metavar="FILE.py", help="your operators; by default, the built-in ones"
+    )
     check.add_argument("--device", type=_device, help="check only this device")
+    check.add_argument(
+        "--only", metavar="CASE", help="with a file, only the cases that match, such as 'numba/*'"
+    )
 
-    bench = commands.add_parser("bench", help="time the operators beside their peers and their limits")
-    bench.add_argument("names", nargs="*", metavar="NAME", help="the functions to time; by default, all")
+    bench = commands.add_parser("bench", help="time operators beside their peers and their limits")
+    bench.add_argument(
+        "names", nargs="*", metavar="NAME", help="built-in functions, or FILE.py; by default, all"
+    )
     bench.add_argument("--device", type=_device, help="by default, the GPU if there is one")
     bench.add_argument("--json", type=_output_file, metavar="F", help="write the results to this file")
     bench.add_argument("--plot", type=_picture_file, metavar="F", help="draw the results in this file")
 
+    new = commands.add_parser("new", help="write NAME.py, a working operator to start from")
+    new.add_argument("name", metavar="NAME")
+
     options = parser.parse_args(arguments)
-    if options.command == "check":
-        return 0 if check_machine([options.device] if options.device else available_devices()) else 1
-    return 0 if _bench(options, bench) else 1
+    run = {"check": _check, "bench": _bench, "new": _new}[options.command]
+    return 0 if run(options, commands.choices[options.command]) else 1
+
+
+def _check(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
+    if options.file is None:
+        if options.only:
+            parser.error("--only needs a file")
+        return check_machine([options.device] if options.device else available_devices())
+    if options.device and options.device.type not in ("cpu", "cuda"):
+        parser.error(f"kernels run on cpu and cuda, not on {options.device}")
+    operators = _operators(options.file, parser)
+    if not any(map(has_samples, operators)):
+        parser.error(f"{options.file} has no inputs to check: add some with @{operators[0].name}.sample")
+    report = check_file(Path(options.file), operators, options.only or "*", options.device)
+    if not (report.passed or report.skipped or report.failed):
+        parser.error(f"no case matches {options.only!r}; they are named backend/sample/check")
+    return not report.failed
 
 
 def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
-    device = options.device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    size = "cuda" if device.type == "cuda" else "cpu"  # other accelerators take the CPU's smaller cases
-    benchmarks = [each for each in declared_cases("BENCHMARKS") if size in each.devices]
-    known = sorted({each.name for each in benchmarks})
-    if unknown := [name for name in options.names if name not in known]:
+    device = options.device or default_device()
+    files = [name for name in options.names if name.endswith(".py")]
+    names = [name for name in options.names if name not in files]
+    built_in = [each for each in declared_cases("BENCHMARKS") if size_for(device) in each.devices]
+    known = sorted({each.name for each in built_in})
+    if unknown := [name for name in names if name not in known]:
         parser.error(f"no benchmark of {', '.join(unknown)} on {device.type}; choose from {', '.join(known)}")
-    if device.type == "cuda" and device.index is not None:
-        torch.cuda.set_device(device)  # graphs are captured on the current device
-    chosen = [each for each in benchmarks if each.name in (options.names or known)]
+    chosen = [each for each in built_in if each.name in names or not options.names]
+    for file in files:
+        operators = _operators(file, parser)
+        if not (found := [each for operator in operators for each in benchmarks_of(operator, device)]):
+            parser.error(how_to_add(operators[0], device))
+        chosen += found
     return run_benchmarks(chosen, device, options.json, options.plot)
+
+
+def _new(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
+    name, template = options.name.removesuffix(".py"), TEMPLATE.read_text()
+    if not (name.isidentifier() and name.isascii()) or keyword.iskeyword(name):
+        parser.error(f"NAME must be a name for a Python function, got {options.name!r}")
+    taken = {*sys.stdlib_module_names, "gradops", "llvmlite", "numba", "numpy", *_names_in(template)}
+    if name in taken and not name.startswith(TEMPLATE_NAME):
+        parser.error(f"{name} would hide a module or a name that the file uses; choose another")
+    try:
+        with open(f"{name}.py", "x", encoding="utf-8") as file:
+            file.write(template.replace(TEMPLATE_NAME, name))
+    except FileExistsError:
+        parser.error(f"{name}.py exists already, and is left as it is")
+    except OSError as error:
+        parser.error(f"cannot write {name}.py: {error.strerror}")
+    print(f"wrote {name}.py; next: gradops check {name}.py")
+    return True
+
+
+def _names_in(source: str) -> set[str]:
+    nodes = list(ast.walk(ast.parse(source)))
+    functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    return functions | {node.id for node in nodes if isinstance(node, ast.Name)}
+
+
+def _operators(file: str, parser: argparse.ArgumentParser) -> list[Operator]:
+    if not (file.endswith(".py") and Path(file).is_file()):
+        parser.error(f"{file!r} must be a Python file that exists")
+    if not (operators := operators_in(Path(file))):
+        parser.error(f"{file} defines no operator: decorate a function with @gradops.kit.Operator")
+    return operators
 
 
 def _device(name: str) -> torch.device:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gradops.bench.timing import Call, as_graph, median_seconds, peak_bytes
 from gradops.kit.cases import Benchmark, Draw, Function, Peer
-from gradops.testing.compare import check_against_reference, differentiable, relative_error
+from gradops.testing.compare import check_against_reference, differentiable, relative_error, results_of
 
 OURS = "gradops"
 
@@ -52,13 +52,16 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
     """Raises `Mismatch`, before timing anything, if our result is wrong."""
     inputs = benchmark.inputs(Draw(device))
     out = check_against_reference(benchmark.function, inputs, benchmark.expected)[0]
-    grad = Draw(device, out.dtype, seed=1).normal(*out.shape)
+    grad = [
+        Draw(device, each.dtype, seed=1).normal(*each.shape)
+        for each in _floating(benchmark.function(*inputs))
+    ]
     targets = {name: value for name, value in vars(benchmark).items() if name.endswith("target")}
     result = Result(benchmark.name, benchmark.case, benchmark.limit.name, **targets)
 
     contenders = {OURS: _passes(benchmark.function, inputs, grad)}
     result.timings[OURS] = Timing()
-    if device.type == "cuda":
+    if device.type == "cuda" and not benchmark.notes:
         contenders[OURS] |= {f"{kind}_graph": as_graph(call) for kind, call in contenders[OURS].items()}
         contenders[OURS]["training_one_thread"] = partial(_on_this_thread, contenders[OURS]["training"])
     for peer in benchmark.peers:
@@ -75,13 +78,19 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
     return result
 
 
-def _passes(function: Function, inputs: Sequence[Tensor], grad: Tensor) -> dict[str, Call]:
+def _passes(function: Function, inputs: Sequence[Tensor], grad: Sequence[Tensor]) -> dict[str, Call]:
     leaves = differentiable(inputs)
     wanted = [each for each in leaves if each.requires_grad]
     passes: dict[str, Call] = {"forward": partial(function, *inputs)}
-    if function(*leaves).requires_grad:
-        passes["training"] = lambda: torch.autograd.grad(function(*leaves), wanted, grad)
+    if any(each.requires_grad for each in _floating(function(*leaves))):
+        passes["training"] = lambda: torch.autograd.grad(
+            _floating(function(*leaves)), wanted, grad, allow_unused=True
+        )
     return passes
+
+
+def _floating(result: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    return [result] if isinstance(result, Tensor) else [each for each in result if each.is_floating_point()]
 
 
 def _on_this_thread(call: Call) -> None:
@@ -91,7 +100,7 @@ def _on_this_thread(call: Call) -> None:
 
 
 def _try_peer(
-    peer: Peer, inputs: Sequence[Tensor], out: Tensor, grad: Tensor, result: Result
+    peer: Peer, inputs: Sequence[Tensor], out: Tensor, grad: Sequence[Tensor], result: Result
 ) -> dict[str, Call]:
     if importlib.util.find_spec(peer.package) is None:
         result.absent[peer.name] = f"{peer.package} is not installed"
@@ -100,7 +109,7 @@ def _try_peer(
         passes = _passes(peer.function, inputs, grad)
         for call in passes.values():
             call()
-        error = relative_error(peer.function(*inputs), out) if peer.same_result else None
+        error = relative_error(results_of(peer.function(*inputs))[0], out) if peer.same_result else None
     except Exception as failure:  # many peers compile on first use, and fail in many ways
         result.absent[peer.name] = f"{type(failure).__name__}: {str(failure).strip().partition(chr(10))[0]}"
         return {}

@@ -14,15 +14,31 @@ from gradops.testing.compare import Mismatch
 from gradops.testing.machine import describe
 
 
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def size_for(device: torch.device) -> str:
+    """Other accelerators take the CPU's smaller cases."""
+    return "cuda" if device.type == "cuda" else "cpu"
+
+
 def run_benchmarks(
     benchmarks: Sequence[Benchmark], device: torch.device, json: Path | None, plot: Path | None
 ) -> bool:
     """Prints each table as it is ready, and returns whether every result was right."""
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)  # graphs are captured on the current device
     setting = _setting(device)
     print(", ".join(f"{key} {value}" for key, value in setting.items()), report.HEADER, sep="\n")
     results = []
     for number, benchmark in enumerate(benchmarks, 1):
-        print(f"[{number}/{len(benchmarks)}] {benchmark.name}, {benchmark.case}", flush=True)
+        print(
+            f"[{number}/{len(benchmarks)}] {benchmark.name}, {benchmark.case}",
+            *benchmark.notes,
+            sep="\n  ",
+            flush=True,
+        )
         try:
             results.append(measure(benchmark, device))
             print(report.table(results[-1]), flush=True)

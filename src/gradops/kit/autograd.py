@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.backends import Backend, Forcing
+from gradops.kit.backends import Choice, Forcing
+from gradops.kit.signature import Signature
 
 
 class Saved(SimpleNamespace):
     """What a derivative knows of its forward pass, as attributes.
 
-    These are the arguments that are not tensors, the tensors that were kept, `shapes`
-    (of every tensor argument, by name) and `wanted` (the names that need a gradient).
+    These are the arguments, the output as `out` (several are `out0`, `out1` and so on, unless named),
+    `shapes` (of every tensor argument, by name) and `wanted` (the names that need a gradient).
     """
 
 
@@ -27,18 +28,19 @@ Saves = Callable[[Saved], Mapping[str, bool]]
 class Gradients:
     """The two halves of an operator's backward pass. Their `inputs` end with the forced backend."""
 
-    reference: Callable[..., Any]
-    names: tuple[str, ...]
+    signature: Signature
     output_names: tuple[str, ...]
     by_product_names: tuple[str, ...]
     derivative: Derivative | None
     saves: Saves | None
+    zeros_for_unused: bool
+    """Whether the gradient of an output that was not used arrives as zeros, rather than None."""
 
     def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         outputs = output if isinstance(output, tuple) else (output,)
         tensors = dict(zip(self.output_names + self.by_product_names, outputs, strict=True))
         shapes, wanted, known = {}, [], {}
-        for name, arg in zip(self.names, inputs, strict=False):
+        for name, arg in zip(self.signature.names, inputs, strict=False):
             if isinstance(arg, Tensor):
                 tensors[name], shapes[name] = arg, arg.shape
                 if arg.requires_grad:
@@ -50,7 +52,7 @@ class Gradients:
         needed = self.saves(ctx.call) if self.saves else {}
         ctx.saved_names = [name for name in tensors if needed.get(name, True)]
         ctx.save_for_backward(*[tensors[name] for name in ctx.saved_names])
-        ctx.set_materialize_grads(False)
+        ctx.set_materialize_grads(self.zeros_for_unused)
 
     def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         found: Mapping[str, Tensor] = {}
@@ -59,9 +61,9 @@ class Gradients:
             saved = Saved(**vars(ctx.call), **dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)))
             with Forcing(ctx.forced):
                 found = (self.derivative or self._differentiate_reference)(saved, *grads)
-        return (*map(found.get, self.names), None)
+        return (*map(found.get, self.signature.names), None)
 
-    def function(self, base: type, run: Callable[[tuple[Any, ...], Backend | None], Any]) -> Any:
+    def function(self, base: type, run: Callable[[tuple[Any, ...], Choice], Any]) -> Any:
         """An autograd function around `run`, which shows in `grad_fn` under the operator's name."""
 
         def forward(ctx: Any, *inputs: Any) -> Any:
@@ -70,15 +72,15 @@ class Gradients:
             return output
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(self.backward)}
-        return type(self.reference.__name__.title().replace("_", ""), (base,), methods)
+        return type(self.signature.name.title().replace("_", ""), (base,), methods)
 
     def _differentiate_reference(self, saved: Saved, *grads: Tensor | None) -> Mapping[str, Tensor]:
-        arguments = {name: getattr(saved, name) for name in self.names}
+        arguments = {name: getattr(saved, name) for name in self.signature.names}
         varying = {name: arguments[name] for name in saved.wanted}
         used = [place for place, grad in enumerate(grads) if grad is not None]
 
         def used_outputs(varied: dict[str, Tensor]) -> list[Tensor]:
-            result = self.reference(**arguments | varied)
+            result = self.signature.call_reference(*(arguments | varied).values())
             return [result[place] for place in used] if isinstance(result, tuple) else [result]
 
         return torch.func.vjp(used_outputs, varying)[1]([grads[place] for place in used])[0]

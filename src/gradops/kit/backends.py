@@ -9,23 +9,25 @@ from typing import Literal
 import torch
 
 Backend = Literal["reference", "numba", "triton"]
+Choice = Backend | Literal["offline"] | None
+"""None is each device's own. The checker's "offline" is Triton on CPU tensors, where there is a kernel."""
 
 KERNELS_OF_DEVICE: dict[str, Backend] = {"cpu": "numba", "cuda": "triton"}
 
 
 class _Choice(threading.local):
     def __init__(self) -> None:
-        self.forced: Backend | None = None
-        self.outer: list[Backend | None] = []
+        self.forced: Choice = None
+        self.outer: list[Choice] = []
 
 
 choice = _Choice()
 
 
 class Forcing:
-    """Sets this thread's choice inside a `with` block. None means each device's own backend."""
+    """Sets this thread's choice inside a `with` block."""
 
-    def __init__(self, name: Backend | None) -> None:
+    def __init__(self, name: Choice) -> None:
         self._name = name
 
     def __enter__(self) -> None:
@@ -60,11 +62,13 @@ def active_backend(device: torch.device | str) -> Backend:
     return resolve(choice.forced, torch.device(device).type)
 
 
-def resolve(forced: Backend | None, device_type: str) -> Backend:
+def resolve(forced: Choice, device_type: str) -> Backend:
     if forced is None:
         return _default(device_type)
     if forced == "reference":
         return forced
+    if forced == "offline":
+        return "triton"
     if problem := import_problem(forced):
         raise RuntimeError(f"backend {forced!r} cannot run: {problem}")
     interpreted = forced == "triton" and device_type == "cpu" and triton_is_interpreted()

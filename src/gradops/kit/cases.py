@@ -1,7 +1,9 @@
-"""The forms in which a family lists its inputs, for the checker, the tests and the benchmark."""
+"""The forms in which operators list their inputs, for the checker, the tests and the benchmark."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,7 +37,8 @@ class Draw:
         return torch.rand(shape, generator=self._generator, device=self._generator.device)
 
 
-Function = Callable[..., Tensor]
+Function = Callable[..., Any]
+Arguments = Tensor | Sequence[Any] | Mapping[str, Any]
 Inputs = Callable[[Draw], Sequence[Tensor]]
 
 
@@ -47,6 +50,50 @@ class Sample:
     function: Function
     inputs: Inputs
     large: bool = False
+    expected: Function | None = None
+    """What to compare it with. By default, the same call on the reference backend."""
+    names: Sequence[str] = ()
+    """What messages call the inputs."""
+    resized: bool = False
+    """Whether the checker chose its sizes, which the operator is free to refuse."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A function that draws an operator's arguments, the sizes that it takes, and those chosen for it."""
+
+    function: Callable[..., Arguments]
+    sizes: tuple[str, ...]
+    chosen: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, function: Callable[..., Arguments]) -> "Recipe":
+        parameters = list(inspect.signature(function).parameters.values())
+        if not parameters or any(type(each.default) is not int for each in parameters[1:]):
+            raise TypeError(
+                f"{function.__name__} must take a Draw and then only sizes with int defaults, "
+                f"as in `def {function.__name__}(draw, rows=3, length=5)`"
+            )
+        return cls(function, tuple(each.name for each in parameters[1:]))
+
+    @property
+    def name(self) -> str:
+        return ",".join([self.function.__name__, *(f"{name}={size}" for name, size in self.chosen.items())])
+
+    def resized(self, **sizes: int) -> "Recipe":
+        if unknown := [name for name in sizes if name not in self.sizes]:
+            raise TypeError(f"{self.function.__name__} has the sizes {list(self.sizes)}, not {unknown}")
+        return replace(self, chosen=sizes)
+
+    def arguments(self, draw: Draw, names: Sequence[str]) -> dict[str, Any]:
+        """By name, for an operator with these parameters."""
+        given = self.function(draw, **self.chosen)
+        if isinstance(given, Mapping):
+            return dict(given)
+        values = given if isinstance(given, (tuple, list)) else [given]
+        if len(values) > len(names):
+            raise TypeError(f"{self.function.__name__} gave {len(values)} arguments for ({', '.join(names)})")
+        return dict(zip(names, values, strict=False))
 
 
 @dataclass(frozen=True)
@@ -95,6 +142,8 @@ class Benchmark:
     """The same for both passes together."""
     expected: Function | None = None
     """What to check the result against, where the reference would take too long."""
+    notes: Sequence[str] = ()
+    """Where a reference runs in the place of a kernel. It may synchronise, so no CUDA graph is timed."""
     speedup_target: float | None = None
     """How many times faster than the fastest peer both passes together must be."""
     memory_target: int | None = None

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
@@ -16,10 +17,14 @@ from torch import Tensor
 
 from gradops.kit.arguments import unexpanded
 
+__all__ = ["Kernel", "helper"]
+
 Array = np.ndarray[Any, Any]
 
 # Below this many elements, waking threads costs more than it saves.
 PARALLEL_WORK = 1 << 15
+# The checker sets this, so that a stray index in a kernel from `on_arrays` raises instead of crashing.
+CHECK_BOUNDS = False
 
 # Numba's fallback threading layer aborts if two threads enter it, so one caller at a time gets the pool.
 _pool = threading.Lock()
@@ -44,11 +49,15 @@ def summing(function: Callable[..., Any]) -> Any:
 
 
 class Kernel:
-    """Decorates a function with a `prange` loop, whose result must not depend on the thread count."""
+    """Decorates a function with a `prange` loop, whose result must not depend on the thread count.
+
+    Call it with arrays and numbers, and with the number of elements as `work`: small calls use one thread.
+    """
 
     def __init__(self, function: Callable[..., None]) -> None:
-        self._serial = _compile(function, parallel=False)
-        self._parallel = _compile(function, parallel=True)
+        self._serial = _compile(function, "serial")
+        has_prange = "prange" in function.__code__.co_names
+        self._parallel = _compile(function, "parallel", parallel=True) if has_prange else self._serial
 
     def __call__(self, *args: Any, work: int) -> None:
         threads = torch.get_num_threads()
@@ -69,6 +78,31 @@ class Kernel:
                 torch.set_num_threads(threads)
 
 
+def on_arrays(function: Callable[..., None], input_count: int) -> Callable[..., None]:
+    """From a function on arrays, an operator's kernel: it takes the arguments, then the outputs to fill."""
+    function = getattr(function, "py_func", function)  # in case it was handed to Numba already
+    kernel, with_bounds = Kernel(function), _compile(function, "bounded", boundscheck=True)
+
+    def launch(*args: Any) -> None:
+        with contextlib.ExitStack() as stack:
+            outputs = [
+                out if out is None else stack.enter_context(filling(out)) for out in args[input_count:]
+            ]
+            arrays = [
+                _as_array(arg) if isinstance(arg, Tensor) else arg for arg in (*args[:input_count], *outputs)
+            ]
+            if CHECK_BOUNDS:
+                with_bounds(*arrays)
+            else:
+                kernel(*arrays, work=max(arg.numel() for arg in args if isinstance(arg, Tensor)))
+
+    return launch
+
+
+def _as_array(tensor: Tensor) -> Array:
+    return tensor.detach().to(_numba_type(tensor.dtype)).contiguous().numpy()
+
+
 class _CheckedCache(FunctionCache):
     """Processes that compile at once can file one signature's code under another, where it would crash."""
 
@@ -77,14 +111,27 @@ class _CheckedCache(FunctionCache):
         return compiled if compiled is not None and tuple(compiled.signature.args) == tuple(sig) else None
 
 
-def _compile(function: Callable[..., None], *, parallel: bool) -> Any:
-    # The disk cache goes by name and ignores options, so each twin needs a name of its own.
-    twin = types.FunctionType(function.__code__, function.__globals__)
-    twin.__qualname__ = f"{function.__qualname__}_{'parallel' if parallel else 'serial'}"
-    dispatcher = numba.njit(twin, parallel=parallel, nogil=True, error_model="numpy")
-    with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-        dispatcher._cache = _CheckedCache(twin)
+def _compile(function: Any, variant: str, **options: bool) -> Any:
+    twin = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    # The disk cache goes by name. It ignores options, and imports the module by the name that it once had.
+    twin.__qualname__ = f"{function.__module__}.{function.__qualname__}_{variant}"
+    dispatcher = numba.njit(twin, nogil=True, error_model="numpy", **options)
+    if _is_fixed_by_its_file(function):
+        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
+            dispatcher._cache = _CheckedCache(twin)
     return dispatcher
+
+
+def _is_fixed_by_its_file(function: Any) -> bool:
+    """Otherwise, as in a notebook, the disk cache would not notice a change to what the function uses."""
+    module = sys.modules.get(function.__module__)
+    return (
+        function.__closure__ is None
+        and getattr(module, "__dict__", None) is function.__globals__
+        and getattr(module, "__file__", None) == function.__code__.co_filename
+    )
 
 
 def _numba_type(dtype: torch.dtype) -> torch.dtype:

@@ -12,6 +12,8 @@ import triton.language as tl
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.layout import Ints, Layout, split_rows
 
+__all__ = ["Launch", "block_range", "widened"]
+
 # The versions whose compiled kernels are known to take the arguments that `_bind` passes.
 _KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7."))
 # A program has at most 1,024 threads, and AMD's warps have 64.
@@ -149,6 +151,12 @@ def index_type(count: int) -> tl.dtype:
 def block_range(block: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
     """The indices of one block, in 64 bits."""
     return tl.cast(block, tl.int64) * SIZE + tl.arange(0, SIZE)
+
+
+@triton.jit
+def widened(values: tl.tensor) -> tl.tensor:
+    """In the type to compute in: float64 stays, and the rest become float32. A store rounds them back."""
+    return values.to(tl.float64 if values.dtype == tl.float64 else tl.float32)
 
 
 @triton.jit

@@ -1,79 +1,245 @@
-"""One declaration gives a primitive its backends, autograd, transforms and compilation."""
+"""One declaration gives an operator its backends, autograd, transforms and compilation."""
 
-import inspect
+import functools
 import pkgutil
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
+from gradops.kit import guards
 from gradops.kit._torch_private import is_plain_eager, is_plain_tensor
 from gradops.kit.autograd import Derivative, Gradients, Saves
-from gradops.kit.backends import Backend, choice, resolve
-from gradops.kit.registration import register
+from gradops.kit.backends import Backend, Choice, choice, resolve
+from gradops.kit.cases import Arguments, Recipe
+from gradops.kit.registration import register, unique_name
+from gradops.kit.signature import Signature
 
-ShapeRule = Callable[..., Tensor]
+ShapeRule = Callable[..., Any]
+KernelFunction = Callable[..., None]
+_Kernel = TypeVar("_Kernel", bound=KernelFunction | str)
+_Rules = TypeVar("_Rules", bound=ShapeRule | Mapping[str, ShapeRule])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 DECLARED: list["Operator"] = []
 _SCALARS = frozenset({type(None), bool, int, float})
 
 
 class Operator:
-    """A primitive, called with positional arguments of which the first is a tensor.
+    """A differentiable function, defined by a reference in plain PyTorch and made fast by kernels.
 
-    Its tensors all have the same leading batch dimensions, or size 1 there, and it counts dimensions
-    from the end. So one more leading dimension never changes its meaning, which is all that vmap needs.
+    Use it as a decorator. It works at once, and after each part that its own decorators add.
+
+    >>> @gradops.kit.Operator
+    ... def cube(x: torch.Tensor) -> torch.Tensor:
+    ...     return x**3
+    >>> cube(torch.tensor([1, 2]))
+    tensor([1., 8.])
 
     Args:
-        reference: The definition in plain PyTorch. Its name and annotations are the operator's.
-        output: The shape rule: takes the arguments and returns the empty, contiguous output, named "out".
-            For several outputs, their rules by name. If the first is empty, the others are zero.
+        reference: The definition. Its name, annotations and defaults are the operator's.
+        output, cpu, gpu, derivative: As for the methods of those names.
+        saves: Given the call, says by name whether to keep a tensor for `derivative`. The others are kept.
         by_products: Shape rules, by name, of further outputs that only the derivative needs.
             An eager call that wants no gradient passes and returns None for them.
-        cpu, gpu: "module:function", imported on first use. Takes the arguments, then the outputs to fill.
-        derivative: Maps what was saved and each output's gradient (None for an unused one among
-            several) to gradients by argument name. Without one, the reference is differentiated.
-        saves: Given the call, says by name whether to keep a tensor for `derivative`. The others are kept.
         forward_mode: Runs when an argument carries a tangent. The reference, unless given.
         check_values: Raises on invalid values. Runs for CPU tensors only, where looking is free.
-        cases: The module that holds the family's SAMPLES, REFUSALS and BENCHMARKS.
+        batched: Promises that one more leading dimension on every tensor only makes a batch of calls.
+            Then vmap is one call, and otherwise a loop.
+        raw: Converts no argument, widens no half precision, and takes the parts on trust.
+            For an operator behind a function that checks the arguments itself.
+        namespace: Registers it as `torch.ops.<namespace>.<name>`, which can be done only once.
+            Otherwise its name there is unique to this version of its source.
+        cases: Internal. The module that holds a built-in family's SAMPLES, REFUSALS and BENCHMARKS.
     """
 
     def __init__(
         self,
         reference: Callable[..., Any],
         *,
-        output: ShapeRule | Mapping[str, ShapeRule],
-        cpu: str,
-        gpu: str,
+        output: ShapeRule | Mapping[str, ShapeRule] | None = None,
+        cpu: KernelFunction | str | None = None,
+        gpu: KernelFunction | str | None = None,
         derivative: Derivative | None = None,
         saves: Saves | None = None,
         by_products: Mapping[str, ShapeRule] | None = None,
         forward_mode: Callable[..., Any] | None = None,
         check_values: Callable[..., None] | None = None,
+        batched: bool = False,
+        raw: bool = False,
+        namespace: str | None = None,
         cases: str | None = None,
     ) -> None:
-        self.name = reference.__name__
+        self._signature = Signature(reference, raw)
+        functools.update_wrapper(self, reference, updated=())
+        self.name: str = reference.__name__
         self.reference = reference
-        outputs = output if isinstance(output, Mapping) else {"out": output}
-        by_products = by_products or {}
-        self._first_rule, *self._later_rules = outputs.values()
-        self._by_product_rules = list(by_products.values())
-        self.forward_mode = forward_mode or reference
-        self.check_values = check_values
-        self.cases = cases
-        names = tuple(inspect.signature(reference).parameters)
-        self.gradients = Gradients(reference, names, tuple(outputs), tuple(by_products), derivative, saves)
-        self._kernel_paths = {"numba": cpu, "triton": gpu}
-        self._kernels: dict[tuple[Backend | None, torch.device], Callable[..., None] | None] = {}
-        self._eager_function = self.gradients.function(torch.autograd.Function, self.run)
-        self._registered = register(self)
+        self._forward_mode = forward_mode or self._signature.call_reference
+        self._derivative, self._saves, self._check_values = derivative, saves, check_values
+        self._batched, self._raw, self._namespace, self._cases = batched, raw, namespace, cases
+        self._by_product_names = tuple(by_products or {})
+        self._by_product_rules = list((by_products or {}).values())
+        self._samples: dict[str, Recipe] = {}
+        self._benchmarks: dict[tuple[str, str | None], Recipe] = {}
+        self._loaders: dict[Backend, Callable[[], KernelFunction]] = {}
+        self._kernels: dict[tuple[Choice, torch.device], KernelFunction | None] = {}
+        self._registered: Any = None
+        self._raw_count = -1  # a call with this many arguments, all positional, can run as it is
+        if output is not None:
+            self.output(output)
+        elif derivative:
+            self._require_rule("a derivative")
+        for add, kernel in (self.cpu, cpu), (self.gpu, gpu):
+            if kernel is not None:
+                add(kernel)
         DECLARED.append(self)
 
-    def __call__(self, *args: Any) -> Any:
+    def __repr__(self) -> str:
+        return f"<operator {self.name}: {', '.join(['reference', *self._loaders])}>"
+
+    def __reduce__(self) -> str:
+        """Copied and pickled by name, as a function is."""
+        return self.reference.__qualname__
+
+    # Declaring
+
+    def output(self, rule: _Rules) -> _Rules:
+        """Add the shape rule, which takes the arguments and returns the empty output, or a tuple of them.
+
+        It runs before every kernel, so it is the place to refuse bad shapes. Several outputs may
+        instead have a rule each, in a dict by name.
+        """
+        count = self._signature.result_count - len(self._by_product_names)
+        rules: Mapping[str, ShapeRule] = rule if isinstance(rule, Mapping) else {"out": rule}
+        role = f"the shape rule of {self.name}"
+        if len(rules) not in (1, count):
+            raise TypeError(f"{self.name} has {count} outputs, but {len(rules)} shape rules")
+        for each in rules.values():
+            guards.require_parameters(role, each, self._signature.names)
+        self._rules = list(rules.values())
+        self._first_rule, *self._later_rules = [
+            each if self._raw else guards.guarded_rule(role, each, count // len(rules))
+            for each in self._rules
+        ]
+        self._one_rule_for_several = len(rules) < count
+        self._output_names = tuple(rules if len(rules) == count else (f"out{n}" for n in range(count)))
+        self._register()
+        return rule
+
+    def derivative(self, function: _Function) -> _Function:
+        """Add the backward pass, which maps a `Saved` and each output's gradient to gradients by name.
+
+        Write it with torch and with other operators, and it can be differentiated in turn.
+        Without one, the reference is differentiated.
+        """
+        self._require_rule("a derivative")
+        grads = [f"grad_{name}" for name in self._output_names]
+        guards.require_parameters(f"the derivative of {self.name}", function, ["saved", *grads])
+        self._derivative = function
+        self._register()
+        return function
+
+    def numba(self, function: _Function) -> _Function:
+        """Add a CPU kernel for Numba to compile. It takes the arguments, then the outputs to fill.
+
+        Tensors arrive as contiguous NumPy arrays, half precision as float32. `prange` uses torch's threads.
+        """
+        self._require_kernel("numba", function)
+
+        @functools.cache
+        def load() -> KernelFunction:
+            from gradops.kit.cpu import on_arrays
+
+            return on_arrays(function, len(self._signature.names))
+
+        self._add_loader("numba", load)
+        return function
+
+    def cpu(self, function: _Kernel) -> _Kernel:
+        """Add a CPU kernel that takes tensors as they are. In other ways it is like `gpu`."""
+        self._add_kernel("numba", function)
+        return function
+
+    def gpu(self, function: _Kernel) -> _Kernel:
+        """Add the function that launches Triton kernels, or its name as "module:function" to import later.
+
+        It takes the arguments, which may have any strides, then the contiguous outputs to fill.
+        """
+        self._add_kernel("triton", function)
+        return function
+
+    def sample(self, inputs: _Function) -> _Function:
+        """Add inputs for the checker: a function from a `Draw` to the arguments, as a tuple or a dict.
+
+        Its further parameters are sizes. Give them small defaults; the checker tries awkward ones too.
+        """
+        self._samples[inputs.__name__] = Recipe.of(inputs)
+        return inputs
+
+    def benchmark(self, inputs: Callable[..., Arguments], device: str | None = None, /, **sizes: int) -> None:
+        """Have `gradops bench` time a sample at these sizes, on "cpu" or "cuda" or by default on both."""
+        if device not in (None, "cpu", "cuda"):
+            raise ValueError(f"device must be 'cpu', 'cuda' or None, got {device!r}")
+        recipe = Recipe.of(inputs).resized(**sizes)
+        self._benchmarks[recipe.name, device] = recipe
+
+    def _require_rule(self, part: str) -> None:
+        if self._registered is None:
+            raise TypeError(f"{self.name} needs a shape rule before {part}: add it with @{self.name}.output")
+
+    def _require_kernel(self, backend: Backend, function: Any) -> None:
+        self._require_rule("a kernel")
+        if not isinstance(function, str):
+            names = *self._signature.names, *self._output_names, *self._by_product_names
+            guards.require_parameters(f"the {backend} kernel of {self.name}", function, names)
+
+    def _add_kernel(self, backend: Backend, kernel: KernelFunction | str) -> None:
+        self._require_kernel(backend, kernel)
+
+        def load() -> KernelFunction:
+            function = pkgutil.resolve_name(kernel) if isinstance(kernel, str) else kernel
+            role = f"the {backend} kernel of {self.name}"
+            return function if self._raw else guards.guarded_kernel(role, function)
+
+        self._add_loader(backend, load)
+
+    def _add_loader(self, backend: Backend, load: Callable[[], KernelFunction]) -> None:
+        self._loaders[backend] = load
+        self._kernels.clear()
+
+    def _register(self) -> None:
+        """Anew after each change, so that nothing compiled for the old operator is used for this one."""
+        if self._namespace and self._registered:
+            raise TypeError(f"{self.name} has a namespace, so give Operator its output and derivative")
+        derivative = self._derivative
+        if derivative and not self._raw:
+            derivative = guards.guarded_derivative(f"the derivative of {self.name}", derivative)
+        self._gradients = Gradients(
+            self._signature,
+            self._output_names,
+            self._by_product_names,
+            derivative,
+            self._saves if derivative else None,
+            zeros_for_unused=bool(derivative) and not self._raw,
+        )
+        self._eager_function = self._gradients.function(torch.autograd.Function, self._run)
+        parts = self.reference, self._derivative, *self._rules
+        self._registered = register(
+            self, self._namespace, self.name if self._namespace else unique_name(*parts)
+        )
+        self._raw_count = len(self._signature.names) if self._raw else -1
+
+    # Running
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if keywords or len(args) != self._raw_count:
+            args = self._signature.bind(args, keywords)
+            if self._registered is None:
+                return self._run_reference_alone(args)
         # The dispatcher costs more than a small kernel, so it is used only when something is watching.
-        if torch.compiler.is_compiling() or not is_plain_eager():
+        if is_compiling() or not is_plain_eager():
             return self._registered(*args, choice.forced)
         wants_gradient = False
         for arg in args:
@@ -84,45 +250,70 @@ class Operator:
                 wants_gradient = wants_gradient or arg.requires_grad
         if wants_gradient and torch.is_grad_enabled():
             return self._eager_function.apply(*args, choice.forced)
-        return self.run(args, choice.forced, False)
+        return self._run(args, choice.forced, False)
 
-    def outputs(self, *args: Any) -> Any:
+    def _run_reference_alone(self, args: tuple[Any, ...]) -> Any:
+        """With no shape rule there is nothing to register: torch sees the reference's own operations."""
+        self._refuse_absent(choice.forced)
+        if not is_compiling():
+            self._kernels[choice.forced, args[0].device] = None
+        if self._check_values and is_inspectable(args[0]):
+            self._check_values(*args)
+        return self._signature.call_reference(*args)
+
+    def _empty_outputs(self, *args: Any) -> Any:
         """The one empty output, or a tuple of the outputs and the by-products."""
         first = self._first_rule(*args)
-        others = [rule(*args) for rule in self._later_rules + self._by_product_rules]
-        return (first, *others) if others else first
+        outputs = [*first] if self._one_rule_for_several else [first]
+        outputs += [rule(*args) for rule in self._later_rules + self._by_product_rules]
+        return tuple(outputs) if len(outputs) > 1 else first
 
-    def run(self, args: tuple[Any, ...], forced: Backend | None, with_by_products: bool = True) -> Any:
+    def _run(self, args: tuple[Any, ...], forced: Choice, with_by_products: bool = True) -> Any:
         """Compute the outputs from plain tensors, with no autograd."""
         first = args[0]
-        if self.check_values and first.is_cpu:
-            self.check_values(*args)
+        if self._check_values and first.is_cpu:
+            self._check_values(*args)
         try:
             kernel = self._kernels[forced, first.device]
         except KeyError:
             kernel = self._kernels[forced, first.device] = self._load_kernel(forced, first.device)
-        outputs: list[Any] = [self._first_rule(*args)]
+        out = self._first_rule(*args)
+        if self._signature.result_count == 1:
+            if out.numel():
+                (kernel or self._fill_from_reference)(*args, out)
+            return out
+        outputs: list[Any] = [*out] if self._one_rule_for_several else [out]
         for rule in self._later_rules:
             outputs.append(rule(*args))
         for rule in self._by_product_rules:
             outputs.append(rule(*args) if with_by_products else None)
         if outputs[0].numel():
             (kernel or self._fill_from_reference)(*args, *outputs)
-        else:
-            for sum_of_nothing in outputs[1 : 1 + len(self._later_rules)]:
-                sum_of_nothing.zero_()
-        return tuple(outputs) if len(outputs) > 1 else outputs[0]
+        elif any(each.numel() for each in outputs[: len(self._output_names)]):
+            self._fill_from_reference(*args, *outputs)  # no kernel has to cope with an empty first output
+        return tuple(outputs)
 
-    def _load_kernel(self, forced: Backend | None, device: torch.device) -> Callable[..., None] | None:
-        name = resolve(forced, device.type)
-        return None if name == "reference" else pkgutil.resolve_name(self._kernel_paths[name])
+    def _refuse_absent(self, forced: Choice) -> None:
+        if forced in ("numba", "triton") and forced not in self._loaders:
+            raise RuntimeError(f"backend {forced!r} cannot run: {self.name} has no {forced} kernel")
+
+    def _load_kernel(self, forced: Choice, device: torch.device) -> KernelFunction | None:
+        self._refuse_absent(forced)
+        load = self._loaders.get(resolve(forced, device.type))
+        return load() if load else None
 
     def _fill_from_reference(self, *args_and_outputs: Any) -> None:
-        count = len(self.gradients.names)
+        count = len(self._signature.names)
         with torch.no_grad():
-            result = self.reference(*args_and_outputs[:count])
-        values = result if isinstance(result, tuple) else (result,)
-        for output, value in zip(args_and_outputs[count:], values, strict=True):
+            result = self._signature.call_reference(*args_and_outputs[:count])
+        outputs, values = args_and_outputs[count:], result if isinstance(result, tuple) else (result,)
+        for name, output, value in zip(self._output_names, outputs, values, strict=False):
+            if output.shape != value.shape or not (self._raw or output.dtype == value.dtype):
+                raise RuntimeError(
+                    f"the shape rule of {self.name} makes {name} {tuple(output.shape)} of {output.dtype}, "
+                    f"but the reference makes it {tuple(value.shape)} of {value.dtype}"
+                )
+        for output, value in zip(outputs, values, strict=True):
             if output is not None:
                 output.copy_(value)
 
@@ -134,11 +325,27 @@ def like_first(first: Tensor, *others: Any) -> Tensor:
 
 def is_inspectable(tensor: Tensor) -> bool:
     """Whether a public function can look at the tensor's values without waiting or breaking a trace."""
-    return (
-        not torch.compiler.is_compiling() and tensor.is_cpu and is_plain_eager() and is_plain_tensor(tensor)
-    )
+    return not is_compiling() and tensor.is_cpu and is_plain_eager() and is_plain_tensor(tensor)
+
+
+def family_cases(operator: Operator, kind: str) -> list[Any]:
+    """The "SAMPLES", "REFUSALS" or "BENCHMARKS" of the built-in family that this operator heads, if any."""
+    return pkgutil.resolve_name(f"{operator._cases}:{kind}") if operator._cases else []
 
 
 def declared_cases(kind: str) -> list[Any]:
-    """The "SAMPLES", "REFUSALS" or "BENCHMARKS" of every family."""
-    return [case for each in DECLARED if each.cases for case in pkgutil.resolve_name(f"{each.cases}:{kind}")]
+    """The same for every family."""
+    return [case for operator in DECLARED for case in family_cases(operator, kind)]
+
+
+def operators_used(call: Callable[[], object]) -> list[Operator]:
+    """The operators that the call reaches. Each shows itself by looking up its kernel."""
+    known = {operator: operator._kernels for operator in DECLARED}
+    try:
+        for operator in known:
+            operator._kernels = {}
+        call()
+        return [operator for operator in known if operator._kernels]
+    finally:
+        for operator, kernels in known.items():
+            operator._kernels = kernels

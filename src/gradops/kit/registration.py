@@ -5,8 +5,13 @@
 torch's own operators work: it records one level of differentiation and hands the call on.
 """
 
+import hashlib
+import itertools
+import re
+import uuid
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,46 +19,78 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from gradops.kit import _torch_private as private
-from gradops.kit.backends import Backend, Forcing
+from gradops.kit.backends import Choice, Forcing
 
 if TYPE_CHECKING:
     from gradops.kit.operator import Operator
 
-_LIBRARY = torch.library.Library("gradops", "FRAGMENT")
+_SHARED_NAMESPACE = "gradops_users"
 _AUTOGRAD_KEYS = [f"Autograd{device}" for device in ("CPU", "CUDA", "MPS", "XPU", "XLA", "PrivateUse1")]
 
 
-def register(operator: "Operator") -> Callable[..., Any]:
-    """Define `torch.ops.gradops.<name>`, whose last argument is the forced backend, and return it.
+@cache
+def _library(namespace: str) -> torch.library.Library:
+    return torch.library.Library(namespace, "FRAGMENT")
+
+
+def unique_name(reference: Callable[..., Any], *other_parts: Any) -> str:
+    """A name that no operator has, and that changes with the source of these functions.
+
+    torch.compile keeps graphs on disk by their operators' names, and would reuse an outdated backward.
+    """
+    digest = hashlib.sha256(str(reference.__module__).encode())
+    for part in reference, *other_parts:
+        if code := getattr(part, "__code__", None):
+            source = Path(code.co_filename)
+            digest.update(source.read_bytes() if source.is_file() else uuid.uuid4().bytes)
+    stem = f"{re.sub('[^A-Za-z0-9]', '_', reference.__name__)}_{digest.hexdigest()[:10]}"
+    names = (f"{stem}_{number}" for number in itertools.count())
+    return next(name for name in names if not hasattr(getattr(torch.ops, _SHARED_NAMESPACE), name))
+
+
+def register(operator: "Operator", namespace: str | None, name: str) -> Callable[..., Any]:
+    """Define `torch.ops.<namespace>.<name>`, whose last argument is the forced backend, and return it.
 
     Passing the backend writes it into a compiled graph, so that the backward graph keeps it.
     """
-    arguments, results = torch.library.infer_schema(operator.reference, mutates_args=()).split(") -> ")
-    _LIBRARY.define(
-        f"{operator.name}{arguments}, str? backend) -> {results}", tags=torch.Tag.pt2_compliant_tag
+    library = _library(namespace or _SHARED_NAMESPACE)
+    arguments, results = operator._signature.schema().split(") -> ")
+    library.define(f"{name}{arguments}, str? backend) -> {results}", tags=torch.Tag.pt2_compliant_tag)
+    op = getattr(getattr(torch.ops, library.ns), name).default
+    library.impl(op, lambda *inputs: operator._run(inputs[:-1], inputs[-1]), "CompositeExplicitAutograd")
+    torch.library.register_fake(op, lambda *inputs: operator._empty_outputs(*inputs[:-1]), lib=library)
+    torch.library.register_vmap(
+        op, partial(_vmap_at_once if operator._batched else _vmap_by_item, op), lib=library
     )
-    op = getattr(torch.ops.gradops, operator.name).default
-    _LIBRARY.impl(op, lambda *inputs: operator.run(inputs[:-1], inputs[-1]), "CompositeExplicitAutograd")
-    torch.library.register_fake(op, lambda *inputs: operator.outputs(*inputs[:-1]), lib=_LIBRARY)
-    torch.library.register_vmap(op, _vmap_rule(op), lib=_LIBRARY)
     if private.MISSING:
-        _register_public_autograd(operator, op)
+        _register_public_autograd(operator, op, library)
     else:
-        _LIBRARY.impl(op, _autograd_kernel(operator, op), "Autograd")
+        library.impl(op, _autograd_kernel(operator, op), "Autograd")
     return op
 
 
-def _vmap_rule(op: Any) -> Callable[..., Any]:
-    def rule(info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Any, Any]:
-        def batch_first(arg: Any, dim: int | None) -> Any:
-            if not isinstance(arg, Tensor):
-                return arg
-            return arg.expand(info.batch_size, *arg.shape) if dim is None else arg.movedim(dim, 0)
+def _vmap_at_once(op: Any, info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Any, Any]:
+    def batch_first(arg: Any, dim: int | None) -> Any:
+        if not isinstance(arg, Tensor):
+            return arg
+        return arg.expand(info.batch_size, *arg.shape) if dim is None else arg.movedim(dim, 0)
 
-        result = op(*map(batch_first, inputs, in_dims))
-        return result, (0,) * len(result) if isinstance(result, tuple) else 0
+    result = op(*map(batch_first, inputs, in_dims))
+    return result, (0,) * len(result) if isinstance(result, tuple) else 0
 
-    return rule
+
+def _vmap_by_item(op: Any, info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Any, Any]:
+    def items(arg: Any, dim: int | None) -> Any:
+        if dim is None:
+            return itertools.repeat(arg)
+        # An empty batch runs one item of zeros, to learn the shape of a result.
+        return arg.unbind(dim) or [arg.sum(dim, dtype=arg.dtype)]
+
+    results = [op(*item) for item in zip(*map(items, inputs, in_dims), strict=False)]
+    if isinstance(results[0], Tensor):
+        return torch.stack(results)[: info.batch_size], 0
+    stacked = tuple(torch.stack(each)[: info.batch_size] for each in zip(*results, strict=True))
+    return stacked, (0,) * len(stacked)
 
 
 def _carries_tangent(inputs: tuple[Any, ...]) -> bool:
@@ -68,16 +105,16 @@ def _carries_tangent(inputs: tuple[Any, ...]) -> bool:
 
 def _run_forward_mode(operator: "Operator", inputs: tuple[Any, ...]) -> Any:
     with Forcing(inputs[-1]):
-        return operator.forward_mode(*inputs[:-1])
+        return operator._forward_mode(*inputs[:-1])
 
 
 def _autograd_kernel(operator: "Operator", op: Any) -> Callable[..., Any]:
-    def hand_on(args: tuple[Any, ...], forced: Backend | None) -> Any:
+    def hand_on(args: tuple[Any, ...], forced: Choice) -> Any:
         # An autograd function turns both modes off, but outer torch.func levels still have to record.
         with torch.enable_grad(), private.set_forward_grad_enabled(True), private.below_autograd():
             return op(*args, forced)
 
-    function = operator.gradients.function(private.SingleLevelFunction, hand_on)
+    function = operator._gradients.function(private.SingleLevelFunction, hand_on)
 
     def kernel(*inputs: Any) -> Any:
         if _carries_tangent(inputs):
@@ -91,10 +128,10 @@ def _autograd_kernel(operator: "Operator", op: Any) -> Callable[..., Any]:
     return kernel
 
 
-def _register_public_autograd(operator: "Operator", op: Any) -> None:
+def _register_public_autograd(operator: "Operator", op: Any, library: torch.library.Library) -> None:
     """The route without private names. Reverse-mode torch.func raises on it; nothing is silently wrong."""
-    gradients = operator.gradients
-    torch.library.register_autograd(op, gradients.backward, setup_context=gradients.save, lib=_LIBRARY)
+    gradients = operator._gradients
+    torch.library.register_autograd(op, gradients.backward, setup_context=gradients.save, lib=library)
 
     def kernel(reverse_mode: Any, keys: Any, *inputs: Any) -> Any:
         if _carries_tangent(inputs):
@@ -103,4 +140,4 @@ def _register_public_autograd(operator: "Operator", op: Any) -> None:
 
     # Only a kernel meets every level of nested transforms, so only there can each tangent be seen.
     for key in _AUTOGRAD_KEYS:
-        _LIBRARY.impl(op, partial(kernel, torch.library.get_kernel(op, key)), key, with_keyset=True)
+        library.impl(op, partial(kernel, torch.library.get_kernel(op, key)), key, with_keyset=True)

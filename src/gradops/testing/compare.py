@@ -25,6 +25,10 @@ class Mismatch(AssertionError):
     """A result that breaks the contract."""
 
 
+class Skip(Exception):
+    """A check that cannot run here, and why."""
+
+
 def relative_error(actual: Tensor, expected: Tensor) -> float:
     """The relative L2 error. It is infinite unless both have the same NaNs and infinities."""
     actual, expected = actual.detach().to(expected.device).double(), expected.detach().double()
@@ -38,33 +42,64 @@ def assert_close(what: str, actual: Tensor, expected: Tensor, tolerance: float) 
     if actual.shape != expected.shape:
         raise Mismatch(f"{what} has shape {tuple(actual.shape)}, not {tuple(expected.shape)}")
     if (error := relative_error(actual, expected)) > tolerance:
-        actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()
-        distance = torch.where(actual.isnan() != expected.isnan(), math.inf, (actual - expected).abs())
-        worst = tuple(map(int, torch.unravel_index(distance.nan_to_num(0).argmax(), actual.shape)))
         raise Mismatch(
-            f"{what} has relative error {error:.3g}, above {tolerance:g}; "
-            f"at {worst} it is {actual[worst].item():.9g}, not {expected[worst].item():.9g}"
+            f"{what} has relative error {error:.3g}, above {tolerance:g}; {_worst(actual, expected)}"
         )
+
+
+def assert_same(complaint: str, actual: Tensor, expected: Tensor) -> None:
+    if relative_error(actual, expected):
+        raise Mismatch(f"{complaint}; {_worst(actual, expected)}")
+
+
+def _worst(actual: Tensor, expected: Tensor) -> str:
+    digits = 17 if actual.dtype == torch.float64 else 9
+    actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()
+    distance = torch.where(actual.isnan() != expected.isnan(), math.inf, (actual - expected).abs())
+    worst = tuple(map(int, torch.unravel_index(distance.nan_to_num(0).argmax(), actual.shape)))
+    hint = " (output that is never written is left NaN)" if actual[worst].isnan() else ""
+    return (
+        f"at {worst} it is {actual[worst].item():.{digits}g}, not {expected[worst].item():.{digits}g}{hint}"
+    )
 
 
 def differentiable(inputs: Sequence[Tensor]) -> list[Tensor]:
     return [each.detach().requires_grad_(each.is_floating_point()) for each in inputs]
 
 
+def results_of(result: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
+    return [result] if isinstance(result, Tensor) else result
+
+
+def output_gradient(out: Tensor, seed: int = 1) -> Tensor:
+    """Random values that are exact in every type, so that all types are asked the same question."""
+    return Draw(out.device, torch.bfloat16, seed).normal(*out.shape).mul(128).round().div(128).to(out.dtype)
+
+
 def run_with_gradients(function: Function, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The result, then each floating input's gradient for a random output gradient."""
+    """The results, then each floating input's gradient for random output gradients."""
     inputs = differentiable(inputs)
-    out = function(*inputs)
-    # These values are exact in every type, so that all types are asked the same question.
-    grad = Draw(out.device, torch.bfloat16, seed=1).normal(*out.shape).mul(128).round().div(128).to(out.dtype)
+    outs = results_of(function(*inputs))
     wanted = [each for each in inputs if each.requires_grad]
-    return [out.detach(), *torch.autograd.grad(out, wanted, grad, materialize_grads=True)]
+    seeds = {seed: out for seed, out in enumerate(outs, 1) if out.requires_grad}
+    if seeds:
+        grads = [output_gradient(out, seed) for seed, out in seeds.items()]
+        found = torch.autograd.grad([*seeds.values()], wanted, grads, materialize_grads=True)
+        if not all(
+            torch.equal(grad, output_gradient(grad, seed)) for seed, grad in zip(seeds, grads, strict=True)
+        ):
+            raise Mismatch("the backward pass wrote to the gradient that it was given")
+    elif all(each.numel() for each in wanted):
+        raise Mismatch("no result has a gradient")
+    else:
+        found = tuple(map(torch.zeros_like, wanted))
+    return [*[out.detach() for out in outs], *found]
 
 
 def check_against_reference(
-    function: Function, inputs: Sequence[Tensor], expected: Function | None = None
+    function: Function, inputs: Sequence[Tensor], expected: Function | None = None, names: Sequence[str] = ()
 ) -> list[Tensor]:
-    """The result and gradients. Raises `Mismatch` unless they match the float64 reference, or `expected`."""
+    """The results and gradients. Raises `Mismatch` unless they match the float64 reference, or `expected`."""
     actual = run_with_gradients(function, inputs)
     has_float64 = inputs[0].device.type != "mps"
     wide = [each if has_float64 else each.cpu() for each in inputs]
@@ -72,22 +107,37 @@ def check_against_reference(
         truth = run_with_gradients(
             expected or function, [each.double() if each.is_floating_point() else each for each in wide]
         )
-    for number, (ours, right) in enumerate(zip(actual, truth, strict=True)):
-        what = f"the gradient of floating input {number}" if number else "the result"
-        assert_close(what, ours, right, TOLERANCES[ours.dtype][number > 0])
+    labels = _labels(len(actual), inputs, names)
+    for what, ours, right in zip(labels, actual, truth, strict=True):
+        assert_close(what, ours, right, TOLERANCES.get(ours.dtype, (0, 0))["gradient of" in what])
     return actual
 
 
-def check_call(function: Function, inputs: Sequence[Tensor]) -> None:
+def _labels(count: int, inputs: Sequence[Tensor], names: Sequence[str]) -> list[str]:
+    """What to call each of the tensors that `run_with_gradients` returns."""
+    places = [place for place, each in enumerate(inputs) if each.is_floating_point()]
+    gradients = [
+        f"the gradient of {names[place] if names else f'floating input {number}'}"
+        for number, place in enumerate(places, 1)
+    ]
+    results = count - len(places)
+    return [*(["the result"] if results == 1 else [f"result {n}" for n in range(results)]), *gradients]
+
+
+def check_call(
+    function: Function, inputs: Sequence[Tensor], expected: Function | None = None, names: Sequence[str] = ()
+) -> None:
     """Also looks for unwritten output, modified input and bits that vary."""
     originals = [each.clone() for each in inputs]
     with _new_tensors_poisoned():
-        first = check_against_reference(function, inputs)
-        second = run_with_gradients(function, inputs)
-    if any(relative_error(*pair) for pair in zip(inputs, originals, strict=True)):
-        raise Mismatch("an input was written to")
-    if any(relative_error(*pair) for pair in zip(first, second, strict=True)):
-        raise Mismatch("a second run gave different bits")
+        try:
+            first = check_against_reference(function, inputs, expected, names)
+            second = run_with_gradients(function, inputs)
+        finally:  # a modified input would be the cause of any other mismatch
+            for place, (each, original) in enumerate(zip(inputs, originals, strict=True)):
+                assert_same(f"an input was written to: {names[place] if names else place}", each, original)
+    for what, once, again in zip(_labels(len(first), inputs, names), first, second, strict=True):
+        assert_same(f"a second run gave different bits in {what}", again, once)
 
 
 @contextlib.contextmanager

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from gradops.kit.autograd import Saved
-from gradops.kit.operator import Operator
 from gradops.ops.gather import reference
 from gradops.ops.gather.shapes import Shapes
+from gradops.ops.primitive import primitive
 
 
 def _take_output(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> Tensor:
@@ -47,7 +47,7 @@ def _sum_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     return {"values": take(grad, saved.index, saved.middle, saved.trailing, 0)}
 
 
-take = Operator(
+take = primitive(
     reference.take,
     output=_take_output,
     cpu="gradops.ops.gather.cpu:take",
@@ -58,7 +58,7 @@ take = Operator(
     cases="gradops.ops.gather.cases",
 )
 
-segment_sum = Operator(
+segment_sum = primitive(
     reference.segment_sum,
     output=_sum_output,
     cpu="gradops.ops.gather.cpu:segment_sum",

@@ -4,8 +4,9 @@ from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, widest_float
 from gradops.kit.autograd import Saved
-from gradops.kit.operator import Operator, like_first
+from gradops.kit.operator import like_first
 from gradops.ops.histogram import reference
+from gradops.ops.primitive import primitive
 
 
 def _output(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool) -> Tensor:
@@ -36,7 +37,7 @@ def _loss_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     return {"x": pair_gradient(saved.x, saved.labels, saved.slopes.detach(), grad)}
 
 
-histogram = Operator(
+histogram = primitive(
     reference.histogram,
     output=_output,
     cpu="gradops.ops.histogram.cpu:histogram",
@@ -46,14 +47,14 @@ histogram = Operator(
     cases="gradops.ops.histogram.cases",
 )
 
-interpolate = Operator(
+interpolate = primitive(
     reference.interpolate,
     output=like_first,
     cpu="gradops.ops.histogram.cpu:interpolate",
     gpu="gradops.ops.histogram.gpu:interpolate",
 )
 
-pair_loss = Operator(
+pair_loss = primitive(
     reference.pair_loss,
     output=_loss_output,
     by_products={"slopes": _slopes_output},
@@ -63,7 +64,7 @@ pair_loss = Operator(
     saves=lambda call: {"out": False},
 )
 
-pair_gradient = Operator(
+pair_gradient = primitive(
     reference.pair_gradient,
     output=like_first,
     cpu="gradops.ops.histogram.cpu:pair_gradient",

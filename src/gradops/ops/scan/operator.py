@@ -9,6 +9,7 @@ from gradops.kit.arguments import at_least_float32
 from gradops.kit.autograd import Saved
 from gradops.kit.layout import resized
 from gradops.kit.operator import Operator, like_first
+from gradops.ops.primitive import primitive
 from gradops.ops.scan import reference
 from gradops.ops.scan.reference import earlier, episode_ends, factor, links, promoted_type, times_earlier
 
@@ -98,7 +99,7 @@ def _learns_a_factor(call: Saved) -> bool:
     return "gammas" in call.wanted or "lams" in call.wanted
 
 
-scan: Operator = Operator(
+scan: Operator = primitive(
     reference.scan,
     output=like_first,
     cpu="gradops.ops.scan.cpu:scan",
@@ -108,7 +109,7 @@ scan: Operator = Operator(
     cases="gradops.ops.scan.cases",
 )
 
-scan_backward: Operator = Operator(
+scan_backward: Operator = primitive(
     reference.scan_backward,
     output={"by_x": like_first, "by_gates": _gate_gradient},
     cpu="gradops.ops.scan.cpu:scan_backward",
@@ -117,7 +118,7 @@ scan_backward: Operator = Operator(
     saves=lambda call: {"grad": False, "by_gates": False},
 )
 
-gae = Operator(
+gae = primitive(
     reference.gae,
     output={"advantages": _estimate, "returns": _estimate},
     cpu="gradops.ops.scan.cpu:gae",

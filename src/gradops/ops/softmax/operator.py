@@ -7,7 +7,8 @@ from torch import Tensor
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.autograd import Saved
 from gradops.kit.layout import resized
-from gradops.kit.operator import Operator, like_first
+from gradops.kit.operator import like_first
+from gradops.ops.primitive import primitive
 from gradops.ops.softmax import reference
 
 
@@ -25,7 +26,7 @@ def _scale_gradient(
     return grad.new_empty(resized(grad.shape, dim, int(x is not None)), dtype=at_least_float32(grad.dtype))
 
 
-softmax = Operator(
+softmax = primitive(
     reference.softmax,
     output=like_first,
     cpu="gradops.ops.softmax.cpu:softmax",
@@ -35,7 +36,7 @@ softmax = Operator(
     cases="gradops.ops.softmax.cases",
 )
 
-softmax_backward = Operator(
+softmax_backward = primitive(
     reference.softmax_backward,
     output={"by_x": like_first, "by_scales": _scale_gradient},
     cpu="gradops.ops.softmax.cpu:softmax_backward",

@@ -10,6 +10,7 @@ from torch import Tensor
 from gradops.kit.arguments import at_least_float32, widest_float
 from gradops.kit.autograd import Saved
 from gradops.kit.operator import Operator, like_first
+from gradops.ops.primitive import primitive
 from gradops.ops.sort import reference
 
 
@@ -91,7 +92,7 @@ def _check_rank(x: Tensor, mask: Any, k: Tensor | None, strengths: Tensor | None
     _require_positive("a strength tensor", strengths)
 
 
-rank: Operator = Operator(
+rank: Operator = primitive(
     reference.rank,
     output=_ranks_like,
     by_products=_blocks_with(3),
@@ -104,7 +105,7 @@ rank: Operator = Operator(
     cases="gradops.ops.sort.cases",
 )
 
-sort: Operator = Operator(
+sort: Operator = primitive(
     reference.sort,
     output=like_first,
     by_products=_blocks_with(3),
@@ -116,7 +117,7 @@ sort: Operator = Operator(
     check_values=lambda x, mask, strengths, *others: _require_positive("a strength tensor", strengths),
 )
 
-isotonic: Operator = Operator(
+isotonic: Operator = primitive(
     reference.isotonic,
     output=like_first,
     by_products=_blocks_with(2),
@@ -128,7 +129,7 @@ isotonic: Operator = Operator(
     check_values=lambda y, weight, increasing: _require_positive("weight", weight),
 )
 
-spread = Operator(
+spread = primitive(
     reference.spread,
     output=like_first,
     cpu="gradops.ops.sort.cpu:spread",

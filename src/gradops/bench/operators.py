@@ -1,0 +1,87 @@
+"""The benchmarks that an operator declares with `Operator.benchmark`."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gradops.bench.run import default_device, run_benchmarks, size_for
+from gradops.kit.backends import active_backend
+from gradops.kit.cases import COPY, Benchmark, Function, Peer
+from gradops.kit.operator import Operator
+from gradops.testing.compare import Mismatch
+from gradops.testing.samples import as_sample, stand_ins
+
+# torch.compile unrolls loops, and takes minutes over a graph that is longer than this.
+MOST_OPERATIONS = 500
+
+
+def bench_operator(operator: Operator, *, device: torch.device | str | None = None) -> None:
+    """Print the times of the operator's benchmarks, as `gradops bench` does. By default, on the GPU if any.
+
+    Each result is checked before it is timed, and a wrong one raises AssertionError.
+    """
+    device = default_device() if device is None else torch.device(device)
+    if not (benchmarks := benchmarks_of(operator, device)):
+        raise ValueError(how_to_add(operator, device))
+    if not run_benchmarks(benchmarks, device, None, None):
+        raise Mismatch(f"{operator.name} gave a wrong result")
+
+
+def how_to_add(operator: Operator, device: torch.device) -> str:
+    return (
+        f"{operator.name} has no benchmark on {device.type}: add {operator.name}.benchmark(sample, **sizes)"
+    )
+
+
+def benchmarks_of(operator: Operator, device: torch.device) -> list[Benchmark]:
+    benchmarks, kernels = [], active_backend(device)
+    for (case, only_on), recipe in operator._benchmarks.items():
+        if only_on in (None, size_for(device)):
+            sample = as_sample(operator, recipe)
+            reference = sample.expected or sample.function
+            peers = Peer("reference", reference), Peer("reference, compiled", _compiled(reference))
+            notes = (
+                [] if kernels == "reference" else stand_ins(as_sample(operator, recipe.resized()), kernels)
+            )
+            benchmarks.append(
+                Benchmark(
+                    operator.name,
+                    case,
+                    sample.function,
+                    sample.inputs,
+                    COPY,
+                    peers,
+                    expected=reference,
+                    notes=notes,
+                )
+            )
+    return benchmarks
+
+
+def _compiled(reference: Function) -> Function:
+    compile_once = functools.cache(lambda: torch.compile(reference, dynamic=False))
+
+    def call(*inputs: Tensor) -> Any:
+        if not compile_once.cache_info().currsize:
+            if (count := _count_operations(reference, inputs)) > MOST_OPERATIONS:
+                raise TimeoutError(f"it would compile {count} operations; add a shorter benchmark")
+            torch.compiler.reset()  # all references share one wrapper, which may be compiled only so often
+        return compile_once()(*inputs)
+
+    return call
+
+
+def _count_operations(function: Function, inputs: tuple[Tensor, ...]) -> int:
+    operations = []
+
+    class Counter(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            operations.append(op)
+            return op(*args, **kwargs or {})
+
+    with Counter(), torch.no_grad():
+        function(*inputs)
+    return len(operations)

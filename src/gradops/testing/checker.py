@@ -1,0 +1,157 @@
+"""Runs every check of an operator, on every backend."""
+
+import fnmatch
+import functools
+import traceback
+
+import torch
+
+from gradops.kit.backends import Forcing, backend
+from gradops.kit.cases import Draw, Sample
+from gradops.kit.operator import Operator
+from gradops.testing.accuracy import Check
+from gradops.testing.compare import Mismatch, Skip
+from gradops.testing.report import Report, failures, merged, summary, totals
+from gradops.testing.samples import samples_of, stand_ins
+from gradops.testing.targets import Target, targets_of
+
+# Torch's errors can hold whole Jacobians and graphs.
+MOST_LINES = 12
+
+
+def check_operator(
+    operator: Operator, *, only: str = "*", device: torch.device | str | None = None
+) -> Report:
+    """Check every backend on the operator's samples, print a summary, and raise AssertionError on a fault.
+
+    Args:
+        only: A pattern for the cases to run, such as "numba/*". A case is named "backend/sample/check".
+        device: "cpu" interprets and compiles Triton's kernels even if there is a GPU. A GPU leaves out Numba.
+
+    >>> @gradops.kit.Operator
+    ... def cube(x: torch.Tensor) -> torch.Tensor:
+    ...     return x**3
+    >>> @cube.sample
+    ... def vector(draw, length=5):
+    ...     return draw.normal(length)
+    >>> gradops.testing.check_operator(cube, only="*/vector/gradcheck", device="cpu").passed
+    cube
+      reference    ok, 1 passed
+      numba        skipped: cube has no numba kernel
+      triton       skipped: ...
+    ['reference/vector/gradcheck']
+    """
+    __tracebackhide__ = True  # for pytest
+    if not isinstance(operator, Operator):
+        raise TypeError(f"operator must be a gradops.kit.Operator, got {type(operator).__name__}")
+    if not has_samples(operator):
+        raise ValueError(
+            f"{operator.name} has no inputs to check it on: add some with @{operator.name}.sample"
+        )
+    report = run_checks(operator, only, None if device is None else torch.device(device))
+    if report == Report():
+        raise ValueError(f"no case of {operator.name} matches {only!r}; they are named backend/sample/check")
+    if report.failed:
+        on_device = f', device="{device}"' if device else ""
+        again = f'check_operator({operator.name}, only="CASE"{on_device})'
+        raise Mismatch(f"{operator.name}: {totals(report)}\n{failures(report, again)}")
+    return report
+
+
+def has_samples(operator: Operator) -> bool:
+    return bool(operator._samples or operator._cases)
+
+
+def run_checks(operator: Operator, only: str, device: torch.device | None) -> Report:
+    """Prints each backend's summary as it is ready."""
+    if (
+        device is not None
+        and device.type != "cpu"
+        and not (device.type == "cuda" and torch.cuda.is_available())
+    ):
+        raise ValueError(f"device must be the CPU or a CUDA GPU of this machine, got {str(device)!r}")
+    run = _Run(operator, only)
+    reports: list[Report] = []
+    for target in targets_of(operator, device):
+        if cases := run.cases_of(target):
+            if not reports:
+                print(operator.name)
+            print(f"  {target.name:<12} ", end="", flush=True)
+            reports.append(run.check(target, cases))
+            print(summary(reports[-1]))
+    return merged(reports)
+
+
+class _Run:
+    """Once a sample fails, the rest of its cases on that backend would only say the same, or crash."""
+
+    def __init__(self, operator: Operator, only: str) -> None:
+        self._operator, self._only = operator, only
+        self._samples = list(samples_of(operator))
+        self._failed: set[tuple[str, str]] = set()
+        self._refusal = functools.cache(self._find_refusal)
+
+    def cases_of(self, target: Target) -> dict[str, tuple[Sample, Check]]:
+        return {
+            case: (sample, check)
+            for sample in self._samples
+            for name, check in target.checks(sample).items()
+            if fnmatch.fnmatchcase(case := f"{target.name}/{sample.name}/{name}", self._only)
+        }
+
+    def check(self, target: Target, cases: dict[str, tuple[Sample, Check]]) -> Report:
+        report, checked = Report(), {}
+        for case, (sample, check) in cases.items():
+            declared = sample.name.partition(",")[0]
+            try:
+                if reason := target.obstacle or self._earlier_failure(target, declared):
+                    raise Skip(reason)
+                if sample.resized and (reason := self._refusal(self._samples.index(sample))):
+                    raise Skip(reason)
+                with Forcing(target.choice), torch.enable_grad():
+                    check(sample, target.device)
+            except Skip as skip:
+                report.skipped[case] = str(skip)
+            except Exception as error:  # a kernel that fails to compile or launch is a fault like any other
+                report.failed[case] = self._describe(error)
+                self._failed.add((target.name, declared))
+            else:
+                report.passed.append(case)
+                if not sample.large:
+                    checked.setdefault(declared, sample)
+        if target.kernels != "reference" and not report.failed:
+            notes = (note for sample in checked.values() for note in stand_ins(sample, target.kernels))
+            report.notes = list(dict.fromkeys(notes))
+        return report
+
+    def _earlier_failure(self, target: Target, declared: str) -> str | None:
+        failed_on = [name for name in ("reference", target.name) if (name, declared) in self._failed]
+        return f"{declared} has already failed on {failed_on[0]}" if failed_on else None
+
+    def _find_refusal(self, place: int) -> str | None:
+        """An operator may refuse a size: by any error in its reference, or a ValueError in its shape rule."""
+        sample = self._samples[place]
+        try:
+            inputs = sample.inputs(Draw("cpu"))
+            (sample.expected or sample.function)(*inputs)
+        except Exception as error:
+            return f"the reference refuses {sample.name} ({_first_lines(error, 1)})"
+        try:
+            with backend("reference"):
+                sample.function(*inputs)
+        except Exception as error:  # any other kind is a fault, which the checks will meet
+            return f"{sample.name} is refused ({error})" if isinstance(error, ValueError) else None
+        return None
+
+    def _describe(self, error: Exception) -> str:
+        """The error, and the last line of the operator's own file that it passed through."""
+        text = str(error) if isinstance(error, Mismatch) else _first_lines(error, MOST_LINES)
+        own_file = self._operator.reference.__code__.co_filename
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == own_file]
+        where = [f"at {each.filename}:{each.lineno}: {each.line}" for each in frames[-1:]]
+        return "\n  ".join([*text.splitlines(), *where])
+
+
+def _first_lines(error: Exception, count: int) -> str:
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    return f"{type(error).__name__}: " + "\n".join(lines[:count])

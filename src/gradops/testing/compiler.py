@@ -1,0 +1,69 @@
+"""Compiles Triton kernels for a GPU that need not be here, in the place of launching them."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import triton
+from torch import Tensor
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+from gradops.testing.compare import Mismatch
+
+# The least among each vendor's recent cards.
+SHARED_BYTES = {"cuda": 99 * 1024, "hip": 64 * 1024}
+
+
+@dataclass(frozen=True)
+class _AbsentDevice:
+    """As much of a Triton driver as compiling needs."""
+
+    architecture: str
+
+    def get_current_target(self) -> GPUTarget:
+        if self.architecture.startswith("sm_"):
+            return GPUTarget("cuda", int(self.architecture.removeprefix("sm_")), 32)
+        return GPUTarget("hip", self.architecture, 64)
+
+    def get_current_device(self) -> str:
+        return self.architecture  # a kernel keeps its binaries by device, so these stay apart from real ones
+
+    def get_current_stream(self, device: str) -> int:
+        return 0
+
+
+@contextlib.contextmanager
+def compiling(
+    architecture: str, is_wanted: Callable[[Any, Mapping[str, Any]], bool] = lambda kernel, arguments: True
+) -> Iterator[list[Any]]:
+    """For "sm_90", "gfx942" or the like. Yields a list that gains each compiled kernel.
+
+    Outputs are left unwritten, and integer inputs are overwritten.
+    """
+    device, run = _AbsentDevice(architecture), JITFunction.run
+    built: list[Any] = []
+
+    def build(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
+        arguments = dict(zip(kernel.arg_names, args, strict=False)) | keywords
+        if is_wanted(kernel, arguments):
+            built.append(run(kernel, *args, grid=grid, warmup=True, **keywords))
+            _check_shared_memory(built[-1], SHARED_BYTES[device.get_current_target().backend])
+        for each in arguments.values():
+            if isinstance(each, Tensor) and not each.is_floating_point():
+                each.data.zero_()  # a derivative may use an unwritten output as indices
+
+    with (
+        mock.patch.object(triton.runtime.driver, "_active", device),
+        mock.patch.object(JITFunction, "run", build),
+    ):
+        yield built
+
+
+def _check_shared_memory(compiled: Any, most: int) -> None:
+    words_in_ptx = re.findall(r"\.shared .* \.b32 \w+\[(\d+)\]", compiled.asm.get("ptx", ""))
+    if (needed := compiled.metadata.shared + 4 * sum(map(int, words_in_ptx))) > most:
+        raise Mismatch(f"{compiled.name} needs {needed} bytes of shared memory, but some cards have {most}")

@@ -1,0 +1,52 @@
+"""`gradops check FILE.py`: the operators that a file defines."""
+
+import itertools
+import shlex
+import sys
+import types
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from gradops.kit.operator import Operator
+from gradops.testing.checker import has_samples, run_checks
+from gradops.testing.report import Report, failures, totals
+from gradops.testing.samples import operators_behind, samples_of
+
+
+def operators_in(path: Path) -> list[Operator]:
+    """Runs the file as a module, which can import its neighbours as a script could."""
+    path = path.resolve()
+    names = itertools.chain([path.stem], (f"{path.stem}_{number}" for number in itertools.count(2)))
+    module = types.ModuleType(next(name for name in names if name not in sys.modules))
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    sys.path.append(str(path.parent))
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    found = [each for each in vars(module).values() if isinstance(each, Operator)]
+    return [each for each in dict.fromkeys(found) if each.__module__ == module.__name__]
+
+
+def check_file(path: Path, operators: Sequence[Operator], only: str, device: torch.device | None) -> Report:
+    """Prints what it finds. In the report, each case's name starts with its operator's."""
+    again = f"gradops check {shlex.quote(str(path))} --only CASE" + (f" --device {device}" if device else "")
+    whole, reached = Report(), set()
+    for operator in filter(has_samples, operators):
+        report = run_checks(operator, only, device)
+        whole.passed += [f"{operator.name}/{case}" for case in report.passed]
+        whole.skipped |= {f"{operator.name}/{case}": reason for case, reason in report.skipped.items()}
+        whole.failed |= {f"{operator.name}/{case}": reason for case, reason in report.failed.items()}
+        if report.failed:
+            print(failures(report, again))
+        elif only == "*":
+            small = [sample for sample in samples_of(operator) if not (sample.resized or sample.large)]
+            reached.update(*[operators_behind(sample)[1] for sample in small])
+    if only == "*" and not whole.failed:
+        for operator in operators:
+            if operator not in reached:
+                whole.skipped[operator.name] = "it has no sample, and no other operator's reaches it"
+                print(f"{operator.name}\n  skipped: {whole.skipped[operator.name]}")
+    if whole != Report():
+        print(totals(whole))
+    return whole

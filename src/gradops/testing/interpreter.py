@@ -1,0 +1,134 @@
+"""Runs Triton kernels on CPU tensors, more strictly than Triton's own interpreter, and in any process.
+
+Triton chooses between interpreting and compiling when a kernel is defined, and its interpreter leaves the
+language patched. Here the choice lasts for one `with` block, after which the same kernels compile again.
+"""
+
+import contextlib
+import dataclasses
+import inspect
+import math
+import types
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import triton.language as tl
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+from triton.language.extra import libdevice
+from triton.runtime import interpreter
+from triton.runtime.errors import InterpreterError
+from triton.runtime.interpreter import GridExecutor, InterpretedFunction, TensorHandle
+from triton.runtime.jit import JITFunction, _normalize_ty
+
+from gradops.testing.compare import Mismatch, Skip
+
+_builder = interpreter.interpreter_builder
+_patch_language = interpreter._patch_lang
+
+
+@contextlib.contextmanager
+def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
+    """A launch that makes more loads and stores than `most_accesses` raises `Skip`."""
+    memory = _Memory(most_accesses)
+
+    def launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
+        given = dict(zip(kernel.arg_names, args, strict=False)) | keywords
+        memory.admit(given)
+        arguments = {name: _as_compiled(kernel, name, value) for name, value in given.items()}
+        try:
+            with np.errstate(all="ignore"):  # NumPy warns of lanes that are masked out
+                GridExecutor(_rewritten(kernel), kernel.arg_names, grid)(**arguments)
+        except InterpreterError as error:
+            if isinstance(error.__cause__, NotImplementedError):
+                raise Skip(f"the interpreter cannot run this kernel: {error.__cause__}") from None
+            raise error.__cause__ or error from None
+
+    def call_helper(helper: Any, *args: Any, **keywords: Any) -> Any:
+        return _rewritten(helper)(*args, **keywords)
+
+    def as_method(helper: Any, instance: Any, owner: Any = None) -> Any:
+        return helper if instance is None else partial(helper, instance)
+
+    patches = [
+        mock.patch.multiple(JITFunction, create=True, run=launch, __call__=call_helper, __get__=as_method),
+        mock.patch.multiple(InterpretedFunction, run=launch, __call__=call_helper),
+        mock.patch.object(interpreter, "_patch_lang", _patch_all_of_the_language),
+        mock.patch.multiple(
+            _builder,
+            # It would work out whether each integer operation overflows, and then discard the answer.
+            options=dataclasses.replace(_builder.options, sanitize_overflow=False),
+            create_masked_load=memory.guarding("load", "create_masked_load", pointers=0, mask=1),
+            create_masked_store=memory.guarding("store", "create_masked_store", pointers=0, mask=2),
+            create_atomic_rmw=memory.guarding("atomic", "create_atomic_rmw", pointers=1, mask=3),
+        ),
+        mock.patch.multiple(libdevice, **dict.fromkeys(_functions_of(libdevice), _refuse_libdevice)),
+    ]
+    with contextlib.ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(patch)
+        yield
+
+
+def _rewritten(kernel: Any) -> Callable[..., Any]:
+    return InterpretedFunction.rewritten_fn.get(kernel.fn) or InterpretedFunction(kernel.fn).rewrite()
+
+
+def _patch_all_of_the_language(function: Any) -> Any:
+    """Once a launch, for the kernel and all its helpers. The launch undoes it."""
+    scope = _patch_language(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    # Triton 3.6 calls int() on an array, which NumPy 2.4 refuses.
+    scope.set_attr(tl.tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+    return scope
+
+
+def _as_compiled(kernel: Any, name: str, value: Any) -> Any:
+    """A compiled kernel takes a Python float as float32 unless its annotation says otherwise."""
+    annotation = _normalize_ty(kernel.fn.__annotations__.get(name, ""))
+    if not isinstance(value, float) or annotation == "constexpr":
+        return value
+    dtype, in_numpy = (tl.float64, np.float64) if annotation == "fp64" else (tl.float32, np.float32)
+    with np.errstate(over="ignore"):
+        return tl.tensor(TensorHandle(np.array([value], in_numpy), dtype), dtype)
+
+
+def _functions_of(module: types.ModuleType) -> list[str]:
+    return [name for name, member in vars(module).items() if inspect.isfunction(member)]
+
+
+def _refuse_libdevice(*args: Any, **keywords: Any) -> None:
+    raise NotImplementedError("it calls libdevice")
+
+
+class _Memory:
+    """A stray read rarely changes a result, and a GPU notices only if it leaves the allocator's block."""
+
+    def __init__(self, most_accesses: float) -> None:
+        self._most_accesses, self._accesses = most_accesses, 0
+        self._spans: list[tuple[int, int]] = []
+
+    def admit(self, arguments: Any) -> None:
+        storages = [each.untyped_storage() for each in tree_leaves(arguments) if isinstance(each, Tensor)]
+        self._spans = [(each.data_ptr(), each.data_ptr() + each.nbytes()) for each in storages]
+        self._accesses = 0
+
+    def guarding(self, kind: str, method: str, *, pointers: int, mask: int) -> Callable[..., Any]:
+        """The builder's method, refusing addresses outside the arguments. The numbers say which operands."""
+        access = getattr(type(_builder), method)
+
+        def guarded(*operands: Any) -> Any:
+            self._accesses += 1
+            if self._accesses > self._most_accesses:
+                raise Skip("too slow for the interpreter")
+            addresses = operands[pointers].data
+            stray = addresses[np.broadcast_to(operands[mask].data, addresses.shape).astype(bool)]
+            for start, end in self._spans:
+                stray = stray[(stray < start) | (stray >= end)]
+            if stray.size:
+                raise Mismatch(f"a {kind} reaches outside every tensor that the kernel was given")
+            return access(_builder, *operands)
+
+        return guarded

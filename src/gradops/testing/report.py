@@ -1,0 +1,48 @@
+"""What the checker found, and how it is shown."""
+
+import collections
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Report:
+    """Cases are named "backend/sample/check". `skipped` and `failed` give each one's reason.
+
+    `notes` say where a reference ran in the place of a kernel.
+    """
+
+    passed: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def merged(reports: list[Report]) -> Report:
+    return Report(
+        [case for each in reports for case in each.passed],
+        {case: reason for each in reports for case, reason in each.skipped.items()},
+        {case: reason for each in reports for case, reason in each.failed.items()},
+        list(dict.fromkeys(note for each in reports for note in each.notes)),
+    )
+
+
+def totals(report: Report) -> str:
+    return f"{len(report.passed)} passed, {len(report.failed)} failed, {len(report.skipped)} skipped"
+
+
+def summary(report: Report) -> str:
+    """One backend's verdict, then its notes and what it skipped."""
+    reasons = collections.Counter(report.skipped.values())
+    if not (report.passed or report.failed):
+        return f"skipped: {'; '.join(reasons)}"
+    verdict = "FAILED" if report.failed else f"ok, {len(report.passed)} passed"
+    skips = [f"{count} skipped: {reason}" for reason, count in reasons.items()]
+    return "\n    ".join([verdict, *report.notes, *skips])
+
+
+def failures(report: Report, again: str) -> str:
+    """Each fault, and how to run its case alone: `again`, with the case in the place of CASE."""
+    return "\n".join(
+        f"{case}: {reason}\n  run it again: {case.join(again.rsplit('CASE', 1))}"
+        for case, reason in report.failed.items()
+    )

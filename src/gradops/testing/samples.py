@@ -1,0 +1,82 @@
+"""Turns what an operator declares into calls that take tensors alone."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from gradops.kit.backends import Backend, backend
+from gradops.kit.cases import Draw, Function, Recipe, Sample
+from gradops.kit.operator import Operator, family_cases, operators_used
+from gradops.testing.compare import run_with_gradients
+
+# Nothing, the size that Triton compiles as a constant, a ragged block, whole vectors, and several blocks.
+AWKWARD_SIZES = (0, 1, 37, 320, 2051)
+
+
+def samples_of(operator: Operator) -> Iterator[Sample]:
+    """Those declared, each followed by itself with one size at a time made awkward."""
+    yield from family_cases(operator, "SAMPLES")
+    for recipe in operator._samples.values():
+        yield as_sample(operator, recipe)
+        for name in recipe.sizes:
+            for size in AWKWARD_SIZES:
+                yield as_sample(operator, recipe.resized(**{name: size}))
+
+
+def as_sample(operator: Operator, recipe: Recipe) -> Sample:
+    signature = operator._signature
+    # An argument that is no tensor may depend on a size, but a benchmark's tensors are too large to draw.
+    try:
+        arguments = recipe.arguments(Draw("meta"), signature.names)
+    except Exception:  # it looks at values, or refuses this size: if so, drawing its inputs will say why
+        arguments = _on_the_cpu(recipe, signature.names)
+    names = [name for name, value in arguments.items() if isinstance(value, Tensor)]
+    others = {name: value for name, value in arguments.items() if name not in names}
+
+    def inputs(draw: Draw) -> list[Tensor]:
+        drawn = recipe.arguments(draw, signature.names)
+        return [drawn[name] for name in names]
+
+    def of_tensors(function: Function) -> Function:
+        def call(*tensors: Tensor) -> Any:
+            result = function(**dict(zip(names, tensors, strict=True)), **others)
+            return result[: -len(operator._by_product_names)] if operator._by_product_names else result
+
+        return call
+
+    def plain_reference(**keywords: Any) -> Any:
+        """Torch differentiates this itself, so that it shares no fault with a declared derivative."""
+        with backend("reference"):
+            return signature.call_reference(*signature.bind((), keywords))
+
+    expected = of_tensors(plain_reference)
+    return Sample(recipe.name, of_tensors(operator), inputs, False, expected, names, bool(recipe.chosen))
+
+
+def _on_the_cpu(recipe: Recipe, names: Sequence[str]) -> dict[str, Any]:
+    try:
+        return recipe.arguments(Draw("cpu"), names)
+    except Exception:
+        if not recipe.chosen:
+            raise
+        return recipe.resized().arguments(Draw("cpu"), names)
+
+
+def operators_behind(sample: Sample) -> tuple[list[Operator], list[Operator]]:
+    """The operators that its forward pass reaches, and those that both passes do."""
+    inputs = sample.inputs(Draw("cpu"))
+    with backend("reference"):
+        forward = operators_used(lambda: sample.function(*inputs))
+        return forward, operators_used(lambda: run_with_gradients(sample.function, inputs))
+
+
+def stand_ins(sample: Sample, kernels: Backend) -> list[str]:
+    """Says where a reference runs in the place of a kernel."""
+    forward, both = operators_behind(sample)
+    absent = [each for each in both if kernels not in each._loaders]
+    underived = [each for each in forward if each not in absent and not each._derivative]
+    return [
+        *[f"{each.name} has no {kernels} kernel, so its reference runs" for each in absent],
+        *[f"{each.name} has no derivative, so its reference is differentiated" for each in underived],
+    ]

@@ -1,0 +1,122 @@
+"""The ways in which an operator can run, and which checks each gets."""
+
+import importlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from unittest import mock
+
+import torch
+
+from gradops.kit.backends import Backend, Choice, import_problem, triton_is_interpreted
+from gradops.kit.cases import Draw, Sample
+from gradops.kit.operator import Operator
+from gradops.testing import accuracy, transforms
+from gradops.testing.accuracy import Check
+from gradops.testing.compare import TOLERANCES, Mismatch, Skip, run_with_gradients
+
+ARCHITECTURES = ("sm_90", "sm_80", "sm_100", "gfx942")
+# For a launch at a size that the checker chose. The interpreter takes about a millisecond for each.
+MOST_ACCESSES = 1500
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    kernels: Backend
+    device: str
+    choice: Choice
+    checks: Callable[[Sample], dict[str, Check]]
+    obstacle: str | None = None
+    """Why none of its checks can run."""
+
+
+def targets_of(operator: Operator, device: torch.device | None) -> Iterator[Target]:
+    """The reference comes first: it finds a wrong shape rule, by which a kernel would write astray."""
+    no_numba, no_triton = _obstacle(operator, "numba"), _obstacle(operator, "triton")
+    yield Target("reference", "reference", "cpu", "reference", _all_checks if no_numba else _accuracy_checks)
+    if device is None or device.type == "cpu":
+        yield Target("numba", "numba", "cpu", None, _numba_checks, no_numba)
+    on_gpu = torch.cuda.is_available() and (device is None or device.type == "cuda")
+    no_gpu = (
+        None if on_gpu else "only the CPU was asked for" if torch.cuda.is_available() else "there is no GPU"
+    )
+    yield Target("triton", "triton", str(device or "cuda"), None, _gpu_checks, no_triton or no_gpu)
+    if on_gpu or no_triton:
+        return
+    yield Target("interpreter", "triton", "cpu", "offline", _interpreted_checks)
+    no_compiler = "TRITON_INTERPRET is set, so nothing compiles" if triton_is_interpreted() else None
+    for name in ARCHITECTURES:
+        yield Target(name, "triton", "cpu", "offline", partial(_compiled_checks, name), no_compiler)
+
+
+def _obstacle(operator: Operator, kernels: Backend) -> str | None:
+    if problem := import_problem(kernels):
+        return problem
+    return None if kernels in operator._loaders else f"{operator.name} has no {kernels} kernel"
+
+
+def _is_small(sample: Sample) -> bool:
+    return not (sample.large or sample.resized)
+
+
+def _accuracy_checks(sample: Sample) -> dict[str, Check]:
+    # Only at a large size does a sum in half precision go wrong.
+    return (
+        {name: accuracy.CHECKS[name] for name in ("float32", "float16")}
+        if sample.resized
+        else accuracy.CHECKS
+    )
+
+
+def _gpu_checks(sample: Sample) -> dict[str, Check]:
+    return _accuracy_checks(sample) | (transforms.CHECKS if _is_small(sample) else {})
+
+
+def _all_checks(sample: Sample) -> dict[str, Check]:
+    return _gpu_checks(sample) | (transforms.CPU_CHECKS if _is_small(sample) else {})
+
+
+def _numba_checks(sample: Sample) -> dict[str, Check]:
+    checks = {name: partial(_within_bounds, check) for name, check in _all_checks(sample).items()}
+    return {**checks, "threads": accuracy.on_threads}
+
+
+def _within_bounds(check: Check, sample: Sample, device: str) -> None:
+    with mock.patch("gradops.kit.cpu.CHECK_BOUNDS", True):
+        check(sample, device)
+
+
+def _interpreted_checks(sample: Sample) -> dict[str, Check]:
+    return {name: partial(_interpreted, name) for name in _accuracy_checks(sample)}
+
+
+def _interpreted(name: str, sample: Sample, device: str) -> None:
+    if sample.large:
+        raise Skip("too slow for the interpreter")
+    if name == "bfloat16":
+        raise Skip("the interpreter's bfloat16 is wrong")
+    interpreter = importlib.import_module("gradops.testing.interpreter")
+    with interpreter.interpreting(MOST_ACCESSES if sample.resized else math.inf):
+        accuracy.CHECKS[name](sample, device)
+
+
+def _compiled_checks(architecture: str, sample: Sample) -> dict[str, Check]:
+    """What fails for a type or a size fails on every architecture alike, so the first builds them all."""
+    if architecture != ARCHITECTURES[0] and sample.resized:
+        return {}
+    has_all_types = architecture == ARCHITECTURES[0] and not sample.resized
+    return {
+        name: partial(_compiled, architecture, dtype)
+        for name, dtype in zip(accuracy.TYPES, TOLERANCES, strict=True)
+        if has_all_types or dtype == torch.float32
+    }
+
+
+def _compiled(architecture: str, dtype: torch.dtype, sample: Sample, device: str) -> None:
+    inputs = sample.inputs(Draw(device, dtype))
+    with importlib.import_module("gradops.testing.compiler").compiling(architecture) as built:
+        run_with_gradients(sample.function, inputs)
+    if not built and not sample.resized:
+        raise Mismatch("no Triton kernel was launched")

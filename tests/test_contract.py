@@ -1,0 +1,24 @@
+"""Every built-in sample goes through the checker that users get."""
+
+import pytest
+
+from gradops.kit.operator import DECLARED, family_cases
+from gradops.testing import check_operator
+
+SAMPLES = {
+    sample.name: (operator, sample) for operator in DECLARED for sample in family_cases(operator, "SAMPLES")
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_sample(on, name):
+    operator, sample = SAMPLES[name]
+    if sample.large:
+        on.skip_if_interpreted()
+        if on.backend == "reference":
+            pytest.skip("the kernels are compared with it")
+    backend = "interpreter" if on.interpreted else on.backend
+    report = check_operator(operator, only=f"{backend}/{name}/*")
+    assert report.passed
+    assert list(report.skipped) == [f"interpreter/{name}/bfloat16"] * on.interpreted
+    assert report.notes == []
