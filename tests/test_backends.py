@@ -210,7 +210,7 @@ def test_importing_loads_neither_numba_nor_triton():
         import torch
 
         before = set(sys.modules)
-        import gradops
+        import gradops, gradops.bench, gradops.kit, gradops.testing
 
         print([name for name in ("numba", "triton") if name in sys.modules and name not in before])
     """) == ["[]"]

@@ -45,6 +45,7 @@ def test_check_passes_every_function(capsys):
     assert set(re.findall(r"(\w+) +ok\n", printed)) >= set(gradops.__all__) - {
         "active_backend",
         "backend",
+        "kit",
         "nn",
     }
     assert printed.endswith(" passed, 0 failed\n")

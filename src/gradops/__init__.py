@@ -1,6 +1,6 @@
 """Fast differentiable operators for PyTorch: Triton on the GPU, Numba on the CPU."""
 
-from gradops import nn
+from gradops import kit, nn
 from gradops.kit.backends import active_backend, backend
 from gradops.ops.gather.api import gather, select
 from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
@@ -20,6 +20,7 @@ __all__ = [
     "gather",
     "histogram_loss",
     "isotonic_regression",
+    "kit",
     "linear_scan",
     "masked_log_softmax",
     "masked_softmax",

@@ -53,7 +53,7 @@ def guarded_derivative(role: str, derivative: Derivative) -> Derivative:
     return differentiate
 
 
-def guarded_kernel(role: str, kernel: Callable[..., None]) -> Callable[..., None]:
+def guarded_kernel(role: str, kernel: Callable[..., object]) -> Callable[..., None]:
     """Triton launches on the current device, whichever the tensors are on."""
 
     def launch(*args: Any) -> None:

@@ -225,9 +225,9 @@ class Operator:
             zeros_for_unused=bool(derivative) and not self._raw,
         )
         self._eager_function = self._gradients.function(torch.autograd.Function, self._run)
-        parts = self.reference, self._derivative, *self._rules
+        parts = self._derivative, *self._rules
         self._registered = register(
-            self, self._namespace, self.name if self._namespace else unique_name(*parts)
+            self, self._namespace, self.name if self._namespace else unique_name(self.reference, *parts)
         )
         self._raw_count = len(self._signature.names) if self._raw else -1
 

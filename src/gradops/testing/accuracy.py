@@ -16,8 +16,8 @@ Check = Callable[[Sample, str], None]
 Rearrange = Callable[[Tensor], Tensor]
 
 
-def in_type(dtype: torch.dtype, sample: Sample, device: str) -> None:
-    check_call(sample.function, sample.inputs(Draw(device, dtype)), sample.expected, sample.names)
+def in_type(dtype: torch.dtype, sample: Sample, device: str, twice: bool = True) -> None:
+    check_call(sample.function, sample.inputs(Draw(device, dtype)), sample.expected, sample.names, twice)
 
 
 def in_layout(of_inputs: Rearrange, of_gradients: Rearrange, sample: Sample, device: str) -> None:

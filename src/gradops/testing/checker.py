@@ -100,7 +100,8 @@ class _Run:
         }
 
     def check(self, target: Target, cases: dict[str, tuple[Sample, Check]]) -> Report:
-        report, checked = Report(), {}
+        report = Report()
+        checked: dict[str, Sample] = {}
         for case, (sample, check) in cases.items():
             declared = sample.name.partition(",")[0]
             try:

@@ -125,14 +125,18 @@ def _labels(count: int, inputs: Sequence[Tensor], names: Sequence[str]) -> list[
 
 
 def check_call(
-    function: Function, inputs: Sequence[Tensor], expected: Function | None = None, names: Sequence[str] = ()
+    function: Function,
+    inputs: Sequence[Tensor],
+    expected: Function | None = None,
+    names: Sequence[str] = (),
+    twice: bool = True,
 ) -> None:
-    """Also looks for unwritten output, modified input and bits that vary."""
+    """Also looks for unwritten output, modified input and, by running `twice`, bits that vary."""
     originals = [each.clone() for each in inputs]
     with _new_tensors_poisoned():
         try:
             first = check_against_reference(function, inputs, expected, names)
-            second = run_with_gradients(function, inputs)
+            second = run_with_gradients(function, inputs) if twice else first
         finally:  # a modified input would be the cause of any other mismatch
             for place, (each, original) in enumerate(zip(inputs, originals, strict=True)):
                 assert_same(f"an input was written to: {names[place] if names else place}", each, original)

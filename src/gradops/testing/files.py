@@ -31,7 +31,8 @@ def operators_in(path: Path) -> list[Operator]:
 def check_file(path: Path, operators: Sequence[Operator], only: str, device: torch.device | None) -> Report:
     """Prints what it finds. In the report, each case's name starts with its operator's."""
     again = f"gradops check {shlex.quote(str(path))} --only CASE" + (f" --device {device}" if device else "")
-    whole, reached = Report(), set()
+    whole = Report()
+    reached: set[Operator] = set()
     for operator in filter(has_samples, operators):
         report = run_checks(operator, only, device)
         whole.passed += [f"{operator.name}/{case}" for case in report.passed]

@@ -53,7 +53,7 @@ def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
     def as_method(helper: Any, instance: Any, owner: Any = None) -> Any:
         return helper if instance is None else partial(helper, instance)
 
-    patches = [
+    patches: list[Any] = [
         mock.patch.multiple(JITFunction, create=True, run=launch, __call__=call_helper, __get__=as_method),
         mock.patch.multiple(InterpretedFunction, run=launch, __call__=call_helper),
         mock.patch.object(interpreter, "_patch_lang", _patch_all_of_the_language),
@@ -65,7 +65,7 @@ def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
             create_masked_store=memory.guarding("store", "create_masked_store", pointers=0, mask=2),
             create_atomic_rmw=memory.guarding("atomic", "create_atomic_rmw", pointers=1, mask=3),
         ),
-        mock.patch.multiple(libdevice, **dict.fromkeys(_functions_of(libdevice), _refuse_libdevice)),
+        mock.patch.dict(vars(libdevice), dict.fromkeys(_functions_of(libdevice), _refuse_libdevice)),
     ]
     with contextlib.ExitStack() as stack:
         for patch in patches:

@@ -1,7 +1,6 @@
 """The ways in which an operator can run, and which checks each gets."""
 
 import importlib
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -17,8 +16,9 @@ from gradops.testing.accuracy import Check
 from gradops.testing.compare import TOLERANCES, Mismatch, Skip, run_with_gradients
 
 ARCHITECTURES = ("sm_90", "sm_80", "sm_100", "gfx942")
-# For a launch at a size that the checker chose. The interpreter takes about a millisecond for each.
-MOST_ACCESSES = 1500
+# The most loads and stores to interpret in a launch, at a size that the checker chose. Each takes about a
+# millisecond. A sum in half precision goes wrong only in a long loop, so that type gets more.
+MOST_ACCESSES = {"float32": 1000, "float16": 6500}
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,7 @@ def _is_small(sample: Sample) -> bool:
 
 
 def _accuracy_checks(sample: Sample) -> dict[str, Check]:
-    # Only at a large size does a sum in half precision go wrong.
-    return (
-        {name: accuracy.CHECKS[name] for name in ("float32", "float16")}
-        if sample.resized
-        else accuracy.CHECKS
-    )
+    return {name: accuracy.CHECKS[name] for name in MOST_ACCESSES} if sample.resized else accuracy.CHECKS
 
 
 def _gpu_checks(sample: Sample) -> dict[str, Check]:
@@ -98,8 +93,12 @@ def _interpreted(name: str, sample: Sample, device: str) -> None:
     if name == "bfloat16":
         raise Skip("the interpreter's bfloat16 is wrong")
     interpreter = importlib.import_module("gradops.testing.interpreter")
-    with interpreter.interpreting(MOST_ACCESSES if sample.resized else math.inf):
-        accuracy.CHECKS[name](sample, device)
+    if sample.resized:
+        with interpreter.interpreting(MOST_ACCESSES[name]):
+            accuracy.in_type(getattr(torch, name), sample, device, twice=False)  # programs cannot race here
+    else:
+        with interpreter.interpreting():
+            accuracy.CHECKS[name](sample, device)
 
 
 def _compiled_checks(architecture: str, sample: Sample) -> dict[str, Check]:
