@@ -194,6 +194,9 @@ def test_a_failed_case_runs_again_as_it_says(plant, capsys):
 def test_one_process_interprets_and_compiles_in_turn(plant):
     # Triton compiles an argument of 1 as a constant, which has no `to`. The interpreter does not.
     path = plant("i // length,", "i // length.to(tl.int64),")
+    tuning = "@triton.autotune([triton.Config({'BLOCK': 128}, warps) for warps in (1, 2)], [])"
+    source = path.read_text().replace("@triton.jit", f"{tuning}\n@triton.jit", 1)
+    path.write_text(source.replace(", BLOCK=128", ""))  # and neither can tune
     script = f"""
         import sys
         sys.path.append({str(path.parent)!r})

@@ -64,7 +64,7 @@ def test_new_never_overwrites(capsys):
 
 
 @pytest.mark.parametrize(
-    "name", ["my-op", "2fast", "class", "../up", "torch", "math", "numpy", "inputs", "x"]
+    "name", ["my-op", "2fast", "class", "../up", "torch", "math", "numpy", "inputs", "float"]
 )
 def test_new_refuses_a_name_that_would_not_work(name, capsys):
     assert re.search("must be a name for a Python function|would hide", refusal(f"new {name}", capsys))

@@ -1,9 +1,10 @@
 """The `gradops` command."""
 
 import argparse
-import ast
+import builtins
 import importlib.util
 import keyword
+import symtable
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -88,7 +89,8 @@ def _new(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
     name, template = options.name.removesuffix(".py"), TEMPLATE.read_text()
     if not (name.isidentifier() and name.isascii()) or keyword.iskeyword(name):
         parser.error(f"NAME must be a name for a Python function, got {options.name!r}")
-    taken = {*sys.stdlib_module_names, "gradops", "llvmlite", "numba", "numpy", *_names_in(template)}
+    modules = {*sys.stdlib_module_names, "gradops", "llvmlite", "numba", "numpy"}
+    taken = {*modules, *vars(builtins), *symtable.symtable(template, name, "exec").get_identifiers()}
     if name in taken and not name.startswith(TEMPLATE_NAME):
         parser.error(f"{name} would hide a module or a name that the file uses; choose another")
     try:
@@ -100,12 +102,6 @@ def _new(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
         parser.error(f"cannot write {name}.py: {error.strerror}")
     print(f"wrote {name}.py; next: gradops check {name}.py")
     return True
-
-
-def _names_in(source: str) -> set[str]:
-    nodes = list(ast.walk(ast.parse(source)))
-    functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    return functions | {node.id for node in nodes if isinstance(node, ast.Name)}
 
 
 def _operators(file: str, parser: argparse.ArgumentParser) -> list[Operator]:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from gradops.kit.arguments import unexpanded
 
-__all__ = ["Kernel", "helper"]
+__all__ = ["Kernel"]
 
 Array = np.ndarray[Any, Any]
 

@@ -17,6 +17,8 @@ def require_parameters(role: str, function: Any, names: Sequence[str]) -> None:
         raise TypeError(f"{role} must be a Python function that launches the Triton kernel, not the kernel")
     try:
         inspect.signature(function).bind(*names)
+    except ValueError:  # a function of torch's own, which shows no signature
+        pass
     except TypeError as error:
         raise TypeError(f"{role} must be a function of ({', '.join(names)}): {error}") from None
 

@@ -216,12 +216,13 @@ class Operator:
         derivative = self._derivative
         if derivative and not self._raw:
             derivative = guards.guarded_derivative(f"the derivative of {self.name}", derivative)
+        without_outputs = dict.fromkeys(self._output_names + self._by_product_names, False)
         self._gradients = Gradients(
             self._signature,
             self._output_names,
             self._by_product_names,
             derivative,
-            self._saves if derivative else None,
+            self._saves if derivative else lambda call: without_outputs,
             zeros_for_unused=bool(derivative) and not self._raw,
         )
         self._eager_function = self._gradients.function(torch.autograd.Function, self._run)

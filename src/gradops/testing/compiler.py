@@ -10,6 +10,7 @@ from unittest import mock
 import triton
 from torch import Tensor
 from triton.backends.compiler import GPUTarget
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from gradops.testing.compare import Mismatch
@@ -59,8 +60,18 @@ def compiling(
     with (
         mock.patch.object(triton.runtime.driver, "_active", device),
         mock.patch.object(JITFunction, "run", build),
+        untuned(),
     ):
         yield built
+
+
+def untuned() -> Any:
+    """With no GPU to time them on, an autotuned kernel takes the first of its configurations."""
+
+    def run(tuner: Any, *args: Any, **keywords: Any) -> Any:
+        return tuner.fn.run(*args, **keywords, **tuner.configs[0].all_kwargs())
+
+    return mock.patch.object(Autotuner, "run", run)
 
 
 def _check_shared_memory(compiled: Any, most: int) -> None:

@@ -25,6 +25,7 @@ from triton.runtime.interpreter import GridExecutor, InterpretedFunction, Tensor
 from triton.runtime.jit import JITFunction, _normalize_ty
 
 from gradops.testing.compare import Mismatch, Skip
+from gradops.testing.compiler import untuned
 
 _builder = interpreter.interpreter_builder
 _patch_language = interpreter._patch_lang
@@ -66,6 +67,7 @@ def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
             create_atomic_rmw=memory.guarding("atomic", "create_atomic_rmw", pointers=1, mask=3),
         ),
         mock.patch.dict(vars(libdevice), dict.fromkeys(_functions_of(libdevice), _refuse_libdevice)),
+        untuned(),
     ]
     with contextlib.ExitStack() as stack:
         for patch in patches:

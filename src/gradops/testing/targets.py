@@ -38,12 +38,9 @@ def targets_of(operator: Operator, device: torch.device | None) -> Iterator[Targ
     yield Target("reference", "reference", "cpu", "reference", _all_checks if no_numba else _accuracy_checks)
     if device is None or device.type == "cpu":
         yield Target("numba", "numba", "cpu", None, _numba_checks, no_numba)
-    on_gpu = torch.cuda.is_available() and (device is None or device.type == "cuda")
-    no_gpu = (
-        None if on_gpu else "only the CPU was asked for" if torch.cuda.is_available() else "there is no GPU"
-    )
-    yield Target("triton", "triton", str(device or "cuda"), None, _gpu_checks, no_triton or no_gpu)
-    if on_gpu or no_triton:
+    no_gpu = no_triton or _why_no_gpu(device)
+    yield Target("triton", "triton", str(device or "cuda"), None, _gpu_checks, no_gpu)
+    if no_triton or not no_gpu:
         return
     yield Target("interpreter", "triton", "cpu", "offline", _interpreted_checks)
     no_compiler = "TRITON_INTERPRET is set, so nothing compiles" if triton_is_interpreted() else None
@@ -55,6 +52,14 @@ def _obstacle(operator: Operator, kernels: Backend) -> str | None:
     if problem := import_problem(kernels):
         return problem
     return None if kernels in operator._loaders else f"{operator.name} has no {kernels} kernel"
+
+
+def _why_no_gpu(device: torch.device | None) -> str | None:
+    if not torch.cuda.is_available():
+        return "there is no GPU"
+    if device is not None and device.type == "cpu":
+        return "only the CPU was asked for"
+    return "TRITON_INTERPRET is set" if triton_is_interpreted() else None
 
 
 def _is_small(sample: Sample) -> bool:

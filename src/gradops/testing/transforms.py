@@ -51,12 +51,12 @@ def finite_differences(sample: Sample, device: str) -> None:
 
 def second_derivatives(sample: Sample, device: str) -> None:
     inputs = tuple(differentiable(_in_float64(sample, device)))
-    with torch.random.fork_rng([] if device == "cpu" else None):
-        torch.random.default_generator.manual_seed(0)
-        # They may run on the reference, whose GPU sums have no fixed order.
-        torch.autograd.gradgradcheck(
-            partial(_values, sample), inputs, fast_mode=True, check_fwd_over_rev=True, nondet_tol=1e-12
-        )
+    function = partial(_values, sample)
+    grad = Draw(device, torch.float64, seed=1).uniform(*function(*inputs).shape, low=-1).requires_grad_()
+    # They may run on the reference, whose GPU sums have no fixed order.
+    torch.autograd.gradgradcheck(
+        function, inputs, grad, fast_mode=True, check_fwd_over_rev=True, nondet_tol=1e-12
+    )
 
 
 def jacobians_and_hessians(sample: Sample, device: str) -> None:

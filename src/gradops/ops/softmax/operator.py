@@ -41,5 +41,4 @@ softmax_backward = primitive(
     output={"by_x": like_first, "by_scales": _scale_gradient},
     cpu="gradops.ops.softmax.cpu:softmax_backward",
     gpu="gradops.ops.softmax.gpu:softmax_backward",
-    saves=lambda call: {"by_x": False, "by_scales": False},
 )
