@@ -98,7 +98,7 @@ CPU_FAULTS = {
     "a sum that depends on the threads": (
         "    for row in numba.prange(len(x)):\n        total = 0.0\n",
         "    for row in numba.prange(len(x)):\n        total = 1.0 * numba.get_thread_id()\n",
-        r"numba/inputs/threads: the result has relative error .* at \(2,\)",
+        r"numba/inputs/threads: the result has relative error .*\n.*iterations of prange race",
     ),
 }
 TRITON_FAULTS = {

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.cases import Draw, Function, Sample
-from gradops.testing.compare import TOLERANCES, assert_same, check_call, differentiable, results_of
+from gradops.testing.compare import TOLERANCES, Mismatch, assert_same, check_call, differentiable, results_of
 
 Check = Callable[[Sample, str], None]
 Rearrange = Callable[[Tensor], Tensor]
@@ -67,6 +67,11 @@ def on_threads(sample: Sample, device: str) -> None:
     try:
         with mock.patch.multiple(cpu, PARALLEL_WORK=0, CHECK_BOUNDS=False):
             in_type(torch.float32, sample, device)
+    except Mismatch as fault:
+        raise Mismatch(
+            f"{fault}\nif only this check fails, iterations of prange race, or Numba has rewritten "
+            "that loop wrongly: move its body into a numba.njit helper"
+        ) from None
     finally:
         torch.set_num_threads(threads)
 
