@@ -268,3 +268,27 @@ def test_a_size_that_the_reference_refuses_is_skipped():
         check_operator(peak, only="cuda")
     with pytest.raises(TypeError, match=r"must be a gradops\.kit\.Operator, got function"):
         check_operator(peak.reference)
+
+
+def test_a_sample_that_ignores_its_draw_is_refused(plant):
+    path = plant("draw.normal(rows, length)", "torch.randn(rows, length)")
+    assert "inputs must take its floats from the Draw" in fault_found(path, "reference/inputs/float16")
+
+
+def test_only_what_a_branching_reference_rules_out_is_skipped():
+    @kit.Operator
+    def lift(x: torch.Tensor) -> torch.Tensor:
+        return x * 2 if x.sum() > 0 else x * 3
+
+    def skipped():
+        report = check_operator(lift, only="reference/*")
+        return {case.rpartition("/")[2] for case, why in report.skipped.items() if "reference itself" in why}
+
+    lift.sample(lambda draw: draw.normal(3))
+    assert skipped() == {"vmap", "compile", "compile_dynamic", "compile_jvp", "export", "meta"}
+    lift.output(torch.empty_like)
+    lift.derivative(lambda saved, grad: {"x": grad * torch.where(saved.x.sum() > 0, 2, 3)})
+    assert skipped() == {"compile_jvp"}
+    lift.derivative(lambda saved, grad: {"x": grad * (2 if saved.x.sum().item() > 0 else 3)})
+    with pytest.raises(AssertionError, match="reference/<lambda>/compile: "):
+        check_operator(lift, only="reference/*/compile")

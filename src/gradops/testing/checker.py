@@ -10,7 +10,7 @@ from gradops.kit.backends import Forcing, backend
 from gradops.kit.cases import Draw, Sample
 from gradops.kit.operator import Operator
 from gradops.testing.accuracy import Check
-from gradops.testing.compare import Mismatch, Skip
+from gradops.testing.compare import Mismatch, Skip, first_lines
 from gradops.testing.report import Report, failures, merged, summary, totals
 from gradops.testing.samples import samples_of, stand_ins
 from gradops.testing.targets import Target, targets_of
@@ -136,7 +136,7 @@ class _Run:
             inputs = sample.inputs(Draw("cpu"))
             (sample.expected or sample.function)(*inputs)
         except Exception as error:
-            return f"the reference refuses {sample.name} ({_first_lines(error, 1)})"
+            return f"the sample or the reference refuses {sample.name} ({first_lines(error, 1)})"
         try:
             with backend("reference"):
                 sample.function(*inputs)
@@ -146,13 +146,8 @@ class _Run:
 
     def _describe(self, error: Exception) -> str:
         """The error, and the last line of the operator's own file that it passed through."""
-        text = str(error) if isinstance(error, Mismatch) else _first_lines(error, MOST_LINES)
+        text = str(error) if isinstance(error, Mismatch) else first_lines(error, MOST_LINES)
         own_file = self._operator.reference.__code__.co_filename
         frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == own_file]
         where = [f"at {each.filename}:{each.lineno}: {each.line}" for each in frames[-1:]]
         return "\n  ".join([*text.splitlines(), *where])
-
-
-def _first_lines(error: Exception, count: int) -> str:
-    lines = [line for line in str(error).splitlines() if line.strip()]
-    return f"{type(error).__name__}: " + "\n".join(lines[:count])

@@ -29,6 +29,11 @@ class Skip(Exception):
     """A check that cannot run here, and why."""
 
 
+def first_lines(error: Exception, count: int) -> str:
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    return f"{type(error).__name__}: " + "\n".join(lines[:count])
+
+
 def relative_error(actual: Tensor, expected: Tensor) -> float:
     """The relative L2 error. It is infinite unless both have the same NaNs and infinities."""
     actual, expected = actual.detach().to(expected.device).double(), expected.detach().double()
@@ -133,7 +138,7 @@ def check_call(
 ) -> None:
     """Also looks for unwritten output, modified input and, by running `twice`, bits that vary."""
     originals = [each.clone() for each in inputs]
-    with _new_tensors_poisoned():
+    with new_tensors_poisoned():
         try:
             first = check_against_reference(function, inputs, expected, names)
             second = run_with_gradients(function, inputs) if twice else first
@@ -145,7 +150,7 @@ def check_call(
 
 
 @contextlib.contextmanager
-def _new_tensors_poisoned() -> Iterator[None]:
+def new_tensors_poisoned() -> Iterator[None]:
     """In deterministic mode `torch.empty` fills with NaN, or with the largest integer."""
     enabled, warn_only = (
         torch.are_deterministic_algorithms_enabled(),

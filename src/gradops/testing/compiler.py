@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
+import torch
 import triton
 from torch import Tensor
 from triton.backends.compiler import GPUTarget
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
-from gradops.testing.compare import Mismatch
+from gradops.testing.compare import Mismatch, new_tensors_poisoned
 
 # The least among each vendor's recent cards.
 SHARED_BYTES = {"cuda": 99 * 1024, "hip": 64 * 1024}
@@ -43,7 +44,7 @@ def compiling(
 ) -> Iterator[list[Any]]:
     """For "sm_90", "gfx942" or the like. Yields a list that gains each compiled kernel.
 
-    Outputs are left unwritten, and integer inputs are overwritten.
+    Nothing runs, so floating outputs are left NaN, and integer ones zero.
     """
     device, run = _AbsentDevice(architecture), JITFunction.run
     built: list[Any] = []
@@ -54,13 +55,14 @@ def compiling(
             built.append(run(kernel, *args, grid=grid, warmup=True, **keywords))
             _check_shared_memory(built[-1], SHARED_BYTES[device.get_current_target().backend])
         for each in arguments.values():
-            if isinstance(each, Tensor) and not each.is_floating_point():
-                each.data.zero_()  # a derivative may use an unwritten output as indices
+            if isinstance(each, Tensor) and _is_unwritten_integers(each):
+                each.data.zero_()  # a derivative may use it as indices
 
     with (
         mock.patch.object(triton.runtime.driver, "_active", device),
         mock.patch.object(JITFunction, "run", build),
         untuned(),
+        new_tensors_poisoned(),
     ):
         yield built
 
@@ -72,6 +74,11 @@ def untuned() -> Any:
         return tuner.fn.run(*args, **keywords, **tuner.configs[0].all_kwargs())
 
     return mock.patch.object(Autotuner, "run", run)
+
+
+def _is_unwritten_integers(tensor: Tensor) -> bool:
+    is_integer = not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
+    return is_integer and bool((tensor == torch.iinfo(tensor.dtype).max).all())
 
 
 def _check_shared_memory(compiled: Any, most: int) -> None:

@@ -36,7 +36,12 @@ def as_sample(operator: Operator, recipe: Recipe) -> Sample:
 
     def inputs(draw: Draw) -> list[Tensor]:
         drawn = recipe.arguments(draw, signature.names)
-        return [drawn[name] for name in names]
+        tensors = [drawn[name] for name in names]
+        if not any(each.dtype == draw.dtype and each.device.type == draw.device.type for each in tensors):
+            raise TypeError(
+                f"{recipe.function.__name__} must take its floats from the Draw, for its type and device"
+            )
+        return tensors
 
     def of_tensors(function: Function) -> Function:
         def call(*tensors: Tensor) -> Any:

@@ -1,6 +1,7 @@
 """Checks that an operator works with the rest of PyTorch: autograd, torch.func, compilation and export."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,14 @@ from torch.utils.checkpoint import checkpoint
 from gradops.kit.cases import Draw, Sample
 from gradops.kit.operator import DECLARED
 from gradops.testing.accuracy import Check
-from gradops.testing.compare import Mismatch, Skip, differentiable, results_of, run_with_gradients
+from gradops.testing.compare import (
+    Mismatch,
+    Skip,
+    differentiable,
+    first_lines,
+    results_of,
+    run_with_gradients,
+)
 
 assert_equal = partial(assert_close, rtol=0, atol=0)
 
@@ -164,19 +172,38 @@ def opcheck(sample: Sample, device: str) -> None:
         )
 
 
+def _unless_the_reference_cannot(check: Check, sample: Sample, device: str) -> None:
+    """Torch cannot trace or batch a reference that branches on values, which is no fault of the operator."""
+    try:
+        check(sample, device)
+    except RuntimeError as error:
+        if sample.expected is None:
+            raise
+        try:
+            check(replace(sample, function=sample.expected), device)
+        except Exception as its_error:
+            # Forward mode always runs the reference. Elsewhere, another error is the operator's own.
+            reason = first_lines(its_error, 1)
+            if check is forward_mode_when_compiled or reason == first_lines(error, 1):
+                raise Skip(f"the reference itself cannot do this ({reason[:100]})") from None
+        raise error
+
+
+def _traced(**checks: Check) -> dict[str, Check]:
+    return {name: partial(_unless_the_reference_cannot, check) for name, check in checks.items()}
+
+
 CHECKS: dict[str, Check] = {
     "gradcheck": finite_differences,
     "gradgradcheck": second_derivatives,
-    "jacobians": jacobians_and_hessians,
-    "vmap": vmap_over_each_input,
     "modes": checkpointing_autocast_and_inference_mode,
-    "compile": partial(full_graph, False),
-    "compile_dynamic": partial(full_graph, True),
     "opcheck": opcheck,
+    **_traced(
+        jacobians=jacobians_and_hessians,
+        vmap=vmap_over_each_input,
+        compile=partial(full_graph, False),
+        compile_dynamic=partial(full_graph, True),
+    ),
 }
 # These trace shapes or the reference, which are the same on every device.
-CPU_CHECKS: dict[str, Check] = {
-    "compile_jvp": forward_mode_when_compiled,
-    "export": export,
-    "meta": meta_tensors,
-}
+CPU_CHECKS = _traced(compile_jvp=forward_mode_when_compiled, export=export, meta=meta_tensors)
