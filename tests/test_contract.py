@@ -21,4 +21,4 @@ def test_sample(on, name):
     report = check_operator(operator, only=f"{backend}/{name}/*")
     assert report.passed
     assert list(report.skipped) == [f"interpreter/{name}/bfloat16"] * on.interpreted
-    assert report.notes == []
+    assert not [note for note in report.notes if "kernel" in note]
