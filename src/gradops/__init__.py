@@ -1,6 +1,6 @@
 """Fast differentiable operators for PyTorch: Triton on the GPU, Numba on the CPU."""
 
-from gradops import nn
+from gradops import kit, nn
 from gradops.kit.backends import active_backend, backend
 from gradops.ops.dtw.api import (
     soft_dtw,
@@ -27,6 +27,7 @@ __all__ = [
     "gather",
     "histogram_loss",
     "isotonic_regression",
+    "kit",
     "linear_scan",
     "masked_log_softmax",
     "masked_softmax",
