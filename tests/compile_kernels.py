@@ -56,6 +56,9 @@ def main(architecture):
     if architecture in ("sm_80", "gfx942"):
         with Forcing("offline"), compiling(architecture):
             call_with_the_largest_tiles()
+    for each in built:
+        if each.name in ("accumulate", "distribute"):
+            assert "isVolatile = true" in each.asm["ttgir"], f"{each.name} would wait for ever"
     print(*{each.name for each in built})
 
 

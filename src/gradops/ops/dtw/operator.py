@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradops.kit import Saved
 from gradops.kit.arguments import at_least_float32
-from gradops.kit.autograd import Saved
-from gradops.kit.operator import Operator, like_first
+from gradops.kit.operator import like_first
 from gradops.ops.dtw import reference
 from gradops.ops.dtw.shapes import batch_shape, matrix_shape
+from gradops.ops.primitive import primitive
 
 
 def _for_each_pair(x: Tensor, y: Tensor | None, extents: Tensor | None, *shape: int) -> Tensor:
@@ -66,7 +67,7 @@ def _check_extents(x: Tensor, y: Tensor | None, extents: Tensor | None, *options
         check_lengths("y_lengths", extents[..., 1], columns)
 
 
-dtw = Operator(
+dtw = primitive(
     reference.dtw,
     output=_value,
     by_products={"by_x": _prepared_x, "by_y": _prepared_y},
@@ -78,19 +79,17 @@ dtw = Operator(
     cases="gradops.ops.dtw.cases",
 )
 
-dtw_gradient = Operator(
+dtw_gradient = primitive(
     reference.dtw_gradient,
     output={"by_x": lambda grad, x, *others: like_first(x), "by_y": _by_y},
     cpu="gradops.ops.dtw.cpu:dtw_gradient",
     gpu="gradops.ops.dtw.gpu:dtw_gradient",
-    saves=lambda call: {"by_x": False, "by_y": False},
 )
 
-dtw_alignment = Operator(
+dtw_alignment = primitive(
     reference.dtw_alignment,
     output=lambda x, y, extents, *options: _for_each_pair(x, y, extents, *matrix_shape(x, y)),
     cpu="gradops.ops.dtw.cpu:dtw_alignment",
     gpu="gradops.ops.dtw.gpu:dtw_alignment",
-    saves=lambda call: {"out": False},
     check_values=_check_extents,
 )

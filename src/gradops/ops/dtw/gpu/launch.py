@@ -63,10 +63,10 @@ def plan_sweep(
     pairs, strips, tiles = math.prod(batch), blocks_of(SIZE, rows), blocks_of(SIZE, columns)
     chunks, addressing = blocks_of(SIZE, min(columns, below + 1 + above)), _addressing(batch, x, y, extents)
     extent = {"pairs": pairs, "rows": rows, "columns": columns, "below": below, "above": above}
-    launch: Callable[..., Launch] = partial(
+    sweep_launch: Callable[..., Launch] = partial(
         Launch, **extent, stored_chunks=chunks, batch=addressing, SIZE=SIZE
     )
-    on_frames = partial(launch, features=features, MANHATTAN=manhattan)
+    metric = {"features": features, "MANHATTAN": manhattan}
 
     is_wide = dtype == torch.float32 and all(
         strides[-1] == 1 and math.gcd(features, *strides[:-1]) % 16 == 0
@@ -74,16 +74,14 @@ def plan_sweep(
     )
     depth = min(power_of_two(features), PULL_DEPTH if is_wide else NARROW_DEPTH)
     fast_log = CAN_RUN_PTX and dtype == torch.float32
-    forward = on_frames(
-        accumulate, pairs * strips, DEPTH=min(depth, COST_DEPTH), RUN=RUN, FAST_LOG=fast_log, num_warps=1
-    )
-    backward = launch(distribute, pairs * strips, num_warps=1)
+    steps = {"DEPTH": min(depth, COST_DEPTH), "RUN": RUN, "FAST_LOG": fast_log}
+    forward = sweep_launch(accumulate, pairs * strips, **metric, **steps, num_warps=1)
+    backward = sweep_launch(distribute, pairs * strips, num_warps=1)
     if wanted == Wanted.GRADIENTS:
-        finish = on_frames(
-            pull_frames, pairs * (strips + tiles) * blocks_of(depth, features), DEPTH=depth, num_warps=2
-        )
+        owners = pairs * (strips + tiles) * blocks_of(depth, features)
+        finish = sweep_launch(pull_frames, owners, **metric, DEPTH=depth, num_warps=2)
     else:
-        finish = launch(write_alignment, pairs * strips * tiles)
+        finish = sweep_launch(write_alignment, pairs * strips * tiles)
     return Sweep(forward, backward, finish, *_scratch(pairs, rows, columns, chunks, wanted, dtype))
 
 
