@@ -103,8 +103,9 @@ def test_a_banded_divergence_is_not_negative(on):
     x, y = (torch.zeros(1, length, 1, device=on.device) for length in (100, 80))
     value = soft_dtw_divergence(x, y, band=5)
     assert value >= 0
-    assert_values(
-        value, (soft_dtw(x, y, band=5) - (soft_dtw(x, x, band=25) + soft_dtw(y, y, band=25)) / 2).cpu()
+    x, y = x.double(), y.double()
+    assert_within_contract(
+        value, soft_dtw(x, y, band=5) - (soft_dtw(x, x, band=25) + soft_dtw(y, y, band=25)) / 2
     )
 
 

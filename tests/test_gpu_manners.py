@@ -33,6 +33,11 @@ def test_a_graph_replays_on_new_values(gpu, sample):
     torch.testing.assert_close(captured, expected, rtol=0, atol=0, equal_nan=True)
 
 
+def test_small_draws_are_those_of_the_cpu(gpu):
+    for draw in (lambda each: each.normal(3, 5)), (lambda each: each.uniform(7, low=-0.3)):
+        assert torch.equal(draw(Draw(gpu, seed=4)).cpu(), draw(Draw("cpu", seed=4)))
+
+
 def test_a_cached_launch_notices_a_misaligned_pointer(gpu):
     storage = Draw(gpu).normal(4 * 1024 + 1)
     for x in [storage[:-1].view(4, -1), storage[1:].view(4, -1)] * 2:

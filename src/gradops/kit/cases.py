@@ -1,40 +1,44 @@
 """The forms in which operators list their inputs, for the checker, the tests and the benchmark."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+# Larger tensors, as for benchmarks, would take too long to draw on the host.
+MOST_ON_HOST = 1 << 20
+
 
 class Draw:
-    """Seeded random tensors of one type on one device."""
+    """Seeded random tensors of one type on one device. Small ones are the same on every device."""
 
     def __init__(self, device: torch.device | str, dtype: torch.dtype = torch.float32, seed: int = 0) -> None:
         self.device = torch.device(device)
         self.dtype = dtype
-        # Benchmark inputs are too large to draw on the host, but not every device has a generator.
-        self._generator = torch.Generator(self.device if self.device.type == "cuda" else "cpu")
-        self._generator.manual_seed(seed)
+        self._for_small = self._for_large = torch.Generator("cpu").manual_seed(seed)
+        if self.device.type == "cuda":
+            self._for_large = torch.Generator(self.device).manual_seed(seed)
 
     def normal(self, *shape: int) -> Tensor:
-        values = torch.randn(shape, generator=self._generator, device=self._generator.device)
-        return values.to(self.device, self.dtype)
+        return self._drawn(torch.randn, shape).to(self.device, self.dtype)
 
     def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
-        return (low + (high - low) * self._unit(shape)).to(self.device, self.dtype)
+        return (low + (high - low) * self._drawn(torch.rand, shape)).to(self.device, self.dtype)
 
     def flags(self, *shape: int, true: float = 0.7) -> Tensor:
-        return (self._unit(shape) < true).to(self.device)
+        return (self._drawn(torch.rand, shape) < true).to(self.device)
 
     def integers(self, *shape: int, low: int = 0, high: int) -> Tensor:
-        values = torch.randint(low, high, shape, generator=self._generator, device=self._generator.device)
-        return values.to(self.device)
+        return self._drawn(partial(torch.randint, low, high), shape).to(self.device)
 
-    def _unit(self, shape: Sequence[int]) -> Tensor:
-        return torch.rand(shape, generator=self._generator, device=self._generator.device)
+    def _drawn(self, sampler: Callable[..., Tensor], shape: Sequence[int]) -> Tensor:
+        generator = self._for_small if math.prod(shape) <= MOST_ON_HOST else self._for_large
+        return sampler(shape, generator=generator, device=generator.device)
 
 
 Function = Callable[..., Any]

@@ -65,8 +65,8 @@ class Pairs(NamedTuple):
         if y is not None and self.metric == "cosine":
             x, y, gamma = _apart_if_zero(x, first=True), _apart_if_zero(y, first=False), 2 * gamma
         rows, columns = matrix_shape(x, y)
-        below = rows if isinstance(self.below, Tensor) else torch.sym_min(self.below, rows)
-        above = columns if isinstance(self.above, Tensor) else torch.sym_min(self.above, columns)
+        below = rows if isinstance(self.below, Tensor) else min(self.below, rows)
+        above = columns if isinstance(self.above, Tensor) else min(self.above, columns)
         extents = _extents([self.rows, self.columns, self.below, self.above])
         return x, y, extents, below, above, gamma, self.metric == "manhattan"
 
@@ -162,7 +162,7 @@ def _diagonals(band: Any, rows: Count, columns: Count) -> tuple[Count, Count]:
 
 def _larger(first: Count, second: Any) -> Count:
     """The second is a tensor only if the first is."""
-    return first.clamp(min=second) if isinstance(first, Tensor) else torch.sym_max(first, second)
+    return first.clamp(min=second) if isinstance(first, Tensor) else max(first, second)
 
 
 def _extents(counts: list[Count]) -> Tensor | None:

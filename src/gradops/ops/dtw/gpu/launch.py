@@ -19,8 +19,8 @@ from gradops.ops.dtw.gpu.strips import SPARE_CHUNKS, Batch
 SIZE = 32
 # Steps in one pass of the forward loop.
 RUN = 8
-# Features that a program takes at a time. Unless its loads are wide vectors, more than a few spill registers.
-COST_DEPTH, PULL_DEPTH, NARROW_DEPTH = 8, 16, 4
+# Features that a program takes at a time: half as many unless its loads are wide, or registers would spill.
+COST_DEPTH, PULL_DEPTH = 8, 16
 # Pairs run in blocks, whose scratch is allowed between these many elements. A lone pair takes what it needs.
 LEAST_SCRATCH = 1 << 23
 MOST_SCRATCH = 1 << 29
@@ -72,14 +72,16 @@ def plan_sweep(
         strides[-1] == 1 and math.gcd(features, *strides[:-1]) % 16 == 0
         for strides in (addressing.x, addressing.y)
     )
-    depth = min(power_of_two(features), PULL_DEPTH if is_wide else NARROW_DEPTH)
+    cost_depth, pull_depth = (
+        min(power_of_two(features), most if is_wide else most // 2) for most in (COST_DEPTH, PULL_DEPTH)
+    )
     fast_log = CAN_RUN_PTX and dtype == torch.float32
-    steps = {"DEPTH": min(depth, COST_DEPTH), "RUN": RUN, "FAST_LOG": fast_log}
+    steps = {"DEPTH": cost_depth, "RUN": RUN, "FAST_LOG": fast_log}
     forward = sweep_launch(accumulate, pairs * strips, **metric, **steps, num_warps=1)
     backward = sweep_launch(distribute, pairs * strips, num_warps=1)
     if wanted == Wanted.GRADIENTS:
-        owners = pairs * (strips + tiles) * blocks_of(depth, features)
-        finish = sweep_launch(pull_frames, owners, **metric, DEPTH=depth, num_warps=2)
+        owners = pairs * (strips + tiles) * blocks_of(pull_depth, features)
+        finish = sweep_launch(pull_frames, owners, **metric, DEPTH=pull_depth, num_warps=2)
     else:
         finish = sweep_launch(write_alignment, pairs * strips * tiles)
     return Sweep(forward, backward, finish, *_scratch(pairs, rows, columns, chunks, wanted, dtype))
