@@ -65,14 +65,8 @@ def _accumulate(
         else:
             _distances(x, y, diagonal, first, manhattan, costs)
         now, last, before = totals[diagonal % 3], totals[(diagonal + 2) % 3], totals[(diagonal + 1) % 3]
-        _relax(
-            costs,
-            last[first:],
-            before[first:],
-            temperature,
-            now[first + 1 :],
-            (weights[0, start:], weights[1, start:]),
-        )
+        packed = weights[0, start:], weights[1, start:]
+        _relax(costs, last[first:], before[first:], temperature, now[first + 1 :], packed)
         now[first] = now[stop + 1] = math.inf
         start += (stop - first) * keeps
     return totals[(diagonals - 1) % 3, rows], weights
@@ -121,9 +115,8 @@ def _clear(values: Array) -> None:
 def _rows_of(diagonal: int, limits: Array) -> tuple[int, int]:
     """An anti-diagonal's first row in the band, and the row after its last."""
     rows, columns, below, above = limits[0], limits[1], limits[2], limits[3]
-    return max(0, diagonal - columns + 1, (diagonal - above + 1) // 2), min(
-        rows - 1, diagonal, (diagonal + below) // 2
-    ) + 1
+    first = max(0, diagonal - columns + 1, (diagonal - above + 1) // 2)
+    return first, min(rows - 1, diagonal, (diagonal + below) // 2) + 1
 
 
 @inlined
