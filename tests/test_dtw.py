@@ -217,7 +217,7 @@ def test_a_bad_length_on_the_gpu_gives_nan(gpu, backend, bad):
 @pytest.mark.parametrize("divergence", [False, True])
 @pytest.mark.parametrize("cells", [1, 200, 10**6])
 def test_the_pairwise_matrix_in_blocks(kernels, divergence, cells, monkeypatch):
-    monkeypatch.setattr("gradops.ops.dtw.shapes.CELLS_A_BLOCK", cells)
+    monkeypatch.setattr("gradops.ops.dtw.blocks.CELLS_A_BLOCK", cells)
     monkeypatch.setattr("gradops.ops.dtw.cpu.PAIRS_A_BLOCK", cells // 100)
     if kernels.backend == "triton":
         monkeypatch.setattr("gradops.ops.dtw.gpu.launch.MOST_SCRATCH", cells)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit import Saved
 from gradops.kit.arguments import at_least_float32
+from gradops.kit.autograd import Saved
 from gradops.kit.operator import like_first
 from gradops.ops.dtw import reference
 from gradops.ops.dtw.shapes import batch_shape, matrix_shape

@@ -1,16 +1,6 @@
-"""The shapes of a batch of pairs, and cutting a batch into blocks that bound the memory."""
+"""The shapes of a batch of pairs."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-
-import torch
 from torch import Tensor
-
-Block = tuple[slice, ...]
-
-# Gradients that the forward pass did not prepare are worked out for this many cells at a time.
-CELLS_A_BLOCK = 1 << 25
 
 
 def batch_shape(x: Tensor, y: Tensor | None, extents: Tensor | None) -> list[int]:
@@ -23,53 +13,3 @@ def batch_shape(x: Tensor, y: Tensor | None, extents: Tensor | None) -> list[int
 
 def matrix_shape(x: Tensor, y: Tensor | None) -> tuple[int, int]:
     return x.shape[-2], x.shape[-1] if y is None else y.shape[-2]
-
-
-def blocks(batch: Sequence[int], most: int) -> Iterator[Block]:
-    """Runs of at most `most` pairs, but at least one, in row-major order."""
-    most, inner = max(most, 1), math.prod(batch[1:])
-    if math.prod(batch) <= most:
-        yield ()
-    elif inner <= most:
-        count = math.ceil(batch[0] / (most // inner))
-        for number in range(count):
-            yield (slice(number * batch[0] // count, (number + 1) * batch[0] // count),)
-    else:
-        for row in range(batch[0]):
-            yield from ((slice(row, row + 1), *rest) for rest in blocks(batch[1:], most))
-
-
-def parts(block: Block, *tensors: Tensor | None) -> Sequence[Any]:
-    """What the block's pairs use of each tensor, which may broadcast."""
-    if not block:
-        return tensors
-    return [
-        None
-        if each is None
-        else each[
-            tuple(cut if size > 1 else slice(None) for cut, size in zip(block, each.shape, strict=False))
-        ]
-        for each in tensors
-    ]
-
-
-def summing_gradients(dtw: Callable[..., None]) -> Callable[..., None]:
-    """A backend's `dtw_gradient`, from its `dtw`."""
-
-    def dtw_gradient(grad: Tensor, x: Tensor, y: Tensor | None, extents: Tensor | None, *others: Any) -> None:
-        below, above, *options, by_x, by_y = others
-        totals = [torch.zeros_like(each, dtype=grad.dtype) for each in (by_x, by_y)]
-        rows, columns = matrix_shape(x, y)
-        cells = (
-            rows * min(columns, below + 1 + above) + math.prod(by_x.shape[-2:]) + math.prod(by_y.shape[-2:])
-        )
-        for block in blocks(grad.shape, CELLS_A_BLOCK // cells) if grad.numel() else ():
-            weights, *operands = parts(block, grad, x, y, extents)
-            found = [grad.new_empty(*weights.shape, *each.shape[-2:]) for each in totals]
-            dtw(*operands, below, above, *options, False, True, weights.new_empty(weights.shape), *found)
-            for total, each in zip(parts(block, *totals), found, strict=True):
-                total += each.mul_(weights[..., None, None]).sum_to_size(total.shape)
-        by_x.copy_(totals[0])
-        by_y.copy_(totals[1])
-
-    return dtw_gradient

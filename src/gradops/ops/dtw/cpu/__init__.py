@@ -9,9 +9,10 @@ from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, unexpanded
 from gradops.kit.cpu import Array
+from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
 from gradops.ops.dtw.cpu.sweeps import sweep_pairs
 from gradops.ops.dtw.precision import negligible, temperature
-from gradops.ops.dtw.shapes import blocks, matrix_shape, parts, summing_gradients
+from gradops.ops.dtw.shapes import matrix_shape
 
 # Each pair of a block has a few integers that say which series it uses.
 PAIRS_A_BLOCK = 1 << 18

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.layout import layout_of
+from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
 from gradops.ops.dtw.gpu.launch import Wanted, plan_sweep
 from gradops.ops.dtw.precision import negligible, temperature
-from gradops.ops.dtw.shapes import blocks, parts, summing_gradients
 
 
 def dtw(

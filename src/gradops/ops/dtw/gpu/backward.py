@@ -56,10 +56,9 @@ def distribute(
         own_columns = chunk * SIZE + lanes
         met = own_columns - strip.last_lane
         seeds = tl.where((bottom == pair.rows - 1) & (met == pair.columns - 1), seed, zero)
+        from_below = in_band(pair, bottom, met) & (bottom < pair.rows - 1)
         # Stamps are negative here, since the edge still holds those of the forward sweep.
-        arriving = receive(
-            edge, met, (seeds,), -index - 1, in_band(pair, bottom, met) & (bottom < pair.rows - 1)
-        )[0]
+        arriving = receive(edge, met, (seeds,), -index - 1, from_below)[0]
         leaving = zero
         if tl.sum(arriving + tl.where(lanes > 0, upward, 0) + leftward + slanting) < negligible:
             upward, leftward, slanting = zero, zero, zero
@@ -70,14 +69,12 @@ def distribute(
             cells = cells_ptr + lanes[:, None] + lanes[None, :] * SIZE
             firsts, seconds = unstack(tl.load(cells)), unstack(tl.load(cells + SIZE * SIZE))
             for step in tl.static_range(SIZE - 1, -1, -1):
-                handed = tl.where(
-                    lanes == strip.last_lane, from_lane(arriving, step), from_lane(upward, lanes + 1)
-                )
-                visits, inside = handed + leftward, steps >> step & 1 != 0
+                from_edge, from_next = from_lane(arriving, step), from_lane(upward, lanes + 1)
+                visits = tl.where(lanes == strip.last_lane, from_edge, from_next) + leftward
+                inside = steps >> step & 1 != 0
                 tl.store(cells_ptr + lanes + step * SIZE, visits, inside)
-                for_up, for_left, for_between = _unpack(
-                    tl.where(inside, firsts[step], 0), tl.where(inside, seconds[step], 0)
-                )
+                first, second = tl.where(inside, firsts[step], 0), tl.where(inside, seconds[step], 0)
+                for_up, for_left, for_between = _unpack(first, second)
                 upward = visits * for_up + slanting
                 leftward, slanting = visits * for_left, visits * for_between
                 leaving = tl.where(lanes == step, from_lane(upward, 0), leaving)

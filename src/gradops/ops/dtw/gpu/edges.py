@@ -50,9 +50,8 @@ def send(edge: tl.tuple, columns: tl.tensor, values: tl.tuple, stamp: tl.tensor,
         bits = values[place].to(tl.uint64 if WORDS == 2 else tl.uint32, bitcast=True).to(tl.int64)
         for word in tl.static_range(WORDS):
             stamped = stamp.to(tl.int64) << 32 | (bits >> 32 * word).to(tl.uint32).to(tl.int64)
-            tl.atomic_xchg(
-                edge_ptr + (place * WORDS + word) * stride + columns, stamped, wanted, sem="relaxed"
-            )
+            word_ptr = edge_ptr + (place * WORDS + word) * stride + columns
+            tl.atomic_xchg(word_ptr, stamped, wanted, sem="relaxed")
 
 
 @triton.jit

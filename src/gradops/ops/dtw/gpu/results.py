@@ -35,11 +35,8 @@ def write_alignment(
 ) -> None:
     flags_ptr = flags_of(state_ptr, pairs, columns, weights_ptr.dtype.element_ty)
     strips, across = tl.cdiv(rows, SIZE), tl.cdiv(columns, SIZE)
-    number, index, tile = (
-        tl.program_id(0) // across // strips,
-        tl.program_id(0) // across % strips,
-        tl.program_id(0) % across,
-    )
+    owner, tile = tl.program_id(0) // across, tl.program_id(0) % across
+    number, index = owner // strips, owner % strips
     pair = pair_of(number, extents_ptr, (rows, columns, below, above), batch)
     strip = strip_of(pair, index, strips, stored_chunks, SIZE)
     visits = _visits(weights_ptr, strip, tile, _visited_halves(flags_ptr, strip, tile), SIZE)
@@ -159,9 +156,8 @@ def _visits(
     lanes, steps = tl.arange(0, SIZE)[:, None], tl.arange(0, SIZE)[None, :]
     visits = tl.full((SIZE, SIZE), 0, weights_ptr.dtype.element_ty)
     for half in tl.static_range(2):
-        found = tl.load(
-            chunk_ptr(weights_ptr, strip, tile + half, SIZE) + steps * SIZE + lanes, halves[half], 0
-        )
+        cells = chunk_ptr(weights_ptr, strip, tile + half, SIZE) + steps * SIZE + lanes
+        found = tl.load(cells, halves[half], 0)
         inside = within((tile + half) * SIZE + steps, strip.starts[:, None], strip.stops[:, None])
         visits = tl.where(inside & (steps < lanes if half else steps >= lanes), found, visits)
     return tl.gather(visits, (steps + lanes) & (SIZE - 1), 1)
