@@ -159,6 +159,70 @@ def test_a_fault_in_triton_on_a_gpu(gpu, plant, right, wrong, reason):
     assert re.match(f".* 1 failed, .*\ntriton{reason}", message)
 
 
+def product(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return x * y
+
+
+def multiply(x, y, out):
+    for row in range(len(x)):
+        for column in range(x.shape[1]):
+            out[row, column] = x[row, column] * y[row, column]
+
+
+def by_both(saved, grad):
+    return {"x": grad * saved.y, "y": grad * saved.x}
+
+
+def same_shapes(x, y):
+    if x.shape != y.shape:
+        raise ValueError("x and y must have one shape")
+    return torch.empty_like(x)
+
+
+def as_if_strides_were_shared(x, y, out):
+    torch.mul(x, y if y.stride() == x.stride() else y.flip(0), out=out)
+
+
+def only_while_narrow(x, y, out):
+    out.copy_(x * y * (min(x.shape) < 9))
+
+
+PARAMETER = torch.ones((), requires_grad=True)
+
+
+def with_a_parameter(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return x * y * PARAMETER
+
+
+FAULTS_OF_PAIRS = {
+    "numba/inputs/one_gradient: the gradient of y, when no other is wanted, has relative error 1,": {
+        "derivative": lambda saved, grad: by_both(saved, grad) if "x" in saved.wanted else {"y": None}
+    },
+    "numba/inputs/one_strided: the result has .*, when only x is strided": {"cpu": as_if_strides_were_shared},
+    r"numba/inputs/broadcast: .*when x has shape \(1, 3\); refuse that": {
+        "output": lambda x, y: torch.empty_like(x * y)
+    },
+    "numba/inputs,rows=37,columns=19/float32: the result": {"cpu": only_while_narrow},
+    "numba/inputs/no_grad: the reference reads a tensor that needs a gradient": {
+        "reference": with_a_parameter
+    },
+}
+
+
+@pytest.mark.parametrize(("reason", "parts"), FAULTS_OF_PAIRS.items())
+def test_a_fault_that_needs_two_inputs(reason, parts):
+    operator = kit.Operator(**{"reference": product, "output": same_shapes, "derivative": by_both} | parts)
+    if "cpu" not in parts:
+        operator.numba(multiply)
+
+    @operator.sample
+    def inputs(draw, rows=2, columns=3):
+        return draw.normal(rows, columns), draw.normal(rows, columns)
+
+    with pytest.raises(AssertionError, match=f" 1 failed, .*\n{reason}"):
+        check_operator(operator, only="numba/*/[bfno][lnor]*", device="cpu")
+
+
 def test_a_load_with_no_mask(plant):
     message = fault_found(plant("x_ptr + i, mask=i < size", "x_ptr + i"), "interpreter/*")
     assert "a load reaches outside every tensor" in message

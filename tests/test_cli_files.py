@@ -98,6 +98,20 @@ def test_an_operator_that_nothing_checks_is_reported(capsys):
     assert "idle\n  skipped: it has no sample" in capsys.readouterr().out
 
 
+def test_a_file_in_a_package_can_import_relatively(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("a_package").mkdir()
+    Path("a_package/__init__.py").write_text("SIZE = 3")
+    Path("a_package/file.py").write_text(f"from . import SIZE\n{LOOP}")
+    assert main(["check", "a_package/file.py", "--only", "reference/inputs/float32"]) == 0
+
+
+def test_a_check_that_only_skips_is_no_success(capsys):
+    Path("file.py").write_text(LOOP)
+    assert main(["check", "file.py", "--only", "triton/*"]) == 1
+    assert "0 passed, 0 failed" in capsys.readouterr().out
+
+
 def test_bench_times_the_reference_eager_and_compiled(device, capsys):
     main(["new", "gate"])
     Path("gate.py").write_text(re.sub(r"rows=\d{4,}, length=\d+", "rows=8", Path("gate.py").read_text()))

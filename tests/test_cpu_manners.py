@@ -1,6 +1,8 @@
 """Threads, forks and read-only installs."""
 
+import importlib
 import os
+import pkgutil
 import sys
 import textwrap
 
@@ -8,8 +10,10 @@ import pytest
 import torch
 from support import run_python
 
+from gradops import ops
 from gradops.kit import cpu
 from gradops.kit.cases import Draw
+from gradops.kit.fingerprint import fingerprint
 from gradops.kit.operator import declared_cases
 from gradops.ops.sort.cpu import order
 from gradops.testing.compare import run_with_gradients
@@ -128,6 +132,19 @@ def test_no_writable_cache_folder():
 
         print(is_right(), has_run_in_parallel(), _scan_lanes._serial.stats.cache_path)
     """) == ["True False None"]
+
+
+def test_every_kernel_can_be_cached_on_disk():
+    names = [each.name for each in pkgutil.walk_packages(ops.__path__, "gradops.ops.")]
+    modules = [importlib.import_module(name) for name in names if ".cpu" in name]
+    kernels = [
+        each._serial.py_func
+        for module in modules
+        for each in vars(module).values()
+        if isinstance(each, cpu.Kernel)
+    ]
+    assert kernels
+    assert [each for each in kernels if not fingerprint(each, values_are_frozen=True)] == []
 
 
 def test_a_cache_that_racing_processes_mixed_up(tmp_path):

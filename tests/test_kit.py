@@ -26,9 +26,8 @@ def moments_kernel(x, weight, mask, scale, first, second, count):
     for row in numba.prange(len(x)):
         total, squares, count[row] = 0.0, 0.0, 0
         for column in range(x.shape[1]):
-            if mask is not None:  # noqa: SIM102 (Numba prunes only a plain test for None)
-                if not mask[row, column]:
-                    continue
+            if mask is not None and not mask[row, column]:
+                continue
             y = x[row, column] * scale
             if weight is not None:
                 y *= weight[column]
@@ -44,7 +43,9 @@ def moments_derivative(saved, of_first, of_second, of_count):
     return {"x": by_y * weight, "weight": (by_y * saved.x).sum(0)}
 
 
-def moments_rule(x, *others):
+def moments_rule(x, weight, mask, scale):
+    if (weight is not None and weight.shape != x.shape[1:]) or (mask is not None and mask.shape != x.shape):
+        raise ValueError("weight must have the shape of a row, and mask that of x")
     return x.new_empty(len(x)), x.new_empty(len(x)), x.new_empty(len(x), dtype=torch.int64)
 
 
@@ -101,6 +102,20 @@ def test_promotion(operator, x, weight, result):
 def test_a_tensor_with_no_dimensions_does_not_widen():
     x, weight = torch.ones(1, 2, dtype=torch.float16), torch.tensor(2.0, dtype=torch.float64)
     assert grown(0)(x, weight)[0].dtype == torch.float16
+
+
+def test_a_tensor_with_no_dimensions_keeps_its_digits_beside_half_precision():
+    @Operator
+    def leak(x: Tensor, decay: Tensor) -> Tensor:
+        return x * (1 - decay)
+
+    assert_values(leak(torch.ones(1, dtype=torch.bfloat16), torch.tensor(0.999)) * 1000, [1], 1e-2)
+
+
+def test_forward_mode_refuses_what_the_shape_rule_does():
+    x = torch.ones(2, 3)
+    with pytest.raises(ValueError, match="weight must have the shape of a row"):
+        torch.func.jvp(lambda x: grown(1)(x, torch.ones(1))[0], (x,), (x,))
 
 
 def test_half_precision_is_rounded_once():
@@ -232,13 +247,14 @@ MISTAKES = {
     r"numba kernel of double must be a function of \(x, out\)": {"cpu": lambda x: 2 * x},
     "must fill the outputs that it is given, and return nothing": {"cpu": lambda x, out: 2 * x},
     "must return a dict of gradients by name, got Tensor": {"derivative": lambda saved, grad: 2 * grad},
+    "'y' was not saved; there are .*x": {"derivative": lambda saved, grad: {"x": saved.y}},
     r"gave gradients for \['y'\], but none for \['x'\]": {"derivative": lambda saved, grad: {"y": grad}},
 }
 
 
 @pytest.mark.parametrize(("message", "parts"), MISTAKES.items())
 def test_a_mistaken_part_explains_itself(message, parts):
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises((TypeError, ValueError, AttributeError), match=message):
         Operator(double, **{"output": like} | parts)(torch.ones(2, 2, requires_grad=True)).sum().backward()
 
 
@@ -306,6 +322,40 @@ def test_an_edited_script_uses_nothing_stale_from_disk(tmp_path):
         run = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
         assert run_python(run) == [f"{factor}.0 {factor}.0"]
     assert list(tmp_path.rglob("*.nbc"))
+
+
+PLAIN, FROM_A_GLOBAL = (
+    "def factor(): return {}",
+    "import os\nVALUE = int(os.environ['FACTOR'])\ndef factor(): return VALUE",
+)
+
+
+@pytest.mark.parametrize("helper", [PLAIN, FROM_A_GLOBAL], ids=["another file", "a global"])
+def test_what_an_unedited_script_reads_is_never_stale(tmp_path, helper):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import numba, torch\nfrom torch import Tensor\nfrom gradops.kit import Operator\n"
+        + "from helper import factor\ncompiled_factor = numba.njit(factor)\n"
+        + CELL.format(parameter="")
+        .replace("FACTOR * x[i]", "compiled_factor() * x[i]")
+        .replace("FACTOR", "factor()")
+        + "print(softmax(torch.ones(1)).item(), softmax._registered)\n"
+    )
+    run = f"""
+        import runpy, sys
+        sys.path.append({str(tmp_path)!r})
+        runpy.run_path({str(script)!r}, run_name="__main__")
+    """
+    names = []
+    for factor in 2, 30, 30:
+        (tmp_path / "helper.py").write_text(helper.format(factor))
+        value, name = run_python(run, FACTOR=str(factor))[0].split()
+        assert float(value) == factor
+        names.append(name)
+    # torch.compile's disk cache goes by these names.
+    assert names[0] != names[1]
+    assert (names[1] == names[2]) == (helper == PLAIN)
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2
 
 
 def test_a_kernel_keeps_its_closure_and_defaults():

@@ -65,7 +65,7 @@ def _check(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
     report = check_file(Path(options.file), operators, options.only or "*", options.device)
     if not (report.passed or report.skipped or report.failed):
         parser.error(f"no case matches {options.only!r}; they are named backend/sample/check")
-    return not report.failed
+    return bool(report.passed) and not report.failed
 
 
 def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from gradops.bench.timing import Call, as_graph, median_seconds, peak_bytes
 from gradops.kit.cases import Benchmark, Draw, Function, Peer
-from gradops.testing.compare import check_against_reference, differentiable, relative_error, results_of
+from gradops.testing.compare import (
+    Skip,
+    check_against_reference,
+    differentiable,
+    first_lines,
+    relative_error,
+    results_of,
+)
 
 OURS = "gradops"
 
@@ -112,7 +119,7 @@ def _try_peer(
             call()
         error = relative_error(results_of(peer.function(*inputs))[0], out) if peer.same_result else None
     except Exception as failure:  # many peers compile on first use, and fail in many ways
-        result.absent[peer.name] = f"{type(failure).__name__}: {str(failure).strip().partition(chr(10))[0]}"
+        result.absent[peer.name] = str(failure) if isinstance(failure, Skip) else first_lines(failure, 1)
         return {}
     result.timings[peer.name] = Timing(error=error)
     return passes

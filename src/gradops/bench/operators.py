@@ -11,7 +11,7 @@ from gradops.bench.run import default_device, run_benchmarks, size_for
 from gradops.kit.backends import active_backend
 from gradops.kit.cases import COPY, Benchmark, Function, Peer
 from gradops.kit.operator import Operator
-from gradops.testing.compare import Mismatch
+from gradops.testing.compare import Mismatch, Skip
 from gradops.testing.samples import as_sample, stand_ins
 
 # torch.compile unrolls loops, and takes minutes over a graph that is longer than this.
@@ -67,7 +67,7 @@ def _compiled(reference: Function) -> Function:
     def call(*inputs: Tensor) -> Any:
         if not compile_once.cache_info().currsize:
             if (count := _count_operations(reference, inputs)) > MOST_OPERATIONS:
-                raise TimeoutError(f"it would compile {count} operations; add a shorter benchmark")
+                raise Skip(f"it would compile {count} operations; add a shorter benchmark")
             torch.compiler.reset()  # all references share one wrapper, which may be compiled only so often
         return compile_once()(*inputs)
 

@@ -19,6 +19,9 @@ class Saved(SimpleNamespace):
     `shapes` (of every tensor argument, by name) and `wanted` (the names that need a gradient).
     """
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"{name!r} was not saved; there are {', '.join(vars(self))}")
+
 
 Derivative = Callable[..., Mapping[str, Tensor]]
 Saves = Callable[[Saved], Mapping[str, bool]]

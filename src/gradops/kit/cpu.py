@@ -16,6 +16,7 @@ from numba.core.caching import FunctionCache
 from torch import Tensor
 
 from gradops.kit.arguments import unexpanded
+from gradops.kit.fingerprint import fingerprint
 
 __all__ = ["Kernel"]
 
@@ -34,7 +35,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function for kernels to call. Keep it in their file: the disk cache watches no other."""
+    """Compile a function for kernels to call."""
     return numba.njit(function, error_model="numpy")
 
 
@@ -104,11 +105,20 @@ def _as_array(tensor: Tensor) -> Array:
 
 
 class _CheckedCache(FunctionCache):
-    """Processes that compile at once can file one signature's code under another, where it would crash."""
+    """Numba's own watches only the kernel's file, and not the helpers or the globals that it compiles in."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        compiled = super().load_overload(sig, target_context)
-        return compiled if compiled is not None and tuple(compiled.signature.args) == tuple(sig) else None
+        self._fingerprint = fingerprint(self._py_func, values_are_frozen=True)
+        compiled = self._fingerprint and super().load_overload(sig, target_context)
+        # Processes that compile at once can file one signature's code under another, where it would crash.
+        return compiled if compiled and tuple(compiled.signature.args) == tuple(sig) else None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        if self._fingerprint:
+            super().save_overload(sig, data)
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return super()._index_key(sig, codegen), self._fingerprint
 
 
 def _compile(function: Any, variant: str, **options: bool) -> Any:

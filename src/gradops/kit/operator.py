@@ -51,7 +51,7 @@ class Operator:
         raw: Converts no argument, widens no half precision, and takes the parts on trust.
             For an operator behind a function that checks the arguments itself.
         namespace: Registers it as `torch.ops.<namespace>.<name>`, which can be done only once.
-            Otherwise its name there is unique to this version of its source.
+            Otherwise its name there is unique to this version of it.
         cases: Internal. The module that holds a built-in family's SAMPLES, REFUSALS and BENCHMARKS.
     """
 
@@ -76,9 +76,11 @@ class Operator:
         functools.update_wrapper(self, reference, updated=())
         self.name: str = reference.__name__
         self.reference = reference
+        self._own_forward_mode = forward_mode
         self._forward_mode = forward_mode or self._signature.call_reference
         self._derivative, self._saves, self._check_values = derivative, saves, check_values
         self._batched, self._raw, self._namespace, self._cases = batched, raw, namespace, cases
+        self._rules: list[ShapeRule] = []
         self._by_product_names = tuple(by_products or {})
         self._by_product_rules = list((by_products or {}).values())
         self._samples: dict[str, Recipe] = {}
@@ -136,7 +138,8 @@ class Operator:
         """
         self._require_rule("a derivative")
         grads = [f"grad_{name}" for name in self._output_names]
-        guards.require_parameters(f"the derivative of {self.name}", function, ["saved", *grads])
+        role = f"the derivative of {self.name}, which is annotated as returning {len(grads)} tensor(s),"
+        guards.require_parameters(role, function, ["saved", *grads])
         self._derivative = function
         self._register()
         return function
@@ -226,11 +229,22 @@ class Operator:
             zeros_for_unused=bool(derivative) and not self._raw,
         )
         self._eager_function = self._gradients.function(torch.autograd.Function, self._run)
-        parts = self._derivative, *self._rules
         self._registered = register(
-            self, self._namespace, self.name if self._namespace else unique_name(self.reference, *parts)
+            self, self._namespace, self.name if self._namespace else unique_name(self)
         )
         self._raw_count = len(self._signature.names) if self._raw else -1
+
+    def _traced_parts(self) -> list[Any]:
+        """The functions that can leave their mark on a compiled graph."""
+        parts = (
+            self.reference,
+            self._derivative,
+            self._saves,
+            self._own_forward_mode,
+            *self._rules,
+            *self._by_product_rules,
+        )
+        return [part for part in parts if part]
 
     # Running
 

@@ -5,13 +5,11 @@
 torch's own operators work: it records one level of differentiation and hands the call on.
 """
 
-import hashlib
 import itertools
 import re
 import uuid
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -20,6 +18,7 @@ from torch.autograd import forward_ad
 
 from gradops.kit import _torch_private as private
 from gradops.kit.backends import Choice, Forcing
+from gradops.kit.fingerprint import fingerprint
 
 if TYPE_CHECKING:
     from gradops.kit.operator import Operator
@@ -33,17 +32,13 @@ def _library(namespace: str) -> torch.library.Library:
     return torch.library.Library(namespace, "FRAGMENT")
 
 
-def unique_name(reference: Callable[..., Any], *other_parts: Any) -> str:
-    """A name that no operator has, and that changes with the source of these functions.
+def unique_name(operator: "Operator") -> str:
+    """A name that no operator has, and that a later process gives only to the very same operator.
 
     torch.compile keeps graphs on disk by their operators' names, and would reuse an outdated backward.
     """
-    digest = hashlib.sha256(str(reference.__module__).encode())
-    for part in reference, *other_parts:
-        if code := getattr(part, "__code__", None):
-            source = Path(code.co_filename)
-            digest.update(source.read_bytes() if source.is_file() else uuid.uuid4().bytes)
-    stem = f"{re.sub('[^A-Za-z0-9]', '_', reference.__name__)}_{digest.hexdigest()[:10]}"
+    digest = fingerprint(operator, values_are_frozen=False) or uuid.uuid4().hex
+    stem = f"{re.sub('[^A-Za-z0-9]', '_', operator.name)}_{digest[:10]}"
     names = (f"{stem}_{number}" for number in itertools.count())
     return next(name for name in names if not hasattr(getattr(torch.ops, _SHARED_NAMESPACE), name))
 
@@ -104,6 +99,8 @@ def _carries_tangent(inputs: tuple[Any, ...]) -> bool:
 
 
 def _run_forward_mode(operator: "Operator", inputs: tuple[Any, ...]) -> Any:
+    if not operator._raw:
+        operator._empty_outputs(*inputs[:-1])  # for the shapes that it refuses
     with Forcing(inputs[-1]):
         return operator._forward_mode(*inputs[:-1])
 

@@ -9,7 +9,16 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_flag, as_float, as_int, as_integers, as_real, as_tensor, on_device_of
+from gradops.kit.arguments import (
+    as_flag,
+    as_float,
+    as_int,
+    as_integers,
+    as_real,
+    as_tensor,
+    at_least_float32,
+    on_device_of,
+)
 
 Mask = Annotated[Tensor, "mask"]
 """Annotates a tensor of flags. It may be given as bool or integer, and arrives as bool."""
@@ -153,7 +162,8 @@ class Signature:
         dtype = _common_type({self.names[place]: args[place] for place in places})
         for place in places:
             if args[place].dtype != dtype:
-                args[place] = args[place].to(dtype)
+                # A 0-d parameter such as a decay of 0.999 would not survive half precision.
+                args[place] = args[place].to(dtype if args[place].ndim else at_least_float32(dtype))
         return tuple(args)
 
     def call_reference(self, *args: Any) -> Any:

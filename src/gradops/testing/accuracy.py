@@ -1,7 +1,8 @@
 """Checks of a kernel's numbers. Each takes a sample and a device, and raises if it finds a fault."""
 
+import contextlib
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -10,7 +11,16 @@ import torch
 from torch import Tensor
 
 from gradops.kit.cases import Draw, Function, Sample
-from gradops.testing.compare import TOLERANCES, Mismatch, assert_same, check_call, differentiable, results_of
+from gradops.testing.compare import (
+    TOLERANCES,
+    Mismatch,
+    assert_close,
+    assert_same,
+    check_call,
+    differentiable,
+    results_of,
+    run_with_gradients,
+)
 
 Check = Callable[[Sample, str], None]
 Rearrange = Callable[[Tensor], Tensor]
@@ -36,6 +46,67 @@ def in_layout(of_inputs: Rearrange, of_gradients: Rearrange, sample: Sample, dev
     )
 
 
+def one_input_strided(sample: Sample, device: str) -> None:
+    """Finds a kernel that reads one tensor by another's strides."""
+    inputs = sample.inputs(Draw(device))
+    for place in range(len(inputs)):
+        with _noting(f"when only {_name(sample, place)} is strided"):
+            mixed = _replaced(inputs, place, sliced(inputs[place]))
+            check_call(sample.function, mixed, sample.expected, sample.names, twice=False)
+
+
+def one_gradient_wanted(sample: Sample, device: str) -> None:
+    """Finds a derivative that goes wrong, or lacks a saved tensor, when some inputs are constants."""
+    inputs = sample.inputs(Draw(device))
+    floats = [place for place, each in enumerate(inputs) if each.is_floating_point()]
+    together = run_with_gradients(sample.function, inputs)[-len(floats) :]
+    for place, expected in zip(floats, together, strict=True):
+
+        def of_one(one: Tensor, place: int = place) -> list[Tensor]:
+            # Adding 0 * one lets an input that rightly has no gradient be differentiated too.
+            outs = results_of(sample.function(*_replaced(inputs, place, one)))
+            return [out + 0 * one.flatten()[:0].sum() if out.is_floating_point() else out for out in outs]
+
+        alone = run_with_gradients(of_one, [inputs[place]])[-1]
+        what = f"the gradient of {_name(sample, place)}, when no other is wanted,"
+        assert_close(what, alone, expected, TOLERANCES[alone.dtype][1])
+
+
+def broadcast_inputs(sample: Sample, device: str) -> None:
+    """Where a size of 1 broadcasts in the reference, the operator must agree or raise ValueError."""
+    inputs = sample.inputs(Draw(device))
+    assert sample.expected
+    for place, each in enumerate(inputs):
+        for dim in range(each.ndim):
+            narrowed = _replaced(inputs, place, each.narrow(dim, 0, min(each.shape[dim], 1)).clone())
+            try:
+                sample.expected(*narrowed)
+            except Exception:
+                continue
+            shape = tuple(narrowed[place].shape)
+            hint = (
+                f"when {_name(sample, place)} has shape {shape}; refuse that in the shape rule, or support it"
+            )
+            with _noting(hint), contextlib.suppress(ValueError):
+                check_call(sample.function, narrowed, sample.expected, sample.names, twice=False)
+
+
+def _replaced(inputs: Sequence[Tensor], place: int, tensor: Tensor) -> list[Tensor]:
+    return [*inputs[:place], tensor, *inputs[place + 1 :]]
+
+
+def _name(sample: Sample, place: int) -> str:
+    return sample.names[place] if sample.names else f"input {place + 1}"
+
+
+@contextlib.contextmanager
+def _noting(circumstance: str) -> Iterator[None]:
+    try:
+        yield
+    except (Mismatch, IndexError) as fault:
+        raise Mismatch(f"{fault}, {circumstance}") from fault
+
+
 def transposed(tensor: Tensor) -> Tensor:
     order = tuple(reversed(range(tensor.ndim)))
     return tensor.permute(order).contiguous().permute(order)
@@ -55,6 +126,10 @@ def expanded(tensor: Tensor) -> Tensor:
 
 def without_gradients(sample: Sample, device: str) -> None:
     inputs = sample.inputs(Draw(device))
+    if sample.expected and any(out.requires_grad for out in results_of(sample.expected(*inputs))):
+        raise Mismatch(
+            "the reference reads a tensor that needs a gradient but is no argument, so it gets none"
+        )
     inference, training = sample.function(*inputs), sample.function(*differentiable(inputs))
     for pair in zip(results_of(inference), results_of(training), strict=True):
         assert_same("the result changes when no gradient is wanted", *pair)
@@ -84,3 +159,5 @@ CHECKS: dict[str, Check] = {
     "expanded": partial(in_layout, expanded, lambda grad: expanded(transposed(grad))),
     "no_grad": without_gradients,
 }
+# Each of these runs once for every input.
+BY_INPUT: dict[str, Check] = {"one_strided": one_input_strided, "one_gradient": one_gradient_wanted}

@@ -1,5 +1,6 @@
 """`gradops check FILE.py`: the operators that a file defines."""
 
+import importlib
 import itertools
 import shlex
 import sys
@@ -16,16 +17,30 @@ from gradops.testing.samples import operators_behind, samples_of
 
 
 def operators_in(path: Path) -> list[Operator]:
-    """Runs the file as a module, which can import its neighbours as a script could."""
     path = path.resolve()
+    module = _imported(path) if path.with_name("__init__.py").exists() else _run_as_script(path)
+    found = [each for each in vars(module).values() if isinstance(each, Operator)]
+    return [each for each in dict.fromkeys(found) if each.__module__ == module.__name__]
+
+
+def _imported(path: Path) -> types.ModuleType:
+    """Under its package's name, which relative imports need."""
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    sys.path.insert(0, str(root))
+    return importlib.import_module(
+        ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    )
+
+
+def _run_as_script(path: Path) -> types.ModuleType:
+    """It can import its neighbours, but is not `__main__`."""
     names = itertools.chain([path.stem], (f"{path.stem}_{number}" for number in itertools.count(2)))
     module = types.ModuleType(next(name for name in names if name not in sys.modules))
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     sys.path.append(str(path.parent))
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    found = [each for each in vars(module).values() if isinstance(each, Operator)]
-    return [each for each in dict.fromkeys(found) if each.__module__ == module.__name__]
+    return module
 
 
 def check_file(path: Path, operators: Sequence[Operator], only: str, device: torch.device | None) -> Report:

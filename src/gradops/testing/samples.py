@@ -12,16 +12,20 @@ from gradops.testing.compare import run_with_gradients
 
 # Nothing, the size that Triton compiles as a constant, a ragged block, whole vectors, and several blocks.
 AWKWARD_SIZES = (0, 1, 37, 320, 2051)
+# For all sizes at once, as a grid of several dimensions needs.
+UNEQUAL_SIZES = (37, 19, 11, 7, 5)
 
 
 def samples_of(operator: Operator) -> Iterator[Sample]:
-    """Those declared, each followed by itself with one size at a time made awkward."""
+    """Those declared, each followed by itself with one size at a time made awkward, and then with all."""
     yield from family_cases(operator, "SAMPLES")
     for recipe in operator._samples.values():
         yield as_sample(operator, recipe)
         for name in recipe.sizes:
             for size in AWKWARD_SIZES:
                 yield as_sample(operator, recipe.resized(**{name: size}))
+        if len(recipe.sizes) > 1:
+            yield as_sample(operator, recipe.resized(**dict(zip(recipe.sizes, UNEQUAL_SIZES, strict=False))))
 
 
 def as_sample(operator: Operator, recipe: Recipe) -> Sample:

@@ -66,8 +66,19 @@ def _is_small(sample: Sample) -> bool:
     return not (sample.large or sample.resized)
 
 
+def _has_several_inputs(sample: Sample) -> bool:
+    return _is_small(sample) and len(sample.names or sample.inputs(Draw("cpu"))) > 1
+
+
 def _accuracy_checks(sample: Sample) -> dict[str, Check]:
-    return {name: accuracy.CHECKS[name] for name in MOST_ACCESSES} if sample.resized else accuracy.CHECKS
+    if sample.resized:
+        return {name: accuracy.CHECKS[name] for name in MOST_ACCESSES}
+    return accuracy.CHECKS | (accuracy.BY_INPUT if _has_several_inputs(sample) else {})
+
+
+def _guarded_checks(sample: Sample) -> dict[str, Check]:
+    """These may send a kernel astray, so they run only where its accesses are checked."""
+    return {"broadcast": accuracy.broadcast_inputs} if sample.expected and _has_several_inputs(sample) else {}
 
 
 def _gpu_checks(sample: Sample) -> dict[str, Check]:
@@ -79,7 +90,10 @@ def _all_checks(sample: Sample) -> dict[str, Check]:
 
 
 def _numba_checks(sample: Sample) -> dict[str, Check]:
-    checks = {name: partial(_within_bounds, check) for name, check in _all_checks(sample).items()}
+    checks = {
+        name: partial(_within_bounds, check)
+        for name, check in (_all_checks(sample) | _guarded_checks(sample)).items()
+    }
     return {**checks, "threads": accuracy.on_threads}
 
 
@@ -89,10 +103,11 @@ def _within_bounds(check: Check, sample: Sample, device: str) -> None:
 
 
 def _interpreted_checks(sample: Sample) -> dict[str, Check]:
-    return {name: partial(_interpreted, name) for name in _accuracy_checks(sample)}
+    checks = _accuracy_checks(sample) | _guarded_checks(sample)
+    return {name: partial(_interpreted, name, check) for name, check in checks.items()}
 
 
-def _interpreted(name: str, sample: Sample, device: str) -> None:
+def _interpreted(name: str, check: Check, sample: Sample, device: str) -> None:
     if sample.large:
         raise Skip("too slow for the interpreter")
     if name == "bfloat16":
@@ -103,7 +118,7 @@ def _interpreted(name: str, sample: Sample, device: str) -> None:
             accuracy.in_type(getattr(torch, name), sample, device, twice=False)  # programs cannot race here
     else:
         with interpreter.interpreting():
-            accuracy.CHECKS[name](sample, device)
+            check(sample, device)
 
 
 def _compiled_checks(architecture: str, sample: Sample) -> dict[str, Check]:
