@@ -100,8 +100,8 @@ def on_arrays(function: Callable[..., None], input_count: int) -> Callable[..., 
     return launch
 
 
-def _as_array(tensor: Tensor) -> Array:
-    return tensor.detach().to(_numba_type(tensor.dtype)).contiguous().numpy()
+def _as_array(tensor: Tensor, dtype: torch.dtype | None = None) -> Array:
+    return tensor.detach().to(_numba_type(dtype or tensor.dtype)).contiguous().numpy()
 
 
 class _CheckedCache(FunctionCache):
@@ -135,7 +135,7 @@ def _compile(function: Any, variant: str, **options: bool) -> Any:
 
 
 def _is_fixed_by_its_file(function: Any) -> bool:
-    """Otherwise, as in a notebook, the disk cache would not notice a change to what the function uses."""
+    """Numba files cached code by its source file and its name, and loads it through its module."""
     module = sys.modules.get(function.__module__)
     return (
         function.__closure__ is None
@@ -167,8 +167,8 @@ def filling(out: Tensor, dtype: torch.dtype | None = None) -> Iterator[Tensor]:
 
 def as_rows(tensor: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Array:
     """A contiguous (rows, length) array, copied only if it must be. Half precision becomes float32."""
-    rows = tensor.detach().movedim(dim, -1).to(_numba_type(dtype or tensor.dtype)).contiguous()
-    return rows.numpy().reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
+    rows = _as_array(tensor.movedim(dim, -1), dtype)
+    return rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
 
 
 def shared_rows(

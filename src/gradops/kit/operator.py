@@ -76,8 +76,7 @@ class Operator:
         functools.update_wrapper(self, reference, updated=())
         self.name: str = reference.__name__
         self.reference = reference
-        self._own_forward_mode = forward_mode
-        self._forward_mode = forward_mode or self._signature.call_reference
+        self._forward_mode = forward_mode
         self._derivative, self._saves, self._check_values = derivative, saves, check_values
         self._batched, self._raw, self._namespace, self._cases = batched, raw, namespace, cases
         self._rules: list[ShapeRule] = []
@@ -240,7 +239,7 @@ class Operator:
             self.reference,
             self._derivative,
             self._saves,
-            self._own_forward_mode,
+            self._forward_mode,
             *self._rules,
             *self._by_product_rules,
         )

@@ -102,7 +102,7 @@ def _run_forward_mode(operator: "Operator", inputs: tuple[Any, ...]) -> Any:
     if not operator._raw:
         operator._empty_outputs(*inputs[:-1])  # for the shapes that it refuses
     with Forcing(inputs[-1]):
-        return operator._forward_mode(*inputs[:-1])
+        return (operator._forward_mode or operator._signature.call_reference)(*inputs[:-1])
 
 
 def _autograd_kernel(operator: "Operator", op: Any) -> Callable[..., Any]:

@@ -63,9 +63,9 @@ def one_gradient_wanted(sample: Sample, device: str) -> None:
     for place, expected in zip(floats, together, strict=True):
 
         def of_one(one: Tensor, place: int = place) -> list[Tensor]:
-            # Adding 0 * one lets an input that rightly has no gradient be differentiated too.
+            # Adding an empty sum lets an input that rightly has no gradient be differentiated too.
             outs = results_of(sample.function(*_replaced(inputs, place, one)))
-            return [out + 0 * one.flatten()[:0].sum() if out.is_floating_point() else out for out in outs]
+            return [out + one.flatten()[:0].sum() if out.is_floating_point() else out for out in outs]
 
         alone = run_with_gradients(of_one, [inputs[place]])[-1]
         what = f"the gradient of {_name(sample, place)}, when no other is wanted,"
