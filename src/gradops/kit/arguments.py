@@ -69,7 +69,10 @@ def as_flag(name: str, value: Any) -> bool:
 
 def from_end(dim: Any, x: Tensor) -> int:
     """`dim` as a negative number, which is how primitives count."""
-    dim, rank = as_int("dim", dim), x.ndim
+    rank = x.ndim
+    if type(dim) is int and -rank <= dim < 0:
+        return dim
+    dim = as_int("dim", dim)
     if rank == 0:
         raise IndexError(f"dim={dim} needs a tensor with at least one dimension, got a 0-d one")
     if not -rank <= dim < rank:
@@ -141,6 +144,8 @@ def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
         return None
     mask = as_tensor("mask", mask)
     dtype = mask.dtype
+    if dtype == torch.bool and mask.shape == x.shape:
+        return on_device_of(x, "mask", mask)
     if dtype.is_floating_point or dtype.is_complex:
         raise TypeError(
             f"mask must be bool or integer, with True or 1 for keep, got {mask.dtype}; "
@@ -199,7 +204,9 @@ def number_or_tensor(
     x: Tensor, name: str, value: Any, *, constant_along: int | None = None
 ) -> tuple[Tensor, float, Tensor | None]:
     """For a parameter that may be either: x promoted, the number (else 1), and the tensor (else None)."""
-    if type(value) is float or not isinstance(value, Tensor):
+    if type(value) is float and -math.inf < value < math.inf:
+        return x, value, None
+    if not isinstance(value, Tensor):
         return x, as_number(name, value, "a number or a tensor"), None
     x, tensor = float_parameter(x, name, value, constant_along=constant_along)
     return x, 1.0, tensor

@@ -25,6 +25,8 @@ class Saved(SimpleNamespace):
 
 Derivative = Callable[..., Mapping[str, Tensor]]
 Saves = Callable[[Saved], Mapping[str, bool]]
+# Telling that something is no tensor is slow, so the usual others are ruled out first.
+_NOT_TENSORS = frozenset({type(None), bool, int, float})
 
 
 @dataclass(frozen=True)
@@ -40,28 +42,30 @@ class Gradients:
     """Whether the gradient of an output that was not used arrives as zeros, rather than None."""
 
     def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        outputs = output if isinstance(output, tuple) else (output,)
-        tensors = dict(zip(self.output_names + self.by_product_names, outputs, strict=True))
-        shapes, wanted, known = {}, [], {}
-        for name, arg in zip(self.signature.names, inputs, strict=False):
-            if isinstance(arg, Tensor):
-                tensors[name], shapes[name] = arg, arg.shape
-                if arg.requires_grad:
-                    wanted.append(name)
-            else:
+        call = ctx.call = Saved(shapes={}, wanted=[])
+        known, tensors = vars(call), {}
+        for name, arg in zip(self.signature.names, inputs):  # noqa: B905 (a keyword makes zip slow)
+            if type(arg) in _NOT_TENSORS or not isinstance(arg, Tensor):
                 known[name] = arg
-        ctx.call = Saved(**known, shapes=shapes, wanted=wanted)
-        ctx.forced = inputs[-1]
-        needed = self.saves(ctx.call) if self.saves else {}
-        ctx.saved_names = [name for name in tensors if needed.get(name, True)]
-        ctx.save_for_backward(*[tensors[name] for name in ctx.saved_names])
+            else:
+                tensors[name], call.shapes[name] = arg, arg.shape
+                if arg.requires_grad:
+                    call.wanted.append(name)
+        for place, name in enumerate(self.output_names + self.by_product_names):
+            tensors[name] = output[place] if type(output) is tuple else output
+        for name, is_needed in self.saves(call).items() if self.saves else ():
+            if not is_needed:
+                tensors.pop(name, None)
+        ctx.forced, ctx.saved_names = inputs[-1], [*tensors]
+        ctx.save_for_backward(*tensors.values())
         ctx.set_materialize_grads(self.zeros_for_unused)
 
     def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         found: Mapping[str, Tensor] = {}
         grads = grads[: len(self.output_names)]
-        if any(grad is not None for grad in grads):
-            saved = Saved(**vars(ctx.call), **dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)))
+        if grads[0] is not None or any(grad is not None for grad in grads):
+            saved = Saved(**vars(ctx.call))
+            vars(saved).update(zip(ctx.saved_names, ctx.saved_tensors))  # noqa: B905
             with Forcing(ctx.forced):
                 found = (self.derivative or self._differentiate_reference)(saved, *grads)
         return (*map(found.get, self.signature.names), None)

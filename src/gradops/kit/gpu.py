@@ -15,7 +15,9 @@ from gradops.kit.layout import Ints, Layout, split_rows
 __all__ = ["Launch", "block_range", "widened"]
 
 # The versions whose compiled kernels are known to take the arguments that `_bind` passes.
-_KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7."))
+_KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
+# Where the launcher's Python only allocates scratch memory, so that a kernel with none can skip it.
+_THIN_LAUNCHER = triton.__version__.startswith("3.6.") and not torch.version.hip
 # A program has at most 1,024 threads, and AMD's warps have 64.
 MOST_WARPS = 16 if torch.version.hip else 32
 # Fetching tiles ahead takes more shared memory than AMD has.
@@ -48,13 +50,15 @@ class Launch:
             with torch.cuda.device(device):
                 return self(*args)
         # Only launches with every pointer aligned are remembered, which leaves the types to tell apart.
-        key: list[Any] = [device]
-        values, address_bits = list(args), 0
-        for place, arg in enumerate(args):
-            if arg is not None and type(arg) is not float:
-                values[place] = address = arg.data_ptr()
+        key, values, address_bits = [device], [], 0
+        for arg in args:
+            if arg is None or type(arg) is float:
+                key.append(arg is None)
+                values.append(arg)
+            else:
+                key.append(arg.dtype)
+                values.append(address := arg.data_ptr())
                 address_bits |= address
-                key += place, arg.dtype
         aligned = not address_bits & 15
         if aligned and (run := self._compiled.get(tuple(key))):
             run(values)
@@ -71,9 +75,11 @@ class Launch:
         current_stream = triton.runtime.driver.active.get_current_stream
         run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
         programs, trailing = self.programs, self._trailing
-        return lambda values: run(
-            programs, 1, 1, current_stream(device), function, metadata, None, None, None, *values, *trailing
-        )
+        leading = function, metadata, None, None, None  # the last three are for hooks
+        if _THIN_LAUNCHER and not (run.global_scratch_size or run.profile_scratch_size):
+            leading = function, run.launch_cooperative_grid, run.launch_pdl, None, None, *leading[1:]
+            run = run.launch
+        return lambda values: run(programs, 1, 1, current_stream(device), *leading, *values, *trailing)
 
 
 def segmented_launch(

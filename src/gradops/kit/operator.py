@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from gradops.kit import guards
 from gradops.kit._torch_private import is_plain_eager, is_plain_tensor
@@ -24,7 +24,6 @@ _Rules = TypeVar("_Rules", bound=ShapeRule | Mapping[str, ShapeRule])
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 DECLARED: list["Operator"] = []
-_SCALARS = frozenset({type(None), bool, int, float})
 
 
 class Operator:
@@ -227,7 +226,7 @@ class Operator:
             self._saves if derivative else lambda call: without_outputs,
             zeros_for_unused=bool(derivative) and not self._raw,
         )
-        self._eager_function = self._gradients.function(torch.autograd.Function, self._run)
+        self._with_autograd = eager_apply(self._gradients.function(torch.autograd.Function, self._run))
         self._registered = register(
             self, self._namespace, self.name if self._namespace else unique_name(self)
         )
@@ -253,17 +252,16 @@ class Operator:
             if self._registered is None:
                 return self._run_reference_alone(args)
         # The dispatcher costs more than a small kernel, so it is used only when something is watching.
-        if is_compiling() or not is_plain_eager():
+        if is_dynamo_compiling() or not is_plain_eager():
             return self._registered(*args, choice.forced)
         wants_gradient = False
-        for arg in args:
-            # Telling that something is no tensor is slow, so the usual others are ruled out first.
-            if type(arg) not in _SCALARS and isinstance(arg, Tensor):
+        for place in self._signature.tensor_places:
+            if (arg := args[place]) is not None:
                 if not is_plain_tensor(arg):
                     return self._registered(*args, choice.forced)
                 wants_gradient = wants_gradient or arg.requires_grad
         if wants_gradient and torch.is_grad_enabled():
-            return self._eager_function.apply(*args, choice.forced)
+            return self._with_autograd(*args, choice.forced)
         return self._run(args, choice.forced, False)
 
     def _run_reference_alone(self, args: tuple[Any, ...]) -> Any:
@@ -330,6 +328,11 @@ class Operator:
         for output, value in zip(outputs, values, strict=True):
             if output is not None:
                 output.copy_(value)
+
+
+def eager_apply(function: Any) -> Any:
+    """`function.apply`, less the Python that only torch.func needs."""
+    return super(torch.autograd.Function, function).apply
 
 
 def like_first(first: Tensor, *others: Any) -> Tensor:

@@ -84,6 +84,7 @@ class Signature:
         self._optional = tuple(is_optional for _, is_optional in described)
         if not described or self._kinds[0] not in ("values", "mask", "index") or self._optional[0]:
             raise TypeError(f"the first parameter of {self.name} must be a tensor, which sets the device")
+        self.tensor_places = [n for n, kind in enumerate(self._kinds) if kind in ("values", "mask", "index")]
         self.result_count = self._count_results(hints.get("return"))
 
     def _describe(self, parameter: inspect.Parameter, hints: Mapping[str, Any]) -> tuple[str, bool]:

@@ -92,7 +92,7 @@ def _gae_derivative(
 
 def _estimate(rewards: Tensor, values: Tensor, next_values: Tensor, *others: Any) -> Tensor:
     dtype = promoted_type(rewards, values, next_values)
-    return torch.empty_like(rewards, dtype=dtype, memory_format=torch.contiguous_format)
+    return like_first(rewards) if dtype == rewards.dtype else rewards.new_empty(rewards.shape, dtype=dtype)
 
 
 def _learns_a_factor(call: Saved) -> bool:

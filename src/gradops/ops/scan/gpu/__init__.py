@@ -19,9 +19,8 @@ def scan(
     out: Tensor,
 ) -> None:
     layouts = layout_of(x), layout_of(gates), layout_of(dones), layout_of(initial)
-    _plan_scan(x.dtype, _widest(x, gates), dim, reverse, *layouts).run(
-        out, x, gates, dones, initial, discount
-    )
+    sweep = _plan_scan(x.dtype, _widest(x, gates), dim, reverse, *layouts)
+    sweep.run(out, x, gates, dones, initial, discount)
 
 
 def scan_backward(
@@ -67,7 +66,11 @@ def gae(
 
 
 def _widest(*tensors: Tensor | None) -> int:
-    return max([each.itemsize for each in tensors if each is not None])
+    widest = 0
+    for each in tensors:
+        if each is not None and each.itemsize > widest:
+            widest = each.itemsize
+    return widest
 
 
 @plan
