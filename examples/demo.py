@@ -99,7 +99,7 @@ def main() -> None:
     print(f"Device: {device}. Backend: {gradops.active_backend(device)}. A first run compiles the kernels.")
 
     figure = Figure(figsize=(10.5, 7.5), layout="constrained")  # without pyplot, no display is needed
-    top, bottom = figure.subplots(2, 2)
+    top, bottom = figure.subplots(2, 2, sharey="row")
     run_ranker(device, list(top))
     print()
     digits = load_images(device)

@@ -1,13 +1,16 @@
 """Assertions and strategies that the tests share."""
 
+import ast
 import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import torch
 from hypothesis import strategies as st
 
+import gradops
 from gradops.kit.cases import Draw
 from gradops.testing.compare import TOLERANCES, assert_close
 
@@ -45,6 +48,20 @@ def run_python(script, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
+
+
+def launched_kernels(family="*"):
+    """The names of the jit functions that are handed to a launch."""
+    for path in Path(gradops.__file__).parent.glob(f"ops/{family}/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if (
+                isinstance(node, ast.Call)
+                and ast.unparse(node.func).lower().endswith(("launch", "counting"))
+                and node.args
+            ):
+                first = ast.unparse(node.args[0])
+                if first not in ("kernel", "out", "planes") and ast.unparse(node.func) != "launch":
+                    yield first.rpartition(".")[2]
 
 
 seeds = st.integers(0, 2**31)

@@ -4,6 +4,8 @@ from functools import partial
 
 import pytest
 import torch
+import torch._functorch.config
+from public_calls import CALLS, for_every_function
 
 import gradops
 from gradops.kit.cases import Draw
@@ -13,6 +15,13 @@ from gradops.testing.compare import run_with_gradients
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     torch.compiler.reset()
+    # The disk cache goes by the operators' names, and would hide a change to a derivative.
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        yield
+
+
+def test_every_function_has_a_call():
+    assert set(CALLS) == set(gradops.__all__) - {"active_backend", "backend", "kit", "nn"}
 
 
 @pytest.mark.parametrize("dim", [0, 1, 2, -2])
@@ -30,21 +39,49 @@ def test_dim_as_an_argument_of_the_compiled_function(dim):
     )
 
 
-def every_family(x, ids):
-    ranked = gradops.soft_rank(x, strength=0.1) + gradops.soft_sort(x, regularization="kl")
-    weights = gradops.masked_softmax(gradops.discounted_cumsum(ranked, 0.5), causal=True, scale=0.1)
-    overlap = gradops.embedding_histogram_loss(x.T, x[0] > 0, bins=5)
-    return overlap + gradops.soft_histogram(gradops.gather(weights, ids), 5, 0.0, 1.0, dim=-1)
+def assert_same_step(compiled, call, inputs):
+    torch.testing.assert_close(
+        run_with_gradients(compiled, inputs), run_with_gradients(call.function, inputs)
+    )
 
 
-def test_inductor_compiles_once_for_all_lengths(device):
-    compiled, draw = torch.compile(every_family, fullgraph=True, dynamic=True), Draw(device)
-    for length, stance in (9, "default"), (21, "fail_on_recompile"), (300, "fail_on_recompile"):
-        inputs = draw.normal(4, length), draw.integers(6, high=4)
-        with torch.compiler.set_stance(stance):
-            torch.testing.assert_close(
-                run_with_gradients(compiled, inputs), run_with_gradients(every_family, inputs)
-            )
+@for_every_function
+def test_inductor_compiles_a_full_graph(device, call):
+    compiled = torch.compile(call.function, fullgraph=True, dynamic=False)
+    assert_same_step(compiled, call, call.inputs(Draw(device), 4, 11))
+
+
+@for_every_function
+def test_inductor_compiles_once_for_all_sizes(device, call):
+    compiled, draw = torch.compile(call.function, fullgraph=True, dynamic=True), Draw(device)
+    assert_same_step(compiled, call, call.inputs(draw, 4, 11))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for items, length in (4, 14), (6, 37):
+            assert_same_step(compiled, call, call.inputs(draw, items, length))
+
+
+@for_every_function
+def test_inductor_replays_cuda_graphs(gpu, call):
+    compiled = torch.compile(call.function, fullgraph=True, dynamic=False, mode="reduce-overhead")
+    with torch._inductor.config.patch({"triton.cudagraph_or_error": True}):
+        for seed in range(4):  # it warms up, records, and then replays
+            torch.compiler.cudagraph_mark_step_begin()
+            assert_same_step(compiled, call, call.inputs(Draw(gpu, seed=seed), 4, 11))
+
+
+@for_every_function
+def test_a_saved_program_takes_other_sizes(device, call, tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, *inputs):
+            return call.function(*inputs)
+
+    example, others = (tuple(call.inputs(Draw(device), *sizes)) for sizes in ((4, 11), (6, 37)))
+    varying = tuple(
+        {dim: torch.export.Dim.DYNAMIC for dim in range(one.ndim) if one.shape[dim] != other.shape[dim]}
+        for one, other in zip(example, others, strict=True)
+    )
+    torch.export.save(torch.export.export(Model(), example, dynamic_shapes=[varying]), tmp_path / "model.pt2")
+    assert_same_step(torch.export.load(tmp_path / "model.pt2").module(), call, others)
 
 
 def test_an_exported_graph_holds_the_operator_alone():

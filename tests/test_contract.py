@@ -21,4 +21,5 @@ def test_sample(on, name):
     report = check_operator(operator, only=f"{backend}/{name}/*")
     assert report.passed
     assert list(report.skipped) == [f"interpreter/{name}/bfloat16"] * on.interpreted
-    assert not [note for note in report.notes if "kernel" in note]
+    without_kernels = {note.split()[0] for note in report.notes if "kernel" in note}
+    assert without_kernels <= {"dtw_alignment_gradient"}

@@ -69,6 +69,16 @@ def test_the_alignment_is_the_gradient_by_the_costs(on):
     assert_within_contract(gradient(partial(soft_dtw_from_cost, band=1), costs_of(x, y), [1, 1]), expected)
 
 
+@pytest.mark.parametrize("gamma", [0.0, 0.01, 1.0])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (2, 1), (7, 4), (6, 9)])
+def test_the_gradient_of_the_alignment_agrees_with_forward_mode(rows, columns, gamma):
+    draw = Draw("cpu", torch.float64)
+    series = draw.normal(3, rows, 2), draw.normal(1, columns, 2)
+    align = partial(soft_dtw_alignment, gamma=gamma, band=2, x_lengths=[rows, 1, max(rows - 1, 1)])
+    jacobians = [transform(align, (0, 1))(*series) for transform in (torch.func.jacrev, torch.func.jacfwd)]
+    torch.testing.assert_close(*jacobians)
+
+
 def test_agreement_with_tslearn(on):
     metrics = pytest.importorskip("tslearn.metrics")
     draw = Draw(on.device, torch.float64)

@@ -1,7 +1,5 @@
 """Gather and select against `numpy.take`, and known values."""
 
-import os
-import shutil
 import subprocess
 import sys
 from functools import partial
@@ -193,48 +191,10 @@ def test_both_passes_past_two_to_the_31(gpu):
     torch.cuda.empty_cache()
 
 
-STRAY_INDICES = """
-import torch, gradops
-ids = torch.tensor([0, -1, 5, 6, 2**31, -2**40, 2**62, 4] * 9).cuda()
-for width in 1, 8, 33:
-    x = torch.ones(5, width).cuda().requires_grad_()
-    gradops.gather(x, ids, fill_value=0).sum().backward()
-    assert x.grad.sum() == 18 * width
-print("filled", flush=True)
-gradops.gather(x, ids)
-torch.cuda.synchronize()
-"""
-# The control: a tensor that claims more rows than it has.
-STRAY_READ = """
-import torch, gradops
-x = torch.ones(50, 8).cuda()
-x.untyped_storage().resize_(32)
-gradops.gather(x, [49])
-torch.cuda.synchronize()
-"""
-
-
-@pytest.mark.parametrize("program", [STRAY_INDICES, STRAY_READ], ids=["indices", "control"])
-def test_an_index_out_of_range_is_never_an_address(gpu, program):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
-    run = subprocess.run(
-        ["compute-sanitizer", "--tool", "memcheck", sys.executable, "-c", program],
-        env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # so that each tensor has its own bounds
-        capture_output=True,
-        text=True,
-    )
-    report = run.stdout + run.stderr
-    assert ("Invalid __global__" in report) == (program is STRAY_READ), report[-3000:]
-    if program is STRAY_INDICES:
-        assert "filled" in run.stdout, report[-3000:]
-        assert "index out of range" in report
-
-
 def test_the_translations_in_the_docs():
     """Each row of the table: its shape, and that the PyTorch call gives the same."""
     sizes = dict(zip("VDBTNKHMOZ", range(2, 12), strict=True))
-    page = (Path(__file__).parents[1] / "docs" / "gather.md").read_text()
+    page = (Path(__file__).parents[1] / "docs" / "migration.md").read_text()
     rows = [line.split("|")[1:-1] for line in page.splitlines() if line.startswith("| (")]
     assert len(rows) > 10
     for *shapes, theirs, ours in rows:

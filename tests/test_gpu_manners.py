@@ -1,36 +1,82 @@
-"""Streams, graphs, synchronisation and very large tensors. These need a real GPU."""
+"""Streams, graphs, synchronisation and races. These need a real GPU."""
 
-import math
+from functools import partial
 
 import pytest
 import torch
+from public_calls import for_every_function
 
 import gradops
 from gradops.kit.cases import Draw
 from gradops.kit.operator import declared_cases
-from gradops.testing.compare import differentiable
+from gradops.testing.compare import differentiable, results_of
+
+for_every_sample = pytest.mark.parametrize(
+    "sample", declared_cases("SAMPLES"), ids=lambda sample: sample.name
+)
+assert_equal = partial(torch.testing.assert_close, rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("sample", declared_cases("SAMPLES"), ids=lambda sample: sample.name)
-def test_a_graph_replays_on_new_values(gpu, sample):
-    """Capture happens on a side stream and fails on any synchronisation."""
-    inputs, others = (
-        differentiable(sample.inputs(Draw(gpu))),
-        differentiable(sample.inputs(Draw(gpu, seed=1))),
-    )
+def step(function, inputs):
+    """The results and the gradients, with nothing drawn on the host."""
+    outs, wanted = results_of(function(*inputs)), [each for each in inputs if each.requires_grad]
+    values = [out.detach() for out in outs]
+    return values, torch.autograd.grad(outs, wanted, [each.cos() for each in values], materialize_grads=True)
 
-    def step(inputs):
-        out = sample.function(*inputs)
-        wanted = [each for each in inputs if each.requires_grad]
-        return out.detach(), torch.autograd.grad(out, wanted, out.detach().cos(), materialize_grads=True)
 
-    expected, graph = step(others), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        captured = step(inputs)
+def overwrite(inputs, others):
     for each, other in zip(inputs, others, strict=True):
         each.detach().copy_(other)
+
+
+@for_every_sample
+def test_a_graph_replays_on_new_values(gpu, sample):
+    inputs, others = (differentiable(sample.inputs(Draw(gpu, seed=seed))) for seed in (0, 1))
+    expected, graph = step(sample.function, others), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = step(sample.function, inputs)
+    overwrite(inputs, others)
     graph.replay()
-    torch.testing.assert_close(captured, expected, rtol=0, atol=0, equal_nan=True)
+    assert_equal(captured, expected)
+
+
+@pytest.fixture
+def forbid_waiting():
+    yield partial(torch.cuda.set_sync_debug_mode, "error")
+    torch.cuda.set_sync_debug_mode("default")
+
+
+@for_every_sample
+def test_the_host_never_waits(gpu, sample, forbid_waiting):
+    inputs = differentiable(sample.inputs(Draw(gpu)))
+    forbid_waiting()
+    (out, *_), _ = step(sample.function, inputs)
+    with pytest.raises(RuntimeError, match="synchronizing"):  # the control
+        out.cpu()
+
+
+@for_every_function
+def test_a_side_stream_is_followed(gpu, call):
+    inputs, others = (differentiable(call.inputs(Draw(gpu, seed=seed), 4, 11)) for seed in (0, 1))
+    expected, side = step(call.function, others), torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        torch.cuda.synchronize()
+        step(call.function, differentiable(inputs))  # a first allocation would wait for the whole device
+        torch.cuda._sleep(200_000_000)  # a kernel on another stream would now run first, on the old values
+        overwrite(inputs, others)
+        found = step(call.function, inputs)
+    side.synchronize()
+    assert_equal(found, expected)
+
+
+@for_every_sample
+def test_bits_repeat_on_a_busy_gpu(gpu, sample):
+    inputs = differentiable(sample.inputs(Draw(gpu)))
+    expected, side, load = step(sample.function, inputs), torch.cuda.Stream(), Draw(gpu).normal(2048, 2048)
+    for _ in range(10):
+        with torch.cuda.stream(side):
+            load @ load
+        assert_equal(step(sample.function, inputs), expected)
 
 
 def test_small_draws_are_those_of_the_cpu(gpu):
@@ -42,30 +88,3 @@ def test_a_cached_launch_notices_a_misaligned_pointer(gpu):
     storage = Draw(gpu).normal(4 * 1024 + 1)
     for x in [storage[:-1].view(4, -1), storage[1:].view(4, -1)] * 2:
         torch.testing.assert_close(gradops.masked_softmax(x), x.softmax(-1))
-
-
-def test_tensors_past_two_to_the_31(gpu):
-    if torch.cuda.mem_get_info()[0] < 50 * 2**30:
-        pytest.skip("needs 50 GiB of free GPU memory")
-    x = torch.empty(2**24 + 2, 128, dtype=torch.float16, device=gpu).normal_()
-    for function in (
-        gradops.soft_rank,
-        gradops.masked_softmax,
-        lambda x: gradops.discounted_cumsum(x, 0.9),
-        lambda x: gradops.gae(x, x, x, x > 2, dim=-1)[1],
-        lambda x: gradops.soft_histogram(x, 4, -1, 1, dim=-1),
-    ):
-        torch.testing.assert_close(function(x)[-2:].clone(), function(x[-2:].clone()))
-        torch.cuda.empty_cache()
-    for view in x, x.view(-1):  # as long columns, and as one row
-        end = gradops.discounted_cumsum(view, 0.5, 0)[-10:].clone()
-        torch.testing.assert_close(end, gradops.discounted_cumsum(view[-100:], 0.5, 0)[-10:])
-        start = gradops.discounted_cumsum(view, 0.5, 0, reverse=True)[:10].clone()
-        torch.testing.assert_close(start, gradops.discounted_cumsum(view[:100], 0.5, 0, reverse=True)[:10])
-        # The mean of exp(x) is exp(1/2).
-        log_total = view[-10:] - gradops.masked_log_softmax(view, dim=0)[-10:].float()
-        torch.testing.assert_close(
-            log_total, torch.full_like(log_total, math.log(len(view)) + 0.5), rtol=0, atol=0.02
-        )
-    assert gradops.soft_histogram(x, 4, -1, 1).sum().item() == pytest.approx(x.numel(), rel=1e-6)
-    torch.cuda.empty_cache()

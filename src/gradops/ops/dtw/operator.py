@@ -11,7 +11,8 @@ from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.autograd import Saved
-from gradops.kit.operator import like_first
+from gradops.kit.backends import backend
+from gradops.kit.operator import ShapeRule, like_first
 from gradops.ops.dtw import reference
 from gradops.ops.dtw.shapes import batch_shape, matrix_shape
 from gradops.ops.primitive import primitive
@@ -40,6 +41,9 @@ def _by_y(grad: Tensor, x: Tensor, y: Tensor | None, *others: Any) -> Tensor:
     return grad.new_empty(*grad.shape, 0, 0) if y is None else like_first(y)
 
 
+_GRADIENTS: dict[str, ShapeRule] = {"by_x": lambda grad, x, *others: like_first(x), "by_y": _by_y}
+
+
 def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     if saved.wide:
         grad = grad.to(at_least_float32(saved.x.dtype))
@@ -51,6 +55,14 @@ def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
         grad, saved.x, saved.y, saved.extents, saved.below, saved.above, saved.gamma, saved.manhattan
     )
     return {"x": by_x} if saved.y is None else {"x": by_x, "y": by_y}
+
+
+def _alignment_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    with backend("reference"):
+        by_x, by_y = dtw_alignment_gradient(
+            grad, saved.x, saved.y, saved.extents, saved.below, saved.above, saved.gamma, saved.manhattan
+        )
+    return {"x": by_x, "y": by_y}
 
 
 def check_lengths(name: str, lengths: Tensor, padded: int) -> None:
@@ -81,7 +93,7 @@ dtw = primitive(
 
 dtw_gradient = primitive(
     reference.dtw_gradient,
-    output={"by_x": lambda grad, x, *others: like_first(x), "by_y": _by_y},
+    output=_GRADIENTS,
     cpu="gradops.ops.dtw.cpu:dtw_gradient",
     gpu="gradops.ops.dtw.gpu:dtw_gradient",
 )
@@ -91,5 +103,10 @@ dtw_alignment = primitive(
     output=lambda x, y, extents, *options: _for_each_pair(x, y, extents, *matrix_shape(x, y)),
     cpu="gradops.ops.dtw.cpu:dtw_alignment",
     gpu="gradops.ops.dtw.gpu:dtw_alignment",
+    derivative=_alignment_derivative,
+    saves=lambda call: {"out": False},
     check_values=_check_extents,
 )
+
+# A second derivative, so it has no kernels. As an operator it keeps torch.compile from unrolling its loops.
+dtw_alignment_gradient = primitive(reference.dtw_alignment_gradient, output=_GRADIENTS)

@@ -59,6 +59,23 @@ def dtw_alignment(
     )
 
 
+def dtw_alignment_gradient(
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor,
+    extents: Tensor | None,
+    below: int,
+    above: int,
+    gamma: float,
+    manhattan: bool,
+) -> tuple[Tensor, Tensor]:
+    """The alignment's Jacobian is a Hessian, so it is symmetric: this is its change as costs move by grad."""
+    costs, allowed, is_end = _costs(x, y, extents, below, above, manhattan)
+    by_costs = _warp(costs, allowed, is_end, gamma, True, torch.where(allowed, grad, 0))[1]
+    by_x, by_y = _through_costs(by_costs, allowed, x, y, manhattan)
+    return by_x.sum_to_size(x.shape).to(x.dtype), by_y.sum_to_size(y.shape).to(y.dtype)
+
+
 def value_type(x: Tensor, wide: bool) -> torch.dtype:
     return widest_float(x.device) if wide else at_least_float32(x.dtype)
 
@@ -103,18 +120,23 @@ def _gaps(x: Tensor, y: Tensor, feature: int, wanted: Tensor) -> Tensor:
 
 
 def _warp(
-    costs: Tensor, allowed: Tensor, is_end: Tensor, gamma: float, aligns: bool
+    costs: Tensor, allowed: Tensor, is_end: Tensor, gamma: float, aligns: bool, move: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The value and, if it `aligns`, the alignment."""
+    """The value and, if it `aligns`, the alignment, or its derivative along a `move` of the costs."""
     if costs.shape[-2] > costs.shape[-1]:  # an anti-diagonal takes room for every row
-        value, alignment = _warp(costs.mT, allowed.mT, is_end.mT, gamma, aligns)
-        return value, alignment.mT
+        value, found = _warp(
+            costs.mT, allowed.mT, is_end.mT, gamma, aligns, move if move is None else move.mT
+        )
+        return value, found.mT
     ends = _skew(is_end, False)
     value, weights = _accumulate(costs, ends, gamma)
     if not aligns:
         return value, costs[..., :0, :0]
-    alignment = torch.where(value.isnan()[..., None, None], math.nan, _align(value, weights, ends))
-    return value, torch.where(allowed, alignment, 0)
+    visits = _walk_back((ends & (value != math.inf)[..., None, None]).to(value.dtype), weights)
+    if move is not None:
+        visits = _walk_back(_shifted_visits(visits, weights, _skew(move, 0), gamma), weights)
+    found = torch.where(value.isnan()[..., None, None], math.nan, _unskew(visits))
+    return value, torch.where(allowed, found, 0)
 
 
 def _accumulate(costs: Tensor, ends: Tensor, gamma: float) -> tuple[Tensor, list[Tensor]]:
@@ -148,16 +170,28 @@ def _softmin(options: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
     return torch.where(blocked, math.inf, smallest), odds / odds.sum(0)
 
 
-def _align(value: Tensor, weights: list[Tensor], ends: Tensor) -> Tensor:
-    """How likely the path is to visit each cell: walk back from the end, choosing by the weights."""
-    seeds = (ends & (value != math.inf)[..., None, None]).to(value.dtype).unbind(-1)
-    for_this = for_next = torch.zeros_like(seeds[0])
+def _walk_back(starts: Tensor, weights: list[Tensor]) -> Tensor:
+    """How often each cell is visited by walks from `starts`, which choose predecessors by the weights."""
+    for_this = for_next = torch.zeros_like(starts[..., 0])
     visits = []
-    for seed, shares in zip(seeds[::-1], weights[::-1], strict=True):
-        visits.append(seed + for_this)
+    for start, shares in zip(starts.unbind(-1)[::-1], weights[::-1], strict=True):
+        visits.append(start + for_this)
         up, left, between = (shares * visits[-1]).unbind()
         for_this, for_next = for_next + left + _moved(up, -1, 0.0), _moved(between, -1, 0.0)
-    return _unskew(torch.stack(visits[::-1], -1))
+    return torch.stack(visits[::-1], -1)
+
+
+def _shifted_visits(visits: Tensor, weights: list[Tensor], move: Tensor, gamma: float) -> Tensor:
+    """What each cell gains as the move changes the weights of its successors (Mensch and Blondel, 2018)."""
+    before_last = last = torch.zeros_like(visits[..., 0])
+    changes = []
+    for step, shares in zip(move.unbind(-1), weights, strict=True):
+        options = torch.stack([_moved(last, 1, 0.0), last, _moved(before_last, 1, 0.0)])
+        mean = (shares * options).sum(0)
+        changes.append(shares * (mean - options) / (gamma or math.inf))
+        before_last, last = last, step + mean
+    up, left, between = F.pad(torch.stack(changes, -1) * visits, (0, 2, 0, 1)).unbind()
+    return up[..., 1:, 1:-1] + left[..., :-1, 1:-1] + between[..., 1:, 2:]
 
 
 def _through_costs(
