@@ -62,8 +62,9 @@ def search(similarity: Tensor, labels: Tensor) -> Tensor:
 def draw_similarities(axes: Axes, similarity: Tensor, labels: Tensor, bins: int = 51) -> None:
     for name, values in zip(("same digit", "different digits"), pairs(similarity, labels), strict=True):
         share = gradops.soft_histogram(values, bins, -1.0, 1.0) / len(values)
-        axes.fill_between(np.linspace(-1, 1, bins), share.cpu().numpy(), alpha=0.6, label=name)
-    axes.set(xlabel="cosine similarity", ylabel="share of pairs", xlim=(-1, 1), ylim=(0, None))
+        area = axes.fill_between(np.linspace(-1, 1, bins), share.cpu().numpy(), alpha=0.6, label=name)
+        area.sticky_edges.y.append(0)  # no margin below 0, while the top still grows to fit
+    axes.set(xlabel="cosine similarity", ylabel="share of pairs", xlim=(-1, 1))
     axes.legend(loc="upper left")
 
 
@@ -101,9 +102,8 @@ def main() -> None:
 
     torch.set_num_threads(1)  # with tensors this small, more threads mostly wait for each other
     figure = Figure(figsize=(10.5, 3.8), layout="constrained")  # without pyplot, no display is needed
-    run_embedding(
-        load_images(torch.device("cuda" if torch.cuda.is_available() else "cpu")), figure.subplots(1, 2)
-    )
+    data = load_images(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    run_embedding(data, figure.subplots(1, 2, sharey=True))
     figure.savefig(output, dpi=100)
     print(f"Saved {output}")
 
