@@ -12,9 +12,9 @@ import gradops
 from gradops.kit import gpu
 from gradops.kit.backends import Forcing
 from gradops.kit.cases import Draw
-from gradops.kit.operator import declared_cases
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.compiler import compiling
+from gradops.testing.samples import declared_cases
 
 
 def call_with_the_largest_tiles():

@@ -57,6 +57,7 @@ SMALL_TILES = {
     "dtw.gpu.launch": {"SIZE": 4, "RUN": 2, "COST_DEPTH": 4, "PULL_DEPTH": 4},
     "gather.gpu.forward": {"MOST_VECTORS": 16},
     "gather.gpu.backward": {"CHUNK": 8, "THREADS": 32, "KEY_TILE": 32},
+    "gather.gpu.search": {"MOST_WORK": 60, "TILE": 16},
     "sort.gpu.short": {"LONGEST": 16, "SMALLEST_TILE": 16},
     "sort.gpu.long": {"CHUNK": 4, "LEVELS_A_LAUNCH": 3, "RESULT_TILE": 64},
     "sort.gpu.spread": {"SMALLEST_TILE": 4, "LARGEST_TILE": 4},

@@ -12,8 +12,11 @@ import pytest
 import torch
 
 import gradops
+from gradops.bench.measure import Result, Timing
+from gradops.bench.targets import verdicts
 from gradops.cli import main
 from gradops.kit.cases import COPY, Benchmark, Limit, Peer, Sample
+from gradops.ops.gather import cases as gather_cases
 from gradops.ops.scan.cpu import scan as scan_kernel
 from gradops.ops.scan.operator import scan
 
@@ -202,6 +205,26 @@ def test_bench_writes_json(tmp_path):
     assert all(isinstance(timing["forward"], float) for timing in first["timings"].values())
     assert first["timings"]["doubled"]["error"] == pytest.approx(1)
     assert list(first["absent"]) == ["absent", "broken"]
+
+
+def test_bench_times_a_first_call_with_empty_caches(benchmarks, monkeypatch, device, tmp_path, capsys):
+    cases = {
+        "BENCHMARKS": [dataclasses.replace(benchmarks[0], name="select")],
+        "SAMPLES": gather_cases.SAMPLES,
+    }
+    monkeypatch.setattr("gradops.cli.declared_cases", cases.get)
+    path = tmp_path / "results.json"
+    assert main(["bench", "select", "--cold", "--device", device, "--json", str(path)]) == 0
+    assert re.search(r"\n  select .* target 5 s a kernel: (met|MISSED)", capsys.readouterr().out)
+    (written,) = json.loads(path.read_text())["first_calls"]
+    assert len(written["kernels"]) >= 2  # one for each pass
+    assert sum(written["kernels"].values()) <= written["seconds"]
+
+
+def test_bench_holds_both_passes_against_both_of_a_trained_limit():
+    ours, limit = Timing(forward=2.0, training=12.0), Timing(forward=1.0, training=4.0)
+    result = Result("", "", "cumsum", 2.5, None, 2.5, None, None, None, {"gradops": ours, "cumsum": limit})
+    assert [each[1:] for each in verdicts(result)] == [(True, "2.00"), (False, "3.00")]
 
 
 @pytest.mark.usefixtures("benchmarks")

@@ -2,8 +2,9 @@
 
 import pytest
 
-from gradops.kit.operator import DECLARED, family_cases
+from gradops.kit.operator import DECLARED
 from gradops.testing import check_operator
+from gradops.testing.samples import family_cases
 
 SAMPLES = {
     sample.name: (operator, sample) for operator in DECLARED for sample in family_cases(operator, "SAMPLES")

@@ -14,9 +14,9 @@ from gradops import ops
 from gradops.kit import cpu
 from gradops.kit.cases import Draw
 from gradops.kit.fingerprint import fingerprint
-from gradops.kit.operator import declared_cases
 from gradops.ops.sort.cpu import order
 from gradops.testing.compare import run_with_gradients
+from gradops.testing.samples import declared_cases
 
 # Each script starts with this. Its sums are exact, and large enough for the parallel kernel.
 PRELUDE = """

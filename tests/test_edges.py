@@ -5,8 +5,8 @@ import torch
 
 import gradops
 from gradops.kit.cases import Draw
-from gradops.kit.operator import declared_cases
 from gradops.testing.compare import check_call
+from gradops.testing.samples import declared_cases
 
 ALONG_A_DIM = {
     "soft_rank": gradops.soft_rank,

@@ -8,8 +8,8 @@ from public_calls import for_every_function
 
 import gradops
 from gradops.kit.cases import Draw
-from gradops.kit.operator import declared_cases
 from gradops.testing.compare import differentiable, results_of
+from gradops.testing.samples import declared_cases
 
 for_every_sample = pytest.mark.parametrize(
     "sample", declared_cases("SAMPLES"), ids=lambda sample: sample.name

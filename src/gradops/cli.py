@@ -14,10 +14,11 @@ import torch
 import gradops
 from gradops.bench.operators import benchmarks_of, how_to_add
 from gradops.bench.run import default_device, run_benchmarks, size_for
-from gradops.kit.operator import Operator, declared_cases
+from gradops.kit.operator import Operator
 from gradops.testing.checker import has_samples
 from gradops.testing.files import check_file, operators_in
 from gradops.testing.machine import available_devices, check_machine
+from gradops.testing.samples import declared_cases
 
 TEMPLATE, TEMPLATE_NAME = Path(__file__).with_name("template.py"), "swish"
 
@@ -38,9 +39,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     bench = commands.add_parser("bench", help="time operators beside their peers and their limits")
     bench.add_argument(
-        "names", nargs="*", metavar="NAME", help="built-in functions, or FILE.py; by default, all"
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="built-in functions, sort_patterns, or FILE.py; by default, all",
     )
     bench.add_argument("--device", type=_device, help="by default, the GPU if there is one")
+    bench.add_argument("--cold", action="store_true", help="also time first calls, with empty kernel caches")
     bench.add_argument("--json", type=_output_file, metavar="F", help="write the results to this file")
     bench.add_argument("--plot", type=_picture_file, metavar="F", help="draw the results in this file")
 
@@ -82,7 +87,11 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
         if not (found := [each for operator in operators for each in benchmarks_of(operator, device)]):
             parser.error(how_to_add(operators[0], device))
         chosen += found
-    return run_benchmarks(chosen, device, options.json, options.plot)
+    functions = (
+        dict.fromkeys(each.function_name for each in declared_cases("SAMPLES")) if options.cold else ()
+    )
+    cold = [name for name in functions if name in names or not options.names]
+    return run_benchmarks(chosen, device, options.json, options.plot, cold)
 
 
 def _new(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:

@@ -52,31 +52,36 @@ class Result:
     """Why each peer that has no timing could not run."""
 
     def ratio(self, contender: str = OURS, kind: str = "forward") -> float:
-        """One of the contender's times as a multiple of the limit's."""
-        return getattr(self.timings[contender], kind) / self.timings[self.limit].forward
+        """One of the contender's times as a multiple of the limit's: of the same kind, if it has one."""
+        limit = self.timings[self.limit]
+        return getattr(self.timings[contender], kind) / (getattr(limit, kind) or limit.forward)
+
+    def peers(self) -> list[str]:
+        return [name for name in self.timings if name not in (OURS, self.limit)]
 
 
 def measure(benchmark: Benchmark, device: torch.device) -> Result:
     """Raises `Mismatch`, before timing anything, if our result is wrong."""
     inputs = benchmark.inputs(Draw(device))
     out = check_against_reference(benchmark.function, inputs, benchmark.expected)[0]
-    grad = [
-        Draw(device, each.dtype, seed=1).normal(*each.shape)
-        for each in _floating(benchmark.function(*inputs))
-    ]
+    grad = _output_gradients(benchmark.function, inputs)
     targets = {name: value for name, value in vars(benchmark).items() if name.endswith("target")}
     result = Result(benchmark.name, benchmark.case, benchmark.limit.name, **targets)
 
     contenders = {OURS: _passes(benchmark.function, inputs, grad)}
     result.timings[OURS] = Timing()
-    if device.type == "cuda" and not benchmark.notes:
-        contenders[OURS] |= {f"{kind}_graph": as_graph(call) for kind, call in contenders[OURS].items()}
-        contenders[OURS]["training_one_thread"] = partial(_on_this_thread, contenders[OURS]["training"])
+    if benchmark.brief:
+        contenders[OURS].pop("training")
+    elif device.type == "cuda" and not benchmark.notes:
+        contenders[OURS] |= _with_less_host_time(contenders[OURS])
     for peer in benchmark.peers:
         if device.type in peer.devices and (passes := _try_peer(peer, inputs, out, grad, result)):
             contenders[peer.name] = passes
     contenders[result.limit] = {"forward": benchmark.limit.prepare(*inputs)}
     result.timings[result.limit] = Timing()
+    if trained := benchmark.limit.trained:
+        passes = _passes(trained, inputs[:1], _output_gradients(trained, inputs[:1]))
+        contenders[result.limit] = passes | _with_less_host_time(passes) | contenders[result.limit]
 
     calls = {(name, kind): call for name, passes in contenders.items() for kind, call in passes.items()}
     for (name, kind), seconds in median_seconds(calls, device).items():
@@ -99,6 +104,15 @@ def _passes(function: Function, inputs: Sequence[Tensor], grad: Sequence[Tensor]
 
 def _floating(result: Tensor | Sequence[Tensor]) -> list[Tensor]:
     return [result] if isinstance(result, Tensor) else [each for each in result if each.is_floating_point()]
+
+
+def _output_gradients(function: Function, inputs: Sequence[Tensor]) -> list[Tensor]:
+    return [Draw(out.device, out.dtype, seed=1).normal(*out.shape) for out in _floating(function(*inputs))]
+
+
+def _with_less_host_time(passes: dict[str, Call]) -> dict[str, Call]:
+    graphs = {f"{kind}_graph": as_graph(call) for kind, call in passes.items()}
+    return graphs | {"training_one_thread": partial(_on_this_thread, passes["training"])}
 
 
 def _on_this_thread(call: Call) -> None:

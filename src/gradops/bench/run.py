@@ -8,6 +8,7 @@ import torch
 
 import gradops
 from gradops.bench import report
+from gradops.bench.cold import first_calls
 from gradops.bench.measure import measure
 from gradops.kit.cases import Benchmark
 from gradops.testing.compare import Mismatch
@@ -24,9 +25,16 @@ def size_for(device: torch.device) -> str:
 
 
 def run_benchmarks(
-    benchmarks: Sequence[Benchmark], device: torch.device, json: Path | None, plot: Path | None
+    benchmarks: Sequence[Benchmark],
+    device: torch.device,
+    json: Path | None,
+    plot: Path | None,
+    cold: Sequence[str] = (),
 ) -> bool:
-    """Prints each table as it is ready, and returns whether every result was right."""
+    """Prints each table as it is ready, and returns whether every result was right.
+
+    `cold` names the functions whose first calls are timed too.
+    """
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # graphs are captured on the current device
     setting = _setting(device)
@@ -44,8 +52,12 @@ def run_benchmarks(
             print(report.table(results[-1]), flush=True)
         except Mismatch as fault:
             print(f"  WRONG, so not timed: {fault}", flush=True)
+    compiled = []
+    if cold and setting["backend"] != "reference":
+        compiled = first_calls(cold, device)
+        print(report.COLD_HEADER, *map(report.first_call_row, compiled), sep="\n")
     if json:
-        report.write_json(results, setting, json)
+        report.write_json(results, compiled, setting, json)
     if plot and results:
         report.write_plot(results, setting, plot)
     return len(results) == len(benchmarks)

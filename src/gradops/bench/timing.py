@@ -14,9 +14,9 @@ import torch
 Call = Callable[[], object]
 _Key = TypeVar("_Key", bound=Hashable)
 
-ROUNDS = 15
+ROUNDS = 9
 # A sample repeats its call for about this long, so that waking threads and waiting are a small part of it.
-SAMPLE_SECONDS = 0.025
+SAMPLE_SECONDS = 0.02
 # A slow call stops taking turns once it has had three samples and this much time.
 PATIENCE_SECONDS = 0.4
 
@@ -26,19 +26,19 @@ def median_seconds(calls: Mapping[_Key, Call], device: torch.device) -> dict[_Ke
     repeats = {}
     for key, call in calls.items():
         call()  # a first call loads kernels, and would pass for a slow one
-        seconds = _seconds(call, 1, device)
+        seconds = seconds_of(call, 1, device)
         if seconds < SAMPLE_SECONDS:
-            seconds = _seconds(call, 5, device)
+            seconds = seconds_of(call, 5, device)
         repeats[key] = max(round(SAMPLE_SECONDS / seconds), 1)
     samples: dict[_Key, list[float]] = {key: [] for key in calls}
     for _ in range(ROUNDS):
         for key, call in calls.items():
             if len(samples[key]) < 3 or sum(samples[key]) < PATIENCE_SECONDS:
-                samples[key].append(_seconds(call, repeats[key], device))
+                samples[key].append(seconds_of(call, repeats[key], device))
     return {key: statistics.median(each) for key, each in samples.items()}
 
 
-def _seconds(call: Call, repeats: int, device: torch.device) -> float:
+def seconds_of(call: Call, repeats: int, device: torch.device) -> float:
     _wait_for(device)
     start = time.perf_counter()
     for _ in range(repeats):

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -53,6 +53,7 @@ class Sample:
     name: str
     function: Function
     inputs: Inputs
+    _: KW_ONLY
     large: bool = False
     expected: Function | None = None
     """What to compare it with. By default, the same call on the reference backend."""
@@ -60,6 +61,10 @@ class Sample:
     """What messages call the inputs."""
     resized: bool = False
     """Whether the checker chose its sizes, which the operator is free to refuse."""
+
+    @property
+    def function_name(self) -> str:
+        return self.name.partition("-")[0]
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,8 @@ class Limit:
 
     name: str
     prepare: Callable[..., Callable[[], object]]
+    trained: Function | None = None
+    """The same as a function of the first input, if our two passes are to be held against its two."""
 
 
 @dataclass(frozen=True)
@@ -154,14 +161,29 @@ class Benchmark:
     """The most bytes that both passes may hold, beyond their inputs."""
     seconds_target: float | None = None
     """The longest that both passes may take on an H100 or H200."""
+    brief: bool = False
+    """Whether only the eager forward pass is timed."""
 
 
 COPY = Limit("copy", lambda x, *others: x.clone)
-CALL_COST = Limit("torch.cumsum", lambda x, *others: lambda: torch.cumsum(x, -1))
+CALL_COST = Limit(
+    "torch.cumsum", lambda x, *others: partial(torch.cumsum, x, -1), lambda x: torch.cumsum(x, -1)
+)
 
 
 def tiny_call(
-    name: str, function: Function, inputs: Inputs = lambda draw: [draw.normal(8, 128)]
+    name: str,
+    function: Function,
+    inputs: Inputs = lambda draw: [draw.normal(8, 128)],
+    one_kernel: bool = True,
 ) -> Benchmark:
     """A call so small that its time is the host's."""
-    return Benchmark(name, "tiny call, 8 x 128", function, inputs, CALL_COST, target=2.5)
+    target = 2.5 if one_kernel else None
+    return Benchmark(
+        name, "tiny call, 8 x 128", function, inputs, CALL_COST, target=target, training_target=target
+    )
+
+
+def via_cpu(function: Function) -> Function:
+    """For `expected`, where the reference would take too long: the GPU is checked against the CPU kernels."""
+    return lambda *inputs: function(*[each.cpu() for each in inputs]).to(inputs[0].device)

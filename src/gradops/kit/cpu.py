@@ -56,6 +56,7 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
+        self.__name__ = function.__name__
         self._serial = _compile(function, "serial")
         has_prange = "prange" in function.__code__.co_names
         self._parallel = _compile(function, "parallel", parallel=True) if has_prange else self._serial

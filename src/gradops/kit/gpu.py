@@ -43,7 +43,7 @@ class Launch:
 
     def __call__(self, *args: Any) -> None:
         device = args[0].get_device()
-        if device < 0:  # CPU tensors, for the interpreter
+        if device < 0:  # CPU tensors, for the interpreter, which a subclass's `through_triton` cannot serve
             self.kernel[(self.programs,)](*args, **self.fixed)
             return
         if _SEVERAL_GPUS and device != torch.cuda.current_device():
@@ -75,7 +75,7 @@ class Launch:
         current_stream = triton.runtime.driver.active.get_current_stream
         run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
         programs, trailing = self.programs, self._trailing
-        leading = function, metadata, None, None, None  # the last three are for hooks
+        leading: tuple[Any, ...] = function, metadata, None, None, None  # the last three are for hooks
         if _THIN_LAUNCHER and not (run.global_scratch_size or run.profile_scratch_size):
             leading = function, run.launch_cooperative_grid, run.launch_pdl, None, None, *leading[1:]
             run = run.launch

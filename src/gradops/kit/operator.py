@@ -343,26 +343,3 @@ def like_first(first: Tensor, *others: Any) -> Tensor:
 def is_inspectable(tensor: Tensor) -> bool:
     """Whether a public function can look at the tensor's values without waiting or breaking a trace."""
     return not is_compiling() and tensor.is_cpu and is_plain_eager() and is_plain_tensor(tensor)
-
-
-def family_cases(operator: Operator, kind: str) -> list[Any]:
-    """The "SAMPLES", "REFUSALS" or "BENCHMARKS" of the built-in family that this operator heads, if any."""
-    return pkgutil.resolve_name(f"{operator._cases}:{kind}") if operator._cases else []
-
-
-def declared_cases(kind: str) -> list[Any]:
-    """The same for every family."""
-    return [case for operator in DECLARED for case in family_cases(operator, kind)]
-
-
-def operators_used(call: Callable[[], object]) -> list[Operator]:
-    """The operators that the call reaches. Each shows itself by looking up its kernel."""
-    known = {operator: operator._kernels for operator in DECLARED}
-    try:
-        for operator in known:
-            operator._kernels = {}
-        call()
-        return [operator for operator in known if operator._kernels]
-    finally:
-        for operator, kernels in known.items():
-            operator._kernels = kernels

@@ -7,8 +7,8 @@ import torch
 
 from gradops.kit.backends import KERNELS_OF_DEVICE, active_backend, import_problem
 from gradops.kit.cases import Draw, Sample
-from gradops.kit.operator import declared_cases
 from gradops.testing.compare import check_call
+from gradops.testing.samples import declared_cases
 
 
 def available_devices() -> list[torch.device]:
@@ -31,14 +31,14 @@ def describe(device: torch.device) -> str:
 
 def check_machine(devices: Sequence[torch.device]) -> bool:
     """Prints a line for each function on each device, and returns whether all passed."""
-    samples = sorted(declared_cases("SAMPLES"), key=_function_name)
+    samples = sorted(declared_cases("SAMPLES"), key=lambda sample: sample.function_name)
     passed = failed = 0
     for device in devices:
         backend = active_backend(device)
         print(f"{device} ({describe(device)}): {backend} backend")
         if device.type in KERNELS_OF_DEVICE and (problem := import_problem(KERNELS_OF_DEVICE[device.type])):
             print(f"  because {problem}")
-        for name, group in itertools.groupby(samples, _function_name):
+        for name, group in itertools.groupby(samples, lambda sample: sample.function_name):
             print(f"  {name:<25} ", end="", flush=True)
             results = [_fault(sample, device) for sample in group]
             faults = [fault for fault in results if fault]
@@ -46,10 +46,6 @@ def check_machine(devices: Sequence[torch.device]) -> bool:
             passed, failed = passed + len(results) - len(faults), failed + len(faults)
     print(f"{passed} passed, {failed} failed")
     return not failed
-
-
-def _function_name(sample: Sample) -> str:
-    return sample.name.partition("-")[0]
 
 
 def _fault(sample: Sample, device: torch.device) -> str | None:

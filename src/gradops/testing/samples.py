@@ -1,19 +1,43 @@
 """Turns what an operator declares into calls that take tensors alone."""
 
-from collections.abc import Iterator, Sequence
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from gradops.kit.backends import Backend, backend
 from gradops.kit.cases import Draw, Function, Recipe, Sample
-from gradops.kit.operator import Operator, family_cases, operators_used
+from gradops.kit.operator import DECLARED, Operator
 from gradops.testing.compare import run_with_gradients
 
 # Nothing, the size that Triton compiles as a constant, a ragged block, whole vectors, and several blocks.
 AWKWARD_SIZES = (0, 1, 37, 320, 2051)
 # For all sizes at once, as a grid of several dimensions needs.
 UNEQUAL_SIZES = (37, 19, 11, 7, 5)
+
+
+def family_cases(operator: Operator, kind: str) -> list[Any]:
+    """The "SAMPLES", "REFUSALS" or "BENCHMARKS" of the built-in family that this operator heads, if any."""
+    return pkgutil.resolve_name(f"{operator._cases}:{kind}") if operator._cases else []
+
+
+def declared_cases(kind: str) -> list[Any]:
+    """The same for every family."""
+    return [case for operator in DECLARED for case in family_cases(operator, kind)]
+
+
+def operators_used(call: Callable[[], object]) -> list[Operator]:
+    """The operators that the call reaches. Each shows itself by looking up its kernel."""
+    known = {operator: operator._kernels for operator in DECLARED}
+    try:
+        for operator in known:
+            operator._kernels = {}
+        call()
+        return [operator for operator in known if operator._kernels]
+    finally:
+        for operator, kernels in known.items():
+            operator._kernels = kernels
 
 
 def samples_of(operator: Operator) -> Iterator[Sample]:
@@ -60,7 +84,9 @@ def as_sample(operator: Operator, recipe: Recipe) -> Sample:
             return signature.call_reference(*signature.bind((), keywords))
 
     expected = of_tensors(plain_reference)
-    return Sample(recipe.name, of_tensors(operator), inputs, False, expected, names, bool(recipe.chosen))
+    return Sample(
+        recipe.name, of_tensors(operator), inputs, expected=expected, names=names, resized=bool(recipe.chosen)
+    )
 
 
 def _on_the_cpu(recipe: Recipe, names: Sequence[str]) -> dict[str, Any]:

@@ -7,8 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import COPY, Benchmark, Draw, Function, Limit, Peer, tiny_call
-from gradops.ops.dtw.api import soft_dtw, soft_dtw_divergence, soft_dtw_from_cost, soft_dtw_pairwise
+from gradops.kit.cases import COPY, Benchmark, Draw, Function, Limit, Peer, tiny_call, via_cpu
+from gradops.ops.dtw.api import (
+    soft_dtw,
+    soft_dtw_alignment,
+    soft_dtw_divergence,
+    soft_dtw_from_cost,
+    soft_dtw_pairwise,
+)
 
 _PRODUCT = Limit("x @ y.mT", lambda x, y: partial(torch.matmul, x, y.mT))
 
@@ -24,10 +30,6 @@ def _tslearn(x: Tensor, y: Tensor) -> Tensor:
     from tslearn.metrics import SoftDTWLossPyTorch
 
     return SoftDTWLossPyTorch()(x, y)
-
-
-def _on_the_cpu(x: Tensor, y: Tensor, band: int | None = None) -> Tensor:
-    return soft_dtw(x.cpu(), y.cpu(), band=band).to(x.device)
 
 
 def _noise(*shape: int) -> Callable[[Draw], list[Tensor]]:
@@ -61,11 +63,15 @@ BENCHMARKS = [
     _within(15e-3, 8, 4096, 16),
     # No tile of the alignment is empty here, so none is skipped.
     _series(64, 1024, 16, ", gamma 1,000", partial(soft_dtw, gamma=1e3))(),
-    _series(512, 1024, 2)(expected=_on_the_cpu),
-    _series(512, 1024, 2, ", band 32", partial(soft_dtw, band=32))(expected=partial(_on_the_cpu, band=32)),
+    _series(512, 1024, 2)(expected=via_cpu(soft_dtw)),
+    _series(512, 1024, 2, ", band 32", partial(soft_dtw, band=32))(
+        expected=via_cpu(partial(soft_dtw, band=32))
+    ),
     _series(64, 1024, 13)(),
     _series(64, 1024, 16, ", cosine", partial(soft_dtw, metric="cosine"))(),
     _series(64, 1024, 16, "", soft_dtw_divergence, "soft_dtw_divergence")(memory_target=3 * 4 * 64 * 1024**2),
+    # Its gradient runs on the reference.
+    _series(64, 512, 16, "", soft_dtw_alignment, "soft_dtw_alignment")(brief=True),
     Benchmark(
         "soft_dtw_from_cost",
         "64 x 1,024 x 1,024",
@@ -85,5 +91,5 @@ BENCHMARKS = [
         ("cpu",),
         speedup_target=5.0,
     ),
-    tiny_call("soft_dtw", soft_dtw, _noise(8, 128, 1)),
+    tiny_call("soft_dtw", soft_dtw, _noise(8, 128, 1), one_kernel=False),
 ]

@@ -109,4 +109,5 @@ BENCHMARKS = [
     _on_the_cpu(_lookup(VOCABULARY, 768, 8192, zipf=True)),
     _on_the_cpu(_lookup(VOCABULARY, 768, 131_072)),
     tiny_call("gather", gather, lambda draw: [draw.normal(8, 128), draw.integers(8, high=8)]),
+    tiny_call("select", select, lambda draw: [draw.normal(8, 128), draw.integers(8, high=128)]),
 ]

@@ -28,9 +28,14 @@ SAMPLES = [
         lambda draw: [draw.normal(3, 4, 3, 2), draw.integers(3, 4, low=-1, high=3)],
     ),
     Sample(
-        "gather-skewed", gather, lambda draw: [draw.normal(50, 131), draw.integers(5001, high=7) ** 2], True
+        "gather-skewed",
+        gather,
+        lambda draw: [draw.normal(50, 131), draw.integers(5001, high=7) ** 2],
+        large=True,
     ),
-    Sample("gather-wide", gather, lambda draw: [draw.normal(300, 1200), draw.integers(70, high=300)], True),
+    Sample(
+        "gather-wide", gather, lambda draw: [draw.normal(300, 1200), draw.integers(70, high=300)], large=True
+    ),
     Sample(
         "gather-long-batches",
         partial(gather, dim=2, batch_dims=1, fill_value=0),

@@ -98,6 +98,9 @@ BENCHMARKS = [
     _embedding(512)(_METRIC_LEARNING, ("cpu",)),
     tiny_call("soft_histogram", lambda x: soft_histogram(x, 10, -1.0, 1.0)),
     tiny_call(
-        "histogram_loss", histogram_loss, lambda draw: [draw.uniform(8, 128), draw.uniform(8, 128, low=-1)]
+        "histogram_loss",
+        histogram_loss,
+        lambda draw: [draw.uniform(8, 128), draw.uniform(8, 128, low=-1)],
+        one_kernel=False,
     ),
 ]

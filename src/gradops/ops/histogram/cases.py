@@ -60,7 +60,7 @@ SAMPLES = [
         "soft_histogram-long",
         lambda x: soft_histogram(x, 10, -2.1, 2.2),
         lambda draw: [draw.normal(200_001)],
-        True,
+        large=True,
     ),
     Sample(
         "soft_histogram-long-weighted",
@@ -78,7 +78,7 @@ SAMPLES = [
         "soft_histogram-most-bins",
         lambda x: soft_histogram(x, 65_536, -41.0, 43.0),
         lambda draw: [draw.normal(9001)],
-        True,
+        large=True,
     ),
 ]
 

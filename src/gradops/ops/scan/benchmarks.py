@@ -108,4 +108,6 @@ BENCHMARKS = [
     *_on_the_cpu((4096, 1024), -1),
     *_on_the_cpu((4096, 1024), 0),
     tiny_call("discounted_cumsum", partial(discounted_cumsum, discount=DISCOUNT)),
+    tiny_call("linear_scan", linear_scan, lambda draw: [draw.uniform(8, 128), draw.normal(8, 128)]),
+    tiny_call("gae", partial(_advantages, dim=-1), partial(_rollout, (8, 128))),
 ]

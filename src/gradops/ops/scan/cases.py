@@ -52,7 +52,7 @@ SAMPLES = [
         "discounted_cumsum-long",
         lambda x: discounted_cumsum(x, 0.99),
         lambda draw: [draw.normal(9, 5001)],
-        True,
+        large=True,
     ),
     Sample(
         "discounted_cumsum-time-major",
@@ -87,7 +87,10 @@ SAMPLES = [
         lambda draw: [*_rollout(draw, 2, 8, ending=0.2), draw.uniform(low=0.5), draw.uniform(2, 8)],
     ),
     Sample(
-        "gae-long", partial(_both_estimates, dim=0), lambda draw: _rollout(draw, 2500, 40, ending=0.01), True
+        "gae-long",
+        partial(_both_estimates, dim=0),
+        lambda draw: _rollout(draw, 2500, 40, ending=0.01),
+        large=True,
     ),
 ]
 

@@ -123,5 +123,8 @@ BENCHMARKS = [
         ("cpu",),
         target=1.0,
     ),
-    tiny_call("masked_softmax", masked_softmax, lambda draw: [draw.normal(8, 128), draw.flags(8, 128)]),
+    *[
+        tiny_call(each.__name__, each, lambda draw: [draw.normal(8, 128), draw.flags(8, 128)])
+        for each in (masked_softmax, masked_log_softmax)
+    ],
 ]

@@ -31,7 +31,7 @@ SAMPLES = [
         "masked_softmax-attention",
         partial(masked_softmax, causal=True),
         lambda draw: [draw.normal(2, 197, 208)],
-        True,
+        large=True,
     ),
     Sample(
         "masked_softmax-long",

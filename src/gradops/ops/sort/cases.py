@@ -1,12 +1,11 @@
 """Inputs for sorting and ranking."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import torch
-from torch import Tensor
 
-from gradops.kit.cases import Benchmark, Draw, Function, Limit, Peer, Refusal, Sample, tiny_call
+from gradops.kit.cases import Function, Refusal, Sample
 from gradops.ops.sort.api import (
     Regularization,
     isotonic_regression,
@@ -15,7 +14,10 @@ from gradops.ops.sort.api import (
     soft_sort,
     soft_topk_mask,
 )
+from gradops.ops.sort.benchmarks import BENCHMARKS
 from gradops.ops.sort.spearman import spearman
+
+__all__ = ["BENCHMARKS", "REFUSALS", "SAMPLES"]
 
 
 def _samples(function: Function, regularization: Regularization, strength: float) -> Iterator[Sample]:
@@ -64,7 +66,7 @@ SAMPLES = [
         "soft_topk_mask-long",
         lambda x: soft_topk_mask(x, 100.3, strength=0.37),
         lambda draw: [draw.normal(3, 2500)],
-        True,
+        large=True,
     ),
     Sample(
         "soft_quantile",
@@ -114,100 +116,4 @@ REFUSALS = [
     Refusal(ValueError, "k must have sizes equal", lambda: soft_topk_mask(_X, torch.ones(4))),
     Refusal(ValueError, r"target\.unsqueeze\(0\)", lambda: spearman(_X, _X[0])),
     Refusal(ValueError, "weight must be positive", lambda: isotonic_regression(_X, weight=_X)),
-]
-
-_SORT = Limit("torch.sort", lambda x: x.sort)
-
-# Each shape, with the most that soft_rank may take there as a multiple of torch.sort.
-_SHAPES = {(65_536, 128): 0.6, (4096, 1024): 2.0, (64, 16_384): 2.0, (1, 1_048_576): 3.0}
-
-_PATTERNS: dict[str, Callable[[Tensor], Tensor]] = {
-    "sorted": lambda x: x.sort().values,
-    "reversed": lambda x: x.sort(descending=True).values,
-    "constant": torch.ones_like,
-    "heavily tied": lambda x: x.round(),
-    "one outlier": lambda x: x.index_fill(-1, torch.tensor(x.shape[-1] // 3, device=x.device), 1e9),
-}
-
-
-def _torchsort(name: str, regularization: str, strength: float, x: Tensor) -> Tensor:
-    import torchsort
-
-    return getattr(torchsort, name)(x, regularization, strength)
-
-
-def _torchisotonic(y: Tensor) -> Tensor:
-    import torchisotonic
-
-    return torchisotonic.isotonic(y)
-
-
-def _benchmark(
-    name: str,
-    case: str,
-    function: Function,
-    shape: tuple[int, int],
-    device: str = "cuda",
-    *,
-    limit: Limit = _SORT,
-    peer: Peer | None = None,
-    target: float | None = None,
-    pattern: Callable[[Tensor], Tensor] = lambda x: x,
-) -> Benchmark:
-    # The reference pools a long row in thousands of rounds, so the GPU is checked against the CPU kernel.
-    expected = (lambda x: function(x.cpu()).to(x.device)) if device == "cuda" else None
-    label = f"{shape[0]:,} x {shape[1]:,}{case and ', '}{case}"
-    peers = [peer] if peer else []
-    return Benchmark(
-        name,
-        label,
-        function,
-        lambda draw: [pattern(draw.normal(*shape))],
-        limit,
-        peers,
-        (device,),
-        target,
-        expected=expected,
-    )
-
-
-def _headlines(shape: tuple[int, int], device: str, target: float) -> Iterator[Benchmark]:
-    for function, strength in (soft_rank, 8 / shape[1]), (soft_sort, shape[1] / 8):
-        for regularization in "l2", "kl":
-            name = function.__name__
-            ours = partial(function, strength=strength, regularization=regularization)
-            peer = Peer("torchsort", partial(_torchsort, name, regularization, strength), "torchsort")
-            has_target = function is soft_rank and regularization == "l2"
-            yield _benchmark(
-                name, regularization, ours, shape, device, peer=peer, target=target if has_target else None
-            )
-    peer = Peer("torchisotonic", _torchisotonic, "torchisotonic")
-    yield _benchmark("isotonic_regression", "", isotonic_regression, shape, device, peer=peer)
-
-
-def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
-    """No pattern or strength may take more than twice as long as normal data at strength 8 / n."""
-    usual = partial(soft_rank, strength=8 / shape[1])
-    functions: dict[str, Function] = {
-        "l2": usual,
-        "kl": partial(usual, regularization="kl"),
-        "isotonic": isotonic_regression,
-    }
-    for label, function in functions.items():
-        limit = Limit(
-            "normal data", partial(lambda call, x: partial(call, Draw(x.device).normal(*shape)), function)
-        )
-        timed = partial(_benchmark, "sort_patterns", shape=shape, limit=limit, target=2.0)
-        for case, pattern in _PATTERNS.items():
-            yield timed(f"{label}, {case}", function, pattern=pattern)
-        for strength in (1e-6, 1e-4, 1e-3, 1e-2, 1.0, 1e3) if label != "isotonic" else ():
-            yield timed(f"{label}, strength {strength:g}", partial(function, strength=strength))
-
-
-BENCHMARKS = [
-    *[each for shape, target in _SHAPES.items() for each in _headlines(shape, "cuda", target)],
-    *_headlines((1024, 1024), "cpu", 0.8),
-    tiny_call("soft_rank", partial(soft_rank, strength=8 / 128)),
-    tiny_call("soft_sort", partial(soft_sort, strength=128 / 8)),
-    *[each for shape in _SHAPES for each in _hard_inputs(shape)],
 ]

@@ -15,6 +15,7 @@ from torch import Tensor
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.gpu import Launch, arithmetic_type, block_range, blocks_of, index_type, offset_of
 from gradops.kit.layout import Ints, Layout, contiguous, layout_of, merge_dimensions, plan
+from gradops.ops.gather.gpu.search import plan_search
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
 
@@ -41,12 +42,14 @@ class Level(NamedTuple):
 def segment_sum(
     values: Tensor, index: Tensor, middle: int, trailing: int, picks: int, choices: int, out: Tensor
 ) -> None:
+    problem = middle, trailing, picks, choices, values.dtype, layout_of(values), layout_of(index)
+    if search := plan_search(*problem):
+        search(out, values, index)
+        return
     out.zero_()
     if values.numel() == 0:
         return
-    make_keys, key_shape, key_type, levels = _plan(
-        middle, trailing, picks, choices, values.dtype, layout_of(values), layout_of(index)
-    )
+    make_keys, key_shape, key_type, levels = _plan(*problem)
     keys, order = index.new_empty(key_shape, dtype=key_type), None
     make_keys(index, keys)
     if key_shape[1] > 1:

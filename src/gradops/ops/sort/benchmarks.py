@@ -1,0 +1,122 @@
+"""Timed calls of sorting and ranking."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from gradops.kit.cases import Benchmark, Draw, Function, Limit, Peer, tiny_call, via_cpu
+from gradops.ops.sort.api import (
+    isotonic_regression,
+    soft_quantile,
+    soft_rank,
+    soft_sort,
+    soft_topk_mask,
+)
+from gradops.ops.sort.spearman import spearman
+
+_SORT = Limit("torch.sort", lambda x: x.sort)
+
+# Each shape, with the most that soft_rank may take there as a multiple of torch.sort.
+_SHAPES = {(65_536, 128): 0.6, (4096, 1024): 2.0, (64, 16_384): 2.0, (1, 1_048_576): 3.0}
+
+_PATTERNS: dict[str, Callable[[Tensor], Tensor]] = {
+    "sorted": lambda x: x.sort().values,
+    "reversed": lambda x: x.sort(descending=True).values,
+    "constant": torch.ones_like,
+    "heavily tied": lambda x: x.round(),
+    "one outlier": lambda x: x.index_fill(-1, torch.tensor(x.shape[-1] // 3, device=x.device), 1e9),
+}
+
+
+def _torchsort(name: str, regularization: str, strength: float, x: Tensor) -> Tensor:
+    import torchsort
+
+    return getattr(torchsort, name)(x, regularization, strength)
+
+
+def _torchisotonic(y: Tensor) -> Tensor:
+    import torchisotonic
+
+    return torchisotonic.isotonic(y)
+
+
+def _benchmark(
+    name: str,
+    case: str,
+    function: Function,
+    shape: tuple[int, int],
+    device: str = "cuda",
+    *,
+    limit: Limit = _SORT,
+    peer: Peer | None = None,
+    target: float | None = None,
+    pattern: Callable[[Tensor], Tensor] = lambda x: x,
+) -> Benchmark:
+    label = f"{shape[0]:,} x {shape[1]:,}{case and ', '}{case}"
+    peers = [peer] if peer else []
+    return Benchmark(
+        name,
+        label,
+        function,
+        lambda draw: [pattern(draw.normal(*shape))],
+        limit,
+        peers,
+        (device,),
+        target,
+        expected=via_cpu(function) if device == "cuda" else None,
+        brief=limit is not _SORT,
+    )
+
+
+def _headlines(shape: tuple[int, int], device: str, target: float) -> Iterator[Benchmark]:
+    for function, strength in (soft_rank, 8 / shape[1]), (soft_sort, shape[1] / 8):
+        for regularization in "l2", "kl":
+            name = function.__name__
+            ours = partial(function, strength=strength, regularization=regularization)
+            peer = Peer("torchsort", partial(_torchsort, name, regularization, strength), "torchsort")
+            has_target = function is soft_rank and regularization == "l2"
+            yield _benchmark(
+                name, regularization, ours, shape, device, peer=peer, target=target if has_target else None
+            )
+    peer = Peer("torchisotonic", _torchisotonic, "torchisotonic")
+    yield _benchmark("isotonic_regression", "", isotonic_regression, shape, device, peer=peer)
+
+
+def _composed(shape: tuple[int, int], device: str) -> Iterator[Benchmark]:
+    timed = partial(_benchmark, shape=shape, device=device)
+    yield timed("soft_topk_mask", "k = 100", partial(soft_topk_mask, k=100))
+    yield timed("soft_quantile", "median", partial(soft_quantile, q=0.5, strength=shape[1] / 8))
+    yield timed("spearman", "", lambda x: spearman(x, x.detach().roll(1, -1)))
+
+
+def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
+    """No pattern or strength may take more than twice as long as normal data at strength 8 / n."""
+    usual = partial(soft_rank, strength=8 / shape[1])
+    functions: dict[str, Function] = {
+        "l2": usual,
+        "kl": partial(usual, regularization="kl"),
+        "isotonic": isotonic_regression,
+    }
+    for label, function in functions.items():
+        limit = Limit(
+            "normal data", partial(lambda call, x: partial(call, Draw(x.device).normal(*shape)), function)
+        )
+        timed = partial(_benchmark, "sort_patterns", shape=shape, limit=limit, target=2.0)
+        for case, pattern in _PATTERNS.items():
+            yield timed(f"{label}, {case}", function, pattern=pattern)
+        for strength in (1e-6, 1e-4, 1e-3, 1e-2, 1.0, 1e3) if label != "isotonic" else ():
+            yield timed(f"{label}, strength {strength:g}", partial(function, strength=strength))
+
+
+BENCHMARKS = [
+    *[each for shape, target in _SHAPES.items() for each in _headlines(shape, "cuda", target)],
+    *_composed((4096, 1024), "cuda"),
+    *_headlines((1024, 1024), "cpu", 0.8),
+    *_composed((1024, 1024), "cpu"),
+    tiny_call("soft_rank", partial(soft_rank, strength=8 / 128)),
+    tiny_call("soft_sort", partial(soft_sort, strength=128 / 8)),
+    tiny_call("isotonic_regression", isotonic_regression),
+    *[each for shape in _SHAPES for each in _hard_inputs(shape)],
+]
