@@ -30,7 +30,7 @@ settings.load_profile("seeded")
 
 # The interpreter is slow, so there tiles shrink until small inputs span several.
 SMALL_TILES = {
-    "scan.gpu.shapes": {
+    "scan.gpu.tile_sizes": {
         "SMALLEST_TILE": 8,
         "LARGEST_TILE": 16,
         "FETCHED_TILE_BYTES": 64,
@@ -41,7 +41,7 @@ SMALL_TILES = {
         "FEWEST_ROWS_IN_RUNS": 2,
         "THREADS_A_WARP": 4,
     },
-    "softmax.gpu.shapes": {"SMALLEST_TILE": 16, "LARGEST_TILE": 32, "SEGMENT_TILE": 8, "ENOUGH_ROWS": 4},
+    "softmax.gpu.tile_sizes": {"SMALLEST_TILE": 16, "LARGEST_TILE": 32, "SEGMENT_TILE": 8, "ENOUGH_ROWS": 4},
     "histogram.gpu": {"DENSE_WORK": 600},
     "histogram.gpu.registers": {"TILE": 16, "PIECE": 32},
     "histogram.gpu.counters": {"SHARED_WORDS": 256, "SHARES_A_WORD": 16, "GLOBAL_WORDS": 200},

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numba
@@ -180,8 +180,18 @@ def shared_rows(
     if tensor is None:
         return None, np.zeros(math.prod(batch), np.int64)
     compact = unexpanded(tensor).movedim(dim, -1)
-    numbers = np.arange(math.prod(compact.shape[:-1])).reshape(compact.shape[:-1])
-    return as_rows(compact, dtype=dtype), np.broadcast_to(numbers, batch).flatten()
+    return as_rows(compact, dtype=dtype), item_numbers(compact.shape[:-1], batch)
+
+
+def item_numbers(own: Sequence[int], batch: Sequence[int]) -> Array:
+    """For a batch of shape `own` that broadcasts: which of its items each one of the whole batch uses."""
+    return np.broadcast_to(np.arange(math.prod(own)).reshape(own), batch).flatten()
+
+
+@inlined
+def shared_entry(rows: Any, row: int, column: int) -> Any:
+    """An entry of `shared_rows`, which have one column if they broadcast along the row."""
+    return rows[row, min(column, rows.shape[1] - 1)]
 
 
 def for_each_row(

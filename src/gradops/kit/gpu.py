@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from gradops.kit.arguments import at_least_float32
-from gradops.kit.layout import Ints, Layout, split_rows
+from gradops.kit.layout import Ints, Layout, power_of_two, split_rows
 
 __all__ = ["Launch", "block_range", "widened"]
 
@@ -100,15 +100,6 @@ def segmented_launch(
         finish(out, *operands, summaries)
 
     return launch
-
-
-def power_of_two(at_least: int) -> int:
-    return 1 << max(at_least - 1, 0).bit_length()
-
-
-def blocks_of(size: int, total: int) -> int:
-    """How many blocks of this size cover the total."""
-    return -(-total // size)
 
 
 def tile_shape(elements: int, row_count: int, length: int, strides: Ints) -> tuple[int, int]:

@@ -22,6 +22,15 @@ def plan(planner: _Planner) -> _Planner:
     return functools.lru_cache(maxsize=1024)(planner)  # type: ignore[return-value]
 
 
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
+def blocks_of(size: int, total: int) -> int:
+    """How many blocks of this size cover the total."""
+    return -(-total // size)
+
+
 def layout_of(tensor: Tensor | None) -> Any:
     """The tensor's `Layout`, or None for None."""
     return None if tensor is None else (tensor.shape, tensor.stride())
@@ -29,6 +38,11 @@ def layout_of(tensor: Tensor | None) -> Any:
 
 def contiguous(shape: Ints) -> Layout:
     return shape, tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def span_of(layout: Layout) -> int:
+    """How many elements of memory lie from a tensor's first to its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(*layout, strict=True)) if all(layout[0]) else 0
 
 
 def broadcast_strides(layout: Layout | None, rank: int) -> Ints:
@@ -73,6 +87,11 @@ def resized(shape: Sequence[int], dim: int, size: int) -> list[int]:
     sizes = list(shape)
     sizes[dim] = size
     return sizes
+
+
+def positions_along(x: Tensor, dim: int) -> Tensor:
+    """0, 1, ... along a negative `dim`, ready to broadcast against x."""
+    return torch.arange(x.shape[dim], device=x.device).reshape([x.shape[dim]] + [1] * (-dim - 1))
 
 
 def as_bits(tensor: Tensor) -> Tensor:

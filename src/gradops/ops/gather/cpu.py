@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.types import Number
 
 from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, inlined
-from gradops.kit.layout import Ints, Layout, as_bits, layout_of, merge_dimensions, plan
+from gradops.kit.layout import Ints, Layout, as_bits, layout_of, merge_dimensions, plan, span_of
 from gradops.ops.gather.shapes import Shapes
 
 ELEMENTS_A_TASK = 1 << 14
@@ -44,11 +44,10 @@ def _plan(
     """The memory that x spans, the flat sizes, where slices start, and their layout unless it is dense."""
     (sizes, strides), axis = x, len(x[0]) - trailing - 1
     shapes = Shapes.of_source(sizes, index, middle, trailing)
-    span = 1 + sum((size - 1) * stride for size, stride in zip(*x, strict=True)) if shapes.choices else 0
     groups = map(np.array, merge_dimensions(sizes[:axis], strides[:axis]))
     source = shapes.choices, strides[axis], math.prod(shapes.middle), *groups
     columns = merge_dimensions(shapes.trailing, strides[axis + 1 :])
-    return span, shapes.flat(), source, None if columns[0] == (1,) or columns[1] == (1,) else columns
+    return span_of(x), shapes.flat(), source, None if columns[0] == (1,) or columns[1] == (1,) else columns
 
 
 def segment_sum(

@@ -12,7 +12,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_rows
+from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_entry, shared_rows
+from gradops.kit.layout import blocks_of
 from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.spacing import nodes_a_unit
 from gradops.ops.sphere import directions, gradient_through_directions
@@ -28,7 +29,7 @@ def histogram(
 ) -> None:
     values = as_rows(x)
     piece, scale = max(PIECE, 16 * bins), nodes_a_unit(bins, low, high)
-    partial = np.zeros((len(values), -(-x.shape[-1] // piece), bins))
+    partial = np.zeros((len(values), blocks_of(piece, x.shape[-1]), bins))
     _count_pieces(values, *shared_rows(weight, x, dtype=x.dtype), low, scale, piece, partial, work=x.numel())
     with filling_rows(out) as result:
         result[:] = partial.sum(1)
@@ -105,7 +106,7 @@ def _count(
     for column, value in enumerate(x):
         mass = 1.0
         if weight is not None:
-            mass = weight[weight_row, min(start + column, weight.shape[1] - 1)]
+            mass = shared_entry(weight, weight_row, start + column)
         spoiled |= math.isnan(value) or not math.isfinite(mass)
         node, fraction = _place(value, len(counts), low, scale)
         counts[node] += mass * (1 - fraction)

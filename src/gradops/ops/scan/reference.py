@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
+from gradops.kit.layout import positions_along
 
 
 def scan(
@@ -102,9 +103,7 @@ def earlier(tensor: Tensor, dim: int, reverse: bool, steps: int = 1) -> Tensor:
 
 
 def is_first(x: Tensor, dim: int, reverse: bool) -> Tensor:
-    length = x.shape[dim]
-    step = torch.arange(length, device=x.device).reshape([length] + [1] * (-dim - 1))
-    return step == (length - 1 if reverse else 0)
+    return positions_along(x, dim) == (x.shape[dim] - 1 if reverse else 0)
 
 
 def links(x: Tensor, dones: Tensor | None, dim: int, reverse: bool) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, for_each_row, inlined, shared_rows, summing
 from gradops.ops.softmax.fill import fill_arguments
 from gradops.ops.softmax.reference import filled
+from gradops.ops.vector_math import ROUNDER, polynomial, two_to_the
 
 
 def softmax(
@@ -209,8 +210,6 @@ def _from_ordered(key: Any, like: Any) -> Any:
     return np.int64(key ^ (key >> 63 & 0x7FFF_FFFF_FFFF_FFFF)).view(np.float64)
 
 
-# Adding this rounds a float32 to an integer, which then lies in the low bits.
-_ROUNDER = np.float32(1.5 * 2**23)
 _LOG2_E = np.float32(math.log2(math.e))
 # ln 2 in two parts, the first so short that its multiples are exact (Cody and Waite).
 _LN2_HIGH = np.float32(355 / 512)
@@ -221,14 +220,11 @@ _SMALLEST_EXPONENT = np.float32(-87.3)  # below it the result is subnormal
 
 @inlined
 def _exp(value: Any) -> Any:
-    """For values up to 0. `math.exp` does not vectorise, so float32 takes 2^n times a polynomial."""
+    """For values up to 0. In float32 it is 2^n times a polynomial."""
     if not isinstance(value, np.float32):
         return math.exp(value)
-    rounded = np.float32(value * _LOG2_E + _ROUNDER)
-    whole = rounded - _ROUNDER
+    rounded = np.float32(value * _LOG2_E + ROUNDER)
+    whole = rounded - ROUNDER
     rest = value - whole * _LN2_HIGH - whole * _LN2_LOW
-    series = np.float32(0)
-    for coefficient in _TAYLOR:
-        series = series * rest + coefficient
-    power = np.int32((rounded.view(np.int32) + 127) << 23).view(np.float32)
-    return np.float32(0) if value < _SMALLEST_EXPONENT else series * power
+    result = polynomial(_TAYLOR, rest) * two_to_the(rounded)
+    return np.float32(0) if value < _SMALLEST_EXPONENT else result

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, widest_float
+from gradops.kit.layout import positions_along
 
 
 def softmax(
@@ -24,7 +25,7 @@ def softmax(
 ) -> Tensor:
     """The scale is `scales`, or else `scale`."""
     kept = x != -math.inf
-    position = torch.arange(x.shape[dim], device=x.device).reshape([x.shape[dim]] + [1] * (-dim - 1))
+    position = positions_along(x, dim)
     if mask is not None:
         kept = kept & mask
     if lengths is not None:

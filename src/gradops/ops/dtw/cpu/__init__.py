@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, unexpanded
-from gradops.kit.cpu import Array
+from gradops.kit.cpu import Array, item_numbers
 from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
 from gradops.ops.dtw.cpu.sweeps import sweep_pairs
 from gradops.ops.dtw.precision import negligible, temperature
@@ -113,8 +113,7 @@ def _distinct(tensor: Tensor) -> Tensor:
 def _items(tensor: Tensor, values: Tensor) -> tuple[Array, Array]:
     """The distinct series or matrices, and which of them each pair uses."""
     items = _distinct(tensor).to(at_least_float32(tensor.dtype))
-    numbers = np.arange(math.prod(items.shape[:-2])).reshape(items.shape[:-2])
-    return items.flatten(0, -3).numpy(), np.broadcast_to(numbers, values.shape).flatten()
+    return items.flatten(0, -3).numpy(), item_numbers(items.shape[:-2], values.shape)
 
 
 def _by_feature(series: Tensor, values: Tensor, reverse: bool = False) -> tuple[Array, Array]:

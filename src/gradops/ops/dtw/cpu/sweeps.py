@@ -11,6 +11,7 @@ import numpy as np
 from numba import prange
 
 from gradops.kit.cpu import Array, Kernel, helper, inlined
+from gradops.ops.vector_math import ROUNDER, polynomial, two_to_the
 
 
 @Kernel
@@ -209,23 +210,18 @@ def _pull(
 
 
 _CAP = np.finfo(np.float64).max
-# Adding this rounds a float32 to an integer, which then lies in the low bits.
-_ROUNDER = np.float32(1.5 * 2**23)
 _EXP2_SERIES = tuple(np.float32(math.log(2) ** power / math.factorial(power)) for power in range(7, -1, -1))
 _ATANH_SERIES = tuple(np.float32(2 / math.log(2) / power) for power in range(11, 0, -2))
 
 
 @inlined
 def _exp2(power: Any) -> Any:
-    """For powers up to 0. The library's does not vectorise. Tiny results are 0: subnormals are slow."""
+    """For powers up to 0. Tiny results are 0: subnormals are slow."""
     if not isinstance(power, np.float32):
         return 0.0 if power < -500 else np.exp2(power)
-    rounded = np.float32(power + _ROUNDER)
-    rest, series = power - (rounded - _ROUNDER), np.float32(0)
-    for coefficient in _EXP2_SERIES:
-        series = series * rest + coefficient
-    whole = np.int32((rounded.view(np.int32) + 127) << 23).view(np.float32)
-    return np.float32(0) if power < -60 else series * whole
+    rounded = np.float32(power + ROUNDER)
+    result = polynomial(_EXP2_SERIES, power - (rounded - ROUNDER)) * two_to_the(rounded)
+    return np.float32(0) if power < -60 else result
 
 
 @inlined
@@ -235,7 +231,5 @@ def _log2(value: Any) -> Any:
         return math.log2(value)
     whole = np.float32(value > np.float32(1.5))
     centre = whole + np.float32(1)
-    ratio, series = (value - centre) / (value + centre), np.float32(0)
-    for coefficient in _ATANH_SERIES:
-        series = series * (ratio * ratio) + coefficient
-    return whole + series * ratio
+    ratio = (value - centre) / (value + centre)
+    return whole + polynomial(_ATANH_SERIES, ratio * ratio) * ratio

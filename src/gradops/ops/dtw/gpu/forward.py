@@ -1,7 +1,7 @@
 """The sweep from the first cell to the last, which gives the value and each cell's weights.
 
 A weight depends on the difference of two totals over gamma, which float32 loses once the totals are large.
-So a total is a pair of floats, high + low. That keeps as many digits without float64, which most cards lack.
+So a total is a pair of floats, high + low. That keeps the digits without float64, slow on most cards.
 """
 
 import triton

@@ -8,8 +8,16 @@ from typing import NamedTuple
 
 import torch
 
-from gradops.kit.gpu import CAN_RUN_PTX, Launch, blocks_of, power_of_two
-from gradops.kit.layout import Ints, Layout, broadcast_strides, merge_dimensions, plan
+from gradops.kit.gpu import CAN_RUN_PTX, Launch
+from gradops.kit.layout import (
+    Ints,
+    Layout,
+    blocks_of,
+    broadcast_strides,
+    merge_dimensions,
+    plan,
+    power_of_two,
+)
 from gradops.ops.dtw.gpu.backward import distribute
 from gradops.ops.dtw.gpu.edges import COUNTERS, words_a_column
 from gradops.ops.dtw.gpu.forward import accumulate

@@ -13,8 +13,8 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import Launch, arithmetic_type, block_range, blocks_of, index_type, offset_of
-from gradops.kit.layout import Ints, Layout, contiguous, layout_of, merge_dimensions, plan
+from gradops.kit.gpu import Launch, arithmetic_type, block_range, index_type, offset_of
+from gradops.kit.layout import Ints, Layout, blocks_of, contiguous, layout_of, merge_dimensions, plan
 from gradops.ops.gather.gpu.search import plan_search
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes

@@ -8,8 +8,8 @@ import triton.language as tl
 from torch import Tensor
 from torch.types import Number
 
-from gradops.kit.gpu import Launch, blocks_of, index_type, offset_of, power_of_two
-from gradops.kit.layout import Layout, as_bits, layout_of, merge_dimensions, plan
+from gradops.kit.gpu import Launch, index_type, offset_of
+from gradops.kit.layout import Layout, as_bits, blocks_of, layout_of, merge_dimensions, plan, power_of_two
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
 

@@ -4,8 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import Launch, arithmetic_type, blocks_of, offset_of
-from gradops.kit.layout import Layout, merge_dimensions, plan
+from gradops.kit.gpu import Launch, arithmetic_type, offset_of
+from gradops.kit.layout import Layout, blocks_of, merge_dimensions, plan
 from gradops.ops.gather.shapes import Shapes
 
 # Within these, searching takes less time than the launches of a sort.

@@ -14,8 +14,8 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import Launch, block_range, blocks_of, power_of_two, tile_offsets
-from gradops.kit.layout import Layout, layout_of, plan, split_rows
+from gradops.kit.gpu import Launch, block_range, tile_offsets
+from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
 
 SCALE = tl.constexpr(2048)
 # Vectors and their number are padded with zeros to multiples of these, so that products need no masks.

@@ -18,7 +18,8 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit import gpu
-from gradops.kit.gpu import Launch, blocks_of, power_of_two
+from gradops.kit.gpu import Launch
+from gradops.kit.layout import blocks_of, power_of_two
 from gradops.ops.histogram.gpu import shared_memory
 from gradops.ops.histogram.gpu.nodes import position_of
 

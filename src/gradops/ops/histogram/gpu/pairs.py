@@ -9,8 +9,8 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit import gpu
-from gradops.kit.gpu import Launch, blocks_of
-from gradops.kit.layout import Ints, plan
+from gradops.kit.gpu import Launch
+from gradops.kit.layout import Ints, blocks_of, plan
 from gradops.ops.histogram.gpu import cosines, counters
 from gradops.ops.histogram.gpu.cosines import cosines_of, directions, padded_shape
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals

@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, arithmetic_type, blocks_of, offset_of, power_of_two
-from gradops.kit.layout import Layout, layout_of, plan, split_rows
+from gradops.kit.gpu import Launch, arithmetic_type, offset_of
+from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
 from gradops.ops.histogram.gpu.nodes import position_of
 
 TILE = 512

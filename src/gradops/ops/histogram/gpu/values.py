@@ -8,17 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit.arguments import unexpanded
-from gradops.kit.gpu import (
-    Launch,
-    block_range,
-    blocks_of,
-    own_tile,
-    power_of_two,
-    round_down,
-    tile_offsets,
-    tile_shape,
-)
-from gradops.kit.layout import Layout, contiguous, layout_of, plan, split_rows
+from gradops.kit.gpu import Launch, block_range, own_tile, round_down, tile_offsets, tile_shape
+from gradops.kit.layout import Layout, blocks_of, contiguous, layout_of, plan, power_of_two, split_rows
 from gradops.ops.histogram.gpu import counters
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
 from gradops.ops.histogram.gpu.nodes import place

@@ -1,4 +1,4 @@
-"""The scans in Triton. `sweep` walks the tiles, `shapes` sizes them, `kernels` reads and writes them."""
+"""The scans in Triton. `sweep` walks the tiles, `tile_sizes` sizes them, `kernels` reads and writes them."""
 
 import torch
 from torch import Tensor

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gradops.kit.gpu import arithmetic_type, blocks_of, rows_side_by_side, segmented_launch, vector_rows
-from gradops.kit.layout import Ints, Layout, contiguous
-from gradops.ops.scan.gpu import shapes
+from gradops.kit.gpu import arithmetic_type, rows_side_by_side, segmented_launch, vector_rows
+from gradops.kit.layout import Ints, Layout, blocks_of, contiguous
+from gradops.ops.scan.gpu import tile_sizes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +54,7 @@ def sweep_launch(
     vector, sizes, strides = vector_rows(dtype, dim, contiguous(shape), *inputs)
     row_count, length = math.prod(sizes), shape[dim]
     varying = [each for each in strides if len(each) > len(sizes)]
-    problem = shapes.Problem(
+    problem = tile_sizes.Problem(
         row_count=row_count,
         length=length,
         side_by_side=rows_side_by_side(dim, inputs[0]),
@@ -64,7 +64,7 @@ def sweep_launch(
         widest_itemsize=widest_itemsize,
         operands=max(len(varying) - 1, 1),
     )
-    chosen = shapes.choose_shape(problem)
+    chosen = tile_sizes.choose_shape(problem)
     tiles = blocks_of(chosen.steps, length)
     span = blocks_of(chosen.segments, tiles) * chosen.steps
     segments = blocks_of(span, length)

@@ -7,17 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gradops.kit.gpu import (
-    arithmetic_type,
-    blocks_of,
-    index_type,
-    power_of_two,
-    rows_side_by_side,
-    segmented_launch,
-    vector_rows,
-)
-from gradops.kit.layout import Layout, contiguous
-from gradops.ops.softmax.gpu import shapes
+from gradops.kit.gpu import arithmetic_type, index_type, rows_side_by_side, segmented_launch, vector_rows
+from gradops.kit.layout import Layout, blocks_of, contiguous, power_of_two
+from gradops.ops.softmax.gpu import tile_sizes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +51,7 @@ def row_launch(
     vector, sizes, strides = vector_rows(dtype, dim, contiguous(shape), *inputs)
     row_count, length = math.prod(sizes), shape[dim]
     side_by_side = rows_side_by_side(dim, inputs[0])
-    chosen = shapes.choose_shape(row_count, length, side_by_side, vector, dtype.itemsize, held)
+    chosen = tile_sizes.choose_shape(row_count, length, side_by_side, vector, dtype.itemsize, held)
     span = blocks_of(chosen.segments, blocks_of(chosen.columns, length)) * chosen.columns
     segments = blocks_of(span, length)
     tiling = Tiling(

@@ -9,11 +9,7 @@ import math
 import numpy as np
 from numba import prange
 
-from gradops.kit.cpu import (
-    Array,
-    Kernel,
-    helper,
-)
+from gradops.kit.cpu import Array, Kernel, helper, shared_entry
 
 START, END, ORDER = range(3)
 RANK, TOP_K, SORT = range(3)
@@ -192,7 +188,7 @@ def fit_rows(
 def _weight_at(weights: Array | None, row: int, column: int) -> float:
     if weights is None:
         return 1.0
-    return weights[row, min(column, weights.shape[1] - 1)]
+    return shared_entry(weights, row, column)
 
 
 @helper

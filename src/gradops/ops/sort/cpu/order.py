@@ -8,14 +8,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import (
-    PARALLEL_WORK,
-    Array,
-    Kernel,
-    as_rows,
-    helper,
-    shared_rows,
-)
+from gradops.kit.cpu import PARALLEL_WORK, Array, Kernel, as_rows, helper, shared_entry, shared_rows
 
 
 def descending_order(x: Tensor, rows: Array, mask: Tensor | None, sign: int) -> Array:
@@ -48,6 +41,6 @@ def _pack(bits: Array, mask: Array | None, mask_row: int, sign: int, packed: Arr
     for position in range(len(bits)):
         magnitude = min(bits[position] & 0x7FFFFFFF, 0x7FFFFFFE)
         key = sign * magnitude if bits[position] < 0 else -sign * magnitude
-        if mask is not None and not mask[mask_row, min(position, mask.shape[1] - 1)]:
+        if mask is not None and not shared_entry(mask, mask_row, position):
             key = 0x7FFFFFFF
         packed[position] = key << 32 | position

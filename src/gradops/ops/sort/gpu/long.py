@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, blocks_of, power_of_two
-from gradops.kit.layout import Layout, layout_of, plan, split_rows
+from gradops.kit.gpu import Launch
+from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
 from gradops.ops.sort.gpu import blocks as table
 from gradops.ops.sort.gpu.bridges import join_halves
 from gradops.ops.sort.gpu.leaves import fit_leaves

@@ -17,7 +17,7 @@ TOP = tl.constexpr(3)  # the count or k, as seen from FIRST
 STRENGTH = tl.constexpr(4)
 RATE = tl.constexpr(5)
 SPOILED = tl.constexpr(6)
-NOTES = tl.constexpr(8)
+NOTES = tl.constexpr(8)  # one is spare, so that a row's notes fill two memory sectors
 
 
 @triton.jit

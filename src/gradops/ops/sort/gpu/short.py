@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, blocks_of, own_rows, power_of_two, tile_offsets
-from gradops.kit.layout import Layout, layout_of, plan, split_rows
+from gradops.kit.gpu import Launch, own_rows, tile_offsets
+from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
 from gradops.ops.sort.gpu.problem import (
     KL_RANK,
     SORT,

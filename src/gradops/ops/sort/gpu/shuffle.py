@@ -7,7 +7,7 @@ from gradops.kit.gpu import any_lane
 
 # Three positions have to fit one 32-bit key.
 POSITION_BITS = tl.constexpr(10)
-POSITION_MASK = tl.constexpr(2**10 - 1)
+POSITION_MASK = tl.constexpr(2**POSITION_BITS.value - 1)
 
 
 @triton.jit

@@ -13,17 +13,8 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import (
-    Launch,
-    arithmetic_type,
-    block_range,
-    blocks_of,
-    offset_of,
-    own_tile,
-    power_of_two,
-    run_sums,
-)
-from gradops.kit.layout import Layout, layout_of, plan, split_rows
+from gradops.kit.gpu import Launch, arithmetic_type, block_range, offset_of, own_tile, run_sums
+from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
 from gradops.ops.sort.gpu.shuffle import at, store_unsorted
 
 SMALLEST_TILE = 256

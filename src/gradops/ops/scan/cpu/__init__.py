@@ -12,7 +12,7 @@ from numba import prange
 from torch import Tensor
 
 from gradops.kit.cpu import Kernel, filling, helper, inlined, readable
-from gradops.ops.scan.lanes import Extent, Strided, parts
+from gradops.ops.scan.cpu.lanes import Extent, Strided, parts
 
 
 class Cell(NamedTuple):

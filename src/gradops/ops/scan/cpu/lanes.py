@@ -1,6 +1,5 @@
 """Hands tensors of any layout to the CPU scans where they lie, as groups of lanes that advance in steps."""
 
-import functools
 import itertools
 import operator
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from gradops.kit.cpu import Array
-from gradops.kit.layout import Ints, Layout, layout_of, split_rows
+from gradops.kit.layout import Ints, Layout, blocks_of, layout_of, plan, span_of, split_rows
 
 # Lanes that lie side by side in memory advance together, up to this many in a task.
 WIDEST_TASK = 512
@@ -37,7 +36,7 @@ class Extent(NamedTuple):
 def parts(
     dim: int, descending: bool, *operands: Tensor | None
 ) -> Iterator[tuple[Extent, list[Strided | None]]]:
-    """For operands that broadcast to the first. There is one part unless the batch has three dimensions."""
+    """For operands that broadcast to the first. Two batch dimensions, once merged, make one part."""
     extent, looped, placements = _plan(dim, descending, *map(layout_of, operands))
     memories = [None if each is None else _memory(each) for each in operands]
     for index in itertools.product(*map(range, looped)):
@@ -50,7 +49,7 @@ def parts(
         )
 
 
-@functools.lru_cache(maxsize=1024)
+@plan
 def _plan(dim: int, descending: bool, *layouts: Layout) -> tuple[Extent, Ints, list[Any]]:
     """The extent, the sizes left to loop over, and each operand's strides: that loop's first."""
     shape = layouts[0][0]
@@ -61,7 +60,9 @@ def _plan(dim: int, descending: bool, *layouts: Layout) -> tuple[Extent, Ints, l
     group_dim = sizes.index(max(sizes[:-1]))
     side_by_side = lanes > 2 and strides[0][-2] < strides[0][-1]
     width = WIDEST_TASK if side_by_side else 2
-    extent = Extent(sizes[group_dim], lanes, steps, width, sizes[group_dim] * -(-lanes // width), descending)
+    extent = Extent(
+        sizes[group_dim], lanes, steps, width, sizes[group_dim] * blocks_of(width, lanes), descending
+    )
     looped = tuple(1 if place == group_dim else size for place, size in enumerate(sizes[:-1]))
 
     # All or none, since each mixture would be compiled anew.
@@ -81,5 +82,4 @@ def _memory(tensor: Tensor) -> Array:
     """Everything from the tensor's first element to its last."""
     if tensor.is_contiguous():
         return tensor.detach().numpy().reshape(-1)
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.detach().as_strided((last + 1,), (1,)).numpy()
+    return tensor.detach().as_strided((span_of(layout_of(tensor)),), (1,)).numpy()

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from gradops.kit.gpu import CAN_FETCH_AHEAD, blocks_of, power_of_two
+from gradops.kit.gpu import CAN_FETCH_AHEAD
+from gradops.kit.layout import blocks_of, power_of_two
 
 THREADS_A_WARP = 32
 SMALLEST_TILE = 1024

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from gradops.kit.gpu import MOST_WARPS, blocks_of, power_of_two
+from gradops.kit.gpu import MOST_WARPS
+from gradops.kit.layout import blocks_of, power_of_two
 
 SMALLEST_TILE = 1024
 # As many float32 values as one program's registers hold.
