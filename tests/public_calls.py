@@ -55,7 +55,7 @@ CALLS = {
     "soft_sort": Call(partial(gradops.soft_sort, strength=9.0), rows),
     "soft_quantile": Call(partial(gradops.soft_quantile, q=0.3, strength=9.0), rows),
     "soft_topk_mask": Call(partial(gradops.soft_topk_mask, k=3), rows),
-    "spearman": Call(gradops.spearman, lambda *sizes: [*rows(*sizes), masked_rows(*sizes)[1]]),
+    "spearman": Call(gradops.spearman, lambda *sizes: rows(*sizes) + rows(*sizes)),
     "isotonic_regression": Call(gradops.isotonic_regression, rows),
     "masked_softmax": Call(gradops.masked_softmax, masked_rows),
     "masked_log_softmax": Call(

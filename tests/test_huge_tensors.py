@@ -1,7 +1,4 @@
-"""Tensors of more than 2^31 elements. These need a very large GPU, or as much host memory.
-
-They share one test, so that parallel workers do not hold them at the same time.
-"""
+"""Tensors of more than 2^31 elements."""
 
 import math
 import os
@@ -9,11 +6,11 @@ from functools import partial
 
 import pytest
 import torch
-from public_calls import CALLS
+from public_calls import CALLS, for_every_function
 
 import gradops
 from gradops.kit.cases import Draw
-from gradops.testing.compare import TOLERANCES, assert_close, differentiable, results_of
+from gradops.testing.compare import TOLERANCES, assert_close, results_of, run_with_gradients
 
 HUGE = 2**31 + 2**20
 NEEDED_BYTES = 100 * 2**30
@@ -21,8 +18,8 @@ NEEDED_BYTES = 100 * 2**30
 PERIOD = 3
 # Their inputs are made large by width, or the matrices of so many pairs would not fit.
 WIDE_SERIES = {"soft_dtw", "soft_dtw_divergence", "soft_dtw_pairwise"}
-# These compose several float32 or float64 copies of their input, too many to keep for a backward pass.
-FORWARD_ONLY = {"spearman"}
+# These would keep too many copies of their input for a backward pass.
+FORWARD_ONLY = {"spearman", "soft_dtw_alignment"}
 
 
 def last_items(function, inputs, backward):
@@ -36,13 +33,14 @@ def last_items(function, inputs, backward):
 def many_items(name, device):
     call, draw = CALLS[name], Draw(device, torch.bfloat16)
     small = call.inputs(draw, PERIOD, 3, 4096) if name in WIDE_SERIES else call.inputs(draw, PERIOD, 127)
-    expected = last_items(call.function, differentiable(small), name not in FORWARD_ONLY)
+    backward = device == "cuda" and name not in FORWARD_ONLY  # on the CPU half precision is copied, too
+    expected = last_items(call.function, [each.clone() for each in small], backward)
     repeats = HUGE // max(small[0].numel(), expected[0].numel()) + 1
     # The loss depends on shares alone, and each series of a pairwise matrix on all those of the other side.
     varying = len(small) if call.by_item else 1
     huge = [each.repeat(repeats, *[1] * (each.ndim - 1)) for each in small[:varying]] + small[varying:]
-    found = last_items(call.function, huge, name not in FORWARD_ONLY)
-    if name == "histogram_loss":
+    found = last_items(call.function, huge, backward)
+    if name == "histogram_loss" and backward:
         found[1] = found[1].float() * repeats
     for ours, right in zip(found, expected, strict=True):
         assert right.any()
@@ -79,6 +77,14 @@ CASES = {name: partial(many_items, name) for name in CALLS} | {
 }
 
 
+@for_every_function
+def test_items_that_lie_two_to_the_31_apart(call):
+    """Pages that are never touched take no memory, so this runs on any machine."""
+    first, *others = call.inputs(Draw("cpu"), 2, 11)
+    spread = torch.empty_strided(first.shape, (HUGE, *first.stride()[1:])).copy_(first)
+    torch.testing.assert_close(*[run_with_gradients(call.function, [x, *others]) for x in (spread, first)])
+
+
 def free_bytes(device):
     if device == "cuda":
         return torch.cuda.mem_get_info()[0]
@@ -86,9 +92,12 @@ def free_bytes(device):
 
 
 def test_every_function_past_two_to_the_31(device, subtests):
+    """One test, so that parallel workers do not hold such tensors at the same time."""
     if free_bytes(device) < NEEDED_BYTES:
         pytest.skip(f"needs {NEEDED_BYTES >> 30} GiB of free memory")
     for name, case in CASES.items():
+        if device == "cpu" and name == "embedding_histogram_loss":
+            continue  # its float64 copies would not fit
         with subtests.test(name):
             case(device)
         torch.cuda.empty_cache()

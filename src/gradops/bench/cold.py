@@ -47,12 +47,13 @@ def _samples_of(name: str) -> list[Sample]:
 def _in_a_new_process(name: str, device: torch.device) -> FirstCall:
     with tempfile.TemporaryDirectory() as empty:
         caches = {"NUMBA_CACHE_DIR": empty, "TRITON_CACHE_DIR": empty}
-        command = sys.executable, "-m", __name__, name, str(device)
+        command = sys.executable, "-c", f"import {__name__} as cold; cold.print_times({name!r}, '{device}')"
         printed = subprocess.check_output(command, env=os.environ | caches, text=True)
     return FirstCall(name, *json.loads(printed.splitlines()[-1]))
 
 
-def _measure(name: str, device: torch.device) -> tuple[float, dict[str, float]]:
+def print_times(name: str, device_name: str) -> None:
+    device = torch.device(device_name)
     if device.type == "cuda":
         from triton.runtime.jit import JITFunction
 
@@ -75,8 +76,4 @@ def _measure(name: str, device: torch.device) -> tuple[float, dict[str, float]]:
 
     with mock.patch.object(owner, method, timed):
         times = [seconds_of(both_passes(sample), 1, device) for sample in _samples_of(name)]
-    return times[0], longest
-
-
-if __name__ == "__main__":
-    print(json.dumps(_measure(sys.argv[1], torch.device(sys.argv[2]))))
+    print(json.dumps([times[0], longest]))

@@ -13,7 +13,7 @@ ROUNDER = np.float32(1.5 * 2**23)
 @inlined
 def two_to_the(rounded: Any) -> Any:
     """2^n, from n + ROUNDER."""
-    return np.int32((rounded.view(np.int32) + 127) << 23).view(np.float32)
+    return np.int32((np.float32(rounded).view(np.int32) + 127) << 23).view(np.float32)
 
 
 @inlined

@@ -1,6 +1,5 @@
 """Soft-DTW on the CPU: lays the series out for the Numba kernel, a block of pairs at a time."""
 
-import math
 from typing import Any
 
 import numpy as np
