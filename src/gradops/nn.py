@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import as_flag
+from gradops.kit.collectives import Group
 from gradops.ops.dtw.api import soft_dtw, soft_dtw_divergence
 from gradops.ops.dtw.pairs import Lengths, Metric
 from gradops.ops.histogram.api import embedding_histogram_loss
@@ -45,17 +46,21 @@ class HistogramLoss(torch.nn.Module):
 
     Args:
         bins: The number of nodes from -1 to 1.
+        group: The process group whose ranks share the batch, as in `histogram_loss`.
 
     >>> gradops.nn.HistogramLoss()(torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]]), [0, 0, 1])
     tensor(0.5000)
     """
 
-    def __init__(self, bins: int = 101) -> None:
+    group: Group | None = None  # for modules that were pickled without one
+
+    def __init__(self, bins: int = 101, *, group: Group | None = None) -> None:
         super().__init__()
         self.bins = bins
+        self.group = group
 
     def forward(self, embeddings: Tensor, labels: Tensor | Sequence[int]) -> Tensor:
-        return embedding_histogram_loss(embeddings, labels, bins=self.bins)
+        return embedding_histogram_loss(embeddings, labels, bins=self.bins, group=self.group)
 
     def extra_repr(self) -> str:
         return f"bins={self.bins}"

@@ -5,9 +5,13 @@ from torch import Tensor
 
 import gradops
 from gradops.kit.arguments import as_float, as_int, as_number, on_device_of
-from gradops.ops.histogram.api import MOST_BINS, inversions
+from gradops.kit.sharding import shardable, wholes_to_number
+from gradops.ops.histogram.api import MOST_BINS
+from gradops.ops.histogram.loss import inversions
 
 __all__ = ["ModelNew"]
+
+_inversions = shardable(wholes_to_number)(inversions)
 
 
 class ModelNew(torch.nn.Module):
@@ -29,7 +33,7 @@ class ModelNew(torch.nn.Module):
         pos = as_float("pos", pos)
         neg = on_device_of(pos, "neg", as_float("neg", neg))
         dtype = torch.promote_types(pos.dtype, neg.dtype)
-        return inversions(self._shares(pos.to(dtype)), self._shares(neg.to(dtype))).to(dtype)
+        return _inversions(self._shares(pos.to(dtype)), self._shares(neg.to(dtype))).to(dtype)
 
     def _shares(self, values: Tensor) -> Tensor:
         # One more node at each end takes the weight that fades.

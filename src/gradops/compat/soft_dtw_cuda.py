@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import as_float, as_real
+from gradops.kit.sharding import shardable
 from gradops.ops.dtw.pairs import Pairs, pairs_of_costs, pairs_of_series
 from gradops.ops.dtw.shapes import matrix_shape
+from gradops.ops.dtw.sharding import pairs_to_numbers
 
 __all__ = ["SoftDTW"]
 
@@ -35,8 +37,7 @@ class SoftDTW(torch.nn.Module):
     def forward(self, X: Tensor, Y: Tensor) -> Tensor:
         X, Y = as_float("X", X), as_float("Y", Y)
         if self.dist_func is None:
-            pairs = self._banded(pairs_of_series(X, Y, self.gamma, "sqeuclidean", None, None, None))
-            result = pairs.divergence() if self.normalize else pairs.value()
+            result = self._of_series(X, Y)
         else:
             result = self._of_costs(self.dist_func(X, Y))
             if self.normalize:
@@ -45,8 +46,14 @@ class SoftDTW(torch.nn.Module):
                 )
         return result.to(torch.promote_types(X.dtype, Y.dtype))
 
-    def _of_costs(self, costs: Tensor) -> Tensor:
-        return self._banded(pairs_of_costs(costs, self.gamma, None, None, None)).value()
+    @shardable(pairs_to_numbers)
+    def _of_series(self, x: Tensor, y: Tensor) -> Tensor:
+        pairs = self._banded(pairs_of_series(x, y, self.gamma, "sqeuclidean", None, None, None))
+        return pairs.divergence() if self.normalize else pairs.value()
+
+    @shardable(pairs_to_numbers)
+    def _of_costs(self, cost: Tensor) -> Tensor:
+        return self._banded(pairs_of_costs(cost, self.gamma, None, None, None)).value()
 
     def _banded(self, pairs: Pairs) -> Pairs:
         if not 0 < self.bandwidth < math.inf:

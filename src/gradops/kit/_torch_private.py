@@ -46,3 +46,15 @@ def is_plain_eager() -> bool:
 def is_plain_tensor(tensor: torch.Tensor) -> bool:
     """Whether the tensor's memory holds its values: no wrapper, meta tensor or lazy view."""
     return not (_is_subclass_like(tensor) or tensor.is_neg() or _is_zero_tensor(tensor))
+
+
+def version_counter(tensor: torch.Tensor) -> Any:
+    """An alias of a plain tensor or a DTensor that shares its count of changes but keeps no memory alive."""
+    alias = tensor.detach()
+    holder = getattr(alias, "_local_tensor", alias)
+    holder.data = holder.new_empty(0)
+    return alias
+
+
+def version(tensor: torch.Tensor) -> int:
+    return tensor._version

@@ -3,9 +3,12 @@
 from torch import Tensor
 
 from gradops.kit.arguments import as_flag
+from gradops.kit.sharding import shardable
 from gradops.ops.dtw.pairs import Lengths, Metric, pairs_of_costs, pairs_of_series
+from gradops.ops.dtw.sharding import all_pairs, pairs_to_matrices, pairs_to_numbers
 
 
+@shardable(pairs_to_numbers)
 def soft_dtw(
     x: Tensor,
     y: Tensor,
@@ -37,6 +40,7 @@ def soft_dtw(
     return pairs_of_series(x, y, gamma, metric, band, x_lengths, y_lengths).value()
 
 
+@shardable(pairs_to_numbers)
 def soft_dtw_divergence(
     x: Tensor,
     y: Tensor,
@@ -58,6 +62,7 @@ def soft_dtw_divergence(
     return pairs_of_series(x, y, gamma, metric, band, x_lengths, y_lengths).divergence()
 
 
+@shardable(pairs_to_matrices)
 def soft_dtw_alignment(
     x: Tensor,
     y: Tensor,
@@ -81,6 +86,7 @@ def soft_dtw_alignment(
     return pairs_of_series(x, y, gamma, metric, band, x_lengths, y_lengths).alignment()
 
 
+@shardable(all_pairs)
 def soft_dtw_pairwise(
     x: Tensor,
     y: Tensor,
@@ -105,6 +111,7 @@ def soft_dtw_pairwise(
     return pairs.divergence() if as_flag("divergence", divergence) else pairs.value()
 
 
+@shardable(pairs_to_numbers)
 def soft_dtw_from_cost(
     cost: Tensor,
     *,

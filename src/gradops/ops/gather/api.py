@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import as_int, as_integers, as_real, as_tensor, from_end, from_host
+from gradops.kit.sharding import shardable
 from gradops.ops.gather.operator import take
+from gradops.ops.gather.sharding import slices
 
 _PART_TYPES = {
     torch.complex32: torch.float16,
@@ -17,6 +19,7 @@ _PART_TYPES = {
 }
 
 
+@shardable(slices)
 def gather(
     x: Tensor, index: Any, *, dim: int | None = None, batch_dims: int = 0, fill_value: complex | None = None
 ) -> Tensor:

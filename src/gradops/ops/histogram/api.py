@@ -12,18 +12,22 @@ from gradops.kit.arguments import (
     as_int,
     as_integers,
     as_number,
-    at_least_float32,
     float_parameter,
     from_end,
     from_host,
     on_device_of,
 )
+from gradops.kit.collectives import Group, as_group
+from gradops.kit.sharding import shardable
+from gradops.ops.histogram.groups import batch_of_group, loss_of_group
+from gradops.ops.histogram.loss import share_inverted, wide_counts
 from gradops.ops.histogram.operator import histogram, pair_loss
-from gradops.ops.scan.api import discounted_cumsum
+from gradops.ops.histogram.sharding import counts_to_loss, values_to_counts, whole_batch
 
 MOST_BINS = 65_536
 
 
+@shardable(values_to_counts)
 def soft_histogram(
     x: Tensor, bins: int, low: float, high: float, *, weight: Tensor | None = None, dim: int | None = None
 ) -> Tensor:
@@ -55,8 +59,15 @@ def soft_histogram(
     return histogram(x, weight, bins, low, high, False)
 
 
+@shardable(counts_to_loss)
 def histogram_loss(
-    positive: Tensor, negative: Tensor, *, bins: int = 101, low: float = -1.0, high: float = 1.0
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    bins: int = 101,
+    low: float = -1.0,
+    high: float = 1.0,
+    group: Group | None = None,
 ) -> Tensor:
     """The estimated probability that a negative pair is at least as similar as a positive one.
 
@@ -68,6 +79,8 @@ def histogram_loss(
         positive: Similarities of pairs that belong together, of any shape.
         negative: Similarities of pairs that do not.
         bins, low, high: As in `soft_histogram`.
+        group: A process group, whose ranks all call with their own similarities and all get the loss of the
+            whole. Gradients are multiplied by its size, which DistributedDataParallel's averaging undoes.
 
     >>> gradops.histogram_loss(torch.tensor([0.9, 0.0]), torch.tensor([0.5]))
     tensor(0.5000)
@@ -76,15 +89,16 @@ def histogram_loss(
     negative = on_device_of(positive, "negative", as_float("negative", negative))
     bins, (low, high) = _as_bins(bins), _as_range(low, high)
     dtype = torch.promote_types(positive.dtype, negative.dtype)
-    if positive.numel() == 0 or negative.numel() == 0:
-        positive, negative = positive.flatten()[:0], negative.flatten()[:0]
-    # Wide, since with many bins the gradient is a small difference of long sums.
-    p, q = (histogram(side.to(dtype).flatten(), None, bins, low, high, True) for side in (positive, negative))
-    return (inversions(p, q) / max(positive.numel() * negative.numel(), 1)).to(at_least_float32(dtype))
+    if group is not None and not positive.is_meta:
+        return loss_of_group(positive, negative, dtype, (bins, low, high), as_group(group))
+    comparisons = positive.numel() * negative.numel()
+    p, q = (wide_counts(side, dtype, bins, low, high, comparisons > 0) for side in (positive, negative))
+    return share_inverted(p, q, max(comparisons, 1), dtype)
 
 
+@shardable(whole_batch)
 def embedding_histogram_loss(
-    embeddings: Tensor, labels: Tensor | Sequence[int], *, bins: int = 101
+    embeddings: Tensor, labels: Tensor | Sequence[int], *, bins: int = 101, group: Group | None = None
 ) -> Tensor:
     """`histogram_loss` of the cosine similarities of all pairs i < j, positive where the labels are equal.
 
@@ -95,6 +109,7 @@ def embedding_histogram_loss(
         embeddings: Of shape (B, d). They need not be normalised.
         labels: A tensor of shape (B,) in any real type, or a sequence of ints.
         bins: The number of nodes from -1 to 1.
+        group: As in `histogram_loss`. Pairs across ranks count too, and B may differ between ranks.
 
     >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]])
     >>> gradops.embedding_histogram_loss(embeddings, [0, 0, 1])
@@ -103,13 +118,11 @@ def embedding_histogram_loss(
     x = as_float("embeddings", embeddings)
     if x.ndim != 2:
         raise ValueError(f"embeddings must have shape (B, d), got {tuple(x.shape)}")
-    loss, _slopes = pair_loss(x, _as_labels(labels, x), _as_bins(bins))
+    labels, bins = _as_labels(labels, x), _as_bins(bins)
+    if group is not None and not x.is_meta:
+        x, labels = batch_of_group(x, labels, bins, as_group(group))
+    loss, _slopes = pair_loss(x, labels, bins)
     return loss
-
-
-def inversions(p: Tensor, q: Tensor) -> Tensor:
-    """sum(q * cumsum(p)). Unlike torch.cumsum on a GPU, our scan gives the same bits every time."""
-    return (q * discounted_cumsum(p, 1.0)).sum()
 
 
 def _as_bins(value: Any) -> int:

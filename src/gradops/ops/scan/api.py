@@ -18,6 +18,8 @@ from gradops.kit.arguments import (
     on_device_of,
 )
 from gradops.kit.layout import without_dim
+from gradops.kit.sharding import shardable
+from gradops.ops.rows import rows_to_rows
 from gradops.ops.scan import operator
 
 _FLAG_TYPES = (
@@ -32,6 +34,7 @@ _FLAG_TYPES = (
 )
 
 
+@shardable(rows_to_rows)
 def linear_scan(
     gates: float | Tensor, x: Tensor, dim: int = -1, *, initial: Tensor | None = None, reverse: bool = False
 ) -> Tensor:
@@ -57,6 +60,7 @@ def linear_scan(
     return operator.scan(x, gate_tensor, None, initial, constant, dim, as_flag("reverse", reverse))
 
 
+@shardable(rows_to_rows)
 def discounted_cumsum(
     x: Tensor, discount: float | Tensor, dim: int = -1, *, reverse: bool = False, dones: Tensor | None = None
 ) -> Tensor:
@@ -81,6 +85,7 @@ def discounted_cumsum(
     return operator.scan(x, gates, dones, None, constant, dim, as_flag("reverse", reverse))
 
 
+@shardable(rows_to_rows)
 def gae(
     rewards: Tensor,
     values: Tensor,

@@ -17,9 +17,12 @@ from gradops.kit.arguments import (
     number_or_tensor,
 )
 from gradops.kit.layout import without_dim
+from gradops.kit.sharding import shardable
 from gradops.ops.softmax.operator import softmax
+from gradops.ops.softmax.sharding import softmax_rows
 
 
+@shardable(softmax_rows)
 def masked_softmax(
     x: Tensor,
     mask: Tensor | None = None,
@@ -51,6 +54,7 @@ def masked_softmax(
     return _softmax(x, mask, lengths, causal, scale, dim, None)
 
 
+@shardable(softmax_rows)
 def masked_log_softmax(
     x: Tensor,
     mask: Tensor | None = None,

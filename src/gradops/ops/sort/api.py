@@ -24,15 +24,19 @@ from gradops.kit.arguments import (
     widest_float,
 )
 from gradops.kit.operator import is_inspectable
+from gradops.kit.sharding import shardable
 from gradops.ops.gather.api import gather
+from gradops.ops.rows import rows_to_rows
 from gradops.ops.sort.operator import isotonic, rank, sort
 from gradops.ops.sort.reference import kept_count
+from gradops.ops.sort.sharding import rows_to_quantiles
 
 Regularization = Literal["l2", "kl"]
 
 LONGEST_ROW = 2**30
 
 
+@shardable(rows_to_rows)
 def soft_rank(
     x: Tensor,
     dim: int = -1,
@@ -64,6 +68,7 @@ def soft_rank(
     return _from_last(rank(x, mask, None, strengths, constant, kl, as_flag("descending", descending))[0], dim)
 
 
+@shardable(rows_to_rows)
 def soft_sort(
     x: Tensor,
     dim: int = -1,
@@ -93,6 +98,7 @@ def soft_sort(
     return _from_last(sort(x, mask, strengths, constant, kl, as_flag("descending", descending))[0], dim)
 
 
+@shardable(rows_to_quantiles)
 def soft_quantile(
     x: Tensor,
     q: float | Tensor,
@@ -134,6 +140,7 @@ def soft_quantile(
     return result.movedim(-1, 0) if levels.ndim else result.squeeze(-1)
 
 
+@shardable(rows_to_rows)
 def soft_topk_mask(
     x: Tensor, k: float | Tensor, dim: int = -1, *, strength: float | Tensor = 1.0, mask: Tensor | None = None
 ) -> Tensor:
@@ -159,6 +166,7 @@ def soft_topk_mask(
     return _from_last(torch.where(saturated, weights.detach().clamp(0, 1), weights).to(rows.dtype), dim)
 
 
+@shardable(rows_to_rows)
 def isotonic_regression(
     y: Tensor, dim: int = -1, *, weight: Tensor | None = None, increasing: bool = True
 ) -> Tensor:

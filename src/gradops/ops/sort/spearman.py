@@ -15,12 +15,15 @@ from gradops.kit.arguments import (
     number_or_tensor,
     widest_float,
 )
+from gradops.kit.sharding import shardable
+from gradops.ops.rows import rows_to_numbers
 from gradops.ops.sort.api import Regularization, soft_rank
 
 # Above this strength, ranks crowd so closely round their mean that float32 would blur them.
 _FLOAT32_STRENGTH = 30.0
 
 
+@shardable(rows_to_numbers)
 def spearman(
     prediction: Tensor,
     target: Tensor,

@@ -1,0 +1,46 @@
+"""Joins the batches that the ranks of a process group give to the histogram losses."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops.kit.arguments import widest_float
+from gradops.kit.collectives import Group, numbers_of_ranks, rows_of_ranks, sum_of_ranks
+from gradops.kit.operator import is_inspectable
+from gradops.ops.histogram.loss import share_inverted, wide_counts
+
+_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def loss_of_group(
+    positive: Tensor, negative: Tensor, dtype: torch.dtype, nodes: tuple[int, float, float], group: Group
+) -> Tensor:
+    """Only the two histograms travel, and the sizes stay on the device."""
+    table = numbers_of_ranks([positive.numel(), negative.numel(), *nodes], positive.device, group)
+    if is_inspectable(table):
+        _require_same("bins, low and high", [(int(bins), *ends) for bins, *ends in table[:, 2:].tolist()])
+    comparisons = table[:, :2].sum(0).prod()
+    if positive.numel() == 0 or negative.numel() == 0:  # then that side may be empty on every rank
+        positive, negative = (torch.where(comparisons > 0, side, 0) for side in (positive, negative))
+    counts = torch.stack([wide_counts(side, dtype, *nodes, True) for side in (positive, negative)])
+    p, q = sum_of_ranks(counts, group)
+    return share_inverted(p, q, comparisons.clamp(min=1), dtype)
+
+
+def batch_of_group(x: Tensor, labels: Tensor, bins: int, group: Group) -> tuple[Tensor, Tensor]:
+    """Every rank's embeddings and labels. Learning how many there are waits for the device."""
+    # An empty list of labels has no type of its own.
+    own = [*x.shape, _TYPES.index(x.dtype), bins, labels.is_floating_point() and len(labels) > 0]
+    counts, widths, types, all_bins, are_floats = numbers_of_ranks(own, x.device, group).T.long().tolist()
+    _require_same("the width of embeddings", widths)
+    _require_same("the type of embeddings", [_TYPES[each] for each in types])
+    _require_same("bins", all_bins)
+    labels = labels.to(widest_float(x.device) if any(are_floats) else torch.int64)
+    return rows_of_ranks(x, counts, group), rows_of_ranks(labels, counts, group)
+
+
+def _require_same(what: str, values: Sequence[Any]) -> None:
+    if any(each != values[0] for each in values):
+        raise ValueError(f"{what} must be the same on every rank of the group, got {list(values)}")
