@@ -123,14 +123,12 @@ def _chunk(tensor: Tensor, dim: int, count: int, index: int) -> Tensor:
 
 def _to_local(tensor: DTensor, grad_placements: Placements) -> Tensor:
     if torch.compiler.is_compiling():
-        return tensor.redistribute(placements=_summed(grad_placements)).to_local(
-            grad_placements=grad_placements
-        )
+        return _redistributed(tensor, grad_placements).to_local(grad_placements=grad_placements)
     mesh, shape = tensor.device_mesh, tensor.shape
     # The gradient is placed as the tensor is, but a replicated one's is left for its user to reduce.
     final = [
         grad if given.is_replicate() and grad.is_partial() else given
-        for given, grad in zip(_summed(tensor.placements), grad_placements, strict=True)
+        for given, grad in zip(_without_sums(tensor.placements), grad_placements, strict=True)
     ]
     return moved(
         tensor,
@@ -157,8 +155,14 @@ def _wrap(local: Tensor, mesh: DeviceMesh, placements: Placements, shape: Sequen
 
 def _unwrap(tensor: Tensor, placements: Placements) -> Tensor:
     assert isinstance(tensor, DTensor)
-    return tensor.redistribute(placements=_summed(placements)).to_local().detach()
+    return _redistributed(tensor, placements).to_local().detach()
 
 
-def _summed(placements: Placements) -> Placements:
+def _redistributed(tensor: DTensor, placements: Placements) -> DTensor:
+    wanted = _without_sums(placements)
+    # Even a redistribution that moves nothing would reduce a partial gradient.
+    return tensor if list(tensor.placements) == wanted else tensor.redistribute(placements=wanted)
+
+
+def _without_sums(placements: Placements) -> Placements:
     return [Replicate() if each.is_partial() else each for each in placements]
