@@ -7,10 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_flag
+from gradops.kit.arguments import as_choice, as_flag
 from gradops.kit.collectives import Group
-from gradops.ops.dtw.api import soft_dtw, soft_dtw_divergence
-from gradops.ops.dtw.pairs import Lengths, Metric
+from gradops.ops.dtw.api import Lengths, Metric, soft_dtw, soft_dtw_divergence
 from gradops.ops.histogram.api import embedding_histogram_loss
 from gradops.ops.softmax.api import masked_softmax
 from gradops.ops.sort.api import Regularization
@@ -30,9 +29,13 @@ def _hold(module: torch.nn.Module, name: str, value: float | Tensor) -> None:
 
 
 def _as_reduction(reduction: Reduction) -> Reduction:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
-    return reduction
+    return as_choice("reduction", reduction, ("mean", "sum", "none"))
+
+
+def _settings(module: torch.nn.Module, *names: str) -> str:
+    """For `extra_repr`. Tensors are left out, as they are by torch's modules."""
+    values = {name: getattr(module, name) for name in names}
+    return ", ".join(f"{name}={value!r}" for name, value in values.items() if not isinstance(value, Tensor))
 
 
 def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
@@ -63,7 +66,7 @@ class HistogramLoss(torch.nn.Module):
         return embedding_histogram_loss(embeddings, labels, bins=self.bins, group=self.group)
 
     def extra_repr(self) -> str:
-        return f"bins={self.bins}"
+        return _settings(self, "bins")
 
 
 class MaskedSoftmax(torch.nn.Module):
@@ -91,7 +94,7 @@ class MaskedSoftmax(torch.nn.Module):
         return masked_softmax(x, mask, lengths=lengths, causal=self.causal, scale=self.scale, dim=self.dim)
 
     def extra_repr(self) -> str:
-        return f"dim={self.dim}, causal={self.causal}"
+        return _settings(self, "dim", "causal")
 
 
 class SoftDTWLoss(torch.nn.Module):
@@ -137,7 +140,7 @@ class SoftDTWLoss(torch.nn.Module):
         return _reduce(losses, self.reduction)
 
     def extra_repr(self) -> str:
-        return f"gamma={self.gamma}, metric={self.metric!r}, band={self.band}, divergence={self.divergence}"
+        return _settings(self, "gamma", "metric", "band", "divergence", "reduction")
 
 
 class SpearmanLoss(torch.nn.Module):
@@ -180,3 +183,6 @@ class SpearmanLoss(torch.nn.Module):
             message = f"SpearmanLoss has no gradient: shape {tuple(prediction.shape)} has one entry along dim"
             warnings.warn(f"{message} {self.dim}. For a column of scores, pass dim=0.", stacklevel=2)
         return _reduce(loss, self.reduction)
+
+    def extra_repr(self) -> str:
+        return _settings(self, "dim", "strength", "regularization", "reduction")

@@ -31,6 +31,8 @@ class SoftDTW(torch.nn.Module):
         dist_func: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__()
+        if dist_func is not None and not callable(dist_func):
+            raise TypeError(f"dist_func must be a function or None, got {type(dist_func).__name__}")
         self.use_cuda, self.gamma, self.normalize, self.dist_func = use_cuda, gamma, normalize, dist_func
         self.bandwidth = 0.0 if bandwidth is None else as_real("bandwidth", bandwidth)
 

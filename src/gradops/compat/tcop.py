@@ -3,7 +3,7 @@
 from torch import Tensor
 
 import gradops
-from gradops.kit.arguments import as_integers, as_tensor, fits
+from gradops.kit.arguments import as_float, as_integers, fits, from_any_device
 
 __all__ = ["MaskedSoftmax"]
 
@@ -12,7 +12,8 @@ class MaskedSoftmax:
     @staticmethod
     def apply(input: Tensor, mask: Tensor, scale: float) -> Tensor:
         """Softmax of scale * input, (B, H, Q, K), over the prefix lengths in `mask`, (1 or B, 1 or Q)."""
-        shape, lengths = as_tensor("input", input).shape, as_integers("mask", mask)
+        input = as_float("input", input)
+        shape, lengths = input.shape, from_any_device(input, "mask", as_integers("mask", mask))
         if len(shape) != 4 or not fits(lengths.shape, (shape[0], shape[2])):
             raise ValueError(
                 "input must have shape (B, H, Q, K) and mask (1 or B, 1 or Q), "

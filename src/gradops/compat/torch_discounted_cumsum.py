@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import gradops
-from gradops.kit.arguments import as_float, as_number, at_least_float32, fits
+from gradops.kit.arguments import as_float, as_number, as_real, at_least_float32, fits, on_device_of
 
 __all__ = ["discounted_cumsum_left", "discounted_cumsum_right"]
 
@@ -26,11 +26,15 @@ def _discounted_cumsum(input: Tensor, gamma: float | Sequence[float] | Tensor, r
     input = as_float("input", input)
     if input.ndim != 2:
         raise ValueError(f"input must have shape (B, N), got {tuple(input.shape)}")
-    if isinstance(gamma, (list, tuple, np.ndarray)):
-        gamma = torch.tensor(gamma, dtype=at_least_float32(input.dtype), device=input.device)
+    if isinstance(gamma, np.ndarray):
+        gamma = gamma.tolist()
+    if isinstance(gamma, (list, tuple)):
+        numbers = [each if isinstance(each, Tensor) else as_real("each gamma", each) for each in gamma]
+        gamma = torch.tensor(numbers, dtype=at_least_float32(input.dtype), device=input.device)
     if not isinstance(gamma, Tensor):
         number = as_number("gamma", gamma, "a number, a sequence or a tensor")
         return gradops.discounted_cumsum(input, number, reverse=reverse)
+    gamma = on_device_of(input, "gamma", as_float("gamma", gamma))
     if gamma.ndim and not fits(gamma.shape, input.shape[:1]):
         raise ValueError(f"gamma must be a number or have shape ({len(input)},), got {tuple(gamma.shape)}")
     discount = gamma[:, None] if gamma.ndim else gamma

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 import gradops
-from gradops.ops.sort.api import Regularization
+from gradops.ops.sort.api import Regularization, as_rows_along
 
 __all__ = ["soft_rank", "soft_sort"]
 
@@ -12,7 +12,8 @@ def soft_rank(
     values: Tensor, regularization: Regularization = "l2", regularization_strength: float = 1.0
 ) -> Tensor:
     """`gradops.soft_rank` along the last dimension, rounded to the input's type if that is a float."""
-    ranks = gradops.soft_rank(values, strength=regularization_strength, regularization=regularization)
+    rows, dim = as_rows_along("values", values, -1)
+    ranks = gradops.soft_rank(rows, dim, strength=regularization_strength, regularization=regularization)
     return ranks.to(values.dtype) if values.is_floating_point() else ranks
 
 
@@ -20,4 +21,5 @@ def soft_sort(
     values: Tensor, regularization: Regularization = "l2", regularization_strength: float = 1.0
 ) -> Tensor:
     """`gradops.soft_sort` along the last dimension."""
-    return gradops.soft_sort(values, strength=regularization_strength, regularization=regularization)
+    rows, dim = as_rows_along("values", values, -1)
+    return gradops.soft_sort(rows, dim, strength=regularization_strength, regularization=regularization)

@@ -9,6 +9,10 @@ import torch
 from torch import Tensor
 
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+# Named one by one, since quantized, packed and raw types are neither floating nor complex either.
+INTEGERS = frozenset(getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
+# NumPy's limit, and that of torch's reductions.
+MOST_DIMENSIONS = 64
 
 
 def at_least_float32(dtype: torch.dtype) -> torch.dtype:
@@ -24,6 +28,9 @@ def as_tensor(name: str, value: Any) -> Tensor:
         raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
     if value.layout != torch.strided:
         raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}")
+    if value.is_nested or value.is_quantized:
+        kind = "nested" if value.is_nested else "quantized"
+        raise TypeError(f"{name} must be a plain tensor, got a {kind} one")
     return value
 
 
@@ -32,7 +39,7 @@ def as_float(name: str, value: Any) -> Tensor:
     tensor = as_tensor(name, value)
     if tensor.dtype in _FLOATS:
         return tensor
-    if tensor.is_complex() or tensor.is_floating_point():
+    if tensor.dtype not in INTEGERS and tensor.dtype != torch.bool:
         raise TypeError(f"{name} must be float16, bfloat16, float32, float64 or integer, got {tensor.dtype}")
     return tensor.to(torch.get_default_dtype())
 
@@ -40,7 +47,10 @@ def as_float(name: str, value: Any) -> Tensor:
 def as_real(name: str, value: Any, wanted: str = "a number") -> float:
     if type(value) is not float and not isinstance(value, (int, numbers.Real, torch.SymInt, torch.SymFloat)):
         raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} must fit in float64, got a larger {type(value).__name__}") from None
 
 
 def as_number(name: str, value: Any, wanted: str = "a number") -> float:
@@ -62,19 +72,33 @@ def as_int(name: str, value: Any) -> int:
 def as_flag(name: str, value: Any) -> bool:
     if value is True or value is False:
         return value
-    if isinstance(value, Tensor) or value not in (0, 1):
+    if isinstance(value, Tensor) or getattr(value, "ndim", 0) > 0 or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 
 
-def from_end(dim: Any, x: Tensor) -> int:
+def as_choice(name: str, value: Any, choices: Sequence[str]) -> Any:
+    if not isinstance(value, str) or value not in choices:
+        *others, last = map(repr, choices)
+        raise ValueError(f"{name} must be {', '.join(others)} or {last}, got {value!r}")
+    return value
+
+
+def exceeds(size: int, limit: int) -> bool:
+    """False while tracing, where the comparison would narrow the range of a dynamic size."""
+    return not torch.compiler.is_compiling() and size > limit
+
+
+def from_end(dim: Any, x: Tensor, most_dimensions: int = MOST_DIMENSIONS) -> int:
     """`dim` as a negative number, which is how primitives count."""
     rank = x.ndim
-    if type(dim) is int and -rank <= dim < 0:
+    if type(dim) is int and -most_dimensions <= -rank <= dim < 0:
         return dim
     dim = as_int("dim", dim)
     if rank == 0:
         raise IndexError(f"dim={dim} needs a tensor with at least one dimension, got a 0-d one")
+    if rank > most_dimensions:
+        raise ValueError(f"dim={dim} needs a tensor with at most {most_dimensions} dimensions, got {rank}")
     if not -rank <= dim < rank:
         raise IndexError(f"dim must be in [{-rank}, {rank - 1}] for shape {tuple(x.shape)}, got {dim}")
     return dim - rank if dim >= 0 else dim
@@ -98,6 +122,11 @@ def from_host(x: Tensor, name: str, tensor: Tensor) -> Tensor:
             f"{name} must be on the CPU or on the input's device {x.device}, got {tensor.device}"
         )
     return tensor.to(x.device)
+
+
+def from_any_device(x: Tensor, name: str, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """The tensor on x's device, from any other that holds values."""
+    return (on_device_of(x, name, tensor) if tensor.is_meta else tensor).to(x.device, dtype)
 
 
 def fits(given: Sequence[int], wanted: Sequence[int]) -> bool:
@@ -143,10 +172,10 @@ def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
     if mask is None:
         return None
     mask = as_tensor("mask", mask)
-    dtype = mask.dtype
-    if dtype == torch.bool and mask.shape == x.shape:
-        return on_device_of(x, "mask", mask)
-    if dtype.is_floating_point or dtype.is_complex:
+    if mask.dtype == torch.bool:
+        if mask.shape == x.shape:
+            return on_device_of(x, "mask", mask)
+    elif mask.dtype not in INTEGERS:
         raise TypeError(
             f"mask must be bool or integer, with True or 1 for keep, got {mask.dtype}; "
             "for an additive mask pass `mask == 0`"
@@ -171,8 +200,11 @@ def unexpanded(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def as_integers(name: str, value: Any) -> Tensor:
-    """An integer tensor from one, or from a Python int or nested sequence."""
+def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
+    """An int32 or int64 tensor from any integer one, or from a Python int or nested sequence.
+
+    A uint64 past int64 becomes the largest int64. With `wrap` it turns negative instead, and stays distinct.
+    """
     if not isinstance(value, Tensor):
         try:
             value = torch.tensor(value, device="cpu")
@@ -182,12 +214,13 @@ def as_integers(name: str, value: Any) -> Tensor:
             ) from None
         if value.numel() == 0:
             return value.long()
-    dtype = value.dtype
+    dtype = as_tensor(name, value).dtype
     if dtype == torch.int64 or dtype == torch.int32:
         return value
-    if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+    if dtype not in INTEGERS:
         raise TypeError(f"{name} must hold integers, got {dtype}")
-    return value.long()
+    signed = value.long()
+    return signed.masked_fill(signed < 0, 2**63 - 1) if dtype == torch.uint64 and not wrap else signed
 
 
 def float_parameter(

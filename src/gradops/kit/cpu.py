@@ -71,6 +71,8 @@ class Kernel:
             numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
             try:
                 self._parallel(*args)
+            except SystemError as error:  # how Numba reports an error in a parallel loop
+                raise error.__cause__ or error from None
             finally:
                 numba.set_num_threads(outer)
         finally:

@@ -20,6 +20,7 @@ _KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9.")
 _THIN_LAUNCHER = triton.__version__.startswith("3.6.") and not torch.version.hip
 # A program has at most 1,024 threads, and AMD's warps have 64.
 MOST_WARPS = 16 if torch.version.hip else 32
+MOST_PROGRAMS = 2**31 - 1
 # Fetching tiles ahead takes more shared memory than AMD has.
 CAN_FETCH_AHEAD = not torch.version.hip
 CAN_RUN_PTX = not torch.version.hip and not triton.knobs.runtime.interpret
@@ -63,6 +64,10 @@ class Launch:
         if aligned and (run := self._compiled.get(tuple(key))):
             run(values)
             return
+        if self.programs > MOST_PROGRAMS:
+            raise ValueError(
+                f"the input must fit in {MOST_PROGRAMS} GPU programs, but needs {self.programs}; split it"
+            )
         compiled = self.through_triton(*args)
         if aligned and compiled is not None and _KNOWN_LAUNCHER:
             self._compiled[tuple(key)] = self._bind(compiled, device)

@@ -7,17 +7,20 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import (
+    as_choice,
     as_float,
     as_int,
     as_integers,
     as_number,
+    as_tensor,
     at_least_float32,
-    from_host,
+    exceeds,
+    from_any_device,
     on_device_of,
 )
 from gradops.kit.operator import is_inspectable
 from gradops.ops.dtw.operator import check_lengths, dtw, dtw_alignment
-from gradops.ops.dtw.shapes import matrix_shape
+from gradops.ops.dtw.shapes import LONGEST_ON_GPU, matrix_shape
 from gradops.ops.sphere import directions
 
 Metric = Literal["sqeuclidean", "manhattan", "cosine"]
@@ -87,8 +90,7 @@ def pairs_of_series(
             f"x and y must have the same batch size, or 1, got shapes {tuple(x.shape)} and {tuple(y.shape)}; "
             "for all pairs use soft_dtw_pairwise"
         )
-    if metric not in ("sqeuclidean", "manhattan", "cosine"):
-        raise ValueError(f"metric must be 'sqeuclidean', 'manhattan' or 'cosine', got {metric!r}")
+    metric = as_choice("metric", metric, ("sqeuclidean", "manhattan", "cosine"))
     rows = _as_lengths("x_lengths", x_lengths, x, x.shape[1], x.shape[0] if crossed else items)
     columns = _as_lengths("y_lengths", y_lengths, x, y.shape[1], y.shape[0] if crossed else items)
     # Half precision widens here, so that the divergence's three gradients are added before they are rounded.
@@ -105,19 +107,21 @@ def pairs_of_series(
 
 
 def pairs_of_costs(cost: Any, gamma: Any, band: Any, x_lengths: Any, y_lengths: Any) -> Pairs:
-    cost = as_float("cost", cost)
+    cost = as_tensor("cost", cost)
     if cost.ndim != 3:
         hint = "; for one matrix pass cost.unsqueeze(0)" if cost.ndim == 2 else ""
         raise ValueError(f"cost must have shape (B, N, M), got {tuple(cost.shape)}{hint}")
     if cost.shape[1] == 0 or cost.shape[2] == 0:
         raise ValueError(f"cost must have at least one row and one column, got shape {tuple(cost.shape)}")
+    _check_frames("cost", cost, cost.shape[1], cost.shape[2])
+    cost = as_float("cost", cost)
     rows = _as_lengths("x_lengths", x_lengths, cost, cost.shape[1], cost.shape[0])
     columns = _as_lengths("y_lengths", y_lengths, cost, cost.shape[2], cost.shape[0])
     return Pairs(cost, None, rows, columns, *_diagonals(band, rows, columns), _as_gamma(gamma), "sqeuclidean")
 
 
 def _as_series(name: str, value: Any) -> Tensor:
-    series = as_float(name, value)
+    series = as_tensor(name, value)
     if series.ndim != 3:
         hint = (
             f"; pass {name}.unsqueeze(0) for one series of vectors, or {name}.unsqueeze(-1) for a batch of "
@@ -129,7 +133,14 @@ def _as_series(name: str, value: Any) -> Tensor:
         )
     if series.shape[1] == 0:
         raise ValueError(f"{name} must have at least one frame, got shape {tuple(series.shape)}")
-    return series
+    _check_frames(name, series, series.shape[1])
+    return as_float(name, series)
+
+
+def _check_frames(name: str, tensor: Tensor, *counts: int) -> None:
+    for frames in counts:
+        if tensor.is_cuda and exceeds(frames, LONGEST_ON_GPU):
+            raise ValueError(f"on the GPU, {name} must have at most {LONGEST_ON_GPU} frames, got {frames}")
 
 
 def _as_gamma(value: Any) -> float:
@@ -147,7 +158,7 @@ def _as_lengths(name: str, value: Any, like: Tensor, padded: int, items: int) ->
         raise ValueError(f"{name} must have shape ({items},), one for each item, got {tuple(lengths.shape)}")
     if not like.is_cpu and is_inspectable(lengths):  # on the CPU the primitives look for themselves
         check_lengths(name, lengths, padded)
-    return from_host(like, name, lengths).reshape(-1).long()
+    return from_any_device(like, name, lengths).reshape(-1).long()
 
 
 def _diagonals(band: Any, rows: Count, columns: Count) -> tuple[Count, Count]:

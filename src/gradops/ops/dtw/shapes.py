@@ -2,6 +2,8 @@
 
 from torch import Tensor
 
+LONGEST_ON_GPU = 2**29  # so that a row, a band and a column add up within 32 bits
+
 
 def batch_shape(x: Tensor, y: Tensor | None, extents: Tensor | None) -> list[int]:
     sizes = list(x.shape[:-2])

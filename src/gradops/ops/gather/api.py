@@ -7,7 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_int, as_integers, as_real, as_tensor, from_end, from_host
+from gradops.kit.arguments import (
+    INTEGERS,
+    MOST_DIMENSIONS,
+    as_int,
+    as_integers,
+    as_real,
+    as_tensor,
+    from_end,
+    from_host,
+)
 from gradops.kit.sharding import shardable
 from gradops.ops.gather.operator import take
 from gradops.ops.gather.sharding import slices
@@ -45,17 +54,23 @@ def gather(
     if batch and not -index.ndim <= batch <= index.ndim:
         raise ValueError(f"batch_dims must be in [{-index.ndim}, {index.ndim}] for this index, got {batch}")
     batch += index.ndim if batch < 0 else 0
-    if batch >= x.ndim:
+    rank = x.ndim
+    if rank > MOST_DIMENSIONS or rank - 1 + index.ndim - batch > MOST_DIMENSIONS:
+        raise ValueError(
+            f"x and the result must have at most {MOST_DIMENSIONS} dimensions, "
+            f"got {rank} in x and {index.ndim} in index"
+        )
+    if batch >= rank:
         raise ValueError(f"x needs a dimension to index after {batch} batch ones, got shape {tuple(x.shape)}")
     if batch and x.shape[:batch] != index.shape[:batch]:
         raise ValueError(
             f"x and index must share their first {batch} sizes, "
             f"got shapes {tuple(x.shape)} and {tuple(index.shape)}"
         )
-    axis = batch if dim is None else from_end(dim, x) + x.ndim
+    axis = batch if dim is None else from_end(dim, x) + rank
     if axis < batch:
         raise ValueError(f"dim must come after the {batch} batch dimensions, got {dim}")
-    index, middle, trailing = from_host(x, "index", index), axis - batch, x.ndim - axis - 1
+    index, middle, trailing = from_host(x, "index", index), axis - batch, rank - axis - 1
     fill = None if fill_value is None else _checked_fill(fill_value, x.dtype)
     return (_take_complex if x.is_complex() else take)(x, index, middle, trailing, fill)
 
@@ -89,9 +104,11 @@ def _checked_fill(value: Any, dtype: torch.dtype) -> complex:
     number = as_real("fill_value", value, f"a real number for {dtype}")
     if dtype.is_floating_point:
         fits = not torch.finfo(dtype).max < abs(number) < math.inf
-    else:
+    elif dtype in INTEGERS or dtype == torch.bool:
         least, most = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
         fits = least <= value <= most and value == int(value)
+    else:
+        raise TypeError(f"x must hold numbers or bools to take a fill_value, got {dtype}")
     if not fits:
         raise ValueError(f"fill_value must be a value of {dtype}, got {value}")
     return number if dtype.is_floating_point else int(value)

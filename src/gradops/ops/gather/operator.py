@@ -1,14 +1,19 @@
 """The gather primitives. Each is the other's adjoint, so derivatives of every order run on the kernels."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gradops.kit.arguments import exceeds
 from gradops.kit.autograd import Saved
 from gradops.ops.gather import reference
 from gradops.ops.gather.shapes import Shapes
 from gradops.ops.primitive import primitive
+
+# The most that torch sorts along one dimension on a GPU.
+MOST_SORTED_PICKS = 2**31 - 1
 
 
 def _take_output(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any) -> Tensor:
@@ -29,6 +34,11 @@ def _check_index(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any
 
 def _take_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     shapes = Shapes.of_source(saved.shapes["x"], saved.index.shape, saved.middle, saved.trailing)
+    if grad.is_cuda and exceeds(picks := math.prod(shapes.picks), MOST_SORTED_PICKS) and grad.numel():
+        raise ValueError(
+            f"for a gradient on the GPU, index must have at most {MOST_SORTED_PICKS} entries for each batch "
+            f"item, got {picks}"
+        )
     index, middle, trailing = saved.index, saved.middle, saved.trailing
     sizes = len(shapes.picks), shapes.choices
     if grad.is_complex():

@@ -12,12 +12,15 @@ from gradops.kit.arguments import (
     as_int,
     as_integers,
     as_number,
+    as_tensor,
+    exceeds,
     float_parameter,
     from_end,
     from_host,
     on_device_of,
 )
 from gradops.kit.collectives import Group, as_group
+from gradops.kit.layout import without_dim
 from gradops.kit.sharding import shardable
 from gradops.ops.histogram.groups import batch_of_group, loss_of_group
 from gradops.ops.histogram.loss import share_inverted, wide_counts
@@ -25,6 +28,10 @@ from gradops.ops.histogram.operator import histogram, pair_loss
 from gradops.ops.histogram.sharding import counts_to_loss, values_to_counts, whole_batch
 
 MOST_BINS = 65_536
+# Each of these histograms takes a GPU program of its own.
+MOST_PRECISE_HISTOGRAMS = 2**31 - 1
+# On the GPU, the pairs of 64 embeddings with all others must fit one counter's 32 whole bits.
+MOST_EMBEDDINGS = 2**26
 
 
 @shardable(values_to_counts)
@@ -48,13 +55,15 @@ def soft_histogram(
     >>> gradops.soft_histogram(torch.tensor([0.0, 0.25, 7.0]), 3, 0.0, 1.0)
     tensor([1.5000, 0.5000, 1.0000])
     """
-    x = as_float("x", x)
     bins, (low, high) = _as_bins(bins), _as_range(low, high)
+    if dim is not None:
+        dim = _histogram_dim(as_tensor("x", x), dim, weighted=weight is not None)
+    x = as_float("x", x)
     if weight is not None:
         x, weight = float_parameter(x, "weight", weight)
     if dim is None:
         x, weight = x.flatten(), None if weight is None else weight.expand_as(x).flatten()
-    elif (dim := from_end(dim, x)) != -1:
+    elif dim != -1:
         x, weight = x.movedim(dim, -1), None if weight is None else weight.movedim(dim, -1)
     return histogram(x, weight, bins, low, high, False)
 
@@ -115,14 +124,29 @@ def embedding_histogram_loss(
     >>> gradops.embedding_histogram_loss(embeddings, [0, 0, 1])
     tensor(0.5000)
     """
+    shape = as_tensor("embeddings", embeddings).shape
+    if len(shape) != 2:
+        raise ValueError(f"embeddings must have shape (B, d), got {tuple(shape)}")
+    if exceeds(shape[0], MOST_EMBEDDINGS):
+        raise ValueError(f"embeddings must have at most {MOST_EMBEDDINGS} rows, got {shape[0]}")
     x = as_float("embeddings", embeddings)
-    if x.ndim != 2:
-        raise ValueError(f"embeddings must have shape (B, d), got {tuple(x.shape)}")
     labels, bins = _as_labels(labels, x), _as_bins(bins)
     if group is not None and not x.is_meta:
         x, labels = batch_of_group(x, labels, bins, as_group(group))
     loss, _slopes = pair_loss(x, labels, bins)
     return loss
+
+
+def _histogram_dim(x: Tensor, dim: Any, weighted: bool) -> int:
+    dim = from_end(dim, x)
+    if x.is_cuda and (weighted or x.dtype == torch.float64):
+        count = math.prod(without_dim(x.shape, dim))
+        if exceeds(count, MOST_PRECISE_HISTOGRAMS):
+            raise ValueError(
+                f"on the GPU, x must make at most {MOST_PRECISE_HISTOGRAMS} weighted or float64 histograms, "
+                f"got {count}"
+            )
+    return dim
 
 
 def _as_bins(value: Any) -> int:
@@ -143,7 +167,7 @@ def _as_labels(value: Any, x: Tensor) -> Tensor:
     if isinstance(value, Tensor) and (value.is_floating_point() or value.dtype == torch.bool):
         labels = as_float("labels", value).detach()
     else:
-        labels = as_integers("labels", value)
+        labels = as_integers("labels", value, wrap=True)
     if labels.shape != x.shape[:1]:
         raise ValueError(
             f"labels must have shape ({x.shape[0]},), one for each embedding, got {tuple(labels.shape)}"

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import (
+    INTEGERS,
     as_flag,
     as_float,
     as_tensor,
@@ -160,4 +161,8 @@ def _as_values(rewards: Tensor, name: str, value: Any) -> Tensor:
 def _as_flags(x: Tensor, name: str, value: Any) -> Tensor:
     """The flags in their own type where the kernels can read it, which saves a pass."""
     flags = broadcasting(x, name, as_tensor(name, value))
-    return flags if flags.dtype in _FLAG_TYPES and not flags.requires_grad else nonzero(flags)
+    if flags.dtype in _FLAG_TYPES and not flags.requires_grad:
+        return flags
+    if not (flags.dtype in INTEGERS or flags.is_floating_point() or flags.is_complex()):
+        raise TypeError(f"{name} must hold numbers or bools, got {flags.dtype}")
+    return nonzero(flags)

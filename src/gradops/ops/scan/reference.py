@@ -1,5 +1,7 @@
 """The scans in plain PyTorch. "Earlier" and "first" follow the order of the scan, not of the indices."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -90,6 +92,8 @@ def promoted_type(rewards: Tensor, values: Tensor, next_values: Tensor) -> torch
 def factor(tensor: Tensor | None, number: float, like: Tensor) -> Tensor:
     """The tensor, or else the number, in the type of the arithmetic."""
     dtype = at_least_float32(like.dtype)
+    if abs(number) > torch.finfo(dtype).max:  # torch would raise, where the kernels overflow
+        number *= math.inf
     return like.new_full([1] * like.ndim, number, dtype=dtype) if tensor is None else tensor.to(dtype)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gradops.kit.arguments import (
@@ -13,6 +14,7 @@ from gradops.kit.arguments import (
     as_mask,
     as_real,
     fits,
+    from_any_device,
     from_end,
     number_or_tensor,
 )
@@ -20,6 +22,8 @@ from gradops.kit.layout import without_dim
 from gradops.kit.sharding import shardable
 from gradops.ops.softmax.operator import softmax
 from gradops.ops.softmax.sharding import softmax_rows
+
+_LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 
 
 @shardable(softmax_rows)
@@ -92,6 +96,8 @@ def _softmax(
             f"causal needs dim=-1 and x of shape (..., Q, K), got dim={given_dim} and {tuple(x.shape)}"
         )
     x, constant, scales = number_or_tensor(x, "scale", scale, constant_along=dim)
+    if abs(constant) > _LARGEST_FLOAT32 and x.dtype != torch.float64:
+        raise ValueError(f"scale must fit in float32 unless x is float64, got {constant}")
     kept_lengths = None if lengths is None else _broadcasting_lengths(x, as_integers("lengths", lengths), dim)
     return softmax(x, as_mask(x, mask, dim), kept_lengths, scales, constant, causal, dim, fill)
 
@@ -100,9 +106,9 @@ def _broadcasting_lengths(x: Tensor, lengths: Tensor, dim: int) -> Tensor:
     """The lengths with x's rank, on its device."""
     batch = without_dim(x.shape, dim)
     if fits(lengths.shape, batch):
-        return lengths.to(x.device).unsqueeze(dim)
+        return from_any_device(x, "lengths", lengths).unsqueeze(dim)
     if lengths.ndim == 1 and dim != -x.ndim and lengths.shape[0] == x.shape[0]:
-        return lengths.to(x.device).reshape([x.shape[0]] + [1] * len(batch))
+        return from_any_device(x, "lengths", lengths).reshape([x.shape[0]] + [1] * len(batch))
     per_item = (
         f", or shape ({x.shape[0]},) for the first dimension" if dim != -x.ndim and len(batch) > 1 else ""
     )

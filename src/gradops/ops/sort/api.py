@@ -11,6 +11,9 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import (
+    INTEGERS,
+    MOST_DIMENSIONS,
+    as_choice,
     as_flag,
     as_float,
     as_mask,
@@ -19,6 +22,7 @@ from gradops.kit.arguments import (
     at_least_float32,
     broadcasting,
     float_parameter,
+    from_any_device,
     from_end,
     number_or_tensor,
     widest_float,
@@ -183,8 +187,7 @@ def isotonic_regression(
     >>> gradops.isotonic_regression(torch.tensor([1.0, 3.0, 2.0, 4.0]))
     tensor([1.0000, 2.5000, 2.5000, 4.0000])
     """
-    y = as_float("y", y)
-    dim = _row_dim(y, dim)
+    y, dim = as_rows_along("y", y, dim)
     if weight is not None:
         y, weight = float_parameter(y, "weight", weight)
     return _from_last(
@@ -192,23 +195,23 @@ def isotonic_regression(
     )
 
 
+def as_rows_along(name: str, value: Any, dim: Any) -> tuple[Tensor, int]:
+    """The floating tensor and its negative dim. The limits come first, since converting allocates."""
+    dim = from_end(dim, as_tensor(name, value), MOST_DIMENSIONS - 1)  # the blocks have one more
+    if value.shape[dim] > LONGEST_ROW:
+        raise ValueError(f"dim must have at most {LONGEST_ROW} entries, got {value.shape[dim]} in {name}")
+    return as_float(name, value), dim
+
+
 def _rows(
     x: Any, dim: Any, strength: Any, mask: Any
 ) -> tuple[Tensor, int, float, Tensor | None, Tensor | None]:
     """Checks the shared arguments, and moves `dim` last in each tensor."""
-    x = as_float("x", x)
-    dim = _row_dim(x, dim)
+    x, dim = as_rows_along("x", x, dim)
     x, constant, strengths = number_or_tensor(x, "strength", strength, constant_along=dim)
     if constant < 0:
         raise ValueError(f"strength must be at least 0, got {constant}")
     return _to_last(x, dim), dim, constant, _to_last(strengths, dim), _to_last(as_mask(x, mask, dim), dim)
-
-
-def _row_dim(x: Tensor, dim: Any) -> int:
-    dim = from_end(dim, x)
-    if x.shape[dim] > LONGEST_ROW:
-        raise ValueError(f"dim must have at most {LONGEST_ROW} entries, got {x.shape[dim]}")
-    return dim
 
 
 def _to_last(tensor: Any, dim: int) -> Any:
@@ -220,32 +223,33 @@ def _from_last(tensor: Tensor, dim: int) -> Tensor:
 
 
 def _is_kl(regularization: Any) -> bool:
-    if regularization not in ("l2", "kl"):
-        raise ValueError(f"regularization must be 'l2' or 'kl', got {regularization!r}")
-    return regularization == "kl"
+    return as_choice("regularization", regularization, ("l2", "kl")) == "kl"
 
 
 def _quantile_levels(x: Tensor, q: Any) -> Tensor:
     dtype = widest_float(x.device)
     if not isinstance(q, Tensor):
-        if not 0 <= as_number("q", q, "a number or a tensor") <= 1:
+        if not 0 <= (level := as_number("q", q, "a number or a tensor")) <= 1:
             raise ValueError(f"q must be in [0, 1], got {q}")
-        return torch.full((), q, dtype=dtype, device=x.device)
+        return torch.full((), level, dtype=dtype, device=x.device)
+    levels = as_float("q", q).detach()
     if q.ndim > 1:
         raise ValueError(f"q must be a number, or a 0-d or 1-D tensor, got shape {tuple(q.shape)}")
-    if is_inspectable(as_float("q", q)) and not ((q >= 0) & (q <= 1)).all():
-        raise ValueError(f"q must be in [0, 1], got values from {q.min().item()} to {q.max().item()}")
-    return q.detach().to(x.device, dtype)
+    if is_inspectable(levels) and not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError(
+            f"q must be in [0, 1], got values from {levels.min().item()} to {levels.max().item()}"
+        )
+    return from_any_device(x, "q", levels, dtype)
 
 
 def _row_sizes(x: Tensor, k: Any, dim: int) -> Tensor:
     """k as a tensor of x's rank."""
     dtype = widest_float(x.device)
     if not isinstance(k, Tensor):
-        if as_number("k", k, "a number or a tensor") < 0:
+        if (size := as_number("k", k, "a number or a tensor")) < 0:
             raise ValueError(f"k must be at least 0, got {k}")
-        return torch.full([1] * x.ndim, k, dtype=dtype, device=x.device)
-    if as_tensor("k", k).is_complex():
+        return torch.full([1] * x.ndim, size, dtype=dtype, device=x.device)
+    if not (as_tensor("k", k).is_floating_point() or k.dtype in INTEGERS or k.dtype == torch.bool):
         raise TypeError(f"k must be real, got {k.dtype}")
     sizes = k.unsqueeze(dim) if 0 < k.ndim == x.ndim - 1 else k
     return broadcasting(x, "k", sizes.detach(), constant_along=dim).to(dtype)

@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import (
+    INTEGERS,
     as_float,
     as_mask,
     as_tensor,
     at_least_float32,
     broadcasting,
-    from_end,
     number_or_tensor,
     widest_float,
 )
 from gradops.kit.sharding import shardable
 from gradops.ops.rows import rows_to_numbers
-from gradops.ops.sort.api import Regularization, soft_rank
+from gradops.ops.sort.api import Regularization, as_rows_along, soft_rank
 
 # Above this strength, ranks crowd so closely round their mean that float32 would blur them.
 _FLOAT32_STRENGTH = 30.0
@@ -49,13 +49,14 @@ def spearman(
     >>> gradops.spearman(torch.tensor([0.1, 0.9, 0.5]), torch.tensor([1, 2, 3]), strength=0)
     tensor(0.5000)
     """
-    x = as_float("prediction", prediction)
-    dim = from_end(dim, x)
+    x, dim = as_rows_along("prediction", prediction, dim)
     x, constant, strengths = number_or_tensor(x, "strength", strength, constant_along=dim)
     target = broadcasting(x, "target", as_tensor("target", target)).detach()
-    result_type = at_least_float32(torch.promote_types(x.dtype, target.dtype))
-    if not target.is_floating_point() and not target.is_complex():
+    if target.dtype in INTEGERS or target.dtype == torch.bool:
+        result_type = at_least_float32(x.dtype)
         target = target.to(widest_float(x.device))  # float32 would tie large integers
+    else:
+        result_type = at_least_float32(torch.promote_types(x.dtype, as_float("target", target).dtype))
     mask = as_mask(x, mask, dim)
     kept = (x.new_ones((), dtype=torch.bool) if mask is None else mask).expand_as(x)
 
@@ -64,7 +65,7 @@ def spearman(
         count = kept.sum(dim, keepdim=True).to(x.dtype)
         x = _direction(x, kept, dim) * (count * (count * count - 1) / 12).sqrt()
     soft = soft_rank(x, dim, strength=strength, regularization=regularization, mask=mask)
-    hard = soft_rank(as_float("target", target).expand_as(x), dim, strength=0, mask=mask)
+    hard = soft_rank(target.expand_as(x), dim, strength=0, mask=mask)
     return (_direction(soft, kept, dim) * _direction(hard.to(soft.dtype), kept, dim)).sum(dim).to(result_type)
 
 

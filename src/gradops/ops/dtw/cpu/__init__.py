@@ -94,10 +94,12 @@ def _sweep(
         alignment = results[0].zero_()
     elif results:
         by_x, by_y = (each.new_zeros(each.mT.shape) for each in results)
-    totals = np.empty(value.shape)
+    totals, swept = np.empty(value.shape), np.zeros(len(limits), bool)
     outs = totals.reshape(-1), *[each.flatten(0, -3).numpy() for each in (alignment, by_x, by_y)]
     options = temperature(gamma, torch.float64), manhattan, negligible(dtype)
-    sweep_pairs(*inputs, limits, *options, *outs, work=8 * len(limits) * rows * columns)
+    sweep_pairs(*inputs, limits, *options, *outs, swept, work=8 * len(limits) * rows * columns)
+    if not swept.all():  # Numba loses an error in any thread but the caller's
+        raise MemoryError(f"soft-DTW found no room for a pair of up to {rows} x {columns} cells; pass a band")
     value.copy_(torch.from_numpy(totals))
     if len(results) == 2:
         results[0].copy_(by_x.mT)

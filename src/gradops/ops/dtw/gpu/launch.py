@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from gradops.kit.gpu import CAN_RUN_PTX, Launch
+from gradops.kit.gpu import CAN_RUN_PTX, MOST_PROGRAMS, Launch
 from gradops.kit.layout import (
     Ints,
     Layout,
@@ -23,6 +23,7 @@ from gradops.ops.dtw.gpu.edges import COUNTERS, words_a_column
 from gradops.ops.dtw.gpu.forward import accumulate
 from gradops.ops.dtw.gpu.results import pull_frames, write_alignment
 from gradops.ops.dtw.gpu.strips import SPARE_CHUNKS, Batch
+from gradops.ops.dtw.shapes import LONGEST_ON_GPU
 
 SIZE = 32
 # Steps in one pass of the forward loop.
@@ -32,7 +33,6 @@ COST_DEPTH, PULL_DEPTH = 8, 16
 # Pairs run in blocks, whose scratch is allowed between these many elements. A lone pair takes what it needs.
 LEAST_SCRATCH = 1 << 23
 MOST_SCRATCH = 1 << 29
-LONGEST = 2**29  # so that a row, a band and a column add up within 32 bits
 
 
 class Wanted(IntEnum):
@@ -66,8 +66,10 @@ def plan_sweep(
 ) -> Sweep:
     rows = x[0][-2]
     columns, features = (x[0][-1], 0) if y is None else y[0][-2:]
-    if max(rows, columns) > LONGEST:
-        raise ValueError(f"on the GPU a series can have at most {LONGEST} frames, got {rows} and {columns}")
+    if max(rows, columns) > LONGEST_ON_GPU:  # a compiled call skips the public check
+        raise ValueError(
+            f"on the GPU a series can have at most {LONGEST_ON_GPU} frames, got {rows} and {columns}"
+        )
     pairs, strips, tiles = math.prod(batch), blocks_of(SIZE, rows), blocks_of(SIZE, columns)
     chunks, addressing = blocks_of(SIZE, min(columns, below + 1 + above)), _addressing(batch, x, y, extents)
     extent = {"pairs": pairs, "rows": rows, "columns": columns, "below": below, "above": above}
@@ -92,7 +94,10 @@ def plan_sweep(
         finish = sweep_launch(pull_frames, owners, **metric, DEPTH=pull_depth, num_warps=2)
     else:
         finish = sweep_launch(write_alignment, pairs * strips * tiles)
-    return Sweep(forward, backward, finish, *_scratch(pairs, rows, columns, chunks, wanted, dtype))
+    state_size, weights_size, most_pairs = _scratch(pairs, rows, columns, chunks, wanted, dtype)
+    programs_a_pair = max(forward.programs, finish.programs if wanted else 0) // pairs
+    most_pairs = min(most_pairs, MOST_PROGRAMS // programs_a_pair)
+    return Sweep(forward, backward, finish, state_size, weights_size, most_pairs)
 
 
 def _addressing(batch: Ints, *layouts: Layout | None) -> Batch:

@@ -61,7 +61,7 @@ def _plan_count(bins: int, precise: bool, x: Layout, weight: Layout | None) -> C
     span = max(
         length // blocks_of(blocks, ENOUGH_PROGRAMS), SHORTEST_SPAN // rows, 4 * bins if fitting else 1
     )
-    span = blocks_of(columns, span) * columns
+    span = blocks_of(columns, min(span, counters.Counters.CAPACITY)) * columns  # or a counter could overflow
     parts = max(blocks_of(span, length), 1)
     chosen = counters.choose(bins, precise, rows, columns, min(span, length))
     threads = max(rows * columns // VALUES_A_THREAD, rows * chosen.NODES // TOTALS_A_THREAD)

@@ -144,7 +144,8 @@ def _spread(
                 weight, start, end, None if sums_ptr is None else sums_ptr + length, inside, COLUMNS
             )
         pooled = weight * (value - total / size if CENTRE else total / size)
-        result = tl.full((), scale, FLOAT) * tl.where(end - start > 1, pooled, 0 if CENTRE else value)
+        factor = tl.full((), scale, FLOAT)  # infinite for a tiny strength, so it must not meet the zeros
+        result = tl.where(end - start > 1, factor * pooled, 0 if CENTRE else factor * value)
         result, out_ptr = tl.where(end > start, result, math.nan), out_ptr + rows[:, None] * length
         if PLANES == 3 and sums_ptr is None:
             store_unsorted(out_ptr, result, place, inside)
