@@ -12,11 +12,12 @@ from torch.autograd import forward_ad
 MISSING: list[str] = []
 
 
-def _find(path: str) -> Any:
+def _find(path: str, is_needed: bool = True) -> Any:
     try:
         return functools.reduce(getattr, path.split("."), torch)
     except AttributeError:
-        MISSING.append(f"torch.{path}")
+        if is_needed:
+            MISSING.append(f"torch.{path}")
         return None
 
 
@@ -30,6 +31,8 @@ _is_jit_tracing = _find("_C._is_tracing")
 _is_subclass_like = _find("_C._dispatch_isTensorSubclassLike")
 _is_zero_tensor = _find("Tensor._is_zerotensor")
 _find("autograd.forward_ad._current_level")
+# Compares tensors' classes, dispatch keys, types, devices, shapes and strides in C++. It only saves time.
+TensorGuards = _find("_C._dynamo.guards.TensorGuards", is_needed=False)
 
 
 def is_plain_eager() -> bool:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ import triton.language as tl
 
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.layout import Ints, Layout, power_of_two, split_rows
+from gradops.kit.replay import Run, log
 
 __all__ = ["Launch", "block_range", "widened"]
 
@@ -40,16 +42,13 @@ class Launch:
         self.programs = programs
         self.fixed = fixed
         self._trailing = tuple(fixed[name] for name in kernel.arg_names if name in fixed)
-        self._compiled: dict[tuple[Any, ...], Callable[..., None]] = {}
+        self._compiled: dict[tuple[Any, ...], Run] = {}
 
     def __call__(self, *args: Any) -> None:
         device = args[0].get_device()
         if device < 0:  # CPU tensors, for the interpreter, which a subclass's `through_triton` cannot serve
             self.kernel[(self.programs,)](*args, **self.fixed)
             return
-        if _SEVERAL_GPUS and device != torch.cuda.current_device():
-            with torch.cuda.device(device):
-                return self(*args)
         # Only launches with every pointer aligned are remembered, which leaves the types to tell apart.
         key, values, address_bits = [device], [], 0
         for arg in args:
@@ -61,22 +60,27 @@ class Launch:
                 values.append(address := arg.data_ptr())
                 address_bits |= address
         aligned = not address_bits & 15
-        if aligned and (run := self._compiled.get(tuple(key))):
+        run = self._compiled.get(tuple(key)) if aligned else None
+        if log.launches is not None:
+            log.launches.append(run and (run, values))
+        if run:
             run(values)
             return
         if self.programs > MOST_PROGRAMS:
             raise ValueError(
                 f"the input must fit in {MOST_PROGRAMS} GPU programs, but needs {self.programs}; split it"
             )
-        compiled = self.through_triton(*args)
-        if aligned and compiled is not None and _KNOWN_LAUNCHER:
-            self._compiled[tuple(key)] = self._bind(compiled, device)
+        with torch.cuda.device(device):
+            compiled = self.through_triton(*args)
+            if aligned and compiled is not None and _KNOWN_LAUNCHER:
+                run = self._bind(compiled, device)
+                self._compiled[tuple(key)] = partial(_run_on, device, run) if _SEVERAL_GPUS else run
 
     def through_triton(self, *args: Any) -> Any:
         """Compiles if need be, launches, and returns the compiled kernel."""
         return self.kernel[(self.programs,)](*args, **self.fixed)
 
-    def _bind(self, compiled: Any, device: int) -> Callable[..., None]:
+    def _bind(self, compiled: Any, device: int) -> Run:
         current_stream = triton.runtime.driver.active.get_current_stream
         run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
         programs, trailing = self.programs, self._trailing
@@ -85,6 +89,14 @@ class Launch:
             leading = function, run.launch_cooperative_grid, run.launch_pdl, None, None, *leading[1:]
             run = run.launch
         return lambda values: run(programs, 1, 1, current_stream(device), *leading, *values, *trailing)
+
+
+def _run_on(device: int, run: Run, operands: Sequence[Any]) -> None:
+    if device == torch.cuda.current_device():
+        run(operands)
+    else:
+        with torch.cuda.device(device):
+            run(operands)
 
 
 def segmented_launch(

@@ -40,8 +40,8 @@ def shardable(rule: Rule) -> Callable[[_Function], _Function]:
 
         made: dict[str, Any] = {}
         exec(compile(_wrapper_source(function), f"<shardable {function.__name__}>", "exec"), globals(), made)
-        wrapper = made["wrap"](function, distribute)
-        wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        wrapper, original = made["wrap"](function, distribute), inspect.unwrap(function)
+        wrapper.__defaults__, wrapper.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
         return cast(_Function, functools.update_wrapper(wrapper, function))
 
     return decorate

@@ -125,12 +125,14 @@ class _Memory:
             self._accesses += 1
             if self._accesses > self._most_accesses:
                 raise Skip("too slow for the interpreter")
+            # Triton gives a comparison of scalars their own type, and from 3.9 refuses that as a mask.
+            flags = TensorHandle(operands[mask].data.astype(bool), tl.int1)
             addresses = operands[pointers].data
-            stray = addresses[np.broadcast_to(operands[mask].data, addresses.shape).astype(bool)]
+            stray = addresses[np.broadcast_to(flags.data, addresses.shape)]
             for start, end in self._spans:
                 stray = stray[(stray < start) | (stray >= end)]
             if stray.size:
                 raise Mismatch(f"a {kind} reaches outside every tensor that the kernel was given")
-            return access(_builder, *operands)
+            return access(_builder, *operands[:mask], flags, *operands[mask + 1 :])
 
         return guarded

@@ -17,6 +17,7 @@ from gradops.kit.arguments import (
     from_end,
     from_host,
 )
+from gradops.kit.replay import replayable
 from gradops.kit.sharding import shardable
 from gradops.ops.gather.operator import take
 from gradops.ops.gather.sharding import slices
@@ -29,6 +30,7 @@ _PART_TYPES = {
 
 
 @shardable(slices)
+@replayable
 def gather(
     x: Tensor, index: Any, *, dim: int | None = None, batch_dims: int = 0, fill_value: complex | None = None
 ) -> Tensor:

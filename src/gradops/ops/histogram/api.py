@@ -21,6 +21,7 @@ from gradops.kit.arguments import (
 )
 from gradops.kit.collectives import Group, as_group
 from gradops.kit.layout import without_dim
+from gradops.kit.replay import replayable
 from gradops.kit.sharding import shardable
 from gradops.ops.histogram.groups import batch_of_group, loss_of_group
 from gradops.ops.histogram.loss import share_inverted, wide_counts
@@ -35,6 +36,7 @@ MOST_EMBEDDINGS = 2**26
 
 
 @shardable(values_to_counts)
+@replayable
 def soft_histogram(
     x: Tensor, bins: int, low: float, high: float, *, weight: Tensor | None = None, dim: int | None = None
 ) -> Tensor:

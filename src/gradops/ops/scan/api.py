@@ -19,6 +19,7 @@ from gradops.kit.arguments import (
     on_device_of,
 )
 from gradops.kit.layout import without_dim
+from gradops.kit.replay import replayable
 from gradops.kit.sharding import shardable
 from gradops.ops.rows import rows_to_rows
 from gradops.ops.scan import operator
@@ -36,6 +37,7 @@ _FLAG_TYPES = (
 
 
 @shardable(rows_to_rows)
+@replayable
 def linear_scan(
     gates: float | Tensor, x: Tensor, dim: int = -1, *, initial: Tensor | None = None, reverse: bool = False
 ) -> Tensor:
@@ -62,6 +64,7 @@ def linear_scan(
 
 
 @shardable(rows_to_rows)
+@replayable
 def discounted_cumsum(
     x: Tensor, discount: float | Tensor, dim: int = -1, *, reverse: bool = False, dones: Tensor | None = None
 ) -> Tensor:
@@ -87,6 +90,7 @@ def discounted_cumsum(
 
 
 @shardable(rows_to_rows)
+@replayable
 def gae(
     rewards: Tensor,
     values: Tensor,

@@ -72,22 +72,29 @@ def _gae_derivative(
         each.to(at_least_float32(each.dtype)) for each in (of_advantages, of_returns) if each is not None
     ]
     grad = sum(other, grad)
+    ends = episode_ends(saved.terminated, saved.truncated)
+    if saved.gammas is None and saved.lams is None:
+        by_errors = scan(grad, None, ends, None, saved.gamma * saved.lam, saved.dim, False)
+        found = {"next_values": torch.where(saved.terminated.bool(), 0, by_errors * saved.gamma)}
+    else:
+        by_errors, found = _through_factors(saved, grad, ends)
+    by_values = -by_errors if of_returns is None else of_returns - by_errors
+    return {"rewards": by_errors, "values": by_values, **found}
+
+
+def _through_factors(saved: Saved, grad: Tensor, ends: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    """Where gamma or lam is a tensor: the gradient of the errors, then those that depend on the factors."""
     gamma, lam = factor(saved.gammas, saved.gamma, grad), factor(saved.lams, saved.lam, grad)
-    ends, continues = episode_ends(saved.terminated, saved.truncated), saved.terminated == 0
-    states = saved.advantages if _learns_a_factor(saved) else None
+    states, continues = saved.advantages if _learns_a_factor(saved) else None, saved.terminated == 0
     by_errors, by_gates = scan_backward(grad, gamma * lam, ends, None, states, saved.dim, True)
     by_future = torch.where(continues, by_errors, 0)
-    found = {
-        "rewards": by_errors,
-        "values": -by_errors if of_returns is None else of_returns - by_errors,
-        "next_values": by_future * torch.where(continues, gamma, 0),
-    }
+    found = {"next_values": by_future * torch.where(continues, gamma, 0)}
     if "gammas" in saved.wanted:
         directly = by_future * torch.where(continues, saved.next_values, 0)
         found["gammas"] = directly.sum_to_size(gamma.shape) + (by_gates * lam).sum_to_size(gamma.shape)
     if "lams" in saved.wanted:
         found["lams"] = by_gates * gamma
-    return found
+    return by_errors, found
 
 
 def _estimate(rewards: Tensor, values: Tensor, next_values: Tensor, *others: Any) -> Tensor:

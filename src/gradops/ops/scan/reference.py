@@ -98,7 +98,7 @@ def factor(tensor: Tensor | None, number: float, like: Tensor) -> Tensor:
 
 
 def episode_ends(terminated: Tensor, truncated: Tensor | None) -> Tensor:
-    return terminated != 0 if truncated is None else (terminated != 0) | (truncated != 0)
+    return terminated.bool() if truncated is None else terminated.bool() | truncated.bool()
 
 
 def earlier(tensor: Tensor, dim: int, reverse: bool, steps: int = 1) -> Tensor:

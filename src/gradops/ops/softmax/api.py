@@ -19,6 +19,7 @@ from gradops.kit.arguments import (
     number_or_tensor,
 )
 from gradops.kit.layout import without_dim
+from gradops.kit.replay import replayable
 from gradops.kit.sharding import shardable
 from gradops.ops.softmax.operator import softmax
 from gradops.ops.softmax.sharding import softmax_rows
@@ -27,6 +28,7 @@ _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 
 
 @shardable(softmax_rows)
+@replayable
 def masked_softmax(
     x: Tensor,
     mask: Tensor | None = None,
@@ -59,6 +61,7 @@ def masked_softmax(
 
 
 @shardable(softmax_rows)
+@replayable
 def masked_log_softmax(
     x: Tensor,
     mask: Tensor | None = None,

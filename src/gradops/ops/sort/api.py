@@ -28,6 +28,7 @@ from gradops.kit.arguments import (
     widest_float,
 )
 from gradops.kit.operator import is_inspectable
+from gradops.kit.replay import replayable
 from gradops.kit.sharding import shardable
 from gradops.ops.gather.api import gather
 from gradops.ops.rows import rows_to_rows
@@ -41,6 +42,7 @@ LONGEST_ROW = 2**30
 
 
 @shardable(rows_to_rows)
+@replayable
 def soft_rank(
     x: Tensor,
     dim: int = -1,
@@ -73,6 +75,7 @@ def soft_rank(
 
 
 @shardable(rows_to_rows)
+@replayable
 def soft_sort(
     x: Tensor,
     dim: int = -1,
@@ -171,6 +174,7 @@ def soft_topk_mask(
 
 
 @shardable(rows_to_rows)
+@replayable
 def isotonic_regression(
     y: Tensor, dim: int = -1, *, weight: Tensor | None = None, increasing: bool = True
 ) -> Tensor:
