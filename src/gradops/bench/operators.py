@@ -5,13 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradops.bench.run import default_device, run_benchmarks, size_for
 from gradops.kit.backends import active_backend
 from gradops.kit.cases import COPY, Benchmark, Function, Peer
 from gradops.kit.operator import Operator
-from gradops.testing.compare import Mismatch, Skip
+from gradops.testing.compare import Mismatch, Skip, Watching
 from gradops.testing.samples import as_sample, stand_ins
 
 # torch.compile unrolls loops, and takes minutes over a graph that is longer than this.
@@ -76,12 +75,6 @@ def _compiled(reference: Function) -> Function:
 
 def _count_operations(function: Function, inputs: tuple[Tensor, ...]) -> int:
     operations = []
-
-    class Counter(TorchDispatchMode):
-        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            operations.append(op)
-            return op(*args, **kwargs or {})
-
-    with Counter(), torch.no_grad():
+    with Watching(lambda op, args: operations.append(op)), torch.no_grad():
         function(*inputs)
     return len(operations)

@@ -1,6 +1,10 @@
 """`gradops bench`: runs the chosen benchmarks one after another."""
 
+import contextlib
 import importlib
+import importlib.metadata
+import platform
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,7 +41,7 @@ def run_benchmarks(
     """
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # graphs are captured on the current device
-    setting = _setting(device)
+    setting = _setting(device, benchmarks)
     print(", ".join(f"{key} {value}" for key, value in setting.items()), report.HEADER, sep="\n")
     results = []
     for number, benchmark in enumerate(benchmarks, 1):
@@ -63,9 +67,24 @@ def run_benchmarks(
     return len(results) == len(benchmarks)
 
 
-def _setting(device: torch.device) -> dict[str, str]:
+def _setting(device: torch.device, benchmarks: Sequence[Benchmark]) -> dict[str, str]:
     backend = gradops.active_backend(device)
     versions = {"gradops": gradops.__version__, "torch": str(torch.__version__)}
     if backend != "reference":
         versions[backend] = importlib.import_module(backend).__version__
-    return {"device": str(device), "hardware": describe(device), "backend": backend, **versions}
+    machine = {"device": str(device), "hardware": describe(device), "processor": _processor()}
+    return {**machine, "backend": backend, **versions, "peers": _peer_versions(benchmarks)}
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError, IndexError):
+        return re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return platform.processor() or platform.machine()
+
+
+def _peer_versions(benchmarks: Sequence[Benchmark]) -> str:
+    found = []
+    for package in sorted({peer.package for each in benchmarks for peer in each.peers} - {"torch"}):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found.append(f"{package.replace('_', '-')} {importlib.metadata.version(package)}")
+    return ", ".join(found) or "none"

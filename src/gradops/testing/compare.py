@@ -2,10 +2,12 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradops.kit.backends import backend
 from gradops.kit.cases import Draw, Function
@@ -27,6 +29,18 @@ class Mismatch(AssertionError):
 
 class Skip(Exception):
     """A check that cannot run here, and why."""
+
+
+class Watching(TorchDispatchMode):
+    """Inside a `with` block, shows each of torch's operations and its arguments to `note`."""
+
+    def __init__(self, note: Callable[[Any, Any], None]) -> None:
+        super().__init__()
+        self._note = note
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._note(op, args)
+        return op(*args, **kwargs or {})
 
 
 def first_lines(error: Exception, count: int) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from gradops.kit.cases import Draw, Sample
@@ -17,6 +16,7 @@ from gradops.testing.accuracy import Check
 from gradops.testing.compare import (
     Mismatch,
     Skip,
+    Watching,
     differentiable,
     first_lines,
     results_of,
@@ -153,15 +153,9 @@ def meta_tensors(sample: Sample, device: str) -> None:
 
 
 def opcheck(sample: Sample, device: str) -> None:
-    registered, calls = {each._registered for each in DECLARED}, {}
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            if op in registered:
-                calls[op] = args
-            return op(*args, **kwargs or {})
-
-    with Recorder():
+    registered = {each._registered for each in DECLARED}
+    calls: dict[Any, Any] = {}
+    with Watching(lambda op, args: calls.update({op: args} if op in registered else {})):
         run_with_gradients(sample.function, sample.inputs(Draw(device)))
     if not calls:
         raise Skip("opcheck needs a shape rule")

@@ -70,7 +70,7 @@ def soft_rank(
     tensor([3.0000, 1.2500, 1.7500])
     """
     x, dim, constant, strengths, mask = _rows(x, dim, strength, mask)
-    kl = _is_kl(regularization) and constant > 0
+    kl = _is_kl(regularization, constant)
     return _from_last(rank(x, mask, None, strengths, constant, kl, as_flag("descending", descending))[0], dim)
 
 
@@ -101,7 +101,7 @@ def soft_sort(
     tensor([ 99., 100., 101.])
     """
     x, dim, constant, strengths, mask = _rows(x, dim, strength, mask)
-    kl = _is_kl(regularization) and constant > 0
+    kl = _is_kl(regularization, constant)
     return _from_last(sort(x, mask, strengths, constant, kl, as_flag("descending", descending))[0], dim)
 
 
@@ -130,7 +130,7 @@ def soft_quantile(
     """
     x, dim, constant, strengths, mask = _rows(x, dim, strength, mask)
     levels = _quantile_levels(x, q)
-    kl = _is_kl(regularization) and constant > 0
+    kl = _is_kl(regularization, constant)
     values = sort(x.to(at_least_float32(x.dtype)), mask, strengths, constant, kl, False)[0]
     count = kept_count(x, mask)
     position = levels.reshape(-1) * (count - 1)
@@ -226,8 +226,9 @@ def _from_last(tensor: Tensor, dim: int) -> Tensor:
     return tensor if dim == -1 else tensor.movedim(-1, dim)
 
 
-def _is_kl(regularization: Any) -> bool:
-    return as_choice("regularization", regularization, ("l2", "kl")) == "kl"
+def _is_kl(regularization: Any, strength: float) -> bool:
+    """At strength 0 both are the hard operator."""
+    return as_choice("regularization", regularization, ("l2", "kl")) == "kl" and strength > 0
 
 
 def _quantile_levels(x: Tensor, q: Any) -> Tensor:
