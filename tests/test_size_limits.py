@@ -1,6 +1,8 @@
 """Each size limit is refused before anything is allocated. Fake tensors stand for ones too large to make."""
 
 import math
+import subprocess
+import sys
 from functools import partial
 from unittest import mock
 
@@ -132,6 +134,30 @@ def test_a_pair_that_outgrows_memory_raises_on_any_thread(long_pair):
             gradops.soft_dtw(x, x, x_lengths=lengths, y_lengths=lengths)
     finally:
         torch.set_num_threads(threads)
+
+
+SHORT_OF_MEMORY = """
+import os, resource, pytest, torch, gradops
+from gradops.ops.sort import cpu
+
+def with_no_room(*args, work, kernel=cpu.project_rows):
+    held = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+    resource.setrlimit(resource.RLIMIT_AS, (held + 2**24, resource.RLIM_INFINITY))
+    kernel(*args, work=work)
+
+torch.set_num_threads(2)
+x = torch.zeros(2, 2**23)
+mask = torch.arange(2**23) < torch.tensor([[2], [2**23]])  # only the other thread's row is long
+gradops.soft_rank(x, mask=mask)
+cpu.project_rows = with_no_room
+with pytest.raises(MemoryError):
+    gradops.soft_rank(x, mask=mask)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_a_row_that_outgrows_memory_raises_on_another_thread():
+    subprocess.run([sys.executable, "-c", SHORT_OF_MEMORY], check=True)
 
 
 def test_many_long_series_are_cut_into_blocks_that_fit_a_grid():

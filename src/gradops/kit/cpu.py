@@ -82,6 +82,18 @@ class Kernel:
                 torch.set_num_threads(threads)
 
 
+@contextlib.contextmanager
+def finishing(tasks: int, purpose: str) -> Iterator[Array]:
+    """A flag for each task of a kernel that allocates, to set as it ends.
+
+    Numba loses an error in any thread but the caller's, which would leave that task's output unwritten.
+    """
+    finished = np.zeros(tasks, bool)
+    yield finished
+    if np.count_nonzero(finished) < tasks:
+        raise MemoryError(f"found no room for {purpose}")
+
+
 def on_arrays(function: Callable[..., None], input_count: int) -> Callable[..., None]:
     """From a function on arrays, an operator's kernel: it takes the arguments, then the outputs to fill."""
     function = getattr(function, "py_func", function)  # in case it was handed to Numba already

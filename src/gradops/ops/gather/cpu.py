@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 from torch.types import Number
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, inlined
+from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, finishing, helper, inlined
 from gradops.kit.layout import Ints, Layout, as_bits, layout_of, merge_dimensions, plan, span_of
 from gradops.ops.gather.shapes import Shapes
 
@@ -56,14 +56,16 @@ def segment_sum(
     p, m, z, s = Shapes.of_result(values.shape, index.shape, middle, trailing, picks, choices).flat()
     # Each destination has one owner, so threads never change the order of its sum.
     teams = min(torch.get_num_threads(), p * m)
-    with filling_rows(out) as result:
+    owners = torch.get_num_threads() // teams
+    with filling_rows(out) as result, finishing(teams * owners, "the sums of a gradient") as finished:
         torch.from_numpy(result).zero_()
         _sum_slices(
             as_rows(values.reshape(p * m * z, s)).reshape(p * m, z, s),
             as_rows(index.reshape(p, z), dtype=torch.int64),
             teams,
-            torch.get_num_threads() // teams,
+            owners,
             result.reshape(p * m, choices, s),
+            finished,
             work=values.numel(),
         )
 
@@ -147,7 +149,7 @@ def _take(
 
 
 @Kernel
-def _sum_slices(values: Array, index: Array, teams: int, owners: int, out: Array) -> None:
+def _sum_slices(values: Array, index: Array, teams: int, owners: int, out: Array, finished: Array) -> None:
     """Each team takes some of the groups, and each of its owners some of their destinations."""
     groups, choices, _ = out.shape
     for task in prange(teams * owners):
@@ -168,6 +170,7 @@ def _sum_slices(values: Array, index: Array, teams: int, owners: int, out: Array
                 total,
                 out[group],
             )
+        finished[task] = True
 
 
 @helper

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, unexpanded
-from gradops.kit.cpu import Array, item_numbers
+from gradops.kit.cpu import Array, finishing, item_numbers
 from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
 from gradops.ops.dtw.cpu.sweeps import sweep_pairs
 from gradops.ops.dtw.precision import negligible, temperature
@@ -94,12 +94,11 @@ def _sweep(
         alignment = results[0].zero_()
     elif results:
         by_x, by_y = (each.new_zeros(each.mT.shape) for each in results)
-    totals, swept = np.empty(value.shape), np.zeros(len(limits), bool)
+    totals = np.empty(value.shape)
     outs = totals.reshape(-1), *[each.flatten(0, -3).numpy() for each in (alignment, by_x, by_y)]
     options = temperature(gamma, torch.float64), manhattan, negligible(dtype)
-    sweep_pairs(*inputs, limits, *options, *outs, swept, work=8 * len(limits) * rows * columns)
-    if not swept.all():  # Numba loses an error in any thread but the caller's
-        raise MemoryError(f"soft-DTW found no room for a pair of up to {rows} x {columns} cells; pass a band")
+    with finishing(len(limits), f"a soft-DTW of up to {rows} x {columns} cells; pass a band") as finished:
+        sweep_pairs(*inputs, limits, *options, *outs, finished, work=8 * len(limits) * rows * columns)
     value.copy_(torch.from_numpy(totals))
     if len(results) == 2:
         results[0].copy_(by_x.mT)

@@ -28,7 +28,7 @@ def sweep_pairs(
     alignments: Array,
     by_xs: Array,
     by_ys: Array,
-    swept: Array,
+    finished: Array,
 ) -> None:
     keeps = len(alignments) + len(by_xs) > 0
     for pair in prange(len(values)):
@@ -38,7 +38,7 @@ def sweep_pairs(
             _distribute(
                 x, y, limits[pair], manhattan, least, weights, values[pair], pair, alignments, by_xs, by_ys
             )
-        swept[pair] = True
+        finished[pair] = True
 
 
 @helper

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradops.kit.cpu import Array, as_rows, filling_rows, for_each_row, shared_rows
+from gradops.kit.cpu import Array, as_rows, filling_rows, finishing, for_each_row, shared_rows
 from gradops.ops.sort.cpu.fit import RANK, SORT, TOP_K, fit_rows, project_rows, spread_rows
 from gradops.ops.sort.cpu.order import descending_order
 from gradops.ops.sort.reference import kept_count
@@ -50,10 +50,9 @@ def sort(
 
 def isotonic(y: Tensor, weight: Tensor | None, increasing: bool, out: Tensor, blocks: Tensor | None) -> None:
     weights = shared_rows(weight, y, dtype=torch.float64)
-    with filling_rows(out) as result:
-        fit_rows(
-            as_rows(y), *weights, -1 if increasing else 1, result, _planes(blocks, result, 2), work=y.numel()
-        )
+    with filling_rows(out) as result, finishing(len(result), "the fit of a row") as finished:
+        outs = result, _planes(blocks, result, 2), finished
+        fit_rows(as_rows(y), *weights, -1 if increasing else 1, *outs, work=y.numel())
 
 
 def spread(
@@ -95,17 +94,6 @@ def _project(
     sizes = for_each_row(0 if k is None else k, x)
     scales = for_each_row(strength if strengths is None else strengths, x)
     order = descending_order(x, rows, mask, sign)
-    with filling_rows(out) as result:
-        project_rows(
-            mode,
-            kl,
-            rows,
-            order,
-            sign,
-            counts,
-            sizes,
-            scales,
-            result,
-            _planes(blocks, result, 3),
-            work=8 * x.numel(),
-        )
+    with filling_rows(out) as result, finishing(len(result), "the fit of a row") as finished:
+        outs = result, _planes(blocks, result, 3), finished
+        project_rows(mode, kl, rows, order, sign, counts, sizes, scales, *outs, work=8 * x.numel())

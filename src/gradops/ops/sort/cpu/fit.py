@@ -75,11 +75,13 @@ def project_rows(
     strengths: Array,
     out: Array,
     blocks: Array,
+    finished: Array,
 ) -> None:
     for row in prange(len(x)):
         _project_row(
             mode, kl, x[row], order[row], sign, counts[row], sizes[row], strengths[row], out[row], blocks[row]
         )
+        finished[row] = True
 
 
 @helper
@@ -178,10 +180,11 @@ def _sort_sorted(kl: bool, s: Array, strength: float, blocks: Array) -> None:
 
 @Kernel
 def fit_rows(
-    y: Array, weights: Array | None, weights_row: Array, sign: int, out: Array, blocks: Array
+    y: Array, weights: Array | None, weights_row: Array, sign: int, out: Array, blocks: Array, finished: Array
 ) -> None:
     for row in prange(len(y)):
         _fit_row(y[row], weights, weights_row[row], sign, out[row], blocks[row])
+        finished[row] = True
 
 
 @helper
