@@ -112,8 +112,9 @@ def outcome(public, arguments):
     results = call(public, arguments | learned)
     found = {f"result {place}": each.detach() for place, each in enumerate(results)}
     if outs := [each for each in results if each.requires_grad]:
-        grads = torch.autograd.grad(outs, learned, [*map(output_gradient, outs)], materialize_grads=True)
-        found |= {f"the gradient of {name}": grad for name, grad in grads.items()}
+        given = [*map(output_gradient, outs)]
+        grads = torch.autograd.grad(outs, [*learned.values()], given, materialize_grads=True)
+        found |= {f"the gradient of {name}": grad for name, grad in zip(learned, grads, strict=True)}
     for name, original in before.items():
         torch.testing.assert_close(odd.plainly(arguments[name]), original, rtol=0, atol=0, equal_nan=True)
     return found

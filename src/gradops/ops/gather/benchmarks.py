@@ -42,7 +42,7 @@ def _table_and_ids(
 def _lookup(
     rows: int, width: int, picks: int, dtype: torch.dtype = torch.float32, zipf: bool = False
 ) -> partial[Benchmark]:
-    table = f"{rows:,} x {width} {str(dtype).removeprefix('torch.')}"
+    table = f"{rows:,} x {width:,} {str(dtype).removeprefix('torch.')}"
     inputs = partial(_table_and_ids, rows, width, picks, dtype, zipf)
     return partial(Benchmark, "gather", f"{table}, {picks:,} {'Zipf' if zipf else 'uniform'}", gather, inputs)
 

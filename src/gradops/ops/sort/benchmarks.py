@@ -88,7 +88,8 @@ def _composed(shape: tuple[int, int], device: str) -> Iterator[Benchmark]:
     timed = partial(_benchmark, shape=shape, device=device)
     yield timed("soft_topk_mask", "k = 100", partial(soft_topk_mask, k=100))
     yield timed("soft_quantile", "median", partial(soft_quantile, q=0.5, strength=shape[1] / 8))
-    yield timed("spearman", "", lambda x: spearman(x, x.detach().roll(1, -1)))
+    # At strength 1 a few rows lie within float32's rounding of a kink, where no gradient can be checked.
+    yield timed("spearman", "strength 10", lambda x: spearman(x, x.detach().roll(1, -1), strength=10.0))
 
 
 def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
