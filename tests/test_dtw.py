@@ -421,3 +421,12 @@ def test_the_drop_in_keeps_the_type_and_refuses_a_band_with_no_path():
     assert SoftDTW(use_cuda=False)(x, x).dtype == torch.float16
     with pytest.raises(ValueError, match="no path is left"):
         SoftDTW(False, bandwidth=2)(x, x[:, :2])
+
+
+def test_a_gamma_whose_totals_outgrow_float32(kernels):
+    """All three paths then weigh the same."""
+    x = kernels.tensor([[[0.0], [1.0]]])
+    for gamma in 3e38, 1e300:
+        assert_values(gradops.soft_dtw_alignment(x, x + 1, gamma=gamma), [[[1, 1 / 3], [1 / 3, 1]]])
+    draw = Draw(kernels.device)
+    check_call(partial(gradops.soft_dtw_divergence, gamma=3e38), [draw.normal(2, 4, 2), draw.normal(2, 5, 2)])

@@ -11,6 +11,9 @@ from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
 from gradops.ops.dtw.gpu.launch import Wanted, plan_sweep
 from gradops.ops.dtw.precision import negligible, temperature
 
+# Each step of a path can lower a total by about gamma, and a path has up to 2^30 steps.
+LARGEST_FLOAT32_GAMMA = 1e29
+
 
 def dtw(
     x: Tensor,
@@ -57,6 +60,12 @@ def _sweep(
     is_block: bool = False,
 ) -> None:
     """`results` is empty, or holds the alignment, or the gradients by x and by y."""
+    if gamma > LARGEST_FLOAT32_GAMMA and x.dtype != torch.float64:
+        wide = [torch.empty_like(out, dtype=torch.float64) for out in (value, *results)]
+        _sweep(x.double(), y if y is None else y.double(), extents, options, gamma, *wide)
+        for out, found in zip((value, *results), wide, strict=True):
+            out.copy_(found)
+        return
     dtype, extents = at_least_float32(x.dtype), extents if extents is None else extents.contiguous()
     layouts = layout_of(x), layout_of(y), layout_of(extents)
     sweep = plan_sweep(value.shape, *layouts, *options, len(results), dtype)
