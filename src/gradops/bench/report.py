@@ -76,13 +76,14 @@ def write_plot(results: Sequence[Result], setting: Mapping[str, str], path: Path
 
     figure = Figure(figsize=(10, 1.4 + 0.36 * len(results)), layout="constrained")
     axes = figure.subplots()
+    style: dict[str, Any] = {"fontsize": 8, "padding": 3, "bbox": {"color": "white", "pad": 0}}
     for row, result in enumerate(results):
         ours = axes.barh(row - 0.2, result.ratio(), 0.4, color="tab:blue")
-        axes.bar_label(ours, [f" {result.ratio():.2f}"], fontsize=8)
+        axes.bar_label(ours, [f"{result.ratio():.2f}"], **style)
         if peers := result.peers():
             best = min(peers, key=result.ratio)
             theirs = axes.barh(row + 0.2, result.ratio(best), 0.4, color="silver")
-            axes.bar_label(theirs, [f" {result.ratio(best):.2f}  {best}"], fontsize=8)
+            axes.bar_label(theirs, [f"{result.ratio(best):.2f}  {best}"], **style)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(
         range(len(results)), [f"{each.name}, {each.case} / {each.limit}" for each in results], fontsize=8
@@ -92,7 +93,7 @@ def write_plot(results: Sequence[Result], setting: Mapping[str, str], path: Path
         xlabel="forward time / the limit's time (shorter is better)",
         ylim=(len(results) - 0.4, -0.6),
     )
-    axes.set_xlim(min(0.1, axes.get_xlim()[0]), 5 * axes.get_xlim()[1])
+    axes.set_xlim(min(0.1, axes.get_xlim()[0]), 20 * axes.get_xlim()[1])
     figure.suptitle(
         f"gradops (blue) and the fastest peer (grey) on {setting['device']}, {setting['hardware']}"
     )
