@@ -34,19 +34,27 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
 
 
-def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function for kernels to call."""
-    return numba.njit(function, error_model="numpy")
+def helper(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function for kernels to call. Python cannot: the wrappers for that are slow to compile."""
+    return numba.njit(
+        function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
+    )
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A helper for the body of a hot loop. It cannot allocate, so it need not count references to arrays."""
-    return numba.njit(function, error_model="numpy", fastmath={"contract"}, forceinline=True, _nrt=False)
+    return helper(function, fastmath={"contract"}, forceinline=True, _nrt=False)
 
 
 def summing(function: Callable[..., Any]) -> Any:
     """A helper whose arithmetic may be regrouped, so that sums vectorise. NaN and infinity still count."""
-    return numba.njit(function, error_model="numpy", fastmath={"reassoc"}, _nrt=False)
+    return helper(function, fastmath={"reassoc"}, _nrt=False)
+
+
+@inlined
+def signed(task: int) -> int:
+    """A parallel `prange` counts unsigned. Mixed sums would be floats, and helpers would compile twice."""
+    return int(np.int64(task))
 
 
 class Kernel:
@@ -142,7 +150,7 @@ def _compile(function: Any, variant: str, **options: bool) -> Any:
     )
     # The disk cache goes by name. It ignores options, and imports the module by the name that it once had.
     twin.__qualname__ = f"{function.__module__}.{function.__qualname__}_{variant}"
-    dispatcher = numba.njit(twin, nogil=True, error_model="numpy", **options)
+    dispatcher = numba.njit(twin, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     if _is_fixed_by_its_file(function):
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
             dispatcher._cache = _CheckedCache(twin)

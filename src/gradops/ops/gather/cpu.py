@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 from torch.types import Number
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, finishing, helper, inlined
+from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, finishing, helper, inlined, signed
 from gradops.kit.layout import Ints, Layout, as_bits, layout_of, merge_dimensions, plan, span_of
 from gradops.ops.gather.shapes import Shapes
 
@@ -107,7 +107,7 @@ def _take_slices(
     x: Array, source: Any, columns: Array | None, index: Array, fill: int, step: int, out: Array
 ) -> None:
     for task in prange(math.ceil(len(out) / step)):
-        first = np.int64(task) * step
+        first = signed(task) * step
         _take_rows(x, source, columns, index, fill, first, out[first : first + step])
 
 
@@ -153,7 +153,7 @@ def _sum_slices(values: Array, index: Array, teams: int, owners: int, out: Array
     """Each team takes some of the groups, and each of its owners some of their destinations."""
     groups, choices, _ = out.shape
     for task in prange(teams * owners):
-        team, owner = divmod(np.int64(task), owners)
+        team, owner = divmod(signed(task), owners)
         latest, before, total = (
             np.full(choices // owners + 1, -1),
             np.empty(index.shape[1], np.int64),

@@ -12,7 +12,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_entry, shared_rows
+from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_entry, shared_rows, signed
 from gradops.kit.layout import blocks_of
 from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.spacing import nodes_a_unit
@@ -93,7 +93,7 @@ def _count_pieces(
 ) -> None:
     pieces = partial.shape[1]
     for task in prange(x.shape[0] * pieces):
-        row, part = divmod(np.int64(task), pieces)
+        row, part = divmod(signed(task), pieces)
         start = part * piece
         _count(x[row, start : start + piece], weight, weight_row[row], start, low, scale, partial[row, part])
 
@@ -121,7 +121,7 @@ def _interpolate_pieces(
 ) -> None:
     pieces = -(-x.shape[1] // piece)
     for task in prange(x.shape[0] * pieces):
-        row, part = divmod(np.int64(task), pieces)
+        row, part = divmod(signed(task), pieces)
         start, stop = part * piece, (part + 1) * piece
         _interpolate(x[row, start:stop], table[row], low, high, scale, slope, out[row, start:stop])
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from gradops.kit.cpu import Array, Kernel, helper, inlined
+from gradops.kit.cpu import Array, Kernel, helper, inlined, signed
 from gradops.ops.vector_math import ROUNDER, polynomial, two_to_the
 
 
@@ -31,7 +31,8 @@ def sweep_pairs(
     finished: Array,
 ) -> None:
     keeps = len(alignments) + len(by_xs) > 0
-    for pair in prange(len(values)):
+    for task in prange(len(values)):
+        pair = signed(task)
         x, y = xs[x_of_pair[pair]], _item(ys, y_of_pair, pair)
         values[pair], weights = _accumulate(x, y, limits[pair], temperature, manhattan, keeps)
         if keeps and values[pair] != math.inf:

@@ -11,7 +11,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import Kernel, filling, helper, inlined, readable
+from gradops.kit.cpu import Kernel, filling, helper, inlined, readable, signed
 from gradops.ops.scan.cpu.lanes import Extent, Strided, parts
 
 
@@ -201,8 +201,7 @@ def _walker(advance: Callable[..., float]) -> Any:
     def walk(task: int, extent: Extent, *operands: Any) -> None:
         blocks = extent.tasks // extent.groups
         # Tasks follow the walk's direction through memory, so that the prefetcher sees unbroken streams.
-        number = int(np.int64(task))  # `prange` counts in unsigned integers
-        group, block = divmod(extent.tasks - 1 - number if extent.descending else number, blocks)
+        group, block = divmod(extent.tasks - 1 - task if extent.descending else task, blocks)
         if extent.lanes_a_task > 2:
             first = block * extent.lanes_a_task
             states = np.zeros(min(extent.lanes_a_task, extent.lanes - first))
@@ -230,7 +229,7 @@ def _scan_lanes(
     extent: Extent, out: Any, x: Any, gates: Any, dones: Any, initial: Any, discount: float
 ) -> None:
     for task in prange(extent.tasks):
-        _walk_scan(task, extent, out, x, gates, dones, initial, discount)
+        _walk_scan(signed(task), extent, out, x, gates, dones, initial, discount)
 
 
 @Kernel
@@ -238,7 +237,7 @@ def _backward_lanes(
     extent: Extent, by_x: Any, by_gates: Any, grad: Any, gates: Any, dones: Any, initial: Any, states: Any
 ) -> None:
     for task in prange(extent.tasks):
-        _walk_backward(task, extent, by_x, by_gates, grad, gates, dones, initial, states)
+        _walk_backward(signed(task), extent, by_x, by_gates, grad, gates, dones, initial, states)
 
 
 @Kernel
@@ -258,7 +257,7 @@ def _gae_lanes(
 ) -> None:
     for task in prange(extent.tasks):
         _walk_gae(
-            task,
+            signed(task),
             extent,
             advantages,
             returns,
