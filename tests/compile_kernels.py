@@ -4,6 +4,7 @@ It runs the samples with every launch replaced by a compilation, and prints the 
 It is a program of its own because the tests set TRITON_INTERPRET, and because ROCm needs other constants.
 """
 
+import re
 import sys
 
 import torch
@@ -15,6 +16,8 @@ from gradops.kit.cases import Draw
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.compiler import compiling
 from gradops.testing.samples import declared_cases
+
+UNCACHED_LOAD = r"ld\.volatile\.global|_load_.* sc0 sc1"
 
 
 def call_with_the_largest_tiles():
@@ -58,7 +61,8 @@ def main(architecture):
             call_with_the_largest_tiles()
     for each in built:
         if each.name in ("accumulate", "distribute"):
-            assert "isVolatile = true" in each.asm["ttgir"], f"{each.name} would wait for ever"
+            assembly = each.asm.get("ptx") or each.asm["amdgcn"]
+            assert re.search(UNCACHED_LOAD, assembly), f"{each.name} would wait for ever"
     print(*{each.name for each in built})
 
 

@@ -11,10 +11,12 @@ cannot hang, in whatever order the GPU starts them.
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import any_lane
+from gradops.kit.gpu import CAN_RUN_PTX, any_lane
 
 # The state starts as zeros: a ticket counter for each sweep, the edges, and then the flags of visited chunks.
 COUNTERS = tl.constexpr(2)
+# On AMD a volatile load needs this too, to skip the cache. PTX refuses the two together.
+UNCACHED = tl.constexpr("" if CAN_RUN_PTX else ".cv")
 
 
 @triton.jit
@@ -69,7 +71,7 @@ def receive(
             bits = tl.full(columns.shape, 0, tl.uint64 if WORDS == 2 else tl.uint32)
             for word in tl.static_range(WORDS):
                 word_ptr = edge_ptr + (place * WORDS + word) * stride + columns
-                stamped = tl.load(word_ptr, wanted, 0, cache_modifier=".cv", volatile=True)
+                stamped = tl.load(word_ptr, wanted, 0, cache_modifier=UNCACHED, volatile=True)
                 missing |= wanted & (stamped >> 32 != stamp)
                 bits |= stamped.to(tl.uint32).to(bits.dtype) << 32 * word
             found += (tl.where(wanted, bits.to(defaults[place].dtype, bitcast=True), defaults[place]),)
