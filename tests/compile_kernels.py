@@ -61,8 +61,9 @@ def main(architecture):
             call_with_the_largest_tiles()
     for each in built:
         if each.name in ("accumulate", "distribute"):
+            assert "isVolatile = true" in each.asm["ttgir"], f"{each.name} would wait for ever"
             assembly = each.asm.get("ptx") or each.asm["amdgcn"]
-            assert re.search(UNCACHED_LOAD, assembly), f"{each.name} would wait for ever"
+            assert re.search(UNCACHED_LOAD, assembly), f"{each.name} would wait on a stale cache"
     print(*{each.name for each in built})
 
 
