@@ -8,7 +8,17 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, for_each_row, inlined, shared_rows, summing
+from gradops.kit.cpu import (
+    Array,
+    Kernel,
+    as_rows,
+    filling_rows,
+    for_each_row,
+    inlined,
+    shared_rows,
+    signed,
+    summing,
+)
 from gradops.ops.softmax.fill import fill_arguments
 from gradops.ops.softmax.reference import filled
 from gradops.ops.vector_math import ROUNDER, polynomial, two_to_the
@@ -151,7 +161,8 @@ def _backward_rows(
     by_x: Array,
     by_scales: Array,
 ) -> None:
-    for row in prange(grad.shape[0]):
+    for task in prange(grad.shape[0]):
+        row = signed(task)
         kept_part = result[row, : limits[row]]
         if is_log:
             by_scale = _log_backward_row(grad[row], kept_part, x, row, scales[row], fill, by_x[row])
