@@ -157,3 +157,49 @@ def test_a_cache_that_racing_processes_mixed_up(tmp_path):
     first, second = sorted(tmp_path.rglob("*.nbc"))
     first.write_bytes(second.read_bytes())
     assert run_with_prelude(script, NUMBA_CACHE_DIR=str(tmp_path)) == expected
+
+
+TWO_CLOSURES = """
+import numba, numpy as np
+from gradops.kit.cpu import Kernel
+
+def scaling(factor):
+    @numba.njit
+    def scale(x):
+        x[:] = np.cumsum(np.sort(x * factor)) + np.cumprod(x)  # long enough to stay a call
+
+    return scale
+
+double, triple = scaling(2), scaling(3)
+
+@Kernel
+def doubling(x):
+    double(x)
+
+@Kernel
+def tripling(x):
+    triple(x)
+
+def show(kernel):
+    x = np.ones(1)
+    kernel(x, work=1)
+    print(x.item(), len(kernel._serial.stats.cache_hits), flush=True)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_closures_that_two_processes_cached_stay_apart(tmp_path):
+    (tmp_path / "closures.py").write_text(TWO_CLOSURES)
+    script = f"""
+        import multiprocessing, sys
+        sys.path.append({str(tmp_path)!r})
+        from closures import doubling, show, tripling
+
+        for kernel in doubling, tripling:
+            child = multiprocessing.get_context("fork").Process(target=show, args=[kernel])
+            child.start()
+            child.join()
+        show(doubling)
+        show(tripling)
+    """
+    assert run_with_prelude(script) == ["3.0 0", "4.0 0", "3.0 1", "4.0 1"]

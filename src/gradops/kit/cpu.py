@@ -3,20 +3,17 @@
 import contextlib
 import math
 import os
-import sys
 import threading
-import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numba
 import numpy as np
 import torch
-from numba.core.caching import FunctionCache
 from torch import Tensor
 
 from gradops.kit.arguments import unexpanded
-from gradops.kit.fingerprint import fingerprint
+from gradops.kit.cpu_cache import compile_cached
 
 __all__ = ["Kernel"]
 
@@ -65,9 +62,9 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.__name__ = function.__name__
-        self._serial = _compile(function, "serial")
+        self._serial = compile_cached(function, "serial")
         has_prange = "prange" in function.__code__.co_names
-        self._parallel = _compile(function, "parallel", parallel=True) if has_prange else self._serial
+        self._parallel = compile_cached(function, "parallel", parallel=True) if has_prange else self._serial
 
     def __call__(self, *args: Any, work: int) -> None:
         threads = torch.get_num_threads()
@@ -105,7 +102,7 @@ def finishing(tasks: int, purpose: str) -> Iterator[Array]:
 def on_arrays(function: Callable[..., None], input_count: int) -> Callable[..., None]:
     """From a function on arrays, an operator's kernel: it takes the arguments, then the outputs to fill."""
     function = getattr(function, "py_func", function)  # in case it was handed to Numba already
-    kernel, with_bounds = Kernel(function), _compile(function, "bounded", boundscheck=True)
+    kernel, with_bounds = Kernel(function), compile_cached(function, "bounded", boundscheck=True)
 
     def launch(*args: Any) -> None:
         with contextlib.ExitStack() as stack:
@@ -125,46 +122,6 @@ def on_arrays(function: Callable[..., None], input_count: int) -> Callable[..., 
 
 def _as_array(tensor: Tensor, dtype: torch.dtype | None = None) -> Array:
     return tensor.detach().to(_numba_type(dtype or tensor.dtype)).contiguous().numpy()
-
-
-class _CheckedCache(FunctionCache):
-    """Numba's own watches only the kernel's file, and not the helpers or the globals that it compiles in."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        self._fingerprint = fingerprint(self._py_func, values_are_frozen=True)
-        compiled = self._fingerprint and super().load_overload(sig, target_context)
-        # Processes that compile at once can file one signature's code under another, where it would crash.
-        return compiled if compiled and tuple(compiled.signature.args) == tuple(sig) else None
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        if self._fingerprint:
-            super().save_overload(sig, data)
-
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return super()._index_key(sig, codegen), self._fingerprint
-
-
-def _compile(function: Any, variant: str, **options: bool) -> Any:
-    twin = types.FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    # The disk cache goes by name. It ignores options, and imports the module by the name that it once had.
-    twin.__qualname__ = f"{function.__module__}.{function.__qualname__}_{variant}"
-    dispatcher = numba.njit(twin, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-    if _is_fixed_by_its_file(function):
-        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-            dispatcher._cache = _CheckedCache(twin)
-    return dispatcher
-
-
-def _is_fixed_by_its_file(function: Any) -> bool:
-    """Numba files cached code by its source file and its name, and loads it through its module."""
-    module = sys.modules.get(function.__module__)
-    return (
-        function.__closure__ is None
-        and getattr(module, "__dict__", None) is function.__globals__
-        and getattr(module, "__file__", None) == function.__code__.co_filename
-    )
 
 
 def _numba_type(dtype: torch.dtype) -> torch.dtype:
