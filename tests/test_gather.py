@@ -150,6 +150,23 @@ def test_the_last_rows_at_each_width_of_key(kernels, choices):
     assert (found[0], found[-1], found.sum()) == (2, 17, 19)
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3, 7, 40])
+@pytest.mark.parametrize("items", [1, 3])
+def test_any_number_of_threads_shares_out_the_sums(threads, items, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    draw, choices = Draw("cpu"), 23
+    index = draw.integers(items, 9000, low=-3, high=choices + 3)
+    index[:, :3] = torch.tensor([-(2**63), 2**63 - 1, 5])
+    by_output = draw.integers(items, 9000, 4, low=-9, high=10).float()
+    by_output[0, 2] = NAN  # it must spoil its own sum alone
+    expected = torch.zeros(items, choices, 4)
+    for item, is_inside in enumerate((index >= 0) & (index < choices)):
+        expected[item].index_add_(0, index[item, is_inside], by_output[item, is_inside])
+    found = gradient(partial(gather, index=index, batch_dims=1, fill_value=0), expected, by_output)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
 def test_a_large_vocabulary(device):
     draw = Draw(device)
     table, ids = draw.normal(50_257, 768), draw.integers(1, 1024, high=50_257).int()

@@ -1,0 +1,46 @@
+"""Copying and prefetching by address, which Numba lacks."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gradops.kit.cpu import inlined
+
+# How many picks ahead a slice is asked for, since the processor cannot guess it.
+LOOK_AHEAD = 16
+CACHE_LINE = 64
+
+
+@intrinsic
+def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    """memcpy between two addresses. Numba's own loop is slower on short slices."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
+        cgutils.raw_memcpy(builder, target, source, args[2], 1)
+
+    return types.void(types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def _prefetch(typing: Any, address: Any) -> Any:
+    """A hint, which is harmless at any address."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        for_reading, keep_close, data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(hint, [builder.inttoptr(args[0], cgutils.voidptr_t), for_reading, keep_close, data])
+
+    return types.void(types.intp), generate
+
+
+@inlined
+def prefetch_slice(address: int, size: int) -> None:
+    """Asks for a slice's first bytes. The processor then follows by itself."""
+    _prefetch(address)
+    if size > CACHE_LINE:
+        _prefetch(address + CACHE_LINE)
