@@ -57,7 +57,7 @@ SMALL_TILES = {
     "histogram.gpu.cosines": {"VECTORS": 16, "DEPTH": 16, "NORMALISING_TILE": 64},
     "histogram.gpu.overlap": {"TILE": 64},
     "histogram.gpu.pairs": {"ENOUGH_PROGRAMS": 4, "FEATURE_TILE": 16},
-    "dtw.gpu.launch": {"SIZE": 4, "RUN": 2, "COST_DEPTH": 4, "PULL_DEPTH": 4},
+    "dtw.gpu.launch": {"SIZE": 4, "FORWARD_RUN": 2, "BACKWARD_RUN": 2, "COST_DEPTH": 4, "PULL_DEPTH": 4},
     "gather.gpu.forward": {"MOST_VECTORS": 16},
     "gather.gpu.backward": {"CHUNK": 8, "THREADS": 32, "KEY_TILE": 32},
     "gather.gpu.search": {"MOST_WORK": 60, "TILE": 16},

@@ -93,6 +93,13 @@ def test_patterns_and_strengths(kernels, function, oracle, regularization, patte
             assert_within_contract(row, oracle(x.numpy(), strength, regularization))
 
 
+@pytest.mark.parametrize("length", [129, 256, 257, 512, 1024])
+def test_ranks_return_to_their_places_in_each_wide_tile(kernels, length):
+    kernels.skip_if_interpreted()
+    x = Draw("cpu").normal(3, length)
+    assert_values(soft_rank(kernels.tensor(x), strength=0), scipy.stats.rankdata(x, axis=1), 0)
+
+
 @each_pattern
 @pytest.mark.parametrize("weighted", [False, True])
 def test_isotonic_matches_scipy(kernels, pattern, weighted):

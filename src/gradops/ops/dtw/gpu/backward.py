@@ -35,6 +35,7 @@ def distribute(
     stored_chunks: tl.int32,
     batch: Batch,
     SIZE: tl.constexpr,
+    RUN: tl.constexpr,
 ) -> None:
     """Replaces each cell's first weight with its visits."""
     ticket, strips = draw_ticket(state_ptr + 1), tl.cdiv(rows, SIZE)
@@ -68,16 +69,22 @@ def distribute(
             # All loads come first, since the compiler would not move one across a store.
             cells = cells_ptr + lanes[:, None] + lanes[None, :] * SIZE
             firsts, seconds = unstack(tl.load(cells)), unstack(tl.load(cells + SIZE * SIZE))
-            for step in tl.static_range(SIZE - 1, -1, -1):
-                from_edge, from_next = from_lane(arriving, step), from_lane(upward, lanes + 1)
-                visits = tl.where(lanes == strip.last_lane, from_edge, from_next) + leftward
-                inside = steps >> step & 1 != 0
-                tl.store(cells_ptr + lanes + step * SIZE, visits, inside)
-                first, second = tl.where(inside, firsts[step], 0), tl.where(inside, seconds[step], 0)
-                for_up, for_left, for_between = _unpack(first, second)
-                upward = visits * for_up + slanting
-                leftward, slanting = visits * for_left, visits * for_between
-                leaving = tl.where(lanes == step, from_lane(upward, 0), leaving)
+            # As in the forward sweep, only a run of steps is unrolled. Its weights are the last in the lists.
+            for run in range(SIZE - RUN, -1, -RUN):
+                for offset in tl.static_range(RUN - 1, -1, -1):
+                    step = run + offset
+                    from_edge, from_next = from_lane(arriving, step), from_lane(upward, lanes + 1)
+                    visits = tl.where(lanes == strip.last_lane, from_edge, from_next) + leftward
+                    inside = steps >> step & 1 != 0
+                    tl.store(cells_ptr + lanes + step * SIZE, visits, inside)
+                    first = tl.where(inside, firsts[SIZE - RUN + offset], 0)
+                    second = tl.where(inside, seconds[SIZE - RUN + offset], 0)
+                    for_up, for_left, for_between = _unpack(first, second)
+                    upward = visits * for_up + slanting
+                    leftward, slanting = visits * for_left, visits * for_between
+                    leaving = tl.where(lanes == step, from_lane(upward, 0), leaving)
+                firsts = firsts[SIZE - RUN :] + firsts[: SIZE - RUN]
+                seconds = seconds[SIZE - RUN :] + seconds[: SIZE - RUN]
         send(edge, own_columns, (leaving,), -index, in_band(pair, top - 1, own_columns))
 
 

@@ -26,8 +26,8 @@ from gradops.ops.dtw.gpu.strips import SPARE_CHUNKS, Batch
 from gradops.ops.dtw.shapes import LONGEST_ON_GPU
 
 SIZE = 32
-# Steps in one pass of the forward loop.
-RUN = 8
+# Steps unrolled in each sweep's loop: more run a little faster, and compile much slower.
+FORWARD_RUN, BACKWARD_RUN = 8, 16
 # Features that a program takes at a time: half as many unless its loads are wide, or registers would spill.
 COST_DEPTH, PULL_DEPTH = 8, 16
 # Pairs run in blocks, whose scratch is allowed between these many elements. A lone pair takes what it needs.
@@ -86,9 +86,9 @@ def plan_sweep(
         min(power_of_two(features), most if is_wide else most // 2) for most in (COST_DEPTH, PULL_DEPTH)
     )
     fast_log = CAN_RUN_PTX and dtype == torch.float32
-    steps = {"DEPTH": cost_depth, "RUN": RUN, "FAST_LOG": fast_log}
+    steps = {"DEPTH": cost_depth, "RUN": FORWARD_RUN, "FAST_LOG": fast_log}
     forward = sweep_launch(accumulate, pairs * strips, **metric, **steps, num_warps=1)
-    backward = sweep_launch(distribute, pairs * strips, num_warps=1)
+    backward = sweep_launch(distribute, pairs * strips, RUN=BACKWARD_RUN, num_warps=1)
     if wanted == Wanted.GRADIENTS:
         owners = pairs * (strips + tiles) * blocks_of(pull_depth, features)
         finish = sweep_launch(pull_frames, owners, **metric, DEPTH=pull_depth, num_warps=2)

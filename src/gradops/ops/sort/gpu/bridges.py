@@ -178,12 +178,10 @@ def _join(
     left_half = blocks.pool(head, left_pooled, rate, MODE)
     right_half = blocks.pool(blocks.pool(separator, right_pooled, rate, MODE), tail, rate, MODE)
     records = bridge, head, tail, left_half, right_half
-    for record in tl.static_range(blocks.NODE_RECORDS):
-        blocks.store(
-            blocks.record_ptr(table_ptr, first_chunk + middle - 1, CHUNK + record, CHUNK),
-            records[record],
-            exists,
-        )
+    node_ptr = blocks.record_ptr(table_ptr, first_chunk + middle - 1, CHUNK, CHUNK)
+    for record in range(blocks.NODE_RECORDS):  # unrolled, the stores are slow to compile
+        blocks.store(node_ptr + record * RECORD_STEP, records[0], exists)
+        records = records[1:] + records[:1]
 
 
 @triton.jit(do_not_specialize=["first_level", "levels", "joins"])

@@ -142,11 +142,11 @@ def _soft_rank(
 
 
 @triton.jit
-def _store_blocks(
-    ptr: tl.tensor, length: tl.int32, start: tl.tensor, end: tl.tensor, spoiled: tl.tensor, inside: tl.tensor
-) -> None:
-    tl.store(ptr + positions(start), start, inside)
-    tl.store(ptr + length + positions(start), tl.where(spoiled, start, end), inside)
+def _store_fields(ptr: tl.tensor, length: tl.int32, fields: tl.tuple, inside: tl.tensor) -> None:
+    """Stores them end to end, in a loop: Triton's compile time grows with each store in a large kernel."""
+    for field in range(len(fields)):
+        tl.store(ptr + field * length + positions(inside), fields[0], inside)
+        fields = fields[1:] + fields[:1]
 
 
 @triton.jit
@@ -196,9 +196,8 @@ def _project(
     else:
         store_unsorted(out_ptr, result, order, inside)
     if blocks_ptr is not None:
-        blocks_ptr += rows[:, None] * 3 * length
-        _store_blocks(blocks_ptr, length, start, end, spoiled, inside)
-        tl.store(blocks_ptr + 2 * length + position, order, inside)
+        fields = start, tl.where(spoiled, start, end), order
+        _store_fields(blocks_ptr + rows[:, None] * 3 * length, length, fields, inside)
 
 
 @triton.jit
@@ -223,4 +222,5 @@ def _fit(
     start, end, fit = least_squares(y.to(tl.float64), (y < before(y)) | ~inside, start, end)
     tl.store(out_ptr + rows[:, None] * length + position, tl.where(spoiled, math.nan, SIGN * fit), inside)
     if blocks_ptr is not None:
-        _store_blocks(blocks_ptr + rows[:, None] * 2 * length, length, start, end, spoiled, inside)
+        fields = start, tl.where(spoiled, start, end)
+        _store_fields(blocks_ptr + rows[:, None] * 2 * length, length, fields, inside)

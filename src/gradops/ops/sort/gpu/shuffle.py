@@ -66,13 +66,14 @@ def _merge_runs(keys: tl.tensor, run: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _bitonic_sort(keys: tl.tensor, UNROLLED: tl.constexpr) -> tl.tensor:
-    """Unrolled it is faster, and looped it compiles sooner. `tl.sort` takes twice the instructions."""
-    if UNROLLED:
-        for phase in tl.static_range(1, POSITION_BITS + 1):
-            if 1 << phase <= keys.shape[1]:
-                keys = _merge_runs(keys, 1 << phase)
-    else:
-        run = 2
+    """Unrolls the phases up to runs of the given length, which is faster, and loops over the rest, which
+    compiles sooner. `tl.sort` takes twice the instructions.
+    """
+    for phase in tl.static_range(1, POSITION_BITS + 1):
+        if 1 << phase <= min(UNROLLED, keys.shape[1]):
+            keys = _merge_runs(keys, 1 << phase)
+    if keys.shape[1] > UNROLLED:
+        run = 2 * UNROLLED
         while run <= keys.shape[1]:
             keys = _merge_runs(keys, run)
             run *= 2
@@ -98,7 +99,7 @@ def stable_sort(keys: tl.tensor) -> tl.tuple:
     """
     LOW: tl.constexpr = keys.shape[1] - 1
     position = positions(keys)
-    order = _bitonic_sort(keys & ~LOW | position, True) & LOW
+    order = _bitonic_sort(keys & ~LOW | position, UNROLLED=keys.shape[1]) & LOW
     key = at(keys, order)
     previous = before(key)
     if any_lane(previous > key):
@@ -107,7 +108,8 @@ def stable_sort(keys: tl.tensor) -> tl.tuple:
         previous = before(key)
         if any_lane(previous > key):
             run = running_max(tl.where(previous ^ key | LOW != LOW, position, 0))
-            order = _bitonic_sort((run << POSITION_BITS | key & LOW) << POSITION_BITS | order, False) & LOW
+            finer_keys = (run << POSITION_BITS | key & LOW) << POSITION_BITS | order
+            order = _bitonic_sort(finer_keys, UNROLLED=1) & LOW
             key = at(keys, order)
             previous = before(key)
     return key, previous, order
@@ -121,5 +123,5 @@ def store_unsorted(row_ptr: tl.tensor, values: tl.tensor, order: tl.tensor, insi
         tl.store(row_ptr + order, values, inside)
     else:
         # Stores scattered over many cache lines cost more than sorting the order does.
-        inverse = _bitonic_sort(order << POSITION_BITS | position, True) & POSITION_MASK
+        inverse = _bitonic_sort(order << POSITION_BITS | position, UNROLLED=128) & POSITION_MASK
         tl.store(row_ptr + position, at(values, inverse), inside)
