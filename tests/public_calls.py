@@ -51,9 +51,9 @@ def ragged_series(draw, items, length, features=2):
 
 
 CALLS = {
-    "soft_rank": Call(lambda x, mask: gradops.soft_rank(x, strength=0.1, mask=mask), masked_rows),
+    "soft_rank": Call(lambda x, mask: gradops.soft_rank(x, mask=mask), masked_rows),
     "soft_sort": Call(partial(gradops.soft_sort, strength=9.0), rows),
-    "soft_quantile": Call(partial(gradops.soft_quantile, q=0.3, strength=9.0), rows),
+    "soft_quantile": Call(partial(gradops.soft_quantile, q=0.3), rows),
     "soft_topk_mask": Call(partial(gradops.soft_topk_mask, k=3), rows),
     "spearman": Call(gradops.spearman, lambda *sizes: rows(*sizes) + rows(*sizes)),
     "isotonic_regression": Call(gradops.isotonic_regression, rows),

@@ -55,7 +55,7 @@ def calls(device):
             by_name(gradops.soft_quantile, "x q", strength=2.0), "ab.,.->.ab", [normal(5, 2, 6), positive(2)]
         ),
         "soft_quantile-number": Call(
-            partial(gradops.soft_quantile, q=0.3, dim=0, strength=2.0), ".a->a", [normal(6, 4)]
+            partial(gradops.soft_quantile, q=0.3, dim=0, keepdim=True), ".a->.a", [normal(6, 4)]
         ),
         "soft_topk_mask": Call(
             partial(gradops.soft_topk_mask, dim=1), "a.b,ab->a.b", [normal(5, 4, 2), 3 * positive(5, 2)]

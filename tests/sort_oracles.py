@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 import scipy.optimize
+import scipy.special
 
 # Enough digits and range that the definitions can be followed to the letter.
 EXACT = decimal.Context(prec=80, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
@@ -56,6 +57,42 @@ def scipy_rank(x, strength, regularization):
     else:
         ranks = s - scipy.optimize.isotonic_regression(s - rho, increasing=False).x
     return ranks[np.argsort(order)]
+
+
+def typical_gap(x):
+    """The slope of a line through the sorted finite values, weighted towards the middle if that varies."""
+    s = np.sort(np.asarray(x, float)[np.isfinite(x)])
+    n = len(s)
+    if n < 2 or s[0] == s[-1]:
+        return 1.0
+    u = (np.arange(n) + 0.5) / n - 0.5
+    central = np.abs(u) < 0.4 - 1e-12
+    if n < 5 or np.ptp(s[central]) == 0:
+        return np.polyfit(u, s - s[n // 2], 1)[0] / n
+    u, s = u[central], s[central] - s[n // 2]
+    return np.polyfit(u, s, 1, w=np.sqrt(1 - (u / 0.4) ** 2))[0] / n
+
+
+def default_strength(x, regularization):
+    return typical_gap(x) * (len(x) / 2 if regularization == "kl" else 1)
+
+
+def harrell_davis_weights(n, q):
+    """Of the sorted values, in the trimmed estimator."""
+    if n == 1 or q in (0, 1):
+        return np.eye(1, n, round(q * (n - 1)))[0]
+    a, b, width = (n + 1) * q, (n + 1) * (1 - q), n**-0.5
+
+    def rise(low):
+        return (a - 1) * np.log1p(width / low) - (b - 1) * np.log1p(width / (1 - width - low))
+
+    least, most = 1e-300, 1 - width - 1e-15
+    if a <= 1 or b <= 1 or rise(least) < 0 or rise(most) > 0:
+        low = 0 if q < 0.5 else 1 - width
+    else:
+        low = scipy.optimize.brentq(rise, least, most, xtol=1e-16)
+    weights = np.diff(scipy.special.betainc(a, b, np.linspace(0, 1, n + 1).clip(low, min(low + width, 1))))
+    return weights / weights.sum()
 
 
 def bisected_top_k(x, k, strength):

@@ -139,7 +139,7 @@ def test_hostile_entries_move_no_memory_access(kernels, public, monkeypatch):
     if kernels.interpreted:
         for operator in DECLARED:
             monkeypatch.setattr(operator, "_check_values", None)
-        monkeypatch.setattr("gradops.ops.sort.api.is_inspectable", lambda tensor: False)
+        monkeypatch.setattr("gradops.ops.sort.quantile.is_inspectable", lambda tensor: False)
 
     def hostile(valid):
         numbers = [NAN, -3e38] if valid.is_floating_point() else [-1, 99, 2**32 + 1]

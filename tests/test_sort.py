@@ -146,18 +146,20 @@ def test_large_values_and_small_strengths(on, dtype, regularization):
 
 
 def test_kl_gradients(on):
-    found = gradient(lambda x: soft_rank(x, regularization="kl"), on.tensor([100, 100.5, 101]), [0, 1, 2])
+    found = gradient(
+        lambda x: soft_rank(x, strength=1, regularization="kl"), on.tensor([100, 100.5, 101]), [0, 1, 2]
+    )
     assert_values(found, [-0.705011, 0.705011, 0])
     x = on.tensor([0.0, 3.0])
-    assert_values(soft_sort(x, regularization="kl"), [0.264674, 1.264674])
+    assert_values(soft_sort(x, strength=1, regularization="kl"), [0.264674, 1.264674])
     assert_values(
-        torch.autograd.functional.jacobian(lambda x: soft_sort(x, regularization="kl"), x),
+        torch.autograd.functional.jacobian(lambda x: soft_sort(x, strength=1, regularization="kl"), x),
         [[0.952574, 0.047426]] * 2,
     )
 
 
 def test_a_soft_sort_caps_gaps(on):
-    assert_values(soft_sort(on.tensor([0, 100, 200])), [99, 100, 101])
+    assert_values(soft_sort(on.tensor([0, 100, 200]), strength=1), [99, 100, 101])
 
 
 @each_path
@@ -166,10 +168,11 @@ def test_infinities_stay_at_the_ends(on, dtype, regularization):
     options = {"regularization": regularization}
     assert_values(soft_rank(on.tensor([1, 3, -INF], dtype), strength=0.1, **options), [2, 3, 1])
     x, mask = on.tensor([INF, 0, -INF, 0, INF, 4, -INF], dtype), on.tensor([1, 1, 1, 1, 1, 0, 1])
-    assert_values(soft_rank(x, mask=mask, **options), [6, 3.5, 2, 3.5, 5, 0, 1])
-    assert_values(soft_rank(x, mask=mask, strength=0, **options), [5.5, 3.5, 1.5, 3.5, 5.5, 0, 1.5])
-    assert_values(soft_sort(x, mask=mask, **options), [-INF, -INF, 0, 0, INF, INF, 0])
-    assert_values(soft_sort(x[[0, 4]], **options), [INF, INF])
+    for strength in None, 0, 1:
+        ranks = soft_rank(x, mask=mask, strength=strength, **options)
+        assert_values(ranks, [5.5, 3.5, 1.5, 3.5, 5.5, 0, 1.5])
+        assert_values(soft_sort(x, mask=mask, strength=strength, **options), [-INF, -INF, 0, 0, INF, INF, 0])
+        assert_values(soft_sort(x[[0, 4]], strength=strength, **options), [INF, INF])
     for function in soft_rank, soft_sort:
         x, strength = x.detach().requires_grad_(), on.tensor([1.0], dtype).requires_grad_()
         function(x, mask=mask, strength=strength, **options).backward(on.tensor(range(7), dtype))

@@ -15,11 +15,11 @@ from gradops.testing.compare import TOLERANCES, assert_close, output_gradient
 ERRORS = (ValueError, TypeError, IndexError)
 # With the input, these decide which shapes fit, so a change to one may be blamed on another argument.
 SETS_SHAPES = {"dim", "batch_dims", "y", "Y"}
-FLAGS = {"descending", "increasing", "causal", "reverse", "differentiable", "divergence"}
+FLAGS = {"descending", "increasing", "causal", "reverse", "differentiable", "divergence", "keepdim"}
 # As in the project that the drop-in replaces, any object will do for these.
 UNCHECKED = {"use_cuda", "normalize"}
 # Past these documented limits, the GPU's arithmetic may overflow to NaN.
-LARGEST_ON_A_GPU = {"scale": 2e38, "strength": 1e270}
+LARGEST_ON_A_GPU = {"scale": 2e38}
 
 
 class Trial:

@@ -33,9 +33,9 @@ _DTW = {"x": SERIES, "y": OTHER_SERIES, "metric": "sqeuclidean", **_PATHS}
 _TORCHSORT = {"values": X, "regularization": "l2", "regularization_strength": 0.5}
 
 FUNCTIONS = {
-    gradops.soft_rank: {**_SORT, "descending": False},
-    gradops.soft_sort: {**_SORT, "descending": False},
-    gradops.soft_quantile: {**_SORT, "q": torch.tensor(0.3)},
+    gradops.soft_rank: {**_SORT, "descending": False, "fill_value": -1.0},
+    gradops.soft_sort: {**_SORT, "descending": False, "fill_value": -1.0},
+    gradops.soft_quantile: {**_SORT, "q": torch.tensor(0.3), "keepdim": False},
     gradops.soft_topk_mask: {"x": X, "k": torch.tensor([1.5, 2, 1]), **_ROWS},
     gradops.spearman: _SPEARMAN,
     gradops.isotonic_regression: {"y": X, "dim": -1, "weight": GATES + 1, "increasing": True},
@@ -89,7 +89,7 @@ _FORMS = {
     "labels": _REALS | _INTEGERS,
     "low high min_val max_val gamma bandwidth fill_value": _NUMBER,
     "dim batch_dims bins num_bins band": {"int"},
-    "descending increasing causal reverse differentiable divergence": _NUMBER,
+    "descending increasing causal reverse differentiable divergence keepdim": _NUMBER,
     "regularization metric reduction dist_func": set(),
 }
 _FURTHER_FORMS = {

@@ -13,7 +13,8 @@ from gradops.ops.gather.api import gather, select
 from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
 from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
-from gradops.ops.sort.api import isotonic_regression, soft_quantile, soft_rank, soft_sort, soft_topk_mask
+from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort, soft_topk_mask
+from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
 
 __version__ = "0.1.0"

@@ -1,6 +1,5 @@
 """The operators as `torch.nn` modules."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -12,12 +11,14 @@ from gradops.kit.collectives import Group
 from gradops.ops.dtw.api import Lengths, Metric, soft_dtw, soft_dtw_divergence
 from gradops.ops.histogram.api import embedding_histogram_loss
 from gradops.ops.softmax.api import masked_softmax
-from gradops.ops.sort.api import Regularization
-from gradops.ops.sort.spearman import spearman
+from gradops.ops.sort.arguments import Regularization
+from gradops.ops.sort.spearman import spearman_losses
 
 __all__ = ["HistogramLoss", "MaskedSoftmax", "SoftDTWLoss", "SpearmanLoss"]
 
 Reduction = Literal["mean", "sum", "none"]
+
+_LEAST_STRENGTH = 1e-6
 
 
 def _hold(module: torch.nn.Module, name: str, value: float | Tensor) -> None:
@@ -146,8 +147,12 @@ class SoftDTWLoss(torch.nn.Module):
 class SpearmanLoss(torch.nn.Module):
     """1 - `gradops.spearman` for each row, from 0 (the same order) to 2 (the reverse).
 
+    A row whose target is constant, or that keeps fewer than two entries, has no order to learn. Its loss is 0,
+    and the mean leaves it out.
+
     Args:
-        dim, strength, regularization: As in `spearman`. A `torch.nn.Parameter` as the strength is learned.
+        dim, strength, regularization: As in `spearman`. A `torch.nn.Parameter` as the strength is learned, and
+            is used by its magnitude, so that no optimiser step can make it invalid.
         reduction: "mean" or "sum" over the rows, or "none".
 
     >>> gradops.nn.SpearmanLoss(strength=0)(torch.tensor([0.1, 0.9, 0.5]), torch.tensor([1, 2, 3]))
@@ -171,18 +176,15 @@ class SpearmanLoss(torch.nn.Module):
         _hold(self, "strength", strength)
 
     def forward(self, prediction: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
-        loss = 1 - spearman(
-            prediction,
-            target,
-            self.dim,
-            strength=self.strength,
-            regularization=self.regularization,
-            mask=mask,
-        )
-        if prediction.shape[self.dim] == 1 and not torch.compiler.is_compiling():
-            message = f"SpearmanLoss has no gradient: shape {tuple(prediction.shape)} has one entry along dim"
-            warnings.warn(f"{message} {self.dim}. For a column of scores, pass dim=0.", stacklevel=2)
-        return _reduce(loss, self.reduction)
+        strength = self.strength
+        if isinstance(strength, torch.nn.Parameter) or (
+            isinstance(strength, Tensor) and strength.requires_grad
+        ):
+            strength = strength.abs().clamp(min=_LEAST_STRENGTH)
+        losses, counted = spearman_losses(prediction, target, self.dim, strength, self.regularization, mask)
+        if self.reduction == "mean":
+            return losses.sum() / counted.sum().clamp(min=1)
+        return _reduce(losses, self.reduction)
 
     def extra_repr(self) -> str:
         return _settings(self, "dim", "strength", "regularization", "reduction")

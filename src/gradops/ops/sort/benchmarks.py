@@ -1,6 +1,7 @@
 """Timed calls of sorting and ranking."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -9,17 +10,20 @@ from torch import Tensor
 from gradops.kit.cases import Benchmark, Draw, Function, Limit, Peer, tiny_call, via_cpu
 from gradops.ops.sort.api import (
     isotonic_regression,
-    soft_quantile,
     soft_rank,
     soft_sort,
     soft_topk_mask,
 )
+from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
 
 _SORT = Limit("torch.sort", lambda x: x.sort)
 
 # Each shape, with the most that soft_rank may take there as a multiple of torch.sort.
 _SHAPES = {(65_536, 128): 0.6, (4096, 1024): 2.0, (64, 16_384): 2.0, (1, 1_048_576): 3.0}
+
+# n times the typical gap of n standard normal values.
+_NORMAL_GAP = 2.77
 
 _PATTERNS: dict[str, Callable[[Tensor], Tensor]] = {
     "sorted": lambda x: x.sort().values,
@@ -88,8 +92,19 @@ def _composed(shape: tuple[int, int], device: str) -> Iterator[Benchmark]:
     timed = partial(_benchmark, shape=shape, device=device)
     yield timed("soft_topk_mask", "k = 100", partial(soft_topk_mask, k=100))
     yield timed("soft_quantile", "median", partial(soft_quantile, q=0.5, strength=shape[1] / 8))
-    # At strength 1 a few rows lie within float32's rounding of a kink, where no gradient can be checked.
     yield timed("spearman", "strength 10", lambda x: spearman(x, x.detach().roll(1, -1), strength=10.0))
+
+
+def _defaults(shape: tuple[int, int], *functions: Function) -> Iterator[Benchmark]:
+    """Each default call against one with a strength. For ranks that is the gap which normal data has."""
+    n = shape[1]
+    for function in functions:
+        strength = _NORMAL_GAP / n if function is soft_rank else n / 8
+        call = partial(function, q=0.5) if function is soft_quantile else function
+        explicit = partial(call, strength=strength)
+        limit = Limit("a given strength", partial(lambda call, x: partial(call, x), explicit), explicit)
+        timed = _benchmark(function.__name__, "default", call, shape, limit=limit, target=1.3)
+        yield replace(timed, brief=False, training_target=1.3)
 
 
 def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
@@ -114,6 +129,8 @@ def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
 BENCHMARKS = [
     *[each for shape, target in _SHAPES.items() for each in _headlines(shape, "cuda", target)],
     *_composed((4096, 1024), "cuda"),
+    *[each for shape in _SHAPES for each in _defaults(shape, soft_rank)],
+    *_defaults((4096, 1024), soft_sort, soft_quantile),
     *_headlines((1024, 1024), "cpu", 0.8),
     *_composed((1024, 1024), "cpu"),
     tiny_call("soft_rank", partial(soft_rank, strength=8 / 128)),

@@ -4,20 +4,27 @@ from collections.abc import Iterator
 from functools import partial
 
 import torch
+from torch import Tensor
 
-from gradops.kit.cases import Function, Refusal, Sample
+from gradops.kit.cases import Draw, Function, Refusal, Sample
 from gradops.ops.sort.api import (
-    Regularization,
     isotonic_regression,
-    soft_quantile,
     soft_rank,
     soft_sort,
     soft_topk_mask,
 )
+from gradops.ops.sort.arguments import Regularization
 from gradops.ops.sort.benchmarks import BENCHMARKS
+from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
 
 __all__ = ["BENCHMARKS", "REFUSALS", "SAMPLES"]
+
+_LARGE_SHAPES = (70, 100), (5, 900), (3, 2500)
+
+
+def _masked_rows(shape: tuple[int, int], draw: Draw) -> list[Tensor]:
+    return [draw.normal(*shape), draw.flags(*shape, true=0.9)]
 
 
 def _samples(function: Function, regularization: Regularization, strength: float) -> Iterator[Sample]:
@@ -33,25 +40,43 @@ def _samples(function: Function, regularization: Regularization, strength: float
             draw.flags(21, 2),
         ],
     )
-    for rows, length in (70, 100), (5, 900), (3, 2500):
+    for rows, length in _LARGE_SHAPES:
         scaled = strength * (
             length / 11 if function is soft_sort else 1 if regularization == "kl" else 11 / length
         )
         yield Sample(
             f"{name}-{length}",
             lambda x, mask, strength=scaled: call(x, strength=strength, mask=mask),
-            partial(lambda shape, draw: [draw.normal(*shape), draw.flags(*shape, true=0.9)], (rows, length)),
+            partial(_masked_rows, (rows, length)),
             large=True,
         )
+
+
+def _default_ranks(regularization: Regularization) -> Iterator[Sample]:
+    def call(x: Tensor, mask: Tensor) -> Tensor:
+        return soft_rank(x, regularization=regularization, descending=regularization == "kl", mask=mask)
+
+    name = f"soft_rank-default-{regularization}"
+    yield Sample(name, call, partial(_masked_rows, (2, 11 if regularization == "l2" else 19)))
+    for shape in _LARGE_SHAPES:
+        yield Sample(f"{name}-{shape[1]}", call, partial(_masked_rows, shape), large=True)
 
 
 SAMPLES = [
     *_samples(soft_rank, "l2", 0.237),
     *_samples(soft_rank, "kl", 1.137),
+    *_default_ranks("l2"),
+    *_default_ranks("kl"),
     *_samples(soft_sort, "l2", 3.137),
     *_samples(soft_sort, "kl", 3.137),
     Sample("soft_rank-hard", lambda x: soft_rank(x, strength=0), lambda draw: [draw.normal(2, 19)]),
-    Sample("soft_sort-hard", lambda x: soft_sort(x, strength=0), lambda draw: [draw.normal(2, 9)]),
+    Sample("soft_sort-default", soft_sort, lambda draw: [draw.normal(2, 9)]),
+    Sample(
+        "soft_sort-default-long",
+        lambda x, mask: soft_sort(x, mask=mask, fill_value=-1),
+        partial(_masked_rows, (3, 2500)),
+        large=True,
+    ),
     Sample(
         "soft_topk_mask",
         lambda x, k, strength, mask: soft_topk_mask(x, k * 1.5, strength=strength, mask=mask),
@@ -72,6 +97,17 @@ SAMPLES = [
         "soft_quantile",
         lambda x, percent, mask: soft_quantile(x, percent / 128, 0, strength=3.137, mask=mask),
         lambda draw: [draw.normal(9, 2), draw.integers(3, high=129), draw.flags(9, 2)],
+    ),
+    Sample(
+        "soft_quantile-default",
+        lambda x, percent, mask: soft_quantile(x, percent / 128, 0, mask=mask, keepdim=True),
+        lambda draw: [draw.normal(9, 2), draw.integers(3, high=129), draw.flags(9, 2)],
+    ),
+    Sample(
+        "soft_quantile-default-many-rows",
+        lambda x, mask: soft_quantile(x, 0.9, mask=mask),
+        partial(_masked_rows, (300, 100)),
+        large=True,
     ),
     Sample(
         "spearman",
@@ -115,5 +151,8 @@ REFUSALS = [
     Refusal(ValueError, "k must be at least 0, got -2", lambda: soft_topk_mask(_X, torch.tensor([1, -2, 3]))),
     Refusal(ValueError, "k must have sizes equal", lambda: soft_topk_mask(_X, torch.ones(4))),
     Refusal(ValueError, r"target\.unsqueeze\(0\)", lambda: spearman(_X, _X[0])),
+    Refusal(ValueError, "squeeze its last dimension", lambda: spearman(_X[:, :1], _X[:, :1])),
+    Refusal(ValueError, "prediction must have several entries", lambda: spearman(_X[:, :1], _X[:, 0])),
+    Refusal(ValueError, "target must have the prediction's 4 entries", lambda: spearman(_X, _X[:, :1])),
     Refusal(ValueError, "weight must be positive", lambda: isotonic_regression(_X, weight=_X)),
 ]

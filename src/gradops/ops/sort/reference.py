@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, widest_float
+from gradops.ops.sort import gaps as typical
 
 
 def rank(
@@ -29,6 +30,13 @@ def rank(
 ) -> tuple[Tensor, Tensor]:
     """Projects on the permutahedron of (n, ..., 1), or with `k` on that of k ones and n - k zeros."""
     return rank_given(None, x, mask, k, strengths, strength, kl, descending)
+
+
+def rank_in_gaps(
+    x: Tensor, mask: Tensor | None, strengths: Tensor | None, strength: float, kl: bool, descending: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`rank`, with a positive strength that counts in each row's typical gaps. It also returns the `gaps`."""
+    return rank_in_gaps_given(None, x, mask, strengths, strength, kl, descending)
 
 
 def sort(
@@ -61,6 +69,30 @@ def spread(values: Tensor, weight: Tensor | None, blocks: Tensor, scale: float, 
     return result.scatter(-1, order[0], result) if order else result
 
 
+def spread_in_gaps(
+    grad: Tensor,
+    weight: Tensor | None,
+    x: Tensor,
+    blocks: Tensor,
+    gaps: Tensor,
+    strength: float,
+    descending: bool,
+) -> tuple[Tensor, Tensor]:
+    """The gradients of `rank_in_gaps` by x and by the strength's logarithm. In kl the ranks are the `weight`."""
+    start, end, order = blocks.long().unbind(-2)
+    sign, window = -1 if descending else 1, typical.Window(*gaps.detach().split(1, -1)[: typical.GAP])
+    s = sign * x.to(gaps.dtype).gather(-1, order)
+    gap = typical.typical_gap(s, window)
+    scale = (strength * typical.unit(gap, window.length, weight is not None)).clamp(min=_tiny(gap))
+    pooled = spread(grad.to(gaps.dtype), weight, blocks, 1.0, True).gather(-1, order)
+    # Ranks depend only on the offsets within a block over the strength, so the two gradients balance.
+    s = torch.where(end - start > 1, s, 0)
+    stretch = (pooled * ((s - s.gather(-1, start)) / scale)).sum(-1, keepdim=True)
+    slopes = typical.weights(_positions(x) + 1, window) - typical.weights(_positions(x), window)
+    by_x = (sign * (pooled / scale - stretch / torch.where(gap > 0, gap, 1) * slopes)).to(grad.dtype)
+    return by_x.scatter(-1, order, by_x), -stretch
+
+
 def rank_given(
     start: Tensor | None,
     x: Tensor,
@@ -71,19 +103,47 @@ def rank_given(
     kl: bool,
     descending: bool,
 ) -> tuple[Tensor, Tensor]:
-    """s - iso(s, target), for s = x / strength sorted descending. `start` gives any known blocks."""
+    """`start` gives any known blocks."""
     row = _sorted(-x if descending else x, mask, strengths, strength)
+    return _ranks(start, x, row, k, kl, hard=strength == 0)
+
+
+def rank_in_gaps_given(
+    start: Tensor | None,
+    x: Tensor,
+    mask: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    descending: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    row = _sorted(-x if descending else x, mask, strengths, strength)
+    gaps = typical.measure(row.values, row.kept)
+    scale = row.strength * typical.unit(gaps[..., typical.GAP, None], gaps[..., typical.LENGTH, None], kl)
+    row = row._replace(strength=scale.clamp(min=_tiny(scale)))
+    return *_ranks(start, x, row, None, kl, hard=False), gaps
+
+
+def _ranks(
+    start: Tensor | None, x: Tensor, row: "_Sorted", k: Tensor | None, kl: bool, hard: bool
+) -> tuple[Tensor, Tensor]:
+    """s - iso(s, target), for s = x / strength sorted descending."""
     position, too_far = _positions(x), x.shape[-1] + 1.0
     gap = row.finite.roll(1, -1) - row.finite
     # No block spans a gap above n, so capping gaps changes nothing but keeps s small enough to be exact.
-    if strength == 0:
+    if hard:
         walls = (row.values != row.values.roll(1, -1)) | (position >= row.kept) | (position == 0)
         s = -(walls * too_far).to(gap.dtype).cumsum(-1)
     else:
         walls = row.walls
-        s = -torch.where(walls | (gap > too_far * row.strength), too_far, gap / row.strength).cumsum(-1)
+        is_far = walls | (gap > too_far * row.strength) | gap.isinf()
+        s = -torch.where(is_far, too_far, torch.where(is_far, 0, gap) / row.strength).cumsum(-1)
     target = (row.kept - position).clamp(min=1) if k is None else (k - position).clamp(0, 1)
     target = target.to(s.dtype).expand_as(s)
+    for infinity in math.inf, -math.inf:  # equal ones do not pool, but share their ranks as all ties do
+        tied = (row.values == infinity) & (position < row.kept)
+        shared = torch.where(tied, target, 0).sum(-1, keepdim=True) / tied.sum(-1, keepdim=True)
+        target = torch.where(tied, shared, target)
     target = target.log() if kl else target
     if start is None:
         start = _pool(partial(_fit, s, target, kl), walls)
@@ -156,11 +216,16 @@ def _fit(a: Tensor, b: Tensor, kl: bool, start: Tensor) -> Tensor:
 
 
 def _mean(values: Tensor, weight: Tensor, start: Tensor) -> Tensor:
-    return _block_sum(weight * values, start) / _block_sum(weight, start)
+    scale = 2.0**-32  # keeps a sum of the largest numbers finite, and rounds nothing
+    return _block_sum(weight * (scale * values), start) / _block_sum(weight, start) / scale
 
 
 def _block_sum(values: Tensor, start: Tensor) -> Tensor:
     return torch.zeros_like(values).scatter_add(-1, start, values).gather(-1, start)
+
+
+def _tiny(like: Tensor) -> float:
+    return torch.finfo(like.dtype).tiny
 
 
 def _positions(x: Tensor) -> Tensor:

@@ -7,5 +7,7 @@ from gradops.ops.rows import row_labels
 
 
 def rows_to_quantiles(function: Function, arguments: dict[str, Any]) -> Any:
-    labels, _, batch = row_labels(arguments)
-    return on_shards(function, arguments, labels, [*labels.get("q", []), *batch])
+    labels, full, batch = row_labels(arguments)
+    return on_shards(
+        function, arguments, labels, [*labels.get("q", []), *(full if arguments["keepdim"] else batch)]
+    )

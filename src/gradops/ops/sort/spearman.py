@@ -1,23 +1,16 @@
 """Spearman's rank correlation, composed from soft and hard ranks."""
 
-import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import (
-    INTEGERS,
-    as_float,
-    as_mask,
-    as_tensor,
-    at_least_float32,
-    broadcasting,
-    number_or_tensor,
-    widest_float,
-)
+from gradops.kit.arguments import as_float, as_tensor, at_least_float32, broadcasting, widest_float
 from gradops.kit.sharding import shardable
 from gradops.ops.rows import rows_to_numbers
-from gradops.ops.sort.api import Regularization, as_rows_along, soft_rank
+from gradops.ops.sort.arguments import Regularization, as_rows, is_kl, to_last, unrounded
+from gradops.ops.sort.operator import masked, rank, rank_in_gaps
+from gradops.ops.sort.reference import kept_count
 
 # Above this strength, ranks crowd so closely round their mean that float32 would blur them.
 _FLOAT32_STRENGTH = 30.0
@@ -35,49 +28,86 @@ def spearman(
 ) -> Tensor:
     """The Pearson correlation of the prediction's soft ranks with the target's hard ranks, along `dim`.
 
-    Each row of the prediction is first centred and scaled to the standard deviation of 1, ..., n, so the
-    strength depends on neither its scale nor its length. 0 is exactly Spearman's coefficient, and large
-    values tend to the Pearson correlation of the prediction itself with those ranks.
-    A constant row gives 0, with zero gradient. Half-precision inputs give float32.
+    A constant prediction gives 0, with a gradient towards the target's order. A constant target gives 0, with
+    none. Half-precision inputs give float32.
 
     Args:
         prediction: The scores, which get a gradient.
-        target: The true values, of the prediction's rank with sizes equal or 1. Only their order counts.
+        target: The true values, of the prediction's rank. Sizes may be 1, except along `dim`.
+            Only their order counts.
         dim: The dimension that is removed.
-        strength, regularization, mask: As in `soft_rank`.
+        strength: A multiple of `soft_rank`'s default, so neither scale, length nor outliers matter. 0 is exactly
+            Spearman's coefficient, and large values tend to the Pearson correlation of the prediction itself
+            with the target's ranks. A tensor has size 1 along `dim`, and gets a gradient.
+        regularization, mask: As in `soft_rank`.
 
     >>> gradops.spearman(torch.tensor([0.1, 0.9, 0.5]), torch.tensor([1, 2, 3]), strength=0)
     tensor(0.5000)
     """
-    x, dim = as_rows_along("prediction", prediction, dim)
-    x, constant, strengths = number_or_tensor(x, "strength", strength, constant_along=dim)
-    target = broadcasting(x, "target", as_tensor("target", target)).detach()
-    if target.dtype in INTEGERS or target.dtype == torch.bool:
-        result_type = at_least_float32(x.dtype)
-        target = target.to(widest_float(x.device))  # float32 would tie large integers
-    else:
-        result_type = at_least_float32(torch.promote_types(x.dtype, as_float("target", target).dtype))
-    mask = as_mask(x, mask, dim)
-    kept = (x.new_ones((), dtype=torch.bool) if mask is None else mask).expand_as(x)
-
-    x = x.to(result_type if strengths is None and constant <= _FLOAT32_STRENGTH else widest_float(x.device))
-    if constant > 0:
-        count = kept.sum(dim, keepdim=True).to(x.dtype)
-        x = _direction(x, kept, dim) * (count * (count * count - 1) / 12).sqrt()
-    soft = soft_rank(x, dim, strength=strength, regularization=regularization, mask=mask)
-    hard = soft_rank(target.expand_as(x), dim, strength=0, mask=mask)
-    return (_direction(soft, kept, dim) * _direction(hard.to(soft.dtype), kept, dim)).sum(dim).to(result_type)
+    return _correlation(prediction, target, dim, strength, regularization, mask)[0]
 
 
-def _direction(x: Tensor, kept: Tensor, dim: int) -> Tensor:
-    """Each row's kept entries, centred and scaled to length 1. A constant row gives zeros."""
-    if x.shape[dim] == 0:
-        return x
-    # Mapping to [0, 1] first makes a constant row exactly 0, and keeps squares from overflowing.
-    low = torch.where(kept, x.detach(), math.inf).amin(dim, keepdim=True)
-    x = torch.where(kept, x / 2 - low / 2, 0)
-    span = x.detach().amax(dim, keepdim=True)
-    varies = span != 0
-    x = x / torch.where(varies, span, 1)
-    x = torch.where(kept & varies, x - x.sum(dim, keepdim=True) / kept.sum(dim, keepdim=True).clamp(min=1), 0)
-    return torch.where(kept, x * torch.where(varies, x.square().sum(dim, keepdim=True), 1).rsqrt(), 0)
+@shardable(rows_to_numbers)
+def spearman_losses(
+    prediction: Tensor,
+    target: Tensor,
+    dim: int,
+    strength: float | Tensor,
+    regularization: Regularization,
+    mask: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """1 - `spearman`, or 0 for a row whose target has no order, and which rows have one."""
+    correlation, is_ordered = _correlation(prediction, target, dim, strength, regularization, mask)
+    return torch.where(is_ordered, 1 - correlation, 0), is_ordered
+
+
+def _correlation(
+    prediction: Any, target: Any, dim: Any, strength: Any, regularization: Any, mask: Any
+) -> tuple[Tensor, Tensor]:
+    x, mask, strengths, constant, dim, dtype = as_rows("prediction", prediction, dim, strength, mask)
+    truth, kl = _as_target(prediction, target, dim), is_kl(regularization, constant)
+    if target.is_floating_point():
+        dtype = torch.promote_types(dtype, target.dtype)
+    if strengths is not None or constant > _FLOAT32_STRENGTH or dtype == torch.float64:
+        x = x.to(widest_float(x.device))
+
+    soft = _hard_ranks(x, mask) if constant == 0 else rank_in_gaps(x, mask, strengths, constant, kl, False)[0]
+    hard = _hard_ranks(truth.expand_as(x), mask).to(soft.dtype)
+    count = kept_count(x, mask).to(soft.dtype)
+    soft, hard = _centred(soft, mask, count), _centred(hard, mask, count)
+    soft_square, hard_square = soft.square().sum(-1), hard.square().sum(-1)
+    # A constant prediction takes the gradient that one with a standard deviation of 1 would get.
+    soft_square = torch.where(soft_square != 0, soft_square, count.squeeze(-1).clamp(min=1))
+    is_ordered = hard_square != 0
+    correlation = (
+        (soft * hard).sum(-1) * soft_square.rsqrt() * torch.where(is_ordered, hard_square, 1).rsqrt()
+    )
+    return correlation.to(at_least_float32(dtype)), is_ordered
+
+
+def _as_target(prediction: Tensor, target: Any, dim: int) -> Tensor:
+    """As floats in the same order, with `dim` last."""
+    shape = tuple(prediction.shape)
+    if dim == -1 and shape[-1] == 1 and prediction.numel() > 1:
+        raise ValueError(
+            f"prediction must have several entries along dim -1, got shape {shape}; to rank a column of "
+            "scores, squeeze its last dimension from both prediction and target"
+        )
+    given = tuple(as_tensor("target", target).shape)
+    target = broadcasting(prediction, "target", target).detach()
+    if target.shape[dim] != shape[dim]:
+        raise ValueError(
+            f"target must have the prediction's {shape[dim]} entries along dim {dim}, got shape {given}; "
+            f"for one order that all rows share, give it size {shape[dim]} there and 1 elsewhere"
+        )
+    return to_last(unrounded(target, as_float("target", target)), dim)
+
+
+def _hard_ranks(x: Tensor, mask: Tensor | None) -> Tensor:
+    return rank(x, mask, None, None, 0.0, False, False)[0]
+
+
+def _centred(ranks: Tensor, mask: Tensor | None, count: Tensor) -> Tensor:
+    """Less their mean, and 0 where dropped. Equal ranks give exact zeros."""
+    offsets = masked(ranks - (count + 1) / 2, mask)  # that is their mean, but for their rounding
+    return masked(offsets - offsets.sum(-1, keepdim=True) / count.clamp(min=1), mask)

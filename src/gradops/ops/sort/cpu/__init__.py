@@ -5,8 +5,10 @@ import torch
 from torch import Tensor
 
 from gradops.kit.cpu import Array, as_rows, filling_rows, finishing, for_each_row, shared_rows
-from gradops.ops.sort.cpu.fit import RANK, SORT, TOP_K, fit_rows, project_rows, spread_rows
+from gradops.ops.sort.cpu.fit import RANK, RANK_IN_GAPS, SORT, TOP_K, fit_rows, project_rows, spread_rows
+from gradops.ops.sort.cpu.gaps import through_gaps
 from gradops.ops.sort.cpu.order import descending_order
+from gradops.ops.sort.gaps import FIELDS
 from gradops.ops.sort.reference import kept_count
 
 
@@ -33,6 +35,20 @@ def rank(
         out,
         blocks,
     )
+
+
+def rank_in_gaps(
+    x: Tensor,
+    mask: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    descending: bool,
+    out: Tensor,
+    blocks: Tensor | None,
+    gaps: Tensor | None,
+) -> None:
+    _project(RANK_IN_GAPS, x, mask, None, strengths, strength, kl, -1 if descending else 1, out, blocks, gaps)
 
 
 def sort(
@@ -71,6 +87,24 @@ def spread(
         )
 
 
+def spread_in_gaps(
+    grad: Tensor,
+    weight: Tensor | None,
+    x: Tensor,
+    blocks: Tensor,
+    gaps: Tensor,
+    strength: float,
+    descending: bool,
+    by_x: Tensor,
+    by_logarithm: Tensor,
+) -> None:
+    spread(grad, weight, blocks, 1.0, True, by_x)
+    rows, sign = as_rows(x), -1 if descending else 1
+    with filling_rows(by_x) as pooled, filling_rows(by_logarithm) as by_row:
+        inputs = rows, _planes(blocks, rows, 3), as_rows(gaps), strength, weight is not None, sign
+        through_gaps(*inputs, pooled, by_row, work=x.numel())
+
+
 def _planes(blocks: Tensor | None, rows: Array, planes: int) -> Array:
     """The kernels work in the blocks, so they get some even if the caller wants none."""
     shape = len(rows), planes, rows.shape[1]
@@ -88,6 +122,7 @@ def _project(
     sign: int,
     out: Tensor,
     blocks: Tensor | None,
+    gaps: Tensor | None = None,
 ) -> None:
     rows = as_rows(x)
     counts = for_each_row(kept_count(x, mask), x, dtype=torch.int64)
@@ -95,5 +130,6 @@ def _project(
     scales = for_each_row(strength if strengths is None else strengths, x)
     order = descending_order(x, rows, mask, sign)
     with filling_rows(out) as result, finishing(len(result), "the fit of a row") as finished:
-        outs = result, _planes(blocks, result, 3), finished
+        measured = np.zeros((len(rows), FIELDS)) if gaps is None else gaps.numpy().reshape(-1, FIELDS)
+        outs = result, _planes(blocks, result, 3), measured, finished
         project_rows(mode, kl, rows, order, sign, counts, sizes, scales, *outs, work=8 * x.numel())

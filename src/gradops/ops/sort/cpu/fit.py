@@ -5,14 +5,17 @@ In l2 its value is level + total / weight. In kl total and weight are the sums o
 """
 
 import math
+import sys
 
 import numpy as np
 from numba import prange
 
 from gradops.kit.cpu import Array, Kernel, helper, shared_entry
+from gradops.ops.sort.cpu.gaps import END, ORDER, START, finite_range, measure, unit
+from gradops.ops.sort.ranges import LARGEST, SHRINK
 
-START, END, ORDER = range(3)
-RANK, TOP_K, SORT = range(3)
+RANK, RANK_IN_GAPS, TOP_K, SORT = range(4)
+_LARGEST_FLOAT = sys.float_info.max
 
 
 @helper
@@ -20,6 +23,7 @@ def _pool(
     a: Array,
     b: Array,
     kl: bool,
+    by_means: bool,
     rate: float,
     total: Array,
     weight: Array,
@@ -29,7 +33,8 @@ def _pool(
 ) -> int:
     """Pools the one-element blocks from `first` to `last` in place, and returns where the list now ends.
 
-    In l2, `a` holds the levels. In kl the exponents are rate * a and b.
+    In l2, `a` holds the levels. In kl the exponents are rate * a and b. `by_means` is slower, but
+    multiplies no two weights, which could underflow.
     """
     top = first
     for position in range(first, last):
@@ -43,6 +48,9 @@ def _pool(
                     break
                 own_total *= math.exp(up) if across else rise
                 own_weight *= math.exp(across) if across else 1.0
+            elif by_means:
+                if not own_total / own_weight >= total[top - 1] / weight[top - 1]:
+                    break
             else:
                 moved = own_total + own_weight * (a[start] - a[before])
                 if not moved * weight[top - 1] >= total[top - 1] * own_weight:
@@ -75,12 +83,12 @@ def project_rows(
     strengths: Array,
     out: Array,
     blocks: Array,
+    gaps: Array,
     finished: Array,
 ) -> None:
     for row in prange(len(x)):
-        _project_row(
-            mode, kl, x[row], order[row], sign, counts[row], sizes[row], strengths[row], out[row], blocks[row]
-        )
+        count, k, strength = counts[row], sizes[row], strengths[row]
+        _project_row(mode, kl, x[row], order[row], sign, count, k, strength, out[row], blocks[row], gaps[row])
         finished[row] = True
 
 
@@ -96,6 +104,7 @@ def _project_row(
     strength: float,
     out: Array,
     blocks: Array,
+    gaps: Array,
 ) -> None:
     s = np.empty(count)
     spoiled = math.isnan(strength + k)
@@ -106,6 +115,9 @@ def _project_row(
     for position in range(count):
         s[position] = sign * x[blocks[ORDER, position]]
         spoiled |= math.isnan(s[position])
+    if mode == RANK_IN_GAPS:
+        measure(s, gaps)
+        strength = min(max(strength * unit(gaps, kl), 1e-300), _LARGEST_FLOAT)
     if spoiled:
         s[:] = math.nan
         for position in range(len(x)):
@@ -122,25 +134,19 @@ def _project_row(
 
 
 @helper
-def _finite_range(s: Array) -> tuple[int, int]:
-    first, last = 0, len(s)
-    while first < last and s[first] == math.inf:
-        first += 1
-    while first < last and s[last - 1] == -math.inf:
-        last -= 1
-    return first, last
-
-
-@helper
 def _rank_sorted(mode: int, kl: bool, s: Array, k: float, strength: float, blocks: Array) -> None:
     """Replaces descending values with their ranks."""
+    if strength > LARGEST:
+        strength *= SHRINK
+        for position in range(len(s)):
+            s[position] *= SHRINK
     count, rate = len(s), 1 / max(strength, 1e-300)
     total, weight, starts = np.empty(count), np.empty(count), np.empty(count + 1, np.int64)
     for position in range(count):
         target = _mean_target(mode, count, k, position, position + 1)
         total[position], weight[position] = (1.0, target) if kl else (-strength * target, 1.0)
-    first, last = _finite_range(s)
-    for block in range(first, _pool(s, np.zeros(count), kl, rate, total, weight, starts, first, last)):
+    first, last = finite_range(s)
+    for block in range(first, _pool(s, np.zeros(count), kl, False, rate, total, weight, starts, first, last)):
         start, end = starts[block], starts[block + 1]
         level, mean, all_tied = s[start], total[block] / weight[block], s[start] == s[end - 1]
         for position in range(start, end):
@@ -152,23 +158,24 @@ def _rank_sorted(mode: int, kl: bool, s: Array, k: float, strength: float, block
                 s[position] = math.exp(offset * rate) / mean if kl else (offset - mean) / strength
     for start, end in ((0, first), (last, count)):
         for position in range(start, end):
-            tied = (start, end) if strength == 0 else (position, position + 1)
-            s[position] = _mean_target(mode, count, k, *tied)
+            s[position] = _mean_target(mode, count, k, start, end)
 
 
 @helper
 def _sort_sorted(kl: bool, s: Array, strength: float, blocks: Array) -> None:
     """Softens descending values in place."""
-    if strength == 0:
+    first, last = finite_range(s)
+    if strength == 0 or first == last:
         return
+    if not kl:
+        strength = min(strength, LARGEST / max(abs(s[first]), abs(s[last - 1])))
     count, rate = len(s), 1 / max(strength, 1e-300)
     a, total, weight, starts = np.empty(count), np.empty(count), np.ones(count), np.empty(count + 1, np.int64)
     for position in range(count):
         a[position], total[position] = (
             (-1.0 * position, 1.0) if kl else (-strength * s[position], -1.0 * position)
         )
-    first, last = _finite_range(s)
-    for block in range(first, _pool(a, s, kl, rate, total, weight, starts, first, last)):
+    for block in range(first, _pool(a, s, kl, False, rate, total, weight, starts, first, last)):
         start, end = starts[block], starts[block + 1]
         if end - start > 1:
             mean = total[block] / weight[block]
@@ -203,7 +210,7 @@ def _fit_row(y: Array, weights: Array | None, weights_row: int, sign: int, out: 
         weight[position] = _weight_at(weights, weights_row, position)
         total[position] = sign * weight[position] * y[position]
         spoiled |= not math.isfinite(total[position])
-    for block in range(_pool(level, level, False, 1.0, total, weight, starts, 0, count)):
+    for block in range(_pool(level, level, False, weights is not None, 1.0, total, weight, starts, 0, count)):
         start, end = starts[block], starts[block + 1]
         value = math.nan if spoiled else sign * total[block] / weight[block]
         for position in range(start, end):

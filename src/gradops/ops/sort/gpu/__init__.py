@@ -2,17 +2,18 @@
 
 Short rows are sorted and fitted in registers by one kernel (`short`). Longer ones are sorted by torch, and
 then fitted by many programs at once (`long`): chunks first (`leaves`), then joins of ever larger halves
-(`bridges`). `spread` is the backward pass of both.
+(`bridges`). `spread` is the backward pass of both, and `spread_gaps` that of ranks in typical `gaps`.
 """
 
 import torch
 from torch import Tensor
 
 from gradops.ops.sort.gpu import long, short
-from gradops.ops.sort.gpu.problem import KL_RANK, KL_SORT, RANK, SORT, TOP_K
+from gradops.ops.sort.gpu.problem import HARD_SORT, KL_RANK, KL_SORT, RANK, SORT, TOP_K
 from gradops.ops.sort.gpu.spread import spread
+from gradops.ops.sort.gpu.spread_gaps import spread_in_gaps
 
-__all__ = ["isotonic", "rank", "sort", "spread"]
+__all__ = ["isotonic", "rank", "rank_in_gaps", "sort", "spread", "spread_in_gaps"]
 
 
 def rank(
@@ -31,6 +32,21 @@ def rank(
     method.project(mode, -1 if descending else 1, x, mask, k, strengths, strength, out, blocks)
 
 
+def rank_in_gaps(
+    x: Tensor,
+    mask: Tensor | None,
+    strengths: Tensor | None,
+    strength: float,
+    kl: bool,
+    descending: bool,
+    out: Tensor,
+    blocks: Tensor | None,
+    gaps: Tensor | None,
+) -> None:
+    method, mode, sign = short if _is_short(x) else long, KL_RANK if kl else RANK, -1 if descending else 1
+    method.project(mode, sign, x, mask, None, strengths, strength, out, blocks, in_gaps=True, gaps=gaps)
+
+
 def sort(
     x: Tensor,
     mask: Tensor | None,
@@ -41,7 +57,7 @@ def sort(
     out: Tensor,
     blocks: Tensor | None,
 ) -> None:
-    mode = KL_SORT if kl else SORT
+    mode = HARD_SORT if strength == 0 else KL_SORT if kl else SORT
     # Splitting needs exponents of bounded range, which a kl sort lacks.
     method = short if _is_short(x) and not kl else long
     method.project(mode, 1 if descending else -1, x, mask, None, strengths, strength, out, blocks)

@@ -5,7 +5,7 @@ position of its first element, so pooling never subtracts one large sum from ano
 overflows. In l2 the block's value is level + total / weight; in kl total and weight are the sums of
 exp(a) and exp(b). The empty block is all zeros.
 
-A row is (values_ptr, weights_ptr, sign, top, strength, rate): all that turns its finite values into blocks.
+A row is (values_ptr, weights_ptr, factor, top, strength, rate): all that turns its finite values into blocks.
 """
 
 from typing import TypeAlias
@@ -35,8 +35,8 @@ NODE_RECORDS = tl.constexpr(5)
 @triton.jit
 def element(row: Row, position: tl.tensor, wanted: tl.tensor, MODE: Mode) -> Block:
     """The block of one element, or the empty block where none is wanted."""
-    values_ptr, weights_ptr, sign, top, strength, _ = row
-    level = sign * tl.load(values_ptr + position, wanted, 0).to(tl.float64)
+    values_ptr, weights_ptr, factor, top, strength, _ = row
+    level = factor * tl.load(values_ptr + position, wanted, 0).to(tl.float64)
     start = position.to(tl.float64)
     total, weight = tl.zeros_like(level), tl.zeros_like(level) + 1
     if MODE == FIT or MODE == WEIGHTED_FIT:
@@ -100,7 +100,10 @@ def pool(left: Block, right: Block, rate: tl.tensor, MODE: Mode) -> Block:
 
 @triton.jit
 def excess(a: Block, b: Block, rate: tl.tensor, MODE: Mode) -> tl.tensor:
-    """How far a's value lies above b's, times a's weight and a factor that depends on b alone."""
+    """How far a's value lies above b's, times a's weight and a factor that depends on b alone.
+
+    A weighted fit takes the plain difference, since a product of its weights could underflow.
+    """
     if MODE == KL_RANK:
         total = a[1] * tl.exp((a[0] - b[0]) * rate)
     elif MODE == KL_SORT:
@@ -111,6 +114,8 @@ def excess(a: Block, b: Block, rate: tl.tensor, MODE: Mode) -> tl.tensor:
         total = a[1] + a[2] * (a[0] - b[0])
     # Comparing the rounded products keeps an exact tie at 0, which a fused multiply-add would not.
     above, below = total * b[2], b[1] * a[2]
+    if MODE == WEIGHTED_FIT:
+        above, below = total / tl.where(a[2] > 0, a[2], 1), b[1] / tl.where(b[2] > 0, b[2], 1)
     return tl.where(above == below, 0, above - below)
 
 

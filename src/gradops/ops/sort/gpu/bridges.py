@@ -18,7 +18,7 @@ from gradops.kit.gpu import any_lane, block_range
 from gradops.ops.sort.gpu import blocks
 from gradops.ops.sort.gpu.blocks import BRIDGE, HEAD, LEFT_HALF, RECORD_STEP, RIGHT_HALF, TAIL, Block, Row
 from gradops.ops.sort.gpu.leaves import leaf_end
-from gradops.ops.sort.gpu.problem import Mode
+from gradops.ops.sort.gpu.problem import KL_RANK, KL_SORT, WEIGHTED_FIT, Mode
 from gradops.ops.sort.gpu.rows import open_rows
 
 # One half's search: (chunk, size, taken, searching, pooled, outside). The end lies in the `size` chunks
@@ -85,9 +85,16 @@ def _step(left: Search, right: Search, tree: tl.tuple, CHUNK: tl.constexpr, MODE
     left_pools, right_pools = left[3] & (left_excess <= 0), has_right & (right_excess >= 0)
     # If neither pools with the gap, extend both as lines of the hull: the higher at the separator stays out.
     neither = ~left_pools & ~right_pools
-    left_lead = (
-        left_excess * left_gap[2] * right_block[2] + right_excess * (gap[2] - left_gap[2]) * left_block[2]
-    )
+    if MODE == KL_RANK or MODE == KL_SORT:
+        left_rise, right_rise = left_excess * left_gap[2], right_excess * right_gap[2]
+    else:
+        # Each is held against its own half of the gap, or a cliff between the halves would swamp both.
+        left_rise = blocks.excess(left_block, left_gap, rate, MODE)
+        right_rise = blocks.excess(right_block, right_gap, rate, MODE)
+    if MODE == WEIGHTED_FIT:
+        left_lead = left_rise * left_gap[2] + right_rise * right_gap[2]
+    else:
+        left_lead = left_rise * right_block[2] + right_rise * left_block[2]
     left_stays = neither & left[3] & (~right[3] | has_right & (left_lead > 0))
     right_stays = right[3] & (~has_right | neither & ~left_stays)
     left = _advance(left, left_probed, left_pools, left_stays, rate, True, MODE)

@@ -10,9 +10,6 @@ from gradops.ops.sort.gpu import blocks
 from gradops.ops.sort.gpu.problem import Mode
 from gradops.ops.sort.gpu.rows import NOTES, SPOILED, open_rows
 
-# Beyond this, float64 values would overflow once they are multiplied by weights.
-LARGEST = tl.constexpr(1e270)
-
 
 @triton.jit
 def leaf_end(chunk: tl.tensor, length: tl.tensor, CHUNK: tl.constexpr) -> tl.tensor:
@@ -82,6 +79,5 @@ def fit_leaves(
 
 @triton.jit
 def _is_valid(element: blocks.Block, wanted: tl.tensor) -> tl.tensor:
-    return ~wanted | (tl.abs(element[0]) + tl.abs(element[1]) < LARGEST) & (element[2] > 0) & (
-        element[2] < math.inf
-    )
+    _, total, weight, _, _ = element
+    return ~wanted | (tl.abs(total) < math.inf) & (weight > 0) & (weight < math.inf)

@@ -1,7 +1,7 @@
 """Launches the stages that fit rows of any length."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +11,8 @@ from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two,
 from gradops.ops.sort.gpu import blocks as table
 from gradops.ops.sort.gpu.bridges import join_halves
 from gradops.ops.sort.gpu.leaves import fit_leaves
-from gradops.ops.sort.gpu.problem import FIT, WEIGHTED_FIT, Mode
+from gradops.ops.sort.gpu.long_gaps import note_gaps, sum_gaps
+from gradops.ops.sort.gpu.problem import FIT, HARD_SORT, WEIGHTED_FIT, Mode
 from gradops.ops.sort.gpu.results import write_results
 from gradops.ops.sort.gpu.rows import NOTES, note_rows
 
@@ -22,10 +23,14 @@ LANES = 32
 LEVELS_A_LAUNCH = 6
 RESULT_TILE = 512
 RESULTS_A_WARP = 128
+GAP_TILE = 1024
 
 
 class _Stages(NamedTuple):
     note: Launch
+    sum_gaps: Launch
+    note_gaps: Launch
+    gap_tiles: int
     fits: list[Launch]
     results: Launch
     notes_size: int
@@ -43,6 +48,8 @@ def project(
     strength: float,
     out: Tensor,
     blocks: Tensor | None,
+    in_gaps: bool = False,
+    gaps: Tensor | None = None,
 ) -> None:
     x, counts, sorted_sign = x.detach(), None, sign
     if mask is None:
@@ -54,43 +61,39 @@ def project(
         values, order = torch.where(mask & x.isnan(), math.inf, keys).contiguous().sort(stable=True)
         values[..., 0].masked_fill_((mask & x.isnan()).any(-1), math.nan)
     stages = _plan(mode.value, sorted_sign, sign, x.shape, layout_of(k), layout_of(strengths))
-    _run(stages, values, values, order, (counts, k, strengths), strength, out, blocks)
+    notes = _note(stages, values, counts, k, strengths, strength)
+    if in_gaps:
+        sums = notes.new_empty((*x.shape[:-1], stages.gap_tiles))
+        stages.sum_gaps(values, notes, sums)
+        stages.note_gaps(values, notes, sums.sum(-1), gaps)
+    _run(stages, values, values, notes, order, out, blocks)
 
 
 def fit(sign: int, y: Tensor, weight: Tensor | None, out: Tensor, blocks: Tensor | None) -> None:
     y = y.contiguous()
     stages = _plan((FIT if weight is None else WEIGHTED_FIT).value, sign, sign, y.shape, None, None)
-    _run(
-        stages,
-        y,
-        y if weight is None else weight.expand_as(y).contiguous(),
-        None,
-        (None,) * 3,
-        1.0,
-        out,
-        blocks,
-    )
+    weights = y if weight is None else weight.expand_as(y).contiguous()
+    _run(stages, y, weights, _note(stages, y, None, None, None, 1.0), None, out, blocks)
+
+
+def _note(stages: _Stages, values: Tensor, *parameters: Any) -> Tensor:
+    """The parameters are the rows' counts, k and strengths, and then the constant strength."""
+    notes = values.new_empty(stages.notes_size, dtype=torch.float64)
+    stages.note(values, notes, *parameters)
+    return notes
 
 
 def _run(
     stages: _Stages,
     values: Tensor,
     weights: Tensor,
+    notes: Tensor,
     order: Tensor | None,
-    parameters: tuple[Tensor | None, ...],
-    strength: float,
     out: Tensor,
     blocks: Tensor | None,
 ) -> None:
-    notes = values.new_empty(stages.notes_size, dtype=torch.float64)
-    stages.note(values, *parameters, notes, strength)
-    shared = (
-        values,
-        weights,
-        notes,
-        notes.new_empty(stages.table_size),
-        notes.new_empty(stages.leaves_size, dtype=torch.int32),
-    )
+    leaves = notes.new_empty(stages.leaves_size, dtype=torch.int32)
+    shared = values, weights, notes, notes.new_empty(stages.table_size), leaves
     for stage in stages.fits:
         stage(*shared)
     stages.results(*shared, order, out, blocks)
@@ -110,6 +113,15 @@ def _plan(
 
     strides = {"sizes": sizes, "k_strides": k_strides, "strength_strides": strength_strides}
     note = Launch(note_rows, blocks_of(LANES, row_count), **rows, **strides, **lanes)
+    gap_tile = min(GAP_TILE, max(power_of_two(n), LANES))
+    gap_tiles = blocks_of(gap_tile, n)
+    measures = (
+        Launch(
+            sum_gaps, row_count * gap_tiles, n=n, SIGN=sign, TILE=gap_tile, num_warps=max(gap_tile // 256, 1)
+        ),
+        Launch(note_gaps, blocks_of(LANES, row_count), **rows, **lanes),
+        gap_tiles,
+    )
     fits = [Launch(fit_leaves, blocks_of(LANES, all_chunks), **chunked, **lanes)]
     for level in range(0, levels, LEVELS_A_LAUNCH):
         count = min(LEVELS_A_LAUNCH, levels - level)
@@ -129,7 +141,11 @@ def _plan(
         **chunked,
     )
 
+    if mode == HARD_SORT.value:
+        fits, all_chunks = [], 0
     records = (
         blocks_of(table.GROUP.value, all_chunks) * table.GROUP.value * (CHUNK + table.NODE_RECORDS.value)
     )
-    return _Stages(note, fits, results, row_count * NOTES.value, records * table.FIELDS.value, 2 * all_chunks)
+    return _Stages(
+        note, *measures, fits, results, row_count * NOTES.value, records * table.FIELDS.value, 2 * all_chunks
+    )

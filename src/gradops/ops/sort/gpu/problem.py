@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from gradops.kit.gpu import offset_of
+from gradops.ops.sort import ranges
 
 Mode: TypeAlias = tl.constexpr
 
@@ -17,6 +18,10 @@ FIT = tl.constexpr(3)
 WEIGHTED_FIT = tl.constexpr(4)
 KL_RANK = tl.constexpr(5)
 KL_SORT = tl.constexpr(6)
+HARD_SORT = tl.constexpr(7)
+
+LARGEST = tl.constexpr(ranges.LARGEST)
+SHRINK = tl.constexpr(ranges.SHRINK)
 
 
 @triton.jit
@@ -57,6 +62,12 @@ def target(top: tl.tensor, position: tl.tensor, MODE: Mode) -> tl.tensor:
     if MODE == TOP_K:
         value = tl.minimum(tl.maximum(value, 0), 1)
     return value
+
+
+@triton.jit
+def is_saturated(k: tl.tensor, start: tl.tensor, end: tl.tensor) -> tl.tensor:
+    """Whether a block's top-k weights are all 0 or all 1. They must be exactly so, to get no gradient."""
+    return (end <= k) | (start >= k)
 
 
 @triton.jit

@@ -6,7 +6,18 @@ import triton
 import triton.language as tl
 
 from gradops.ops.sort.gpu import blocks
-from gradops.ops.sort.gpu.problem import FIT, KL_RANK, KL_SORT, SORT, WEIGHTED_FIT, Mode, mean_target
+from gradops.ops.sort.gpu.problem import (
+    FIT,
+    HARD_SORT,
+    KL_RANK,
+    KL_SORT,
+    SORT,
+    TOP_K,
+    WEIGHTED_FIT,
+    Mode,
+    is_saturated,
+    mean_target,
+)
 from gradops.ops.sort.gpu.rows import COUNT, FIRST, NOTES, SPOILED, open_rows
 
 
@@ -100,11 +111,14 @@ def write_results(
     rows = (tl.program_id(0) // tiles).to(tl.int64)
     chunk = tl.program_id(0) % tiles * TILE_CHUNKS + tl.arange(0, TILE_CHUNKS)[:, None]
     row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, True, n, SIGN)
-    block = _final_block(table_ptr, leaves_ptr, rows * chunks, chunk, length, CHUNK, LEVELS)
-    level, mean, start, end = block[0], block[1] / block[2], block[3].to(tl.int32), block[4].to(tl.int32)
+    position = chunk * CHUNK + tl.arange(0, CHUNK)[None, :]
+    if MODE == HARD_SORT:
+        start, end = position, position + 1
+    else:
+        block = _final_block(table_ptr, leaves_ptr, rows * chunks, chunk, length, CHUNK, LEVELS)
+        level, mean, start, end = block[0], block[1] / block[2], block[3].to(tl.int32), block[4].to(tl.int32)
     notes_ptr += rows * NOTES
     spoiled = tl.load(notes_ptr + SPOILED) != 0
-    position = chunk * CHUNK + tl.arange(0, CHUNK)[None, :]
     inside = position < n
 
     IS_SORTED: tl.constexpr = MODE != FIT and MODE != WEIGHTED_FIT
@@ -118,18 +132,22 @@ def write_results(
         position = tl.where(position + first < n, position, position - n)
         place = first + position
         start, end = tl.where(is_finite, start, position), tl.where(is_finite, end, position + 1)
-        s = SIGN * tl.load(values_ptr + rows * n + place, inside, 0).to(tl.float64)
+        s = row[2] * tl.load(values_ptr + rows * n + place, inside, 0).to(tl.float64)
         order = tl.load(order_ptr + rows * n + place, inside, 0).to(tl.int32)
-        if MODE == SORT or MODE == KL_SORT:
+        if MODE == HARD_SORT:
+            result, destination = OUT_SIGN * s, place
+        elif MODE == SORT or MODE == KL_SORT:
             softened = _soft_value(row, position, start, level, mean, MODE)
             result, destination = OUT_SIGN * tl.where(end - start > 1, softened, s), place
         else:
-            # At strength 0 equal infinities share their ranks, as all ties do.
-            is_hard = tl.broadcast_to(row[4], s.shape) == 0
-            tie_start = tl.where(is_hard & ~is_finite, tl.where(position < 0, -first, length), start)
-            tie_end = tl.where(is_hard & ~is_finite, tl.where(position < 0, 0, count - first), end)
+            # Equal infinities share their ranks, as all ties do.
+            tie_start = tl.where(is_finite, start, tl.where(position < 0, -first, length))
+            tie_end = tl.where(is_finite, end, tl.where(position < 0, 0, count - first))
+            is_hard = (tl.broadcast_to(row[4], s.shape) == 0) | (end - start == 1)
+            if MODE == TOP_K:
+                is_hard |= is_saturated(row[3], start, end)
             hard = mean_target(row[3], tie_start, tie_end, MODE)
-            result = tl.where(is_hard | (end - start == 1), hard, _soft_rank(row, s - level, mean, MODE))
+            result = tl.where(is_hard, hard, _soft_rank(row, s - level, mean, MODE))
             destination = order
         result = tl.where(place < count, tl.where(spoiled, math.nan, result), 0)
         tl.store(out_ptr + rows * n + destination, result, inside)

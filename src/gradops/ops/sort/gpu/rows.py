@@ -7,7 +7,20 @@ import triton.language as tl
 
 from gradops.kit.gpu import block_range
 from gradops.ops.sort.gpu.blocks import Row
-from gradops.ops.sort.gpu.problem import FIT, TOP_K, WEIGHTED_FIT, Mode, are_valid, reciprocal, row_parameter
+from gradops.ops.sort.gpu.problem import (
+    FIT,
+    KL_RANK,
+    LARGEST,
+    RANK,
+    SHRINK,
+    SORT,
+    TOP_K,
+    WEIGHTED_FIT,
+    Mode,
+    are_valid,
+    reciprocal,
+    row_parameter,
+)
 
 # What is noted for each row, as float64.
 FIRST = tl.constexpr(0)  # where its finite values start
@@ -17,7 +30,8 @@ TOP = tl.constexpr(3)  # the count or k, as seen from FIRST
 STRENGTH = tl.constexpr(4)
 RATE = tl.constexpr(5)
 SPOILED = tl.constexpr(6)
-NOTES = tl.constexpr(8)  # one is spare, so that a row's notes fill two memory sectors
+SCALE = tl.constexpr(7)  # what its values are multiplied by, as the strength has been: see `sort.ranges`
+NOTES = tl.constexpr(8)
 
 
 @triton.jit
@@ -42,10 +56,10 @@ def _count_above(
 @triton.jit
 def note_rows(
     values_ptr: tl.tensor,
+    notes_ptr: tl.tensor,
     counts_ptr: tl.tensor,
     k_ptr: tl.tensor,
     strengths_ptr: tl.tensor,
-    notes_ptr: tl.tensor,
     constant_strength: tl.float64,
     row_count: tl.int64,
     n: tl.int32,
@@ -62,6 +76,7 @@ def note_rows(
     strength = row_parameter(strengths_ptr, constant_strength, rows, real, sizes, strength_strides)
     k = row_parameter(k_ptr, 0.0, rows, real, sizes, k_strides)
     first, last, valid = tl.zeros_like(count), count, are_valid(strength, k, strengths_ptr)
+    scale = tl.full(rows.shape, 1, tl.float64)
     if MODE != FIT and MODE != WEIGHTED_FIT:
         values_ptr += rows * n
         # A sort leaves any NaN at one end.
@@ -70,6 +85,17 @@ def note_rows(
         searched = tl.where(valid, count, 0)
         first = _count_above(values_ptr, SIGN, searched, math.inf, True)
         last = _count_above(values_ptr, SIGN, searched, -math.inf, False)
+        top, bottom = (
+            tl.load(values_ptr + first, first < last, 0),
+            tl.load(values_ptr + last - 1, first < last, 0),
+        )
+        size = tl.maximum(tl.abs(top.to(tl.float64)), tl.abs(bottom.to(tl.float64)))
+        largest = tl.full((), LARGEST, tl.float64)
+        if MODE == SORT:
+            strength = tl.minimum(strength, largest / size)
+        elif MODE == RANK or MODE == TOP_K or MODE == KL_RANK:
+            scale = tl.where(tl.maximum(size, strength) > largest, tl.full((), SHRINK, tl.float64), scale)
+            strength *= scale
     notes_ptr += rows * NOTES
     tl.store(notes_ptr + FIRST, first, real)
     tl.store(notes_ptr + LENGTH, last - first, real)
@@ -78,6 +104,7 @@ def note_rows(
     tl.store(notes_ptr + STRENGTH, strength, real)
     tl.store(notes_ptr + RATE, reciprocal(strength), real)
     tl.store(notes_ptr + SPOILED, tl.where(valid, 0, 1), real)
+    tl.store(notes_ptr + SCALE, scale, real)
 
 
 @triton.jit
@@ -95,5 +122,5 @@ def open_rows(
     first, length = tl.load(notes_ptr + FIRST, real, 0), tl.load(notes_ptr + LENGTH, real, 0)
     top, strength = tl.load(notes_ptr + TOP, real, 0), tl.load(notes_ptr + STRENGTH, real, 0)
     values_ptr += rows * n + first.to(tl.int32)
-    sign, rate = tl.full(rows.shape, SIGN, tl.float64), tl.load(notes_ptr + RATE, real, 0)
-    return (values_ptr, weights_ptr + rows * n, sign, top, strength, rate), length.to(tl.int32)
+    factor, rate = SIGN * tl.load(notes_ptr + SCALE, real, 1), tl.load(notes_ptr + RATE, real, 0)
+    return (values_ptr, weights_ptr + rows * n, factor, top, strength, rate), length.to(tl.int32)

@@ -7,14 +7,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, own_rows, tile_offsets
+from gradops.kit.gpu import Launch, any_lane, own_rows, tile_offsets
 from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
+from gradops.ops.sort.gpu import gaps as typical
 from gradops.ops.sort.gpu.problem import (
+    HARD_SORT,
     KL_RANK,
+    LARGEST,
     SORT,
     TOP_K,
     Mode,
     are_valid,
+    is_saturated,
     reciprocal,
     row_parameter,
     target,
@@ -37,9 +41,13 @@ def project(
     strength: float,
     out: Tensor,
     blocks: Tensor | None,
+    in_gaps: bool = False,
+    gaps: Tensor | None = None,
 ) -> None:
-    launch = _plan(mode.value, sign, layout_of(x), layout_of(mask), layout_of(k), layout_of(strengths))
-    launch(x, mask, k, strengths, out, blocks, strength)
+    launch = _plan(
+        mode.value, sign, in_gaps, layout_of(x), layout_of(mask), layout_of(k), layout_of(strengths)
+    )
+    launch(x, mask, k, strengths, out, blocks, gaps, strength)
 
 
 def fit(sign: int, y: Tensor, out: Tensor, blocks: Tensor | None) -> None:
@@ -47,10 +55,9 @@ def fit(sign: int, y: Tensor, out: Tensor, blocks: Tensor | None) -> None:
 
 
 @plan
-def _plan(mode: int, sign: int, *layouts: Layout) -> Launch:
-    return _launch(
-        _project, dict(zip(("x", "mask", "k", "strength"), layouts, strict=True)), MODE=mode, SIGN=sign
-    )
+def _plan(mode: int, sign: int, in_gaps: bool, *layouts: Layout) -> Launch:
+    operands = dict(zip(("x", "mask", "k", "strength"), layouts, strict=True))
+    return _launch(_project, operands, MODE=mode, SIGN=sign, IN_GAPS=in_gaps)
 
 
 @plan
@@ -102,11 +109,36 @@ def _sort_descending(values: tl.tensor, kept: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def _typical_gap(s: tl.tensor, previous: tl.tensor, count: tl.tensor) -> tl.tuple:
+    """Each row's window and its gap."""
+    # One sum counts both the finite values and those above them.
+    kinds = tl.where(tl.abs(s) < math.inf, 1, tl.where(s == math.inf, 1 << 16, 0))
+    counts = tl.sum(tl.where(positions(s) < count, kinds, 0), 1, keep_dims=True)
+    first, length = counts >> 16, counts & 0xFFFF
+    steps, trimmed = previous.to(tl.float64) - s, typical.trimmed_of(length)
+    total = _weighted_sum(steps, typical.window_of(first, length, trimmed))
+    if any_lane((total == 0) & (trimmed > 0)):
+        trimmed = tl.where(total == 0, 0, trimmed)
+        total = _weighted_sum(steps, typical.window_of(first, length, trimmed))
+    window = typical.window_of(first, length, trimmed)
+    return window, total / typical.total_weight(window)
+
+
+@triton.jit
+def _weighted_sum(steps: tl.tensor, window: typical.Window) -> tl.tensor:
+    weight = typical.weights(positions(steps), window)
+    return tl.sum(tl.where(weight > 0, weight * steps, 0), 1, keep_dims=True)
+
+
+@triton.jit
 def _soft_sort(s: tl.tensor, previous: tl.tensor, count: tl.tensor, strength: tl.tensor) -> tl.tuple:
     position = positions(s)
     is_finite = (position < count) & (tl.abs(s) < math.inf)
     first = _in_each_row((position < count) & (s == math.inf))
     last = first + _in_each_row(is_finite)
+    strength = tl.minimum(
+        strength, tl.full((), LARGEST / 2**128, tl.float64)
+    )  # float32 values lie below 2^128
     rise = tl.where(is_finite & (position > first), (previous.to(tl.float64) - s) * strength - 1, 0)
     y = tl.cumsum(rise, 1)
     start, end = tl.where(is_finite, first, position), tl.where(is_finite, last, position + 1)
@@ -122,9 +154,8 @@ def _soft_rank(
     is_kept = position < count
     # No block spans a step above this, so capping steps changes nothing but keeps their sums exact.
     TOO_FAR: tl.constexpr = 8.0 if MODE == KL_RANK else s.shape[1] + 1.0
-    tied = (previous == s) & ((strength == 0) | (tl.abs(s) < math.inf))
     step = (previous.to(tl.float64) - s) * reciprocal(strength)
-    step = tl.where(is_kept & tied, 0, tl.where(is_kept & (step < TOO_FAR), step, TOO_FAR))
+    step = tl.where(is_kept & (previous == s), 0, tl.where(is_kept & (step < TOO_FAR), step, TOO_FAR))
     level = -tl.cumsum(step, 1)
     start, end = tl.where(is_kept, 0, position), tl.where(is_kept, count, position + 1)
     if MODE == KL_RANK:
@@ -138,7 +169,11 @@ def _soft_rank(
         falls = step > (0 if MODE == TOP_K else 1)
         start, end, fit = least_squares(level - target(top, position, MODE), falls, start, end)
         ranks = level - fit
-    return start, end, ranks
+        if MODE == TOP_K:
+            ranks = tl.where(is_saturated(top, start, end), target(top, position, MODE), ranks)
+    # Equal infinities share their ranks, but no gradient.
+    is_finite = tl.abs(s) < math.inf
+    return tl.where(is_finite, start, position), tl.where(is_finite, end, position + 1), ranks
 
 
 @triton.jit
@@ -157,6 +192,7 @@ def _project(
     strengths_ptr: tl.tensor,
     out_ptr: tl.tensor,
     blocks_ptr: tl.tensor,
+    gaps_ptr: tl.tensor,
     constant_strength: tl.float64,
     row_count: tl.int64,
     length: tl.int32,
@@ -167,6 +203,7 @@ def _project(
     strength_strides: tl.tuple,
     MODE: Mode,
     SIGN: tl.constexpr,
+    IN_GAPS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -182,7 +219,14 @@ def _project(
     spoiled = (_in_each_row(kept & (x != x)) > 0) | ~are_valid(strength, k, strengths_ptr)
 
     s, previous, order = _sort_descending(tl.where(x == x, SIGN * x, 0), kept)
-    if MODE == SORT:
+    if IN_GAPS:
+        window, gap = _typical_gap(s, previous, count)
+        strength *= typical.unit(gap, window[1], MODE == KL_RANK)
+        if gaps_ptr is not None:
+            typical.store(gaps_ptr, rows[:, None], real[:, None], window, gap)
+    if MODE == HARD_SORT:
+        start, end, result = position, position + 1, s if SIGN > 0 else 0.0 - s
+    elif MODE == SORT:
         start, end, result = _soft_sort(s, previous, count, strength)
         result *= SIGN
     else:
@@ -191,7 +235,7 @@ def _project(
 
     result = tl.where(position < count, tl.where(spoiled, math.nan, result.to(tl.float32)), 0)
     out_ptr += rows[:, None] * length
-    if MODE == SORT:
+    if MODE == SORT or MODE == HARD_SORT:
         tl.store(out_ptr + position, result, inside)
     else:
         store_unsorted(out_ptr, result, order, inside)

@@ -35,20 +35,22 @@ def spread(
     launch(values, weight, blocks, sums, out, scale)
 
 
+def tiling(length: int) -> tuple[int, int, int]:
+    """The rows, columns and warps of a tile."""
+    columns = min(power_of_two(length), LARGEST_TILE)
+    rows = max(SMALLEST_TILE // columns, 1)
+    return rows, columns, max(rows * columns // ELEMENTS_A_WARP, 1)
+
+
 @plan
 def _plan(
     dtype: torch.dtype, centre: bool, planes: int, values: Layout, weight: Layout | None
 ) -> tuple[Launch, Launch | None]:
     sizes, value_strides, weight_strides = split_rows(values[0], -1, values, weight)
     row_count, length = math.prod(sizes), values[0][-1]
-    columns = min(power_of_two(length), LARGEST_TILE)
-    rows, tiles = max(SMALLEST_TILE // columns, 1), blocks_of(columns, length)
-    shared = {
-        "length": length,
-        "PLANES": planes,
-        "COLUMNS": columns,
-        "num_warps": max(rows * columns // ELEMENTS_A_WARP, 1),
-    }
+    rows, columns, warps = tiling(length)
+    tiles = blocks_of(columns, length)
+    shared = {"length": length, "PLANES": planes, "COLUMNS": columns, "num_warps": warps}
     launch = Launch(
         _spread,
         blocks_of(rows, row_count) * tiles,
@@ -66,7 +68,28 @@ def _plan(
 
 
 @triton.jit
-def _operand(
+def open_tile(
+    blocks_ptr: tl.tensor,
+    row_count: tl.int64,
+    length: tl.int32,
+    sizes: tl.tuple,
+    PLANES: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> tl.tuple:
+    """What `operand` needs to read this program's tile, and where each position's block starts and ends."""
+    rows, columns, inside = own_tile(row_count, length, ROWS, COLUMNS)
+    position = tl.broadcast_to(columns[None, :], (ROWS, COLUMNS))
+    blocks_ptr += rows[:, None] * PLANES * length + position
+    start = tl.where(inside, tl.load(blocks_ptr, inside), position.to(tl.int32))
+    place = position.to(tl.int32)
+    if PLANES == 3:
+        place = tl.where(inside, tl.load(blocks_ptr + length + length, inside), place)
+    return (rows, sizes, position, place, inside), start, tl.load(blocks_ptr + length, inside, 0)
+
+
+@triton.jit
+def operand(
     ptr: tl.tensor, strides: tl.tuple, access: tl.tuple, SORTS: tl.constexpr, WHOLE_ROWS: tl.constexpr
 ) -> tl.tensor:
     """A tile in sorted order. If it has to be sorted, whole rows are read straight and moved afterwards."""
@@ -97,6 +120,35 @@ def _block_sums(
 
 
 @triton.jit
+def _terms(value: tl.tensor, weight: tl.tensor, CENTRE: tl.constexpr) -> tl.tensor:
+    return weight * value if CENTRE and weight is not None else value
+
+
+@triton.jit
+def pooled_terms(
+    value: tl.tensor,
+    weight: tl.tensor,
+    start: tl.tensor,
+    end: tl.tensor,
+    sums_ptr: tl.tensor,
+    length: tl.int32,
+    inside: tl.tensor,
+    CENTRE: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> tl.tensor:
+    """What the elements of a block of several get, in sorted order. The weight may be None."""
+    total = _block_sums(_terms(value, weight, CENTRE), start, end, sums_ptr, inside, COLUMNS)
+    if weight is None:
+        size = (end - start).to(value.dtype)
+    else:
+        size = _block_sums(
+            weight, start, end, None if sums_ptr is None else sums_ptr + length, inside, COLUMNS
+        )
+    share = value - total / size if CENTRE else total / size
+    return share if weight is None else weight * share
+
+
+@triton.jit
 def _spread(
     values_ptr: tl.tensor,
     weight_ptr: tl.tensor,
@@ -116,34 +168,21 @@ def _spread(
     FLOAT: tl.constexpr,
 ) -> None:
     """Without `out`, only stores each tile's running sums. With both `sums` and `out`, reads them back."""
-    rows, columns, inside = own_tile(row_count, length, ROWS, COLUMNS)
-    position = tl.broadcast_to(columns[None, :], (ROWS, COLUMNS))
-    blocks_ptr += rows[:, None] * PLANES * length + position
-    start = tl.where(inside, tl.load(blocks_ptr, inside), position.to(tl.int32))
-    place = position.to(tl.int32)
-    if PLANES == 3:
-        place = tl.where(inside, tl.load(blocks_ptr + length + length, inside), place)
+    access, start, end = open_tile(blocks_ptr, row_count, length, sizes, PLANES, ROWS, COLUMNS)
+    rows, _, position, place, inside = access
     SORTS: tl.constexpr = CENTRE and PLANES == 3
-    access = rows, sizes, position, place, inside
-    value, weight = _operand(values_ptr, value_strides, access, SORTS, sums_ptr is None).to(FLOAT), 1.0
+    value, weight = operand(values_ptr, value_strides, access, SORTS, sums_ptr is None).to(FLOAT), None
     if weight_ptr is not None:
-        weight = _operand(weight_ptr, weight_strides, access, SORTS, sums_ptr is None).to(FLOAT)
-    term = weight * value if CENTRE else value
+        weight = operand(weight_ptr, weight_strides, access, SORTS, sums_ptr is None).to(FLOAT)
     if sums_ptr is not None:
         sums_ptr += rows[:, None] * 2 * length
 
     if out_ptr is None:
-        tl.store(sums_ptr + position, run_sums(term, start, 1), inside)
+        tl.store(sums_ptr + position, run_sums(_terms(value, weight, CENTRE), start, 1), inside)
         if weight_ptr is not None:
             tl.store(sums_ptr + length + position, run_sums(weight, start, 1), inside)
     else:
-        end = tl.load(blocks_ptr + length, inside, 0)
-        total, size = _block_sums(term, start, end, sums_ptr, inside, COLUMNS), (end - start).to(FLOAT)
-        if weight_ptr is not None:
-            size = _block_sums(
-                weight, start, end, None if sums_ptr is None else sums_ptr + length, inside, COLUMNS
-            )
-        pooled = weight * (value - total / size if CENTRE else total / size)
+        pooled = pooled_terms(value, weight, start, end, sums_ptr, length, inside, CENTRE, COLUMNS)
         factor = tl.full((), scale, FLOAT)  # infinite for a tiny strength, so it must not meet the zeros
         result = tl.where(end - start > 1, factor * pooled, 0 if CENTRE else factor * value)
         result, out_ptr = tl.where(end > start, result, math.nan), out_ptr + rows[:, None] * length

@@ -1,0 +1,85 @@
+"""The typical gap of a sorted row, and the part of the ranks' gradient that passes through it."""
+
+import math
+import sys
+
+import numpy as np
+from numba import prange
+
+from gradops.kit.cpu import Array, Kernel, helper, inlined
+from gradops.ops.sort.gaps import FIRST, GAP, LENGTH, MARGIN, TRIMMED
+
+START, END, ORDER = range(3)
+_LARGEST_FLOAT = sys.float_info.max
+
+
+@helper
+def finite_range(s: Array) -> tuple[int, int]:
+    first, last = 0, len(s)
+    while first < last and s[first] == math.inf:
+        first += 1
+    while first < last and s[last - 1] == -math.inf:
+        last -= 1
+    return first, last
+
+
+@inlined
+def _weight(position: int, first: float, length: float, trimmed: float) -> float:
+    """That of the gap above a sorted position."""
+    above, size = position - first - trimmed, length - 2 * trimmed
+    pairs, total = max(above * (size - above), 0.0), max(size * (size**2 - 1), 1.0) / 6
+    if trimmed > 0:
+        pairs *= 16 * length**2 - 25 * (size**2 - 1) + 50 * pairs
+        total *= 16 * length**2 - 15 * size**2 + 35
+    return pairs * (1 / total)
+
+
+@helper
+def measure(s: Array, gaps: Array) -> None:
+    """Fills the `gaps` of descending values."""
+    first, last = finite_range(s)
+    trimmed = (last - first + 5) // 10
+    if trimmed and s[first + trimmed] == s[last - 1 - trimmed]:
+        trimmed = 0
+    window, half = (float(first), float(last - first), float(trimmed)), 0.0
+    for position in range(first + trimmed + 1, last - trimmed):
+        half += _weight(position, *window) * (s[position - 1] / 2 - s[position] / 2)
+    gaps[FIRST], gaps[LENGTH], gaps[TRIMMED] = window
+    gaps[GAP] = min(2 * half, _LARGEST_FLOAT)
+
+
+@helper
+def unit(gaps: Array, kl: bool) -> float:
+    return MARGIN * (gaps[GAP] or 1.0) * (max(gaps[LENGTH], 1.0) / 2 if kl else 1.0)
+
+
+@Kernel
+def through_gaps(
+    x: Array,
+    blocks: Array,
+    gaps: Array,
+    strength: float,
+    kl: bool,
+    sign: int,
+    by_x: Array,
+    by_logarithm: Array,
+) -> None:
+    """`by_x` comes with each gradient less its block's mean."""
+    for row in prange(len(x)):
+        rate = 1 / max(strength * unit(gaps[row], kl), 1e-300)
+        by_logarithm[row, 0] = _through_gap(x[row], blocks[row], gaps[row], rate, sign, by_x[row])
+
+
+@helper
+def _through_gap(x: Array, blocks: Array, gaps: Array, rate: float, sign: int, by_x: Array) -> float:
+    stretch = 0.0
+    for position in range(len(x)):
+        start, place = blocks[START, position], blocks[ORDER, position]
+        offset = np.float64(x[place]) - x[blocks[ORDER, start]] if start < position else 0.0
+        stretch += by_x[place] * (sign * rate * offset)
+    window, pull, above = (gaps[FIRST], gaps[LENGTH], gaps[TRIMMED]), stretch / (gaps[GAP] or 1.0), 0.0
+    for position in range(len(x)):
+        place, below = blocks[ORDER, position], _weight(position + 1, *window)
+        by_x[place] = sign * (by_x[place] * rate - pull * (below - above))
+        above = below
+    return -stretch

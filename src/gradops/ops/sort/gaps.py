@@ -1,0 +1,56 @@
+"""A row's typical gap, the unit in which `rank_in_gaps` takes its strength.
+
+It is the least-squares slope of the sorted finite values against their places u in (-1/2, 1/2), with weights
+max(0, 1 - (u / 0.4)^2). Summed by parts, that is a weighted mean of the gaps between neighbours, which
+neither an offset nor the outer tenths can reach. Where it would be 0, and below five values, the slope takes
+equal weights.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# A row's `gaps` are float64: where its finite values start in sorted order, how many they are, how many of
+# them at each end have no weight, and the typical gap, which is 0 for a constant row.
+FIRST, LENGTH, TRIMMED, GAP = range(4)
+FIELDS = 4
+# Evenly spaced values lie exactly where they start to pool. This keeps rounding from taking their gradient.
+MARGIN = 1 + 2**-44
+
+
+class Window(NamedTuple):
+    first: Tensor
+    length: Tensor
+    trimmed: Tensor
+
+
+def measure(values: Tensor, kept: Tensor) -> Tensor:
+    """The `gaps` of rows whose `kept` values come first, descending."""
+    is_kept = torch.arange(values.shape[-1], device=values.device) < kept
+    first = (is_kept & (values == torch.inf)).sum(-1, keepdim=True).to(values.dtype)
+    length = (is_kept & values.isfinite()).sum(-1, keepdim=True).to(values.dtype)
+    trimmed = ((length + 5) / 10).floor()
+    centre_varies = typical_gap(values.detach(), Window(first, length, trimmed)) > 0
+    window = Window(first, length, torch.where(centre_varies, trimmed, 0))
+    return torch.cat([*window, typical_gap(values, window)], -1)
+
+
+def typical_gap(values: Tensor, window: Window) -> Tensor:
+    weight = weights(torch.arange(values.shape[-1], device=values.device), window)
+    above, below = (torch.where(weight > 0, each / 2, 0) for each in (values.roll(1, -1), values))
+    return (2 * (weight * (above - below)).sum(-1, keepdim=True)).clamp(max=torch.finfo(values.dtype).max)
+
+
+def weights(position: Tensor, window: Window) -> Tensor:
+    """The weight of the gap above each sorted position. A row's weights sum to 1."""
+    first, length, trimmed = window
+    above, size = position - first - trimmed, length - 2 * trimmed
+    pairs = (above * (size - above)).clamp(min=0)
+    taper = (16 * length**2 - 25 * (size**2 - 1) + 50 * pairs) / (16 * length**2 - 15 * size**2 + 35)
+    return 6 * pairs * torch.where(trimmed > 0, taper, 1) / (size * (size**2 - 1)).clamp(min=1)
+
+
+def unit(gap: Tensor, length: Tensor, kl: bool) -> Tensor:
+    """What a strength of 1 stands for. In kl, central values pool at 2 / length times the distance."""
+    return MARGIN * torch.where(gap > 0, gap, 1) * (length.clamp(min=1) / 2 if kl else 1)

@@ -1,0 +1,68 @@
+"""A row's typical gap, which `sort.gaps` defines. A window is (first, length, trimmed), as float64."""
+
+import sys
+from typing import TypeAlias
+
+import triton
+import triton.language as tl
+
+from gradops.ops.sort import gaps
+
+Window: TypeAlias = tl.tuple
+
+GAP = tl.constexpr(gaps.GAP)
+FIELDS = tl.constexpr(gaps.FIELDS)
+MARGIN = tl.constexpr(gaps.MARGIN)
+LARGEST_FLOAT = tl.constexpr(sys.float_info.max)
+
+
+@triton.jit
+def trimmed_of(length: tl.tensor) -> tl.tensor:
+    """How many values at each end have no weight, if the others vary."""
+    return (length + 5) // 10
+
+
+@triton.jit
+def window_of(first: tl.tensor, length: tl.tensor, trimmed: tl.tensor) -> Window:
+    return first.to(tl.float64), length.to(tl.float64), trimmed.to(tl.float64)
+
+
+@triton.jit
+def weights(position: tl.tensor, window: Window) -> tl.tensor:
+    """The weight of the gap above each sorted position, times `total_weight`."""
+    first, length, trimmed = window
+    above, size = position.to(tl.float64) - (first + trimmed), length - 2 * trimmed
+    pairs = tl.maximum(above * (size - above), 0)
+    base = tl.where(trimmed > 0, 16 * length * length - 25 * (size * size - 1), 1)
+    return pairs * (base + tl.where(trimmed > 0, 50, 0) * pairs)
+
+
+@triton.jit
+def total_weight(window: Window) -> tl.tensor:
+    _, length, trimmed = window
+    size = length - 2 * trimmed
+    taper = tl.where(trimmed > 0, 16 * length * length - 15 * size * size + 35, 1)
+    return tl.maximum(size * (size * size - 1), 1) * taper / 6
+
+
+@triton.jit
+def unit(gap: tl.tensor, length: tl.tensor, KL: tl.constexpr) -> tl.tensor:
+    value = tl.full((), MARGIN, tl.float64) * tl.where(gap > 0, gap, 1)
+    return value * (tl.maximum(length, 1) / 2) if KL else value
+
+
+@triton.jit
+def load(gaps_ptr: tl.tensor, rows: tl.tensor, real: tl.tensor) -> tuple[Window, tl.tensor]:
+    window: Window = ()
+    for field in tl.static_range(GAP):
+        window += (tl.load(gaps_ptr + rows * FIELDS + field, real, 0),)
+    return window, tl.load(gaps_ptr + rows * FIELDS + GAP, real, 0)
+
+
+@triton.jit
+def store(gaps_ptr: tl.tensor, rows: tl.tensor, real: tl.tensor, window: Window, gap: tl.tensor) -> None:
+    """For columns of rows. It is one store, since each adds to a large kernel's time to compile."""
+    field, value = tl.arange(0, FIELDS)[None, :], tl.minimum(gap, tl.full((), LARGEST_FLOAT, tl.float64))
+    for place in tl.static_range(GAP):
+        value = tl.where(field == place, window[place], value)
+    tl.store(gaps_ptr + rows * FIELDS + field, value, real)

@@ -1,0 +1,110 @@
+"""Differentiable quantiles, as weighted sums of sorted values."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops.kit.arguments import (
+    as_flag,
+    as_float,
+    as_number,
+    at_least_float32,
+    exceeds,
+    from_any_device,
+    widest_float,
+)
+from gradops.kit.operator import is_inspectable
+from gradops.kit.sharding import shardable
+from gradops.ops.gather.api import gather
+from gradops.ops.sort.arguments import Regularization, as_rows, is_kl
+from gradops.ops.sort.operator import quantile_window, sort
+from gradops.ops.sort.reference import kept_count
+from gradops.ops.sort.sharding import rows_to_quantiles
+
+
+@shardable(rows_to_quantiles)
+def soft_quantile(
+    x: Tensor,
+    q: float | Tensor,
+    dim: int = -1,
+    *,
+    strength: float | Tensor | None = None,
+    regularization: Regularization = "l2",
+    mask: Tensor | None = None,
+    keepdim: bool = False,
+) -> Tensor:
+    """The trimmed Harrell-Davis quantile (Akinshin, 2022) of the n kept entries of each row.
+
+    It is a weighted mean of the sqrt(n) or so sorted values nearest the quantile. They all get a gradient, and
+    no value beyond them matters. q = 0 and q = 1 give the extremes. A row with nothing kept gives NaN.
+
+    Args:
+        x: The values.
+        q: A number, or a 0-d or 1-D tensor, in [0, 1]. A 1-D q adds a first dimension to the result.
+        dim: The dimension that is removed.
+        strength: If given, the result is instead `soft_sort` at this strength, interpolated linearly at
+            q * (n - 1). So 0 gives `torch.quantile`.
+        regularization, mask: As in `soft_sort`.
+        keepdim: Leave `dim` in the result, with size 1.
+
+    >>> gradops.soft_quantile(torch.tensor([1.0, 2.0, 3.0, 4.0, 1000.0]), 0.5)
+    tensor(3.)
+    """
+    x, mask, strengths, constant, dim, dtype = as_rows(
+        "x", x, dim, 0.0 if strength is None else strength, mask
+    )
+    levels, keepdim, kl = _as_levels(x, q), as_flag("keepdim", keepdim), is_kl(regularization, constant)
+    values = sort(x.to(at_least_float32(x.dtype)), mask, strengths, constant, kl, False)[0]
+    estimate = _harrell_davis if strength is None else _interpolated
+    result = estimate(values, mask, levels.reshape(-1)).to(dtype)
+    result = result.movedim(-1, 0) if levels.ndim else result.squeeze(-1)
+    return result.unsqueeze(dim) if keepdim else result
+
+
+def _harrell_davis(values: Tensor, mask: Tensor | None, levels: Tensor) -> Tensor:
+    n = values.shape[-1]
+
+    def windows(counts: Tensor) -> tuple[Tensor, Tensor]:
+        weights, places = quantile_window(*torch.broadcast_tensors(levels, counts), torch.sym_int(n**0.5) + 2)
+        return weights / weights.sum(-1, keepdim=True), places
+
+    if mask is None:
+        weights, places = windows(levels.new_full((), n, dtype=torch.int64))
+    elif exceeds(
+        math.prod(values.shape[:-1]), n
+    ):  # a window for each count is less work than one for each row
+        counts, every_count = kept_count(values, mask).squeeze(-1), torch.arange(n + 1, device=values.device)
+        weights, places = (gather(each, counts) for each in windows(every_count[:, None]))
+    else:
+        weights, places = windows(kept_count(values, mask))
+    return (gather(values, places, dim=-1, batch_dims=-2, fill_value=0) * weights).sum(-1)
+
+
+def _interpolated(values: Tensor, mask: Tensor | None, levels: Tensor) -> Tensor:
+    count = kept_count(values, mask)
+    position, valid = levels * (count - 1), (levels >= 0) & (levels <= 1) & (count > 0)
+    below, above = (
+        gather(values, torch.where(valid, place, -1).long(), dim=-1, batch_dims=-1, fill_value=math.nan)
+        for place in (position.floor(), position.ceil())
+    )
+    fraction = torch.where(valid, position.frac(), 0).to(values.dtype)
+    # Written as two terms, so that an infinite neighbour gives infinity and not NaN.
+    return (1 - fraction) * below + fraction * torch.where(fraction > 0, above, 0)
+
+
+def _as_levels(x: Tensor, q: Any) -> Tensor:
+    dtype = widest_float(x.device)
+    if not isinstance(q, Tensor):
+        if not 0 <= (level := as_number("q", q, "a number or a tensor")) <= 1:
+            raise ValueError(f"q must be in [0, 1], got {q}")
+        return torch.full((), level, dtype=dtype, device=x.device)
+    levels = as_float("q", q).detach()
+    if q.ndim > 1:
+        raise ValueError(f"q must be a number, or a 0-d or 1-D tensor, got shape {tuple(q.shape)}")
+    if is_inspectable(levels) and not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError(
+            f"q must be in [0, 1], got values from {levels.min().item()} to {levels.max().item()}"
+        )
+    return from_any_device(x, "q", levels, dtype)
