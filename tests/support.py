@@ -52,7 +52,9 @@ def run_python(script, **environment):
 
 def launched_kernels(family="*"):
     """The names of the jit functions that are handed to a launch."""
-    for path in Path(gradops.__file__).parent.glob(f"ops/{family}/**/*.py"):
+    package = Path(gradops.__file__).parent
+    shared = [package / "kit/masks/gpu.py"] if family == "*" else []
+    for path in *package.glob(f"ops/{family}/**/*.py"), *shared:
         for node in ast.walk(ast.parse(path.read_text())):
             if (
                 isinstance(node, ast.Call)

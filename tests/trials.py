@@ -10,12 +10,14 @@ from torch import Tensor
 from valid_calls import CALLS, call, forms_of
 
 import gradops
+from gradops.compat import tcop
 from gradops.testing.compare import TOLERANCES, assert_close, output_gradient
 
 ERRORS = (ValueError, TypeError, IndexError)
 # With the input, these decide which shapes fit, so a change to one may be blamed on another argument.
 SETS_SHAPES = {"dim", "batch_dims", "y", "Y"}
 FLAGS = {"descending", "increasing", "causal", "reverse", "differentiable", "divergence"}
+EPISODE_ENDS = {"dones", "terminated", "truncated"}
 # As in the project that the drop-in replaces, any object will do for these.
 UNCHECKED = {"use_cuda", "normalize"}
 # Past these documented limits, the GPU's arithmetic may overflow to NaN.
@@ -130,6 +132,17 @@ def assert_agree(actual, expected):
         assert_close(what, ours, right, tolerances["gradient" in what])
 
 
+def trips_an_assertion(public, name, value):
+    """Whether these are invalid masks or flags on a GPU, which would end the process."""
+    form = odd.form_of(value)
+    if not form.endswith("tensor") or form == "None tensor" or not value.is_cuda:
+        return False
+    if name == "mask" and form == "int tensor" and public is not tcop.MaskedSoftmax.apply:
+        return not set(odd.plainly(value).flatten().tolist()) <= {0, 1}
+    entries = odd.plainly(value).flatten().tolist() if name in EPISODE_ENDS else []
+    return not all(each.imag == 0 and each.real >= 0 and each.real % 1 == 0 for each in entries)
+
+
 def check_each(public, device, replacements, check=Trial.check):
     """`replacements` maps a valid argument to others. Every failure is reported, not only the first."""
     failures = []
@@ -137,6 +150,8 @@ def check_each(public, device, replacements, check=Trial.check):
         if name in UNCHECKED:
             continue
         for value in replacements(moved(valid, device)):
+            if trips_an_assertion(public, name, value):
+                continue
             try:
                 check(Trial(public, device, name, value))
             except Exception as error:

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradops.kit.hints import wrong_rank
+
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 # Named one by one, since quantized, packed and raw types are neither floating nor complex either.
 INTEGERS = frozenset(getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -136,8 +138,13 @@ def fits(given: Sequence[int], wanted: Sequence[int]) -> bool:
     )
 
 
-def broadcasting(x: Tensor, name: str, tensor: Tensor, *, constant_along: int | None = None) -> Tensor:
-    """The tensor with x's rank and sizes equal or 1. Lower ranks are refused: they are easy to misread."""
+def broadcasting(
+    x: Tensor, name: str, tensor: Tensor, *, constant_along: int | None = None, dim: int | None = None
+) -> Tensor:
+    """The tensor with x's rank and sizes equal or 1.
+
+    Lower ranks are easy to misread, so they are refused. The error lists the readings along `dim` first.
+    """
     tensor = on_device_of(x, name, tensor)
     if constant_along is None and tensor.shape == x.shape:
         return tensor
@@ -145,44 +152,12 @@ def broadcasting(x: Tensor, name: str, tensor: Tensor, *, constant_along: int | 
         return tensor.reshape([1] * x.ndim)
     given, wanted = tuple(tensor.shape), tuple(x.shape)
     if len(given) != len(wanted):
-        raise ValueError(
-            f"{name} must be 0-d or have the rank of the input's shape {wanted}, got shape {given}"
-            + _unsqueeze_hint(name, given, wanted)
-        )
+        raise ValueError(wrong_rank(name, given, wanted, dim, constant_along))
     if not fits(given, wanted):
         raise ValueError(f"{name} must have sizes equal to the input's {wanted} or 1, got shape {given}")
     if constant_along is not None and given[constant_along] != 1:
         raise ValueError(f"{name} must have size 1 along dim {constant_along}, got shape {given}")
     return tensor
-
-
-def _unsqueeze_hint(name: str, given: Sequence[int], wanted: Sequence[int]) -> str:
-    """Suggests the first way, from the left, in which the given sizes fit."""
-    remaining, fix = list(given), name
-    for dim, full in enumerate(wanted):
-        if remaining and remaining[0] in (1, full):
-            remaining.pop(0)
-        else:
-            fix += f".unsqueeze({dim})"
-    return "; add the missing dimensions with unsqueeze" if remaining else f"; did you mean {fix}?"
-
-
-def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
-    """A bool mask that broadcasts against x, where True means keep."""
-    if mask is None:
-        return None
-    mask = as_tensor("mask", mask)
-    if mask.dtype == torch.bool:
-        if mask.shape == x.shape:
-            return on_device_of(x, "mask", mask)
-    elif mask.dtype not in INTEGERS:
-        raise TypeError(
-            f"mask must be bool or integer, with True or 1 for keep, got {mask.dtype}; "
-            "for an additive mask pass `mask == 0`"
-        )
-    if mask.ndim == 1 and mask.shape[0] == x.shape[dim]:
-        mask = mask.reshape([1] * (x.ndim + dim) + [mask.shape[0]] + [1] * (-dim - 1))
-    return nonzero(broadcasting(x, "mask", mask))
 
 
 def nonzero(flags: Tensor) -> Tensor:
@@ -224,22 +199,22 @@ def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
 
 
 def float_parameter(
-    x: Tensor, name: str, value: Any, *, constant_along: int | None = None
+    x: Tensor, name: str, value: Any, *, constant_along: int | None = None, dim: int | None = None
 ) -> tuple[Tensor, Tensor]:
     """x, promoted as torch would beside the parameter, and the parameter, ready to broadcast."""
-    tensor = broadcasting(x, name, as_float(name, value), constant_along=constant_along)
+    tensor = broadcasting(x, name, as_float(name, value), constant_along=constant_along, dim=dim)
     if value.ndim and value.is_floating_point() and value.dtype != x.dtype:
         x = x.to(torch.promote_types(x.dtype, value.dtype))
     return x, tensor
 
 
 def number_or_tensor(
-    x: Tensor, name: str, value: Any, *, constant_along: int | None = None
+    x: Tensor, name: str, value: Any, *, constant_along: int | None = None, dim: int | None = None
 ) -> tuple[Tensor, float, Tensor | None]:
     """For a parameter that may be either: x promoted, the number (else 1), and the tensor (else None)."""
     if type(value) is float and -math.inf < value < math.inf:
         return x, value, None
     if not isinstance(value, Tensor):
         return x, as_number(name, value, "a number or a tensor"), None
-    x, tensor = float_parameter(x, name, value, constant_along=constant_along)
+    x, tensor = float_parameter(x, name, value, constant_along=constant_along, dim=dim)
     return x, 1.0, tensor

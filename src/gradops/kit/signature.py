@@ -21,7 +21,7 @@ from gradops.kit.arguments import (
 )
 
 Mask = Annotated[Tensor, "mask"]
-"""Annotates a tensor of flags. It may be given as bool or integer, and arrives as bool."""
+"""Annotates a tensor of flags. It may be given as bool or as integers 0 and 1, and arrives as bool."""
 Index = Annotated[Tensor, "index"]
 """Annotates a tensor of indices or lengths. It may be given as any integers, and arrives as int64."""
 
@@ -32,9 +32,11 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 def _as_mask(name: str, value: Any) -> Tensor:
     mask = as_tensor(name, value)
-    if mask.is_floating_point() or mask.is_complex():
-        raise TypeError(f"{name} must be bool or integer, got {mask.dtype}")
-    return mask.bool()
+    if mask.dtype == torch.bool:
+        return mask
+    from gradops.kit.masks import mask_as_bool  # it runs an operator, which needs this module
+
+    return mask_as_bool(name, mask)
 
 
 def _as_index(name: str, value: Any) -> Tensor:

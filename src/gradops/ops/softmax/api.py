@@ -11,7 +11,6 @@ from gradops.kit.arguments import (
     as_flag,
     as_float,
     as_integers,
-    as_mask,
     as_real,
     fits,
     from_any_device,
@@ -19,6 +18,7 @@ from gradops.kit.arguments import (
     number_or_tensor,
 )
 from gradops.kit.layout import without_dim
+from gradops.kit.masks import as_mask
 from gradops.kit.replay import replayable
 from gradops.kit.sharding import shardable
 from gradops.ops.softmax.operator import softmax

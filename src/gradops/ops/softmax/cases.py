@@ -13,6 +13,11 @@ __all__ = ["BENCHMARKS", "REFUSALS", "SAMPLES"]
 SAMPLES = [
     Sample("masked_softmax", masked_softmax, lambda draw: [draw.normal(3, 37), draw.flags(3, 37)]),
     Sample(
+        "masked_softmax-integer-mask",
+        masked_softmax,
+        lambda draw: [draw.normal(2, 3, 5), draw.integers(2, 1, 5, high=2)],
+    ),
+    Sample(
         "masked_softmax-causal",
         partial(masked_softmax, causal=True, scale=0.3),
         lambda draw: [draw.normal(2, 5, 4)],
@@ -56,6 +61,7 @@ SAMPLES = [
 _X = torch.zeros(2, 3, 4)
 REFUSALS = [
     Refusal(TypeError, "mask must be bool or integer.*additive", lambda: masked_softmax(_X, _X)),
+    Refusal(ValueError, "mask must hold only 0 and 1", lambda: masked_softmax(_X, torch.arange(4))),
     Refusal(ValueError, r"mask\.unsqueeze\(1\)", lambda: masked_softmax(_X, torch.ones(2, 4).bool())),
     Refusal(
         ValueError, "mask must be 0-d or have the rank", lambda: masked_softmax(_X, torch.ones(5).bool())

@@ -16,7 +16,6 @@ from gradops.kit.arguments import (
     as_choice,
     as_flag,
     as_float,
-    as_mask,
     as_number,
     as_tensor,
     at_least_float32,
@@ -27,6 +26,7 @@ from gradops.kit.arguments import (
     number_or_tensor,
     widest_float,
 )
+from gradops.kit.masks import as_mask
 from gradops.kit.operator import is_inspectable
 from gradops.kit.replay import replayable
 from gradops.kit.sharding import shardable

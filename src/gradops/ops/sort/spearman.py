@@ -8,13 +8,13 @@ from torch import Tensor
 from gradops.kit.arguments import (
     INTEGERS,
     as_float,
-    as_mask,
     as_tensor,
     at_least_float32,
     broadcasting,
     number_or_tensor,
     widest_float,
 )
+from gradops.kit.masks import as_mask
 from gradops.kit.sharding import shardable
 from gradops.ops.rows import rows_to_numbers
 from gradops.ops.sort.api import Regularization, as_rows_along, soft_rank
