@@ -147,12 +147,12 @@ class SoftDTWLoss(torch.nn.Module):
 class SpearmanLoss(torch.nn.Module):
     """1 - `gradops.spearman` for each row, from 0 (the same order) to 2 (the reverse).
 
-    A row whose target is constant, or that keeps fewer than two entries, has no order to learn. Its loss is 0,
-    and the mean leaves it out.
+    A row whose target is constant, or that keeps fewer than two entries, has no order to learn. Its loss is
+    0, and the mean leaves it out.
 
     Args:
-        dim, strength, regularization: As in `spearman`. A `torch.nn.Parameter` as the strength is learned, and
-            is used by its magnitude, so that no optimiser step can make it invalid.
+        dim, strength, regularization: As in `spearman`. A `torch.nn.Parameter` as the strength is learned,
+            and is used by its magnitude, so that no optimiser step can make it invalid.
         reduction: "mean" or "sum" over the rows, or "none".
 
     >>> gradops.nn.SpearmanLoss(strength=0)(torch.tensor([0.1, 0.9, 0.5]), torch.tensor([1, 2, 3]))

@@ -37,8 +37,8 @@ def soft_quantile(
 ) -> Tensor:
     """The trimmed Harrell-Davis quantile (Akinshin, 2022) of the n kept entries of each row.
 
-    It is a weighted mean of the sqrt(n) or so sorted values nearest the quantile. They all get a gradient, and
-    no value beyond them matters. q = 0 and q = 1 give the extremes. A row with nothing kept gives NaN.
+    It is a weighted mean of the sqrt(n) or so sorted values nearest the quantile. They all get a gradient,
+    and no value beyond them matters. q = 0 and q = 1 give the extremes. A row with nothing kept gives NaN.
 
     Args:
         x: The values.

@@ -3,8 +3,8 @@
 Sorted value i of n owns the cell from i to i + 1. Its weight is the mass in that cell of Beta(a, b), with
 a = (n + 1) q and b = (n + 1) (1 - q), stretched over [0, n] and cut to its densest interval of width sqrt(n).
 
-Levels above 1/2 are mirrored, so the density can be singular only at 0. The first cell therefore takes a power
-series, and the others Gauss-Legendre quadrature. All masses are multiplied by a, which keeps them finite at 0.
+Levels above 1/2 are mirrored, so the density can be singular only at 0. So the first cell takes a power
+series, and the others Gauss-Legendre quadrature. Masses are multiplied by a, which keeps them finite at 0.
 """
 
 import numpy as np

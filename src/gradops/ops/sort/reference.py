@@ -78,7 +78,7 @@ def spread_in_gaps(
     strength: float,
     descending: bool,
 ) -> tuple[Tensor, Tensor]:
-    """The gradients of `rank_in_gaps` by x and by the strength's logarithm. In kl the ranks are the `weight`."""
+    """`rank_in_gaps`'s gradients by x and by the strength's logarithm. In kl, `weight` is the ranks."""
     start, end, order = blocks.long().unbind(-2)
     sign, window = -1 if descending else 1, typical.Window(*gaps.detach().split(1, -1)[: typical.GAP])
     s = sign * x.to(gaps.dtype).gather(-1, order)

@@ -36,9 +36,9 @@ def spearman(
         target: The true values, of the prediction's rank. Sizes may be 1, except along `dim`.
             Only their order counts.
         dim: The dimension that is removed.
-        strength: A multiple of `soft_rank`'s default, so neither scale, length nor outliers matter. 0 is exactly
-            Spearman's coefficient, and large values tend to the Pearson correlation of the prediction itself
-            with the target's ranks. A tensor has size 1 along `dim`, and gets a gradient.
+        strength: A multiple of `soft_rank`'s default, so neither scale, length nor outliers matter. 0 is
+            exactly Spearman's coefficient, and large values tend to the Pearson correlation of the prediction
+            itself with the target's ranks. A tensor has size 1 along `dim`, and gets a gradient.
         regularization, mask: As in `soft_rank`.
 
     >>> gradops.spearman(torch.tensor([0.1, 0.9, 0.5]), torch.tensor([1, 2, 3]), strength=0)
