@@ -34,10 +34,7 @@ def train_ranker(model: nn.Module, data: Split, steps: int = 150, batch_size: in
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
     for rows in batches(data, steps, batch_size):
         scores = model(data.train_x[rows]).squeeze(-1)
-        # Only scores that lie within about `strength` of each other get a gradient, so the scale is
-        # pinned: a model left to spread its scores out would stop learning. The strength is then about
-        # the gap between neighbouring scores.
-        ranks = gradops.soft_rank(scores / scores.std(), strength=0.05)
+        ranks = gradops.soft_rank(scores)
         true_ranks = gradops.soft_rank(data.train_y[rows], strength=0)
         loss = ((ranks - true_ranks) / batch_size).square().mean()
         optimizer.zero_grad()

@@ -16,7 +16,7 @@ from gradops.testing.compare import TOLERANCES, assert_close, output_gradient
 ERRORS = (ValueError, TypeError, IndexError)
 # With the input, these decide which shapes fit, so a change to one may be blamed on another argument.
 SETS_SHAPES = {"dim", "batch_dims", "y", "Y"}
-FLAGS = {"descending", "increasing", "causal", "reverse", "differentiable", "divergence"}
+FLAGS = {"descending", "increasing", "causal", "reverse", "differentiable", "divergence", "keepdim"}
 EPISODE_ENDS = {"dones", "terminated", "truncated"}
 # As in the project that the drop-in replaces, any object will do for these.
 UNCHECKED = {"use_cuda", "normalize"}
