@@ -2,7 +2,8 @@
 
 Both losses train the same network from the same weights on scikit-learn's diabetes data, over several
 random splits. Each picks its learning rate and stopping step from the same grid, on validation rows
-taken from the training data. The comparison is then repeated with a few training targets corrupted.
+taken from the training data. The comparison is repeated with a few training targets corrupted, with a last
+layer that starts at zero, and with heavy-tailed features.
 """
 
 import math
@@ -27,24 +28,44 @@ OUTLIER_FACTOR = 10  # a misplaced decimal point
 
 
 @dataclass(frozen=True)
+class Setting:
+    title: str
+    outlier_share: float = 0.0
+    starts_at_zero: bool = False
+    heavy_tails: bool = False
+
+
+SETTINGS = [
+    Setting("The data as it is"),
+    Setting(
+        f"Outliers: {OUTLIER_SHARE:.0%} of training targets multiplied by {OUTLIER_FACTOR}", OUTLIER_SHARE
+    ),
+    Setting("A last layer of zeros", starts_at_zero=True),
+    Setting("Heavy tails: each standardised feature z becomes sinh(2z)", heavy_tails=True),
+]
+
+
+@dataclass(frozen=True)
 class Rows:
     x: Tensor
     y: Tensor
 
 
-def make_split(seed: int, outlier_share: float, device: torch.device) -> tuple[Rows, Rows, Rows]:
+def make_split(seed: int, setting: Setting, device: torch.device) -> tuple[Rows, Rows, Rows]:
     """The rows to fit, to validate on and to hold out. Only the held-out targets are always clean."""
     x, y = load_diabetes(return_X_y=True, scaled=False)
     random = np.random.default_rng(seed)
     held_out, train = np.split(random.permutation(len(y)), [round(HELD_OUT_SHARE * len(y))])
     validation, fit = np.split(train, [round(VALIDATION_SHARE * len(train))])
-    y[random.choice(train, round(outlier_share * len(train)), replace=False)] *= OUTLIER_FACTOR
+    y[random.choice(train, round(setting.outlier_share * len(train)), replace=False)] *= OUTLIER_FACTOR
 
     def standardised(values: np.ndarray) -> Tensor:
         values = (values - values[fit].mean(0)) / values[fit].std(0)
         return torch.as_tensor(values, dtype=torch.float32, device=device)
 
     x, y = standardised(x), standardised(y)
+    if setting.heavy_tails:
+        x = (2 * x).sinh()
     return Rows(x[fit], y[fit]), Rows(x[validation], y[validation]), Rows(x[held_out], y[held_out])
 
 
@@ -53,12 +74,15 @@ def judge(prediction: Tensor, target: Tensor) -> float:
     return float(stats.spearmanr(prediction.cpu().numpy(), target.cpu().numpy()).statistic)
 
 
-def held_out_spearman(loss: nn.Module, seed: int, fit: Rows, validation: Rows, held_out: Rows) -> float:
+def held_out_spearman(loss: nn.Module, seed: int, setting: Setting, split: tuple[Rows, Rows, Rows]) -> float:
     """Trains with each learning rate, and judges the one checkpoint that did best in validation."""
+    fit, validation, held_out = split
     checkpoints: list[tuple[float, Tensor]] = []
     for learning_rate in LEARNING_RATES:
         torch.manual_seed(seed)
         model = nn.Sequential(nn.Linear(fit.x.shape[1], 32), nn.ReLU(), nn.Linear(32, 1), nn.Flatten(0))
+        if setting.starts_at_zero:
+            nn.init.zeros_(model[2].weight)
         model.to(fit.x.device)
         optimizer = torch.optim.Adam(model.parameters(), lr=learning_rate)
         for step in range(1, STEPS + 1):
@@ -72,12 +96,12 @@ def held_out_spearman(loss: nn.Module, seed: int, fit: Rows, validation: Rows, h
     return judge(prediction, held_out.y)
 
 
-def compare(title: str, outlier_share: float, device: torch.device) -> None:
-    splits = [make_split(seed, outlier_share, device) for seed in range(SPLITS)]
-    print(f"\n{title}")
+def compare(setting: Setting, device: torch.device) -> None:
+    splits = [make_split(seed, setting, device) for seed in range(SPLITS)]
+    print(f"\n{setting.title}")
     results = []
     for loss in (gradops.nn.SpearmanLoss(), nn.MSELoss()):
-        scores = np.array([held_out_spearman(loss, seed, *rows) for seed, rows in enumerate(splits)])
+        scores = np.array([held_out_spearman(loss, seed, setting, rows) for seed, rows in enumerate(splits)])
         print(f"  {type(loss).__name__:<13} mean {scores.mean():6.3f}, sd {scores.std(ddof=1):.3f}")
         results.append(scores)
     report_difference(results[0] - results[1])
@@ -102,12 +126,8 @@ def main() -> None:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     print(f"Device: {device}. Backend: {gradops.active_backend(device)}.")
     print(f"Held-out Spearman on the diabetes data, over {SPLITS} random splits.")
-    compare("The data as it is", 0.0, device)
-    compare(
-        f"Artificial outliers: {OUTLIER_SHARE:.0%} of training targets multiplied by {OUTLIER_FACTOR}",
-        OUTLIER_SHARE,
-        device,
-    )
+    for setting in SETTINGS:
+        compare(setting, device)
 
 
 if __name__ == "__main__":

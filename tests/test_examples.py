@@ -61,8 +61,9 @@ def test_the_histogram_loss_separates_held_out_digits(tmp_path):
 
 
 def test_spearman_loss_ties_with_mse_until_there_are_outliers(tmp_path):
-    clean, corrupted = run("spearman_vs_mse.py", tmp_path).split("Artificial outliers")
-    for output in (clean, corrupted):
+    _, clean, corrupted, from_zero, heavy_tailed = run("spearman_vs_mse.py", tmp_path).split("\n\n")
+    assert numbers_after("SpearmanLoss  mean", heavy_tailed)[0] > 0.5, heavy_tailed
+    for output in (clean, corrupted, from_zero):
         spearman, _ = numbers_after("SpearmanLoss  mean", output)
         mse, _ = numbers_after("MSELoss       mean", output)
         difference, error = numbers_after("difference    mean", output)

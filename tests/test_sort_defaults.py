@@ -39,9 +39,8 @@ def test_the_gap_is_that_of_the_kept_finite_values(on, dtype, regularization):
     )
     for ours, row, kept in zip(ranks, x, mask, strict=True):
         strength = default_strength(row[kept & row.isfinite()].double().numpy(), regularization)
-        assert_values(
-            ours[kept], soft_rank(row[kept], strength=strength, regularization=regularization), 1e-5
-        )
+        expected = soft_rank(on.tensor(row[kept]), strength=strength, regularization=regularization)
+        assert_values(ours.cpu()[kept], expected.cpu())
 
 
 def test_normal_values_get_ranks_near_their_own_and_gradients(on):
