@@ -23,7 +23,7 @@ _SORT = Limit("torch.sort", lambda x: x.sort)
 _SHAPES = {(65_536, 128): 0.6, (4096, 1024): 2.0, (64, 16_384): 2.0, (1, 1_048_576): 3.0}
 
 # n times the typical gap of n standard normal values.
-_NORMAL_GAP = 2.77
+_NORMAL_GAP = 2.73
 
 _PATTERNS: dict[str, Callable[[Tensor], Tensor]] = {
     "sorted": lambda x: x.sort().values,
