@@ -22,6 +22,8 @@ from gradops import masked_log_softmax, masked_softmax, nn
 from gradops.kit.cases import Draw
 from gradops.testing.compare import check_against_reference
 
+FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+
 
 @given(strided_tensors(longest=40), st.floats(-3, 3), st.booleans(), seeds, st.data())
 def test_matches_scipy(on, tensor, scale, causal, seed, data):
@@ -153,14 +155,96 @@ def test_a_kept_entry_that_equals_the_fill_keeps_its_gradient(on, x, fill, dtype
     assert_values(torch.func.jvp(logs, (x,), (on.tensor([1, 4, 9], dtype),))[1], [0, 3, 0])
 
 
-def test_a_fill_of_zero_keeps_an_entropy_finite(on):
-    def entropy(x):
-        mask = on.tensor([1, 1, 0])
-        return -(masked_softmax(x, mask) * masked_log_softmax(x, mask, fill_value=0)).sum()
+def _padded(on, values, dtype, long):
+    """If long, the row is split among programs, with dropped entries in front."""
+    padding = long * (30 if on.interpreted else 50_000)
+    return torch.nn.functional.pad(on.tensor(values, dtype), (padding, 0), value=-INF)
 
-    x = on.tensor([0, np.log(3), NAN], torch.float32)
-    assert_values(entropy(x), 0.562335)
-    assert_values(gradient(entropy, x, 1), [0.205990, -0.205990, 0])
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("fill", [0.0, -INF, "least"])
+@pytest.mark.parametrize("scale", [1.0, -3.0])
+def test_a_kept_entry_too_low_for_its_type_stays_finite(on, dtype, fill, scale):
+    if dtype == torch.bfloat16:
+        on.skip_if_interpreted("the interpreter's bfloat16 is wrong")
+    least = torch.finfo(dtype).min
+    fill = least if fill == "least" else fill
+
+    def logs(x):
+        return masked_log_softmax(x, lengths=2, scale=scale, fill_value=fill)
+
+    x = on.tensor([-least / 1024, least, 5], dtype) * np.sign(scale)
+    found, tangent = torch.func.jvp(logs, (x,), (on.tensor([1, 4, 9], dtype),))
+    for values in found, logs(x):
+        assert_values(values, [0, least, fill], torch.finfo(dtype).eps)
+    assert_values(tangent, [0, 3 * scale, 0])
+    assert_values(gradient(logs, x, [1, 2, 4]), [-2 * scale, 2 * scale, 0])
+
+
+def test_entropies_are_finite(on):
+    def from_probabilities(x):
+        return torch.special.entr(masked_softmax(x, lengths=3)).sum()
+
+    def from_logarithms(x):
+        return -(masked_softmax(x, lengths=3) * masked_log_softmax(x, lengths=3, fill_value=0)).sum()
+
+    x = on.tensor([16, 17, -65504, NAN], torch.float16)
+    for entropy in from_probabilities, from_logarithms:
+        assert_values(entropy(x), 0.5822, 1e-3)
+        assert_values(gradient(entropy, x, 1), [0.1966, -0.1966, 0, 0], 1e-3)
+
+
+@pytest.mark.parametrize("long", [False, True])
+@pytest.mark.parametrize(
+    ("x", "scale", "dtype"),
+    [
+        ([3e38, -3e38], 0.0, torch.float32),
+        ([3e38, -3e38], 2e-38, torch.float32),
+        ([3e38, -3e38], 0.25, torch.float32),
+        ([3e38, -3e38], -0.25, torch.float32),
+        ([1e308, -1e308], 1e-307, torch.float64),
+        ([2e-38, 4e-38], 3e38, torch.float32),
+        ([1e-307, 2e-307], -1.7e308, torch.float64),
+    ],
+)
+def test_scores_and_scales_at_the_ends_of_their_type(on, x, scale, dtype, long):
+    expected = torch.tensor([each * scale for each in x], dtype=torch.float64).log_softmax(0)
+    x = _padded(on, x, dtype, long)
+    assert_values(masked_softmax(x, scale=scale)[-2:], expected.exp(), 1e-5)
+    assert_values(masked_log_softmax(x, scale=scale)[-2:], expected, 1e-5)
+
+
+@pytest.mark.parametrize("function", [masked_softmax, masked_log_softmax])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("long", [False, True])
+def test_a_learned_scale_beside_the_least_number(on, function, dtype, long):
+    least = torch.finfo(dtype).min
+    rows = [[least] * 10, [least] * 8 + [0, 1], [least] * 9 + [-least]]
+    x, scale = _padded(on, rows, dtype, long), on.tensor([[0.5]] * 3, dtype)
+
+    def result(scale):
+        return function(x, scale=scale)[:, -10:]
+
+    by_output = torch.tensor([[0.3, 0.1, 0.7] * 3 + [1], [0] * 9 + [1], [0] * 9 + [1]])
+    slope = 0.235004 if function is masked_softmax else 0.377541
+    assert_values(gradient(result, scale, by_output), [[0], [slope], [0]])
+    assert_values(torch.func.jvp(result, (scale,), (4 * scale,))[1][:, -1], [0, 2 * slope, 0])
+
+
+@pytest.mark.parametrize(
+    ("offset", "dtype"), [(1_700_000_000, torch.int32), (2**53 - 30, torch.int64), (-(2**53), torch.int64)]
+)
+def test_integers_are_not_rounded(on, offset, dtype):
+    x, mask = on.tensor([offset + 30, offset, offset + 20, offset + 10, 0], dtype), on.tensor([1, 1, 1, 1, 0])
+    expected = torch.tensor([3, 0, 2, 1, -INF]).log_softmax(0)
+    found = masked_softmax(x, mask, scale=0.1), masked_log_softmax(x, mask, scale=0.1)
+    assert [each.dtype for each in found] == [torch.float32] * 2
+    assert_values(found[0], expected.exp())
+    assert_values(found[1], expected)
+    by_scale = gradient(lambda scale: masked_log_softmax(x, mask, scale=scale)[1], on.tensor(0.1), 1)
+    assert_values(by_scale, -24.926527)
+    least = torch.finfo(torch.float32).min
+    assert_values(masked_log_softmax(x, mask, scale=1e38, fill_value=0), [0, least, least, least, 0])
 
 
 @pytest.mark.parametrize("function", [masked_softmax, masked_log_softmax])

@@ -21,7 +21,7 @@ EPISODE_ENDS = {"dones", "terminated", "truncated"}
 # As in the project that the drop-in replaces, any object will do for these.
 UNCHECKED = {"use_cuda", "normalize"}
 # Past these documented limits, the GPU's arithmetic may overflow to NaN.
-LARGEST_ON_A_GPU = {"scale": 2e38, "strength": 1e270}
+LARGEST_ON_A_GPU = {"strength": 1e270}
 
 
 class Trial:

@@ -4,17 +4,17 @@ import itertools
 import math
 from collections.abc import Sequence
 
-MASK_OF_LENGTHS = "If it holds lengths, pass a mask that is True at the positions below each length"
+MASK_OF_LENGTHS = (
+    "If it holds lengths, pass a mask that is True below each length, or give a softmax its `lengths`"
+)
 MASK_OF_INTEGERS = (
     "If it is additive, with 0 for keep, pass `{name} == 0`. If it holds ids, pass `{name} != padding_id`. "
-    "If it is `~` of an integer mask, convert that to bool first. "
-    + MASK_OF_LENGTHS
-    + ", or give a softmax its `lengths`"
+    "If it is `~` of an integer mask, convert that to bool first. " + MASK_OF_LENGTHS
 )
 MASK_OF_FLOATS = (
-    "If it holds 1 for keep and 0 for drop, pass `{name}.bool()`. "
-    "If it is additive, with 0 for keep and a large negative number for drop, pass `{name} == 0`. "
-    "If it is a bias with other values, add it to the scores"
+    "If 1 keeps and 0 drops, pass `{name}.bool()`. "
+    "If 0 keeps and the rest drop, as in an additive mask, pass `{name} == 0`. "
+    "If it is a bias, add it to the scaled scores"
 )
 
 # Past this many ways to place the dimensions, a list would help nobody.

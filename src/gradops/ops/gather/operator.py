@@ -27,9 +27,14 @@ def _check_index(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Any
         choices = x.shape[-trailing - 1]
         for extreme in map(int, index.aminmax()):
             if not 0 <= extreme < choices:
-                raise IndexError(
-                    f"index must be in [0, {choices}), got {extreme}; pass fill_value to allow it"
-                )
+                raise IndexError(_out_of_range(extreme, choices))
+
+
+def _out_of_range(index: int, choices: int) -> str:
+    problem = f"index must be in [0, {choices}), got {index}. If it marks padding, pass `fill_value`"
+    if -choices <= index < 0:
+        return f"{problem}. If it counts from the end, add {choices} to the negative indices"
+    return problem
 
 
 def _take_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import (
+    INTEGERS,
     as_flag,
     as_float,
     as_integers,
@@ -16,12 +17,14 @@ from gradops.kit.arguments import (
     from_any_device,
     from_end,
     number_or_tensor,
+    widest_float,
 )
 from gradops.kit.layout import without_dim
 from gradops.kit.masks import as_mask
 from gradops.kit.replay import replayable
 from gradops.kit.sharding import shardable
 from gradops.ops.softmax.operator import softmax
+from gradops.ops.softmax.reference import filled
 from gradops.ops.softmax.sharding import softmax_rows
 
 _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
@@ -45,7 +48,8 @@ def masked_softmax(
 
     Args:
         x: The scores.
-        mask: Bool or integer; True or 1 means keep. 1-D along `dim`, or of x's rank with sizes equal or 1.
+        mask: Bools, or integers 0 and 1; True or 1 keeps. 1-D along `dim`, or of x's rank with sizes equal
+            or 1.
         lengths: Keeps a prefix, clamped to [0, n]. Has x's shape without `dim`, any size of which may be 1;
             failing that it is 1-D, with one length for each item of x's first dimension.
         causal: Of Q queries and K keys in the last two dimensions, query i keeps keys up to i + K - Q.
@@ -74,9 +78,12 @@ def masked_log_softmax(
 ) -> Tensor:
     """The logarithm of `masked_softmax`, which stays finite where a probability would round to 0.
 
+    A kept entry too low for the result's type becomes the type's least number, and keeps its gradient.
+
     Args:
         x, mask, lengths, causal, scale, dim: As in `masked_softmax`.
-        fill_value: What dropped entries hold. They get gradient 0. A fill of 0 keeps an entropy finite.
+        fill_value: What dropped entries hold. They get gradient 0. Only with the default is the result a
+            distribution that can be sampled.
 
     >>> gradops.masked_log_softmax(torch.zeros(3), torch.tensor([1, 0, 1]))
     tensor([-0.6931,    -inf, -0.6931])
@@ -91,7 +98,7 @@ def masked_log_softmax(
 def _softmax(
     x: Any, mask: Any, lengths: Any, causal: Any, scale: Any, dim: Any, fill: float | None
 ) -> Tensor:
-    x = as_float("x", x)
+    given_x, x = x, as_float("x", x)
     given_dim, dim = dim, from_end(dim, x)
     causal = as_flag("causal", causal)
     if causal and (dim != -1 or x.ndim < 2):
@@ -102,7 +109,13 @@ def _softmax(
     if abs(constant) > _LARGEST_FLOAT32 and x.dtype != torch.float64:
         raise ValueError(f"scale must fit in float32 unless x is float64, got {constant}")
     kept_lengths = None if lengths is None else _broadcasting_lengths(x, as_integers("lengths", lengths), dim)
-    return softmax(x, as_mask(x, mask, dim), kept_lengths, scales, constant, causal, dim, fill)
+    mask = as_mask(x, mask, dim)
+    if given_x.dtype not in INTEGERS:
+        return softmax(x, mask, kept_lengths, scales, constant, causal, dim, fill)
+    # float32 would round large integers together. The fill is 1 at first, which no logarithm can be.
+    exact, marker = given_x.to(widest_float(x.device)), None if fill is None else 1.0
+    wide = softmax(exact, mask, kept_lengths, scales, constant, causal, dim, marker)
+    return wide.to(x.dtype) if fill is None else filled(wide, wide != marker, fill, x.dtype)
 
 
 def _broadcasting_lengths(x: Tensor, lengths: Tensor, dim: int) -> Tensor:

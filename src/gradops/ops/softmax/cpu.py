@@ -110,7 +110,10 @@ def _softmax_row(
     out: Array,
 ) -> None:
     real = out.dtype.type
-    sign, factor, dropped = real(-1 if scale < 0 else 1), real(abs(scale)), real(-math.inf)
+    # The difference of two scores can overflow, which matters only if the scale would bring it back.
+    shrink = 0.5 if abs(scale) < 1 else 1.0
+    sign, factor = real(-shrink if scale < 0 else shrink), real(abs(scale) / shrink)
+    dropped, least = real(-math.inf), real(np.finfo(out.dtype).min)
     highest = _ordered(dropped)
     for column in range(len(x)):
         score = sign * x[column] if x[column] < math.inf else real(math.nan)
@@ -125,6 +128,7 @@ def _softmax_row(
         log_total = real(np.log(total))
         for column in range(len(x)):
             log = _shifted(out[column], peak, factor) - log_total
+            log = least if log < least else log
             out[column] = (
                 real(fill) if out[column] == dropped else real(-minus_stand_in) if log == real(fill) else log
             )
@@ -177,26 +181,30 @@ def _backward_row(is_log: bool) -> Any:
     def row_of(grad: Array, result: Array, x: Any, row: int, scale: float, fill: float, by_x: Array) -> float:
         real = by_x.dtype.type
         zero, dropped = real(0), _ordered(real(fill))
-        total = mass = moment = by_scale = 0.0
+        half, highest = real(-0.5 if scale < 0 else 0.5), _ordered(real(-math.inf))
+        total = mass = by_scale = 0.0
         for column in range(len(result)):
             kept = _ordered(result[column]) != dropped
             p = _exp(result[column]) if is_log else result[column]
             term = grad[column] if is_log else grad[column] * p
             total += term if kept else zero
             if x is not None:
-                score = x[row, column]
+                score = half * x[row, column]
                 mass += p if kept else zero
-                moment += p * score if kept else zero
+                highest = max(highest, _ordered(score if kept else real(-math.inf)))
+        peak = _from_ordered(highest, zero)
         for column in range(len(result)):
             kept = _ordered(result[column]) != dropped
             p = _exp(result[column]) if is_log else result[column]
             by_score = grad[column] - p * real(total) if is_log else p * (grad[column] - real(total))
             by_x[column] = by_score * real(scale) if kept else zero
             if x is not None:
-                term = _shifted(x[row, column], real(moment / mass), by_score)
+                # Rounded probabilities miss a sum of 1. Mended, a row sums to 0, so x may be shifted.
+                balanced = (grad[column] if is_log else grad[column] * p) - p * real(total / mass)
+                term = _shifted(half * x[row, column], peak, balanced)
                 by_scale += term if kept else zero
         by_x[len(result) :] = 0
-        return by_scale
+        return by_scale / half
 
     return row_of
 

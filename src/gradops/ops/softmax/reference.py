@@ -1,7 +1,10 @@
 """Masked softmax and its backward pass in plain PyTorch.
 
 With a `fill` the result is the logarithm, and dropped entries hold the fill. No kept entry has the fill's
-bits, so the result alone tells the backward pass what was dropped.
+bits, so the result alone tells the backward pass what was dropped. A logarithm too low for its type becomes
+the type's least number, and keeps its derivatives.
+
+Scores are subtracted as halves, since the difference of two finite numbers can overflow.
 """
 
 import math
@@ -39,14 +42,27 @@ def softmax(
     scores = torch.where(kept, torch.where(x == math.inf, math.nan, x), 0).to(at_least_float32(x.dtype))
     factor = scores.new_full((), scale) if scales is None else scales.to(scores.dtype)
     # Shift before scaling, or large scores lose their differences to rounding.
-    sign = torch.where(factor < 0, -1, 1)
-    peak = sign * torch.where(kept, sign * scores.detach(), -math.inf).amax(dim, keepdim=True)
-    exponents = torch.where(kept, factor, 0) * torch.where(kept, scores - peak, 0)
-    weights = torch.where(kept, exponents.exp(), 0)
+    exponents = _twice_product(torch.where(kept, factor, 0), _half_gaps(scores, kept, factor, dim))
+    weights = exponents.exp()
+    weights = torch.where(kept & (weights != 0), weights, 0)  # else a tangent could be 0 times infinity
     total = torch.where(kept, weights.sum(dim, keepdim=True), 1)
     if fill is None:
         return torch.where(kept, weights / total, 0).to(x.dtype)
     return filled(exponents - total.log(), kept, fill, x.dtype)
+
+
+def _half_gaps(scores: Tensor, kept: Tensor, factor: Tensor, dim: int) -> Tensor:
+    """Half of how far each kept score is from the likeliest one, and 0 for the others."""
+    sign = torch.where(factor < 0, -1, 1)
+    peak = sign * torch.where(kept, sign * scores.detach(), -math.inf).amax(dim, keepdim=True)
+    return torch.where(kept, scores / 2 - peak / 2, 0)
+
+
+def _twice_product(a: Tensor, b: Tensor) -> Tensor:
+    """It stops at the least finite number, but has all the derivatives of 2ab there too."""
+    fixed_a, fixed_b = a.detach(), b.detach()
+    value = (fixed_a * fixed_b * 2).clamp(min=torch.finfo(a.dtype).min)
+    return value + (fixed_a * (b - fixed_b) + (a - fixed_a) * b) * 2
 
 
 def softmax_backward(
@@ -66,19 +82,19 @@ def softmax_backward(
     dtype = at_least_float32(grad.dtype)
     kept = result != 0 if fill is None else ~is_fill(result, fill)
     g = torch.where(kept, grad, 0).to(dtype)
-    if fill is None:
-        p = result.to(dtype)
-        by_score = torch.where(kept, p * (g - (g * p).sum(dim, keepdim=True)), 0)
-    else:
-        p = torch.where(kept, result, -math.inf).to(dtype).exp()
-        by_score = torch.where(kept, g - p * g.sum(dim, keepdim=True), 0)
-    by_x = (by_score * (scale if scales is None else torch.where(kept, scales, 0))).to(grad.dtype)
-    if x is None:
-        return by_x, by_score.narrow(dim, 0, 0).clone()
-    # A row of by_score sums to 0, so centring x changes nothing but the rounding error.
-    x = torch.where(kept, x, 0).to(dtype)
-    centre = ((x * p).sum(dim, keepdim=True) / p.sum(dim, keepdim=True)).detach()
-    return by_x, (by_score * torch.where(kept, x - centre, 0)).sum(dim, keepdim=True)
+    p = result.to(dtype) if fill is None else torch.where(kept, result, -math.inf).to(dtype).exp()
+    terms = g * p if fill is None else g
+    total = terms.sum(dim, keepdim=True)
+    by_score = torch.where(kept, p * (g - total) if fill is None else g - p * total, 0)
+    factor = g.new_full((), scale) if scales is None else scales
+    by_x = (by_score * torch.where(kept, factor, 0)).to(grad.dtype)
+    if x is None or x.shape[dim] == 0:
+        return by_x, total.narrow(dim, 0, int(x is not None)).clone()
+    # Rounded probabilities miss a sum of 1. Mended, a row sums to 0, so x may be shifted.
+    mass = torch.where(kept, p.sum(dim, keepdim=True), 1)
+    balanced = torch.where(kept, terms - p * (total / mass), 0)
+    gaps = _half_gaps(torch.where(kept, x, 0).to(dtype), kept, factor, dim)
+    return by_x, (balanced * gaps).sum(dim, keepdim=True) * 2
 
 
 def fill_and_stand_in(fill: float, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -88,10 +104,11 @@ def fill_and_stand_in(fill: float, dtype: torch.dtype, device: torch.device) -> 
 
 
 def filled(logs: Tensor, kept: Tensor, fill: float, dtype: torch.dtype) -> Tensor:
+    """Finite logarithms rounded to this type, with the fill where they are not kept."""
     rounded, stand_in = fill_and_stand_in(fill, dtype, logs.device)
-    zero_with_tangent = (logs.detach() - logs).nan_to_num().to(dtype)
-    logs = logs.to(dtype)
-    return torch.where(kept, torch.where(logs == rounded, stand_in - zero_with_tangent, logs), rounded)
+    zero_with_tangent = (logs.detach() - logs).to(dtype)
+    logs = logs.detach().to(dtype).clamp(min=torch.finfo(dtype).min)
+    return torch.where(kept, torch.where(logs == rounded, stand_in, logs) - zero_with_tangent, rounded)
 
 
 def is_fill(result: Tensor, fill: float) -> Tensor:

@@ -24,7 +24,7 @@ def softmax(
     fill: float | None,
     out: Tensor,
 ) -> None:
-    is_positive = scales is None and scale > 1e-30  # even in float32
+    is_positive = scales is None and 1e-30 < scale < 1e30  # and far from the ends of float32
     layouts = layout_of(x), layout_of(mask), layout_of(lengths), layout_of(scales)
     planned = _plan(x.dtype, dim, causal, fill is not None, is_positive, *layouts)
     planned.run(out, x, mask, lengths, scales, scale, *fill_arguments(fill, x.dtype))
@@ -57,7 +57,8 @@ def softmax_backward(
 def _plan(
     dtype: torch.dtype, dim: int, causal: bool, is_log: bool, is_positive: bool, *inputs: Layout
 ) -> Pass:
-    return row_launch(forward.softmax, dtype, dim, causal, inputs, held=1, LOG=is_log, POSITIVE=is_positive)
+    constants = {"LOG": is_log, "POSITIVE": is_positive, "LEAST": torch.finfo(dtype).min}
+    return row_launch(forward.softmax, dtype, dim, causal, inputs, held=1, **constants)
 
 
 @plan

@@ -3,6 +3,8 @@
 A term is the output's gradient, times the probability unless the output is a logarithm.
 """
 
+import math
+
 import triton
 import triton.language as tl
 
@@ -40,10 +42,11 @@ def softmax_backward(
     """Given x, it also writes the scale's gradient by row and segment. `strides` has no entry for that."""
     part = own_part(extent, sizes, TILING)
     scale = row_scales(constant_scale, scales_ptr, strides[4], part, TILING)
-    source = grad_ptr, result_ptr, x_ptr, strides, part, row_limits(part, TILING), fill
+    half = tl.where(scale < 0, -0.5, 0.5).to(TILING.FLOAT)
+    source = grad_ptr, result_ptr, x_ptr, strides, part, row_limits(part, TILING), fill, half
     target = by_x_ptr, strides[0], part, scale
     zeros = tl.full((TILING.ROWS, 1), 0, TILING.FLOAT)
-    sums, by_scale = (zeros, zeros, zeros), zeros
+    sums, by_scale = (zeros, zeros, zeros - math.inf), zeros
 
     if TILING.ONE_TILE:
         cells = _load_cells(source, 0, TILING, LOG)
@@ -57,7 +60,7 @@ def softmax_backward(
             sums = (
                 tl.sum(load_summaries(summaries_ptr, 0, 0, part, TILING), 1, keep_dims=True),
                 tl.sum(load_summaries(summaries_ptr, 1, 0, part, TILING), 1, keep_dims=True),
-                tl.sum(load_summaries(summaries_ptr, 2, 0, part, TILING), 1, keep_dims=True),
+                tl.max(load_summaries(summaries_ptr, 2, -math.inf, part, TILING), 1, keep_dims=True),
             )
         if TILING.SUMMARISE:
             for which in tl.static_range(3):
@@ -69,13 +72,16 @@ def softmax_backward(
                     target, first, _load_cells(source, first, TILING, LOG), sums, TILING
                 )
     if x_ptr is not None and not TILING.SUMMARISE:
-        store_summary(by_scales_ptr, 0, by_scale, part)
+        store_summary(by_scales_ptr, 0, by_scale / half, part)
 
 
 @triton.jit
 def _load_cells(source: tl.tuple, first: tl.tensor, TILING: tl.constexpr, LOG: tl.constexpr) -> tl.tuple:
-    """Which cells are kept, then their terms, probabilities and x, all 0 where they are not."""
-    grad_ptr, result_ptr, x_ptr, strides, part, limits, fill = source
+    """Which cells are kept, their terms and probabilities (else 0), and their scores (else -inf).
+
+    A score is x times `half`, which has the scale's sign. The difference of two cannot overflow.
+    """
+    grad_ptr, result_ptr, x_ptr, strides, part, limits, fill, half = source
     grad = load(grad_ptr, strides[1], part, first, limits, TILING).to(TILING.FLOAT)
     result = load(result_ptr, strides[2], part, first, limits, TILING).to(TILING.FLOAT)
     kept = within(limits, first, TILING, TILING.VECTOR)
@@ -85,10 +91,11 @@ def _load_cells(source: tl.tuple, first: tl.tensor, TILING: tl.constexpr, LOG: t
     else:
         p = tl.where(kept, result, 0)
         kept = p != 0
-    x = tl.zeros_like(p)
+    scores = tl.zeros_like(p)
     if x_ptr is not None:
-        x = tl.where(kept, load(x_ptr, strides[3], part, first, limits, TILING).to(TILING.FLOAT), 0)
-    return kept, tl.where(kept, grad if LOG else grad * p, 0), p, x
+        x = load(x_ptr, strides[3], part, first, limits, TILING).to(TILING.FLOAT)
+        scores = tl.where(kept, x * half, -math.inf)
+    return kept, tl.where(kept, grad if LOG else grad * p, 0), p, scores
 
 
 @triton.jit
@@ -98,12 +105,12 @@ def _bits(values: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _add_cells(sums: tl.tuple, cells: tl.tuple) -> tl.tuple:
-    """The sums of the terms, of the probabilities, and of x weighted by them."""
-    _, terms, p, x = cells
+    """The sums of the terms and of the probabilities, and the highest score."""
+    _, terms, p, scores = cells
     return (
         sums[0] + tl.sum(terms, 1, keep_dims=True),
         sums[1] + tl.sum(p, 1, keep_dims=True),
-        sums[2] + tl.sum(p * x, 1, keep_dims=True),
+        tl.maximum(sums[2], tl.max(scores, 1, keep_dims=True)),
     )
 
 
@@ -111,10 +118,10 @@ def _add_cells(sums: tl.tuple, cells: tl.tuple) -> tl.tuple:
 def _store_gradient(
     target: tl.tuple, first: tl.tensor, cells: tl.tuple, sums: tl.tuple, TILING: tl.constexpr
 ) -> tl.tensor:
-    """Returns the tile's share of the scale's gradient."""
+    """Returns the tile's share of the scale's gradient, times `half`."""
     by_x_ptr, strides, part, scale = target
-    kept, terms, p, x = cells
-    by_score = terms - p * sums[0]
-    store(by_x_ptr, strides, tl.where(kept, by_score * scale, 0), part, first, TILING)
-    # A row of by_score sums to 0, so centring x changes nothing but the rounding error.
-    return tl.sum(tl.where(kept, by_score * (x - sums[2] / sums[1]), 0), 1, keep_dims=True)
+    kept, terms, p, scores = cells
+    total, mass, peak = sums
+    store(by_x_ptr, strides, tl.where(kept, (terms - p * total) * scale, 0), part, first, TILING)
+    # Rounded probabilities miss a sum of 1. Mended, a row sums to 0, so scores may be shifted.
+    return tl.sum(tl.where(kept, (terms - p * (total / mass)) * (scores - peak), 0), 1, keep_dims=True)

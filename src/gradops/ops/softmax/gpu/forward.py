@@ -39,15 +39,19 @@ def softmax(
     TILING: tl.constexpr,
     LOG: tl.constexpr,
     POSITIVE: tl.constexpr,
+    LEAST: tl.constexpr,
 ) -> None:
-    """`strides` holds those of the first five operands. A POSITIVE scale needs no care for infinities."""
+    """`strides` holds those of the first five operands. A POSITIVE scale needs no care for infinities.
+
+    LEAST is the least finite number of the output's type.
+    """
     part = own_part(extent, sizes, TILING)
     limits = row_limits(part, TILING)
     if lengths_ptr is not None:
         limits = tl.minimum(limits, row_values(lengths_ptr, strides[3], part))
     scale = row_scales(constant_scale, scales_ptr, strides[4], part, TILING)
     source = x_ptr, mask_ptr, strides, part, limits, scale
-    target = out_ptr, strides[0], part, fill, minus_stand_in
+    target = out_ptr, strides[0], part, fill, minus_stand_in, tl.full((), LEAST, TILING.FLOAT)
 
     if TILING.ONE_TILE:
         scores = _load_scores(source, 0, TILING, POSITIVE)
@@ -106,9 +110,17 @@ def _load_scores(
 
 
 @triton.jit
+def _exponents(
+    scores: tl.tensor, peak: tl.tensor, scale: tl.tensor, UNIT: tl.constexpr, POSITIVE: tl.constexpr
+) -> tl.tensor:
+    # Shift before scaling, or large scores lose their differences to rounding. Halves cannot overflow.
+    half_gaps = scores * 0.5 - peak * 0.5
+    return half_gaps * (scale * (2 * UNIT)) if POSITIVE else half_gaps * tl.abs(scale) * (2 * UNIT)
+
+
+@triton.jit
 def _weights(scores: tl.tensor, peak: tl.tensor, scale: tl.tensor, POSITIVE: tl.constexpr) -> tl.tensor:
-    # Shift before scaling, or large scores lose their differences to rounding.
-    weights = tl.exp2((scores - tl.where(peak == -math.inf, 0, peak)) * (tl.abs(scale) * LOG2_E))
+    weights = tl.exp2(_exponents(scores, tl.where(peak == -math.inf, 0, peak), scale, LOG2_E, POSITIVE))
     return weights if POSITIVE else tl.where(scores == -math.inf, 0, weights)
 
 
@@ -124,10 +136,11 @@ def _store_result(
     LOG: tl.constexpr,
     POSITIVE: tl.constexpr,
 ) -> None:
-    out_ptr, strides, part, fill, minus_stand_in = target
+    out_ptr, strides, part, fill, minus_stand_in, least = target
     if LOG:
         fill, stand_in = tl.full((), fill, TILING.FLOAT), tl.full((), minus_stand_in, TILING.FLOAT) * -1.0
-        result = (scores - peak) * tl.abs(scale) - tl.log(total)
+        result = _exponents(scores, peak, scale, 1, POSITIVE) - tl.log(total)
+        result = tl.maximum(result, least + 0 * total)  # it gives NaN only if both sides are
         is_fill = result.to(out_ptr.dtype.element_ty).to(TILING.FLOAT) == fill
         result = tl.where(scores == -math.inf, fill, tl.where(is_fill, stand_in, result))
     else:
