@@ -315,6 +315,20 @@ def operators_of_users_are_right_or_refuse(mesh):
     assert_equal(on_columns(place(X.T, mesh, [Shard(1)])), shares(X.T))
 
 
+@CHECKS
+@on_the_line
+def integer_masks_are_checked(mesh):
+    @gradops.kit.Operator
+    def kept(x: torch.Tensor, mask: gradops.kit.Mask) -> torch.Tensor:
+        return torch.where(mask, x, 0)
+
+    x, mask = torch.ones(12, 2), torch.tensor([[1, 0]] * 12)
+    for function in gradops.masked_softmax, kept:
+        assert_equal(function(place(x, mesh, [Shard(0)]), place(mask, mesh, [Shard(0)])), mask.float())
+        with pytest.raises(ValueError, match="must hold only 0 and 1"):
+            function(place(x, mesh, [Shard(0)]), place(2 * mask, mesh, [Shard(0)]))
+
+
 def test_on_four_ranks(tmp_path):
     run_on_ranks(__name__, 4, tmp_path)
 
