@@ -1,7 +1,6 @@
 """Makes a valid call with one argument replaced, and judges what comes of it."""
 
 import contextlib
-import math
 import re
 
 import odd_values as odd
@@ -20,8 +19,6 @@ FLAGS = {"descending", "increasing", "causal", "reverse", "differentiable", "div
 EPISODE_ENDS = {"dones", "terminated", "truncated"}
 # As in the project that the drop-in replaces, any object will do for these.
 UNCHECKED = {"use_cuda", "normalize"}
-# Past these documented limits, the GPU's arithmetic may overflow to NaN.
-LARGEST_ON_A_GPU = {"scale": 2e38}
 
 
 class Trial:
@@ -74,8 +71,7 @@ class Trial:
     def check_extreme(self):
         """As `check`, but accuracy is promised only where float32 can hold the exact results."""
         expected = {} if self.is_refused() else self.reference(self.value) or {}
-        overflows = self.runs_triton and abs(self.value) > LARGEST_ON_A_GPU.get(self.name, math.inf)
-        if not overflows and all(each.float().isfinite().all() for each in expected.values()):
+        if all(each.float().isfinite().all() for each in expected.values()):
             self.check()
         else:
             self.check_other_items()
