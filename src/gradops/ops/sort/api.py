@@ -166,7 +166,7 @@ def isotonic_regression(
     """
     values, dim = as_rows_along("y", y, dim)
     if weight is not None:
-        values, weight = float_parameter(values, "weight", weight)
+        values, weight = float_parameter(values, "weight", weight, dim=dim)
     rows, increasing = to_last(unrounded(y, values), dim), as_flag("increasing", increasing)
     return from_last(_fit_in_range(rows, to_last(weight, dim), increasing), dim, values.dtype)
 

@@ -94,7 +94,7 @@ def _as_target(prediction: Tensor, target: Any, dim: int) -> Tensor:
             "scores, squeeze its last dimension from both prediction and target"
         )
     given = tuple(as_tensor("target", target).shape)
-    target = broadcasting(prediction, "target", target).detach()
+    target = broadcasting(prediction, "target", target, dim=dim).detach()
     if target.shape[dim] != shape[dim]:
         raise ValueError(
             f"target must have the prediction's {shape[dim]} entries along dim {dim}, got shape {given}; "
