@@ -28,5 +28,5 @@ def soft_sort(
 def _call(function: Callable[..., Tensor], values: Tensor, regularization: str, strength: float) -> Tensor:
     as_rows_along("values", values, -1)  # so that an error names torchsort's argument
     if strength is None:
-        raise TypeError("regularization_strength must be a number or a tensor, got None")
+        raise TypeError("the regularization strength must be a number or a tensor, got None")
     return function(values, strength=strength, regularization=regularization)

@@ -53,7 +53,7 @@ SAMPLES = [
 _X = torch.zeros(3, 4)
 REFUSALS = [
     Refusal(IndexError, r"index must be in \[0, 3\), got 3", lambda: gather(_X, [0, 3])),
-    Refusal(IndexError, "got -1; pass fill_value", lambda: select(_X, [0, -1, 2])),
+    Refusal(IndexError, "got -1. If it marks padding, pass `fill_value`", lambda: select(_X, [0, -1, 2])),
     Refusal(IndexError, r"index must be in \[0, 0\)", lambda: gather(_X[:0], [0])),
     Refusal(TypeError, "index must hold integers, got torch.float32", lambda: gather(_X, [0.5])),
     Refusal(TypeError, "index must hold integers, got torch.bool", lambda: gather(_X, _X[0].bool())),
