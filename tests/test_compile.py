@@ -4,7 +4,6 @@ from functools import partial
 
 import pytest
 import torch
-import torch._functorch.config
 from public_calls import CALLS, for_every_function
 
 import gradops
@@ -15,9 +14,6 @@ from gradops.testing.compare import run_with_gradients
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     torch.compiler.reset()
-    # The disk cache goes by the operators' names, and would hide a change to a derivative.
-    with torch._functorch.config.patch(enable_autograd_cache=False):
-        yield
 
 
 def test_every_function_has_a_call():

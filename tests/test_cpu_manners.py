@@ -13,7 +13,7 @@ from support import run_python
 from gradops import ops
 from gradops.kit import cpu
 from gradops.kit.cases import Draw
-from gradops.kit.fingerprint import fingerprint
+from gradops.kit.cpu_fingerprint import compiled_fingerprint
 from gradops.ops.sort.cpu import order
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.samples import declared_cases
@@ -138,13 +138,10 @@ def test_every_kernel_can_be_cached_on_disk():
     names = [each.name for each in pkgutil.walk_packages(ops.__path__, "gradops.ops.")]
     modules = [importlib.import_module(name) for name in names if ".cpu" in name]
     kernels = [
-        each._serial.py_func
-        for module in modules
-        for each in vars(module).values()
-        if isinstance(each, cpu.Kernel)
+        each._serial for module in modules for each in vars(module).values() if isinstance(each, cpu.Kernel)
     ]
     assert kernels
-    assert [each for each in kernels if not fingerprint(each, values_are_frozen=True)] == []
+    assert [each for each in kernels if not compiled_fingerprint(each)] == []
 
 
 def test_a_cache_that_racing_processes_mixed_up(tmp_path):

@@ -3,13 +3,15 @@
 import copy
 
 import numba
+import numpy as np
 import pytest
 import torch
 from support import assert_values, run_python
 from torch import Tensor
 
 import gradops
-from gradops.kit import Index, Mask, Operator
+from gradops.kit import Index, Mask, Operator, cpu
+from gradops.kit.backends import Forcing
 from gradops.testing import check_operator
 
 
@@ -243,6 +245,9 @@ MISTAKES = {
     "needs a shape rule before a derivative": {"output": None, "derivative": print},
     r"shape rule of double must be a function of \(x\)": {"output": lambda x, y: x},
     "shape rule of double must return new tensors": {"output": lambda x: x},
+    "must return new tensors on the input's device": {"output": lambda x: x.detach()[:]},
+    "the name 'x' is taken": {"output": {"x": like}},
+    "double has 0 outputs": {"by_products": {"extra": like}},
     r"shape rule of double must return 1 tensor, got \(int, int\)": {"output": lambda x: x.shape},
     r"numba kernel of double must be a function of \(x, out\)": {"cpu": lambda x: 2 * x},
     "must fill the outputs that it is given, and return nothing": {"cpu": lambda x, out: 2 * x},
@@ -270,6 +275,104 @@ def test_kernels_get_contiguous_outputs():
     operator = Operator(double, output=like, cpu=lambda x, out: strides.append(out.stride()))
     operator(torch.ones(2, 3).T)
     assert strides == [(2, 1)]
+
+
+def returning(x, out):
+    for _ in numba.prange(1):
+        pass
+    return x * 2
+
+
+@pytest.mark.parametrize("route", ["serial", "parallel", "bounded"])
+def test_a_numba_kernel_that_returns_is_refused(route, monkeypatch):
+    monkeypatch.setattr(cpu, "CHECK_BOUNDS", route == "bounded")
+    monkeypatch.setattr(cpu, "PARALLEL_WORK", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2 if route == "parallel" else 1)
+    operator = Operator(double, output=like)
+    operator.numba(returning)
+    with pytest.raises(TypeError, match=r"returning must fill the outputs .* and return nothing"):
+        operator(torch.ones(2))
+    with pytest.raises(TypeError, match="return nothing"):
+        cpu.Kernel(returning)(np.ones(2, np.float32), np.ones(2, np.float32), work=2)
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["out = 2 * x", "out = 0 * x\n out[:] = 2 * x", "if len(x): out = 2 * x", "for _ in x: out = 2 * x"],
+)
+@pytest.mark.parametrize("part", ["numba", "cpu", "gpu", "Kernel"])
+def test_a_kernel_that_replaces_its_output_is_refused(part, body):
+    exec(f"def kernel(x, out):\n {body}", names := {})
+    operator = Operator(double, output=like)
+    add = cpu.Kernel if part == "Kernel" else getattr(operator, part)
+    with pytest.raises(TypeError, match=r"assigns to the name 'out'.*`out\[\.\.\.\] = `"):  # noqa: PT012
+        add(names["kernel"])
+        with Forcing("offline" if part == "gpu" else None):
+            operator(torch.ones(2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("part", ["numba", "cpu"])
+def test_a_kernel_may_add_to_the_zeros_of_its_rule(part, dtype):
+    def kernel(x, out):
+        out = out.ravel()
+        out += 2 * x.ravel()
+
+    operator = Operator(double, output=lambda x: torch.zeros_like(x))
+    getattr(operator, part)(kernel)
+    for _ in range(3):  # later calls get used memory
+        x = torch.arange(600).view(20, 30).T.to(dtype)
+        assert torch.equal(operator(x), 2 * x)
+
+
+def exponential(x: Tensor) -> tuple[Tensor, Tensor]:
+    return x.expm1(), x.exp()
+
+
+def with_slope(**parts):
+    def kernel(x, out, slope):
+        for each, value in zip((out, slope), exponential(x), strict=True):
+            if each is not None:
+                each.view(-1).copy_(value.flatten())
+
+    usual = {"by_products": {"slope": like}, "derivative": lambda saved, grad: {"x": grad * saved.slope}}
+    return Operator(exponential, output=like, **usual | {"cpu": kernel} | parts)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_by_products_are_contiguous(compiled):
+    operator, x = with_slope(), torch.arange(6.0).view(2, 3).T.requires_grad_()
+    out, slope = (torch.compile(operator, backend="aot_eager") if compiled else operator)(x)
+    assert slope.is_contiguous()
+    torch.testing.assert_close(torch.autograd.grad(out.sum(), x)[0], x.exp())
+
+
+def test_gradients_pass_through_a_by_product():
+    operator, x = with_slope(), torch.tensor([0.5, 1.0], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: operator(x.requires_grad_()), [x])
+    assert torch.autograd.gradgradcheck(lambda x: operator(x)[0], [x])
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [(lambda x: x, "must return new tensors"), (lambda x: x.new_empty(3, 2), r"makes slope \(3, 2\)")],
+)
+def test_a_mistaken_by_product_explains_itself(rule, message):
+    with pytest.raises((ValueError, RuntimeError), match=message):
+        with_slope(by_products={"slope": rule}, cpu=None)(torch.ones(2, requires_grad=True))
+
+
+def test_a_by_product_beside_an_empty_output_comes_from_the_reference():
+    def counted(x: Tensor) -> tuple[Tensor, Tensor]:
+        return 2 * x, x.sum() + 7
+
+    operator = Operator(counted, output=like, by_products={"total": lambda x: x.new_empty(())})
+    assert operator(torch.ones(0, requires_grad=True))[1].item() == 7
+
+
+def test_outputs_that_a_rule_makes_of_one_tensor_stay_apart():
+    operator = Operator(exponential, output=lambda x: (out := like(x), out[:]))
+    assert_values(torch.cat(operator(torch.zeros(1))), [0, 1])
 
 
 CELL = """

@@ -39,7 +39,7 @@ class SoftDTW(torch.nn.Module):
     def forward(self, X: Tensor, Y: Tensor) -> Tensor:
         X, Y = as_float("X", X), as_float("Y", Y)
         if self.dist_func is None:
-            result = self._of_series(X, Y)
+            result = _banded_series(X, Y, self.gamma, self.bandwidth, self.normalize)
         else:
             result = self._of_costs(self.dist_func(X, Y))
             if self.normalize:
@@ -48,22 +48,28 @@ class SoftDTW(torch.nn.Module):
                 )
         return result.to(torch.promote_types(X.dtype, Y.dtype))
 
-    @shardable(pairs_to_numbers)
-    def _of_series(self, x: Tensor, y: Tensor) -> Tensor:
-        pairs = self._banded(pairs_of_series(x, y, self.gamma, "sqeuclidean", None, None, None))
-        return pairs.divergence() if self.normalize else pairs.value()
-
-    @shardable(pairs_to_numbers)
     def _of_costs(self, cost: Tensor) -> Tensor:
-        return self._banded(pairs_of_costs(cost, self.gamma, None, None, None)).value()
+        return _banded_costs(cost, self.gamma, self.bandwidth)
 
-    def _banded(self, pairs: Pairs) -> Pairs:
-        if not 0 < self.bandwidth < math.inf:
-            return pairs
-        rows, columns = matrix_shape(pairs.x, pairs.y)
-        if abs(rows - columns) > self.bandwidth:
-            raise ValueError(
-                f"bandwidth must be at least the difference of the lengths {rows} and {columns}, "
-                f"or no path is left, got {self.bandwidth:g}"
-            )
-        return pairs._replace(below=int(self.bandwidth), above=int(self.bandwidth))
+
+@shardable(pairs_to_numbers)
+def _banded_series(x: Tensor, y: Tensor, gamma: float, bandwidth: float, normalize: bool) -> Tensor:
+    pairs = _banded(pairs_of_series(x, y, gamma, "sqeuclidean", None, None, None), bandwidth)
+    return pairs.divergence() if normalize else pairs.value()
+
+
+@shardable(pairs_to_numbers)
+def _banded_costs(cost: Tensor, gamma: float, bandwidth: float) -> Tensor:
+    return _banded(pairs_of_costs(cost, gamma, None, None, None), bandwidth).value()
+
+
+def _banded(pairs: Pairs, bandwidth: float) -> Pairs:
+    if not 0 < bandwidth < math.inf:
+        return pairs
+    rows, columns = matrix_shape(pairs.x, pairs.y)
+    if abs(rows - columns) > bandwidth:
+        raise ValueError(
+            f"bandwidth must be at least the difference of the lengths {rows} and {columns}, "
+            f"or no path is left, got {bandwidth:g}"
+        )
+    return pairs._replace(below=int(bandwidth), above=int(bandwidth))

@@ -31,6 +31,7 @@ _is_jit_tracing = _find("_C._is_tracing")
 _is_subclass_like = _find("_C._dispatch_isTensorSubclassLike")
 _is_zero_tensor = _find("Tensor._is_zerotensor")
 _find("autograd.forward_ad._current_level")
+_active_fake_mode = _find("_guards.active_fake_mode")
 # Compares tensors' classes, dispatch keys, types, devices, shapes and strides in C++. It only saves time.
 TensorGuards = _find("_C._dynamo.guards.TensorGuards", is_needed=False)
 
@@ -49,6 +50,20 @@ def is_plain_eager() -> bool:
 def is_plain_tensor(tensor: torch.Tensor) -> bool:
     """Whether the tensor's memory holds its values: no wrapper, meta tensor or lazy view."""
     return not (_is_subclass_like(tensor) or tensor.is_neg() or _is_zero_tensor(tensor))
+
+
+def is_tracing_with_fakes() -> bool:
+    """As torch.compile does. Without the means to tell, it may be."""
+    return _active_fake_mode is None or _active_fake_mode() is not None
+
+
+def extend_compile_cache_key(digests: dict[str, str]) -> None:
+    """For the graphs that this thread compiles from here on."""
+    from torch._inductor import config  # it takes seconds, unless the compiler is loaded already
+
+    # A new dict, since the config does not notice a change in place. Its order counts too.
+    merged = config.unsafe_marked_cacheable_functions | digests
+    config.unsafe_marked_cacheable_functions = dict(sorted(merged.items()))
 
 
 def version_counter(tensor: torch.Tensor) -> Any:

@@ -38,8 +38,8 @@ class Gradients:
     by_product_names: tuple[str, ...]
     derivative: Derivative | None
     saves: Saves | None
-    zeros_for_unused: bool
-    """Whether the gradient of an output that was not used arrives as zeros, rather than None."""
+    raw: bool
+    """If so, an unused output's gradient is None rather than zeros, and a by-product's is ignored."""
 
     def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         call = ctx.call = Saved(shapes={}, wanted=[])
@@ -58,16 +58,22 @@ class Gradients:
                 tensors.pop(name, None)
         ctx.forced, ctx.saved_names = inputs[-1], [*tensors]
         ctx.save_for_backward(*tensors.values())
-        ctx.set_materialize_grads(self.zeros_for_unused)
+        ctx.set_materialize_grads(False)
+        if not self.raw and type(output) is tuple:
+            ctx.layouts = [(each.shape, each.dtype) for each in output[: len(self.output_names)]]
 
     def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         found: Mapping[str, Tensor] = {}
-        grads = grads[: len(self.output_names)]
+        if self.raw:
+            grads = grads[: len(self.output_names)]
         if grads[0] is not None or any(grad is not None for grad in grads):
             saved = Saved(**vars(ctx.call))
             vars(saved).update(zip(ctx.saved_names, ctx.saved_tensors))  # noqa: B905
             with Forcing(ctx.forced):
-                found = (self.derivative or self._differentiate_reference)(saved, *grads)
+                if self.derivative and len(grads) > 1 and not self.raw:
+                    found = self._differentiate_several(self.derivative, saved, ctx.layouts, grads)
+                else:
+                    found = (self.derivative or self._differentiate_reference)(saved, *grads)
         return (*map(found.get, self.signature.names), None)
 
     def function(self, base: type, run: Callable[[tuple[Any, ...], Choice], Any]) -> Any:
@@ -80,6 +86,19 @@ class Gradients:
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(self.backward)}
         return type(self.signature.name.title().replace("_", ""), (base,), methods)
+
+    def _differentiate_several(
+        self, derivative: Derivative, saved: Saved, layouts: list[Any], grads: tuple[Tensor | None, ...]
+    ) -> Mapping[str, Tensor]:
+        # The derivative takes no gradient for a by-product. One arrives in a second derivative, for example.
+        if any(grad is not None for grad in grads[len(layouts) :]):
+            return self._differentiate_reference(saved, *grads)
+        device = next(grad.device for grad in grads if grad is not None)
+        filled = [
+            torch.zeros(shape, dtype=dtype, device=device) if grad is None else grad
+            for grad, (shape, dtype) in zip(grads, layouts, strict=False)
+        ]
+        return derivative(saved, *filled)
 
     def _differentiate_reference(self, saved: Saved, *grads: Tensor | None) -> Mapping[str, Tensor]:
         arguments = {name: getattr(saved, name) for name in self.signature.names}

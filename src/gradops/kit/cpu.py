@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gradops.kit.arguments import unexpanded
 from gradops.kit.cpu_cache import compile_cached
+from gradops.kit.guards import require_filling, require_no_result
 
 __all__ = ["Kernel"]
 
@@ -60,8 +61,9 @@ class Kernel:
     Call it with arrays and numbers, and with the number of elements as `work`: small calls use one thread.
     """
 
-    def __init__(self, function: Callable[..., None]) -> None:
-        self.__name__ = function.__name__
+    def __init__(self, function: Callable[..., None], _input_count: int = 0) -> None:
+        self.__name__, self._role = function.__name__, f"the kernel {function.__name__}"
+        require_filling(self._role, function, _input_count)
         self._serial = compile_cached(function, "serial")
         has_prange = "prange" in function.__code__.co_names
         self._parallel = compile_cached(function, "parallel", parallel=True) if has_prange else self._serial
@@ -69,13 +71,13 @@ class Kernel:
     def __call__(self, *args: Any, work: int) -> None:
         threads = torch.get_num_threads()
         if threads == 1 or work < PARALLEL_WORK or not _pool.acquire(blocking=False):
-            self._serial(*args)
+            require_no_result(self._role, self._serial(*args))
             return
         try:
             outer = numba.get_num_threads()
             numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
             try:
-                self._parallel(*args)
+                require_no_result(self._role, self._parallel(*args))
             except SystemError as error:  # how Numba reports an error in a parallel loop
                 raise error.__cause__ or error from None
             finally:
@@ -102,20 +104,17 @@ def finishing(tasks: int, purpose: str) -> Iterator[Array]:
 def on_arrays(function: Callable[..., None], input_count: int) -> Callable[..., None]:
     """From a function on arrays, an operator's kernel: it takes the arguments, then the outputs to fill."""
     function = getattr(function, "py_func", function)  # in case it was handed to Numba already
-    kernel, with_bounds = Kernel(function), compile_cached(function, "bounded", boundscheck=True)
+    kernel, with_bounds = Kernel(function, input_count), compile_cached(function, "bounded", boundscheck=True)
 
     def launch(*args: Any) -> None:
-        with contextlib.ExitStack() as stack:
-            outputs = [
-                out if out is None else stack.enter_context(filling(out)) for out in args[input_count:]
-            ]
-            arrays = [
-                _as_array(arg) if isinstance(arg, Tensor) else arg for arg in (*args[:input_count], *outputs)
-            ]
-            if CHECK_BOUNDS:
-                with_bounds(*arrays)
-            else:
-                kernel(*arrays, work=max(arg.numel() for arg in args if isinstance(arg, Tensor)))
+        arrays = [_as_array(arg) if isinstance(arg, Tensor) else arg for arg in args]
+        if CHECK_BOUNDS:
+            require_no_result(kernel._role, with_bounds(*arrays))
+        else:
+            kernel(*arrays, work=max(arg.numel() for arg in args if isinstance(arg, Tensor)))
+        for out, array in zip(args[input_count:], arrays[input_count:], strict=True):
+            if out is not None and not (out.is_contiguous() and out.dtype == _numba_type(out.dtype)):
+                out.copy_(torch.from_numpy(array))
 
     return launch
 

@@ -10,7 +10,7 @@ import numba
 from numba.core.bytecode import FunctionIdentity
 from numba.core.caching import FunctionCache
 
-from gradops.kit.fingerprint import fingerprint
+from gradops.kit.cpu_fingerprint import compiled_fingerprint
 
 # Only this number tells two closures' machine code apart, and Numba counts it from 1 in every process.
 # Loaded from the cache, one could then run in place of the other: github.com/numba/numba/issues/10486.
@@ -27,7 +27,7 @@ def compile_cached(function: Any, variant: str, **options: bool) -> Any:
     dispatcher = numba.njit(twin, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     if _is_fixed_by_its_file(function):
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-            dispatcher._cache = _CheckedCache(twin)
+            dispatcher._cache = _CheckedCache(dispatcher)
     return dispatcher
 
 
@@ -44,8 +44,12 @@ def _is_fixed_by_its_file(function: Any) -> bool:
 class _CheckedCache(FunctionCache):
     """Numba's own watches only the kernel's file, and not the helpers or the globals that it compiles in."""
 
+    def __init__(self, dispatcher: Any) -> None:
+        super().__init__(dispatcher.py_func)
+        self._dispatcher = dispatcher
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        self._fingerprint = fingerprint(self._py_func, values_are_frozen=True)
+        self._fingerprint = compiled_fingerprint(self._dispatcher)
         compiled = self._fingerprint and super().load_overload(sig, target_context)
         # Processes that compile at once can file one signature's code under another, where it would crash.
         return compiled if compiled and tuple(compiled.signature.args) == tuple(sig) else None

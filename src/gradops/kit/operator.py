@@ -14,6 +14,7 @@ from gradops.kit._torch_private import is_plain_eager, is_plain_tensor
 from gradops.kit.autograd import Derivative, Gradients, Saves
 from gradops.kit.backends import Backend, Choice, choice, resolve
 from gradops.kit.cases import Arguments, Recipe
+from gradops.kit.fingerprint import describe_code, fingerprint
 from gradops.kit.registration import register, unique_name
 from gradops.kit.signature import Signature
 
@@ -114,17 +115,20 @@ class Operator:
         count = self._signature.result_count - len(self._by_product_names)
         rules: Mapping[str, ShapeRule] = rule if isinstance(rule, Mapping) else {"out": rule}
         role = f"the shape rule of {self.name}"
-        if len(rules) not in (1, count):
+        if count < 1 or len(rules) not in (1, count):
             raise TypeError(f"{self.name} has {count} outputs, but {len(rules)} shape rules")
-        for each in rules.values():
+        for each in *rules.values(), *self._by_product_rules:
             guards.require_parameters(role, each, self._signature.names)
-        self._rules = list(rules.values())
-        self._first_rule, *self._later_rules = [
-            each if self._raw else guards.guarded_rule(role, each, count // len(rules))
-            for each in self._rules
-        ]
+        names = tuple(rules if len(rules) == count else (f"out{n}" for n in range(count)))
+        guards.require_distinct(self.name, self._signature.names + names + self._by_product_names)
+
+        def guarded(each: ShapeRule, results: int) -> ShapeRule:
+            return each if self._raw else guards.guarded_rule(role, each, results)
+
+        self._rules, self._output_names = list(rules.values()), names
+        self._first_rule, *self._later_rules = [guarded(each, count // len(rules)) for each in self._rules]
+        self._last_rules = [guarded(each, 1) for each in self._by_product_rules]
         self._one_rule_for_several = len(rules) < count
-        self._output_names = tuple(rules if len(rules) == count else (f"out{n}" for n in range(count)))
         self._register()
         return rule
 
@@ -202,6 +206,7 @@ class Operator:
         def load() -> KernelFunction:
             function = pkgutil.resolve_name(kernel) if isinstance(kernel, str) else kernel
             role = f"the {backend} kernel of {self.name}"
+            guards.require_filling(role, function, len(self._signature.names))
             return function if self._raw else guards.guarded_kernel(role, function)
 
         self._add_loader(backend, load)
@@ -224,12 +229,13 @@ class Operator:
             self._by_product_names,
             derivative,
             self._saves if derivative else lambda call: without_outputs,
-            zeros_for_unused=bool(derivative) and not self._raw,
+            raw=self._raw,
         )
         self._with_autograd = eager_apply(self._gradients.function(torch.autograd.Function, self._run))
-        self._registered = register(
-            self, self._namespace, self.name if self._namespace else unique_name(self)
-        )
+        digest = None if self._namespace else fingerprint(self, describe_code, repeats=False)
+        self._name_recurs = bool(self._namespace or digest)  # in a later process
+        name = self.name if self._namespace else unique_name(self.name, digest)
+        self._registered = register(self, self._namespace, name)
         self._raw_count = len(self._signature.names) if self._raw else -1
 
     def _traced_parts(self) -> list[Any]:
@@ -277,7 +283,7 @@ class Operator:
         """The one empty output, or a tuple of the outputs and the by-products."""
         first = self._first_rule(*args)
         outputs = [*first] if self._one_rule_for_several else [first]
-        outputs += [rule(*args) for rule in self._later_rules + self._by_product_rules]
+        outputs += [rule(*args) for rule in self._later_rules + self._last_rules]
         return tuple(outputs) if len(outputs) > 1 else first
 
     def _run(self, args: tuple[Any, ...], forced: Choice, with_by_products: bool = True) -> Any:
@@ -297,11 +303,11 @@ class Operator:
         outputs: list[Any] = [*out] if self._one_rule_for_several else [out]
         for rule in self._later_rules:
             outputs.append(rule(*args))
-        for rule in self._by_product_rules:
+        for rule in self._last_rules:
             outputs.append(rule(*args) if with_by_products else None)
         if outputs[0].numel():
             (kernel or self._fill_from_reference)(*args, *outputs)
-        elif any(each.numel() for each in outputs[: len(self._output_names)]):
+        elif any(each is not None and each.numel() for each in outputs):
             self._fill_from_reference(*args, *outputs)  # no kernel has to cope with an empty first output
         return tuple(outputs)
 
@@ -319,8 +325,12 @@ class Operator:
         with torch.no_grad():
             result = self._signature.call_reference(*args_and_outputs[:count])
         outputs, values = args_and_outputs[count:], result if isinstance(result, tuple) else (result,)
-        for name, output, value in zip(self._output_names, outputs, values, strict=False):
-            if output.shape != value.shape or not (self._raw or output.dtype == value.dtype):
+        checked = self._output_names if self._raw else self._output_names + self._by_product_names
+        for name, output, value in zip(checked, outputs, values, strict=False):
+            may_convert = self._raw or name in self._by_product_names
+            if output is not None and not (
+                output.shape == value.shape and (may_convert or output.dtype == value.dtype)
+            ):
                 raise RuntimeError(
                     f"the shape rule of {self.name} makes {name} {tuple(output.shape)} of {output.dtype}, "
                     f"but the reference makes it {tuple(value.shape)} of {value.dtype}"

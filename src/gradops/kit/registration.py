@@ -18,7 +18,7 @@ from torch.autograd import forward_ad
 
 from gradops.kit import _torch_private as private
 from gradops.kit.backends import Choice, Forcing
-from gradops.kit.fingerprint import fingerprint
+from gradops.kit.compile_cache import add_to_cache_key
 
 if TYPE_CHECKING:
     from gradops.kit.operator import Operator
@@ -32,15 +32,11 @@ def _library(namespace: str) -> torch.library.Library:
     return torch.library.Library(namespace, "FRAGMENT")
 
 
-def unique_name(operator: "Operator") -> str:
-    """A name that no operator has, and that a later process gives only to the very same operator.
-
-    torch.compile keeps graphs on disk by their operators' names, and would reuse an outdated backward.
-    """
-    digest = fingerprint(operator, values_are_frozen=False) or uuid.uuid4().hex
-    stem = f"{re.sub('[^A-Za-z0-9]', '_', operator.name)}_{digest[:10]}"
+def unique_name(name: str, digest: str | None) -> str:
+    """A name that no operator has, and that a later process gives only for the same digest."""
+    stem = f"{re.sub('[^A-Za-z0-9]', '_', name)}_{(digest or uuid.uuid4().hex)[:10]}"
     names = (f"{stem}_{number}" for number in itertools.count())
-    return next(name for name in names if not hasattr(getattr(torch.ops, _SHARED_NAMESPACE), name))
+    return next(each for each in names if not hasattr(getattr(torch.ops, _SHARED_NAMESPACE), each))
 
 
 def register(operator: "Operator", namespace: str | None, name: str) -> Callable[..., Any]:
@@ -53,7 +49,7 @@ def register(operator: "Operator", namespace: str | None, name: str) -> Callable
     library.define(f"{name}{arguments}, str? backend) -> {results}", tags=torch.Tag.pt2_compliant_tag)
     op = getattr(getattr(torch.ops, library.ns), name).default
     library.impl(op, lambda *inputs: operator._run(inputs[:-1], inputs[-1]), "CompositeExplicitAutograd")
-    torch.library.register_fake(op, lambda *inputs: operator._empty_outputs(*inputs[:-1]), lib=library)
+    torch.library.register_fake(op, partial(_run_fake, operator), lib=library)
     torch.library.register_vmap(
         op, partial(_vmap_at_once if operator._batched else _vmap_by_item, op), lib=library
     )
@@ -62,6 +58,11 @@ def register(operator: "Operator", namespace: str | None, name: str) -> Callable
     else:
         library.impl(op, _autograd_kernel(operator, op), "Autograd")
     return op
+
+
+def _run_fake(operator: "Operator", *inputs: Any) -> Any:
+    add_to_cache_key(operator)
+    return operator._empty_outputs(*inputs[:-1])
 
 
 def _vmap_at_once(op: Any, info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Any, Any]:
@@ -99,8 +100,9 @@ def _carries_tangent(inputs: tuple[Any, ...]) -> bool:
 
 
 def _run_forward_mode(operator: "Operator", inputs: tuple[Any, ...]) -> Any:
-    if not operator._raw:
-        operator._empty_outputs(*inputs[:-1])  # for the shapes that it refuses
+    add_to_cache_key(operator)
+    for rule in () if operator._raw else operator._rules:
+        rule(*inputs[:-1])  # for the shapes that it refuses
     with Forcing(inputs[-1]):
         return (operator._forward_mode or operator._signature.call_reference)(*inputs[:-1])
 

@@ -1,4 +1,7 @@
-"""Lets a public function take DTensors, without importing `torch.distributed.tensor` until it meets one."""
+"""Lets a public function take DTensors, without importing `torch.distributed.tensor` until it meets one.
+
+The same wrapper hands a call under `torch.jit.trace` to `jit_trace.py`.
+"""
 
 import functools
 import inspect
@@ -7,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 import torch
 from torch import Tensor
+
+from gradops.kit.jit_trace import recorder
 
 Function = Callable[..., Any]
 Labels = Sequence[int | str | None]
@@ -21,8 +26,10 @@ _ORDINARY = _CONSTANTS | {Tensor, torch.nn.Parameter, list, tuple}
 # Written out for each function, as `dataclasses` does. A shared wrapper of *args and **keywords takes five
 # times as long, and torch.compile would count the graphs of all functions against one limit.
 _WRAPPER = """
-def wrap(function, distribute):
+def wrap(function, distribute, record):
     def {name}{signature}:
+        if torch.jit.is_tracing():
+            return record(dict({by_name}))
         if {holds_dtensor}:
             return distribute(dict({by_name}))
         return function({handed_on})
@@ -40,7 +47,7 @@ def shardable(rule: Rule) -> Callable[[_Function], _Function]:
 
         made: dict[str, Any] = {}
         exec(compile(_wrapper_source(function), f"<shardable {function.__name__}>", "exec"), globals(), made)
-        wrapper, original = made["wrap"](function, distribute), inspect.unwrap(function)
+        wrapper, original = made["wrap"](function, distribute, recorder(function)), inspect.unwrap(function)
         wrapper.__defaults__, wrapper.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
         return cast(_Function, functools.update_wrapper(wrapper, function))
 
