@@ -341,16 +341,19 @@ def with_slope(**parts):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_by_products_are_contiguous(compiled):
-    operator, x = with_slope(), torch.arange(6.0).view(2, 3).T.requires_grad_()
-    out, slope = (torch.compile(operator, backend="aot_eager") if compiled else operator)(x)
+    operator = with_slope(saves=lambda call: {"x": False})
+    x = torch.arange(6.0).view(2, 3).T.requires_grad_()
+    out, slope = (torch.compile(operator, fullgraph=True, backend="aot_eager") if compiled else operator)(x)
     assert slope.is_contiguous()
+    assert not slope.requires_grad
     torch.testing.assert_close(torch.autograd.grad(out.sum(), x)[0], x.exp())
 
 
-def test_gradients_pass_through_a_by_product():
+def test_second_derivatives_pass_through_a_by_product():
     operator, x = with_slope(), torch.tensor([0.5, 1.0], dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x: operator(x.requires_grad_()), [x])
     assert torch.autograd.gradgradcheck(lambda x: operator(x)[0], [x])
+    twice = torch.func.jacrev(torch.func.jacrev(lambda x: operator(x)[0].sum()))
+    torch.testing.assert_close(twice(x), x.exp().diag())
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ class Gradients:
     def _differentiate_several(
         self, derivative: Derivative, saved: Saved, layouts: list[Any], grads: tuple[Tensor | None, ...]
     ) -> Mapping[str, Tensor]:
-        # The derivative takes no gradient for a by-product. One arrives in a second derivative, for example.
+        # The derivative takes no gradient for a by-product. One arrives in a second derivative.
         if any(grad is not None for grad in grads[len(layouts) :]):
             return self._differentiate_reference(saved, *grads)
         device = next(grad.device for grad in grads if grad is not None)

@@ -39,15 +39,15 @@ def compiled_fingerprint(dispatcher: Dispatcher) -> str | None:
 
 def _settings(helper: Any) -> list[Any]:
     """What its decorator was given. Signatures count if they are the only ones allowed."""
-    if isinstance(helper, Dispatcher):
+    if issubclass(kind := type(helper), Dispatcher):
         fixed = [] if helper._can_compile else [str(each) for each in helper.nopython_signatures]
         return [helper.targetoptions, helper.locals, helper._compiler.pipeline_class, fixed]
-    if isinstance(helper, DUFunc):
+    if issubclass(kind, DUFunc):
         fixed = helper.types if helper._frozen else []
         return [helper._dispatcher.targetoptions, helper._dispatcher.locals, helper.identity, fixed]
-    if isinstance(helper, _Intrinsic):
+    if issubclass(kind, _Intrinsic):
         return [helper._prefer_literal, helper._ctor_kwargs]
-    if unwrapped(helper) is not helper and package_of(type(helper)) == "numba":  # such as a `cfunc`
+    if unwrapped(helper) is not helper and package_of(kind) == "numba":  # such as a `cfunc`
         raise UnknownError
     return []
 

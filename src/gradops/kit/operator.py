@@ -236,6 +236,10 @@ class Operator:
         self._name_recurs = bool(self._namespace or digest)  # in a later process
         name = self.name if self._namespace else unique_name(self.name, digest)
         self._registered = register(self, self._namespace, name)
+        self._with_dispatcher: Any = self._registered
+        if self._by_product_names and not self._raw:
+            self._with_autograd = _detaching(self._with_autograd, len(self._output_names))
+            self._with_dispatcher = _detaching(self._registered, len(self._output_names))
         self._raw_count = len(self._signature.names) if self._raw else -1
 
     def _traced_parts(self) -> list[Any]:
@@ -259,12 +263,12 @@ class Operator:
                 return self._run_reference_alone(args)
         # The dispatcher costs more than a small kernel, so it is used only when something is watching.
         if is_dynamo_compiling() or not is_plain_eager():
-            return self._registered(*args, choice.forced)
+            return self._with_dispatcher(*args, choice.forced)
         wants_gradient = False
         for place in self._signature.tensor_places:
             if (arg := args[place]) is not None:
                 if not is_plain_tensor(arg):
-                    return self._registered(*args, choice.forced)
+                    return self._with_dispatcher(*args, choice.forced)
                 wants_gradient = wants_gradient or arg.requires_grad
         if wants_gradient and torch.is_grad_enabled():
             return self._with_autograd(*args, choice.forced)
@@ -343,6 +347,16 @@ class Operator:
 def eager_apply(function: Any) -> Any:
     """`function.apply`, less the Python that only torch.func needs."""
     return super(torch.autograd.Function, function).apply
+
+
+def _detaching(function: Callable[..., Any], output_count: int) -> Callable[..., Any]:
+    """The caller's by-products have no gradient, or a compiled backward pass would always work one out."""
+
+    def call(*inputs: Any) -> tuple[Tensor, ...]:
+        results = function(*inputs)
+        return *results[:output_count], *[each.detach() for each in results[output_count:]]
+
+    return call
 
 
 def like_first(first: Tensor, *others: Any) -> Tensor:
