@@ -48,7 +48,7 @@ def _windows(
     cell = tl.floor(start) + columns[None, :]
     low, high = tl.maximum(cell, start), tl.minimum(cell + 1, start + span)
     is_valid = (q >= 0) & (q <= 1) & (n > 0)
-    overlaps = is_valid & (high - low > SLIVER * n)
+    overlaps = is_valid & (high - low > n * SLIVER)
 
     weight = tl.zeros_like(cell)
     for node in tl.static_range(NODE_COUNT):

@@ -167,7 +167,7 @@ def _soft_rank(
         ranks = y * weight / total
     else:
         falls = step > (0 if MODE == TOP_K else 1)
-        start, end, fit = least_squares(level - target(top, position, MODE), falls, start, end)
+        start, end, fit = least_squares(level - target(top, position, MODE), falls, start, end, MODE != TOP_K)
         ranks = level - fit
         if MODE == TOP_K:
             ranks = tl.where(is_saturated(top, start, end), target(top, position, MODE), ranks)

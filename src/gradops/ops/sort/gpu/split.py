@@ -40,13 +40,20 @@ def _width(start: tl.tensor, end: tl.tensor, count: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def split(totals: tl.tensor, start: tl.tensor, end: tl.tensor, count: tl.tensor) -> tl.tuple:
-    """Refines the given blocks to those of the fit, and returns them with their totals and weights."""
+def split(
+    totals: tl.tensor, start: tl.tensor, end: tl.tensor, count: tl.tensor, BOUNDED: tl.constexpr = False
+) -> tl.tuple:
+    """Refines the given blocks to those of the fit, and returns them with their totals and weights.
+
+    If the totals are `BOUNDED`, with no outliers, one running sum is precise enough for all the rounds.
+    """
     cut = positions(start) + 1
     total, splitting = totals, True
+    if BOUNDED:
+        sums = tl.cumsum(totals, 1)
     while splitting:
-        # Sums restart in each block, so an outlier stops blurring its neighbours once it is split off.
-        prefix = run_sums(totals, start, 1)
+        # Otherwise sums restart in each block, so an outlier stops blurring others once it is split off.
+        prefix = sums - at(sums - totals, start) if BOUNDED else run_sums(totals, start, 1)
         total = at(prefix, end - 1)
         line, point = total * _width(start, cut, count), prefix * _width(start, end, count)
         above = (point > line) & (cut < end)
@@ -65,10 +72,13 @@ def split(totals: tl.tensor, start: tl.tensor, end: tl.tensor, count: tl.tensor)
 
 
 @triton.jit
-def least_squares(y: tl.tensor, falls: tl.tensor, start: tl.tensor, end: tl.tensor) -> tl.tuple:
+def least_squares(
+    y: tl.tensor, falls: tl.tensor, start: tl.tensor, end: tl.tensor, RANKS: tl.constexpr = False
+) -> tl.tuple:
     """The l2 fit within the given blocks, and its own. `falls` marks each y below its left neighbour."""
     # A row that mostly falls has many blocks, and would take a round for every halving.
-    if 16 * tl.sum(falls.to(tl.int32)) > 9 * y.numel:
+    # Ranks have many far sooner, since their falls gather in the sparse ends.
+    if 16 * tl.sum(falls.to(tl.int32)) > (5 if RANKS else 9) * y.numel:
         start, end = certain_blocks(y, y, start)
-    start, end, total, weight = split(y, start, end, None)
+    start, end, total, weight = split(y, start, end, None, RANKS)
     return start, end, total / weight
