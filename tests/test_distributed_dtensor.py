@@ -146,10 +146,12 @@ def replicas_are_cut_without_communication(mesh):
 @on_the_line
 def the_histogram_loss_sends_only_histograms(mesh):
     call = CALLS["histogram_loss"]
-    out, _, passes = compare(call, mesh, [[Shard(0)], [Shard(0)]], watch=CommDebugMode)
-    assert out.placements == (Replicate(),)
-    reductions = {torch.ops.c10d_functional.all_reduce: 2}
-    assert [each.get_comm_counts() for each in passes] == [reductions, {}]
+    with_range = call._replace(function=functools.partial(call.function, low=-1, high=1))
+    for each, count in (with_range, 2), (call, 4):  # with no range, each side's extremes go first
+        out, _, passes = compare(each, mesh, [[Shard(0)], [Shard(0)]], watch=CommDebugMode)
+        assert out.placements == (Replicate(),)
+        reductions = {torch.ops.c10d_functional.all_reduce: count}
+        assert [watcher.get_comm_counts() for watcher in passes] == [reductions, {}]
     compare(call._replace(inputs=[torch.full((4,), torch.nan).double(), X[:0]]), mesh, [[Shard(0)]] * 2)
 
 

@@ -57,6 +57,34 @@ def similarities_in_uneven_and_empty_shards():
 
 
 @CHECKS
+def the_range_is_that_of_all_ranks():
+    positive, negative = POSITIVE.clone(), NEGATIVE.clone()
+    positive[8], negative[0, 0], negative[7] = 3, 3, -torch.inf  # two ranks share the greatest value
+    for counts in ([4, 3, 2], [1, 5, 3]), ([0, 5, 4], [9, 0, 0]):
+        for ends in {}, {"low": -0.5}, {"high": 0.5}:
+            for scale in 1, 1e300:
+                assert (
+                    compare(partial(similarity_loss, **ends), [positive * scale, negative * scale], counts)
+                    > 0
+                )
+        assert compare(similarity_loss, [POSITIVE * 0 + 5, NEGATIVE * 0 + 5], counts) == pytest.approx(1)
+        sides = [2**52 + (50 * each).long() for each in (POSITIVE, NEGATIVE)]
+        parts = [own(side, rows) for side, rows in zip(sides, counts, strict=True)]
+        assert_equal(similarity_loss(*parts, group=dist.group.WORLD), similarity_loss(*sides))
+
+
+@CHECKS
+def a_given_range_and_a_backward_pass_on_one_rank():
+    counts = [4, 3, 2]
+    assert compare(partial(similarity_loss, low=-0.5, high=2), [POSITIVE, NEGATIVE], [counts] * 2) > 0
+    x, whole = differentiable([own(5 * POSITIVE, counts), 5 * POSITIVE])
+    loss = similarity_loss(x, own(NEGATIVE, counts), group=dist.group.WORLD)
+    if dist.get_rank() == 1:
+        torch.autograd.backward([loss, similarity_loss(whole, NEGATIVE)])
+        assert_equal(x.grad, own(whole.grad, counts) * 3)
+
+
+@CHECKS
 def a_side_that_is_empty_everywhere_gives_zero_despite_nan():
     for counts in ([0, 0, 0], [1, 0, 3]), ([2, 3, 0], [0, 0, 0]), ([0, 0, 0], [0, 0, 0]):
         assert compare(similarity_loss, [POSITIVE * torch.nan, NEGATIVE * torch.nan], counts) == 0
@@ -140,7 +168,11 @@ def second_derivatives_cross_ranks():
         return torch.autograd.grad(first, x, direction)[0]
 
     counts = [4, 0, 5]
-    for function, x, other in (embedding_loss, EMBEDDINGS, LABELS), (similarity_loss, POSITIVE, NEGATIVE):
+    for function, x, other in [
+        (embedding_loss, EMBEDDINGS, LABELS),
+        (similarity_loss, POSITIVE, NEGATIVE),
+        (similarity_loss, 5 * POSITIVE, 3 * NEGATIVE),
+    ]:
         whole = x, other, x.cos()
         ours = hessian_product(
             partial(function, group=dist.group.WORLD), *[own(each, counts) for each in whole]

@@ -21,7 +21,7 @@ from support import (
 
 from gradops import backend, histogram_loss, soft_histogram
 from gradops.kit.cases import Draw
-from gradops.testing.compare import check_call
+from gradops.testing.compare import TOLERANCES, check_call
 
 
 def by_triangles(x, weight, bins, low, high):
@@ -134,6 +134,71 @@ def test_small_weights_beside_a_large_one(kernels):
     x[0], weight[0] = 0, 1e9
     out = soft_histogram(x, 20, 0, 1, weight=weight)
     assert_values(out[[0, -1]], [1e9, (len(x) - 1) * 1e-3], 1e-5)
+
+
+def assert_each_bin(x, weight, bins):
+    """Against sums in float64, with each bin held to the accuracy of its own size."""
+    position = x.cpu().double() * (bins - 1)
+    node, mass = position.long().clamp(max=bins - 2), weight.cpu().double()
+    expected = mass.new_zeros(len(x), bins).scatter_add(1, node, mass * (node + 1 - position))
+    expected.scatter_add_(1, node + 1, mass * (position - node))
+    out = soft_histogram(x, bins, 0, 1, weight=weight, dim=1)
+    torch.testing.assert_close(out.cpu().double(), expected, rtol=TOLERANCES[out.dtype][0], atol=0)
+    return out
+
+
+# In registers, in shared counters and in global ones.
+each_way_of_weighing = pytest.mark.parametrize("way", range(3), ids=["registers", "shared", "global"])
+
+
+def values_and_bins(on, way, dtype):
+    bins = ([9, 17, 129] if on.interpreted else [9, 129, 4097])[way]
+    return Draw(on.device, dtype).uniform(2, 70 if on.interpreted else 300_000), bins
+
+
+@each_way_of_weighing
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_one_huge_weight_leaves_the_other_bins_alone(on, way, dtype):
+    x, bins = values_and_bins(on, way, dtype)
+    weight = torch.ones_like(x)
+    x[0, 5], weight[0, 5] = 0.5 + 2**-22, 1e20
+    assert_each_bin(x, weight, bins)
+
+
+@each_way_of_weighing
+@pytest.mark.parametrize(("dtype", "digits"), [(torch.float32, 30), (torch.float64, 300)], ids=str)
+def test_weights_of_many_sizes_at_once(kernels, way, dtype, digits):
+    x, bins = values_and_bins(kernels, way, dtype)
+    weight = -(10 ** (digits * ((5 * x).floor() / 2 - 1))) * (1 + x)
+    weight[:, ::7] = 0
+    out = assert_each_bin(x, weight, bins)
+    if not kernels.interpreted:
+        assert torch.equal(out, soft_histogram(x, bins, 0, 1, weight=weight, dim=1))
+
+
+@each_way_of_weighing
+def test_the_least_and_the_greatest_weights(kernels, way):
+    x, bins = values_and_bins(kernels, way, torch.float64)
+    x, weight = torch.full_like(x, 0.5), torch.zeros_like(x)
+    x[:, 0], x[:, 1], weight[:, 0], weight[:, 1] = 0, 1, 5e-324, 1.7e308
+    assert_each_bin(x, weight, bins)
+
+
+@each_way_of_weighing
+def test_a_huge_weight_on_a_node_stays_there(on, way):
+    """No spacing here has an exact inverse."""
+    x, bins = values_and_bins(on, way, torch.float32)
+    x = 49 * ((bins - 1) * x[0]).round()
+    out = soft_histogram(x, bins, 0, 49 * (bins - 1), weight=torch.where(x % 98 == 0, 1e25, 1.0))
+    assert_values(out[1::2], torch.bincount(x.cpu().long() // 49, minlength=bins)[1::2])
+
+
+@each_way_of_weighing
+def test_a_nan_with_no_weight_still_spoils_its_row(kernels, way):
+    x, bins = values_and_bins(kernels, way, torch.float32)
+    weight = torch.zeros_like(x)
+    x[0, 3] = weight[1, 3] = NAN
+    assert soft_histogram(x, bins, 0, 1, weight=weight, dim=1).isnan().all()
 
 
 def test_the_loss_keeps_its_gradient_with_many_bins(on):

@@ -169,7 +169,7 @@ def test_many_long_series_are_cut_into_blocks_that_fit_a_grid():
 
 def test_no_program_counts_more_values_than_a_counter_holds():
     values = pytest.importorskip("gradops.ops.histogram.gpu.values")
-    counting = values._plan_count(2**16, False, ((4096, 2**33), (0, 0)), None)
+    counting = values._plan_count(2**16, False, ((4096, 2**33), (0, 0)))
     assert 2**33 // counting.planes * 2**counting.counters.BITS < 2**63
 
 

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 import gradops
-from gradops.kit.arguments import as_float, as_int, as_number, on_device_of
+from gradops.kit.arguments import as_int, as_number
 from gradops.kit.sharding import shardable, wholes_to_number
 from gradops.ops.histogram.api import MOST_BINS
+from gradops.ops.histogram.arguments import as_similarities
 from gradops.ops.histogram.loss import inversions
 
 __all__ = ["ModelNew"]
@@ -30,15 +31,14 @@ class ModelNew(torch.nn.Module):
             raise ValueError(f"max_val must be above min_val, got {max_val} and {min_val}")
 
     def forward(self, pos: Tensor, neg: Tensor) -> Tensor:
-        pos = as_float("pos", pos)
-        neg = on_device_of(pos, "neg", as_float("neg", neg))
-        dtype = torch.promote_types(pos.dtype, neg.dtype)
-        return _inversions(self._shares(pos.to(dtype)), self._shares(neg.to(dtype))).to(dtype)
+        pos, neg, dtype = as_similarities({"pos": pos, "neg": neg}, *self._outer_nodes())
+        return _inversions(self._shares(pos), self._shares(neg)).to(dtype)
 
     def _shares(self, values: Tensor) -> Tensor:
-        # One more node at each end takes the weight that fades.
-        margin = (self.max_val - self.min_val) / self.num_bins / 2
-        counts = gradops.soft_histogram(
-            values, self.num_bins + 2, self.min_val - margin, self.max_val + margin
-        )[1:-1]
+        counts = gradops.soft_histogram(values, self.num_bins + 2, *self._outer_nodes())[1:-1]
         return counts / (counts.sum() + 1e-8)
+
+    def _outer_nodes(self) -> tuple[float, float]:
+        """One more node at each end takes the weight that fades."""
+        margin = (self.max_val - self.min_val) / self.num_bins / 2
+        return self.min_val - margin, self.max_val + margin

@@ -46,6 +46,17 @@ def sum_of_ranks(tensor: Tensor, group: Group) -> Tensor:
     return moved(tensor, add, lambda grad: grad * group.size())
 
 
+def most_of_ranks(tensor: Tensor, group: Group) -> Tensor:
+    """The maximum, with no gradient."""
+
+    def compare(own: Tensor) -> Tensor:
+        most = own.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(most, dist.ReduceOp.MAX, group=group)
+        return most
+
+    return moved(tensor.detach(), compare, torch.zeros_like)
+
+
 def rows_of_ranks(tensor: Tensor, counts: Sequence[int], group: Group) -> Tensor:
     """All ranks' rows, in order. `counts` says how many each has."""
     start, count = sum(counts[: group.rank()]), counts[group.rank()]

@@ -11,21 +11,23 @@ from gradops.kit.arguments import (
     as_float,
     as_int,
     as_integers,
-    as_number,
     as_tensor,
+    at_least_float32,
     exceeds,
     float_parameter,
     from_end,
     from_host,
-    on_device_of,
+    widest_float,
 )
 from gradops.kit.collectives import Group, as_group
 from gradops.kit.layout import without_dim
 from gradops.kit.replay import replayable
 from gradops.kit.sharding import shardable
+from gradops.ops.histogram.arguments import as_ends, as_range, as_similarities, needs_widening
+from gradops.ops.histogram.fit import is_open
 from gradops.ops.histogram.groups import batch_of_group, loss_of_group
 from gradops.ops.histogram.loss import share_inverted, wide_counts
-from gradops.ops.histogram.operator import histogram, pair_loss
+from gradops.ops.histogram.operator import fitted_loss, histogram, pair_loss
 from gradops.ops.histogram.sharding import counts_to_loss, values_to_counts, whole_batch
 
 MOST_BINS = 65_536
@@ -57,17 +59,21 @@ def soft_histogram(
     >>> gradops.soft_histogram(torch.tensor([0.0, 0.25, 7.0]), 3, 0.0, 1.0)
     tensor([1.5000, 0.5000, 1.0000])
     """
-    bins, (low, high) = _as_bins(bins), _as_range(low, high)
+    bins, (low, high) = _as_bins(bins), as_range(low, high)
     if dim is not None:
         dim = _histogram_dim(as_tensor("x", x), dim, weighted=weight is not None)
-    x = as_float("x", x)
+    given, x = x, as_float("x", x)
     if weight is not None:
         x, weight = float_parameter(x, "weight", weight)
+    dtype = at_least_float32(x.dtype)
+    if needs_widening(given, low, high):
+        x = given.to(widest_float(x.device))
     if dim is None:
         x, weight = x.flatten(), None if weight is None else weight.expand_as(x).flatten()
     elif dim != -1:
         x, weight = x.movedim(dim, -1), None if weight is None else weight.movedim(dim, -1)
-    return histogram(x, weight, bins, low, high, False)
+    counts = histogram(x, weight, bins, low, high, False)
+    return counts if counts.dtype == dtype else counts.to(dtype)
 
 
 @shardable(counts_to_loss)
@@ -76,8 +82,8 @@ def histogram_loss(
     negative: Tensor,
     *,
     bins: int = 101,
-    low: float = -1.0,
-    high: float = 1.0,
+    low: float | None = None,
+    high: float | None = None,
     group: Group | None = None,
 ) -> Tensor:
     """The estimated probability that a negative pair is at least as similar as a positive one.
@@ -89,21 +95,27 @@ def histogram_loss(
     Args:
         positive: Similarities of pairs that belong together, of any shape.
         negative: Similarities of pairs that do not.
-        bins, low, high: As in `soft_histogram`.
+        bins: As in `soft_histogram`.
+        low, high: The first and the last node. By default they are -1 and 1 if every finite value is within
+            1% of that range, as cosines are. Otherwise they are the least and the greatest finite value, and
+            the gradient passes through them. If one is given, the other follows this rule on its own side.
         group: A process group, whose ranks all call with their own similarities and all get the loss of the
             whole. Gradients are multiplied by its size, which DistributedDataParallel's averaging undoes.
 
     >>> gradops.histogram_loss(torch.tensor([0.9, 0.0]), torch.tensor([0.5]))
     tensor(0.5000)
     """
-    positive = as_float("positive", positive)
-    negative = on_device_of(positive, "negative", as_float("negative", negative))
-    bins, (low, high) = _as_bins(bins), _as_range(low, high)
-    dtype = torch.promote_types(positive.dtype, negative.dtype)
+    bins, (low, high) = _as_bins(bins), as_ends(low, high)
+    positive, negative, dtype = as_similarities({"positive": positive, "negative": negative}, low, high)
     if group is not None and not positive.is_meta:
         return loss_of_group(positive, negative, dtype, (bins, low, high), as_group(group))
     comparisons = positive.numel() * negative.numel()
-    p, q = (wide_counts(side, dtype, bins, low, high, comparisons > 0) for side in (positive, negative))
+    if is_open(low, high):
+        if comparisons > 0:
+            loss, _fit, _slopes = fitted_loss(positive.flatten(), negative.flatten(), bins, low, high)
+            return loss.to(at_least_float32(dtype))
+        low, high = -1.0, 1.0  # nothing is counted
+    p, q = (wide_counts(side, bins, low, high, comparisons > 0) for side in (positive, negative))
     return share_inverted(p, q, max(comparisons, 1), dtype)
 
 
@@ -128,7 +140,9 @@ def embedding_histogram_loss(
     """
     shape = as_tensor("embeddings", embeddings).shape
     if len(shape) != 2:
-        raise ValueError(f"embeddings must have shape (B, d), got {tuple(shape)}")
+        is_swapped = isinstance(labels, Tensor) and labels.ndim == 2 and labels.shape[:1] == shape
+        hint = "; the embeddings come first, then the labels" if is_swapped else ""
+        raise ValueError(f"embeddings must have shape (B, d), got {tuple(shape)}{hint}")
     if exceeds(shape[0], MOST_EMBEDDINGS):
         raise ValueError(f"embeddings must have at most {MOST_EMBEDDINGS} rows, got {shape[0]}")
     x = as_float("embeddings", embeddings)
@@ -156,13 +170,6 @@ def _as_bins(value: Any) -> int:
     if not 2 <= bins <= MOST_BINS:
         raise ValueError(f"bins must be from 2 to {MOST_BINS}, got {bins}")
     return bins
-
-
-def _as_range(low: Any, high: Any) -> tuple[float, float]:
-    low, high = as_number("low", low), as_number("high", high)
-    if not 1e-300 < high - low < math.inf:
-        raise ValueError(f"high must be above low, by a finite amount, got low={low} and high={high}")
-    return low, high
 
 
 def _as_labels(value: Any, x: Tensor) -> Tensor:

@@ -28,6 +28,17 @@ SAMPLES = [
         lambda draw: [draw.uniform(13, low=-0.5), draw.uniform(5, 7, low=-1, high=0.5)],
     ),
     Sample(
+        "histogram_loss-own-range",
+        partial(histogram_loss, bins=9),
+        lambda draw: [3 * draw.normal(13) + 1, 3 * draw.normal(5, 7)],
+    ),
+    Sample(
+        "histogram_loss-own-range-long",
+        histogram_loss,
+        lambda draw: [3 * draw.normal(7001) + 1, 3 * draw.normal(70_001)],
+        large=True,
+    ),
+    Sample(
         "embedding_histogram_loss",
         partial(embedding_histogram_loss, bins=7),
         lambda draw: [draw.normal(18, 3), draw.integers(18, high=3)],
@@ -91,6 +102,9 @@ REFUSALS = [
     Refusal(ValueError, "low must be finite", lambda: soft_histogram(_X, 5, -float("inf"), 1)),
     Refusal(ValueError, r"weight\.unsqueeze\(0\)", lambda: soft_histogram(_X, 5, 0, 1, weight=torch.ones(4))),
     Refusal(ValueError, "negative must be on the input's device", lambda: histogram_loss(_X, _X.to("meta"))),
+    Refusal(TypeError, "negative must hold similarities, not labels", lambda: histogram_loss(_X, _X > 0)),
+    Refusal(ValueError, "positive must hold similarities, not labels", lambda: histogram_loss(_X.long(), _X)),
+    Refusal(ValueError, "the embeddings come first", lambda: embedding_histogram_loss(_X[:, 0], _X)),
     Refusal(
         ValueError, r"embeddings must have shape \(B, d\)", lambda: embedding_histogram_loss(_X[0], _X[0])
     ),

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_entry, shared_rows, signed
 from gradops.kit.layout import blocks_of
+from gradops.ops.histogram.fit import finite_extremes, fit_range
 from gradops.ops.histogram.overlap import loss_and_slopes
-from gradops.ops.histogram.spacing import nodes_a_unit
+from gradops.ops.histogram.spacing import ROUNDING, nodes_a_unit
 from gradops.ops.sphere import directions, gradient_through_directions
 
 PIECE = 1 << 16
@@ -41,6 +42,59 @@ def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, 
         _interpolate_pieces(
             as_rows(x), as_rows(table), low, high, scale, slope, PIECE, result, work=x.numel()
         )
+
+
+def fitted_loss(
+    positive: Tensor,
+    negative: Tensor,
+    bins: int,
+    low: float,
+    high: float,
+    out: Tensor,
+    fit: Tensor | None,
+    slopes: Tensor | None,
+) -> None:
+    sides = positive.detach(), negative.detach()
+    found_fit = fit_range(*finite_extremes(torch.cat([*map(_ends, sides)], -1)), low, high)
+    counts = found_fit.new_empty(*out.shape, 2, bins)
+    for item in np.ndindex(out.shape):
+        first, last = found_fit[item][:2].tolist()
+        for side, own in zip(sides, counts[item], strict=True):
+            if math.isfinite(2 * last - 2 * first):
+                histogram(side[item], None, bins, 2 * first, 2 * last, True, own)
+            else:
+                histogram(side[item] / 2, None, bins, first, last, True, own)
+    loss, found_slopes = loss_and_slopes(counts)
+    for output, found in (out, loss), (fit, found_fit), (slopes, found_slopes):
+        if output is not None:
+            output.copy_(found)
+
+
+def fitted_gradient(
+    positive: Tensor,
+    negative: Tensor,
+    low: float,
+    high: float,
+    fit: Tensor,
+    slopes: Tensor,
+    grad: Tensor,
+    by_positive: Tensor,
+    by_negative: Tensor,
+) -> None:
+    for item in np.ndindex(grad.shape):
+        first, last, *moves = fit[item].tolist()
+        tables = as_rows(slopes[item] * (grad[item].item() / (last - first)))
+        nodes = first, last, nodes_a_unit(slopes.shape[-1] + 1, first, last, True)
+        sides = as_rows(positive[item])[0], as_rows(negative[item])[0]
+        sums = np.zeros((2, blocks_of(PIECE, max(map(len, sides))), 4))
+        if any(moves):
+            for x, table, partial in zip(sides, tables, sums, strict=True):
+                _pull_on_ends(x, table, nodes, PIECE, partial, work=len(x))
+        pulls, numbers = sums.sum((0, 1)).reshape(2, 2)
+        shares = np.where(moves, pulls / numbers.clip(1), 0)
+        for x, table, out in zip(sides, tables, (by_positive, by_negative), strict=True):
+            with filling_rows(out[item]) as result:
+                _pull_on_values(x, table, nodes, shares, result[0], work=len(x))
 
 
 def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor | None) -> None:
@@ -69,6 +123,12 @@ def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: 
             if rows != columns:
                 pulls[item][columns].addmm_(tile.T, unit[item][rows])
     out.copy_(gradient_through_directions(pulls, unit, inverse_length))
+
+
+def _ends(x: Tensor) -> Tensor:
+    """Each row's finite extremes. Leaving out the other values takes copies, which few calls need."""
+    ends = torch.stack([x.amin(-1), x.amax(-1)], -1)
+    return ends if ends.isfinite().all() else torch.stack(finite_extremes(x), -1)
 
 
 def _tiles(unit: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
@@ -104,11 +164,12 @@ def _count(
 ) -> None:
     spoiled = False
     for column, value in enumerate(x):
+        node, fraction = _place(value, len(counts), low, scale)
         mass = 1.0
         if weight is not None:
-            mass = shared_entry(weight, weight_row, start + column)
+            mass, slack = shared_entry(weight, weight_row, start + column), (node + fraction) * ROUNDING
+            fraction = 0.0 if fraction < slack else 1.0 if 1 - fraction < slack else fraction
         spoiled |= math.isnan(value) or not math.isfinite(mass)
-        node, fraction = _place(value, len(counts), low, scale)
         counts[node] += mass * (1 - fraction)
         counts[node + 1] += mass * fraction
     if spoiled:
@@ -139,6 +200,43 @@ def _interpolate(
             out[column] = rise * scale if low <= value <= high else 0
         else:
             out[column] = table[node] + fraction * rise
+
+
+@helper
+def _slope_at(half: float, table: Array, nodes: tuple[float, float, float]) -> tuple[float, float]:
+    """The slope at a halved value, which is 0 outside the fitted range, and how far along that it lies."""
+    first, last, scale = nodes
+    node, fraction = _place(half, len(table) + 1, first, scale)
+    return table[node] if first <= half <= last else 0.0, (node + fraction) / len(table)
+
+
+@Kernel
+def _pull_on_ends(x: Array, table: Array, nodes: tuple[float, float, float], piece: int, sums: Array) -> None:
+    """For each piece: the gradients of the range's two ends, and the number of values on each."""
+    for task in prange(len(sums)):
+        part = signed(task)
+        low_pull, high_pull, on_low, on_high = _sum_pulls(x[part * piece : (part + 1) * piece], table, nodes)
+        sums[part, 0], sums[part, 1], sums[part, 2], sums[part, 3] = low_pull, high_pull, on_low, on_high
+
+
+@helper
+def _sum_pulls(x: Array, table: Array, nodes: tuple[float, float, float]) -> tuple[float, float, int, int]:
+    low_pull, high_pull, on_low, on_high = 0.0, 0.0, 0, 0
+    for value in x:
+        slope, along = _slope_at(value * 0.5, table, nodes)
+        low_pull, high_pull = low_pull - slope * (1 - along), high_pull - slope * along
+        on_low, on_high = on_low + (value * 0.5 == nodes[0]), on_high + (value * 0.5 == nodes[1])
+    return low_pull, high_pull, on_low, on_high
+
+
+@Kernel
+def _pull_on_values(
+    x: Array, table: Array, nodes: tuple[float, float, float], shares: Array, out: Array
+) -> None:
+    for column in prange(len(x)):
+        half = x[column] * 0.5
+        share = shares[0] if half == nodes[0] else shares[1] if half == nodes[1] else 0.0
+        out[column] = math.nan if math.isnan(half) else _slope_at(half, table, nodes)[0] + share
 
 
 @Kernel

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import widest_float
-from gradops.kit.collectives import Group, numbers_of_ranks, rows_of_ranks, sum_of_ranks
+from gradops.kit.collectives import Group, most_of_ranks, numbers_of_ranks, rows_of_ranks, sum_of_ranks
 from gradops.kit.operator import is_inspectable
+from gradops.ops.histogram.fit import fit_range, is_open
 from gradops.ops.histogram.loss import share_inverted, wide_counts
+from gradops.ops.histogram.shards import counts_of, reach_of, tally_of
 
 _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -17,15 +19,23 @@ _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 def loss_of_group(
     positive: Tensor, negative: Tensor, dtype: torch.dtype, nodes: tuple[int, float, float], group: Group
 ) -> Tensor:
-    """Only the two histograms travel, and the sizes stay on the device."""
+    """Only histograms travel, and the sizes and the range stay on the device."""
     table = numbers_of_ranks([positive.numel(), negative.numel(), *nodes], positive.device, group)
     if is_inspectable(table):
         _require_same("bins, low and high", [(int(bins), *ends) for bins, *ends in table[:, 2:].tolist()])
     comparisons = table[:, :2].sum(0).prod()
     if positive.numel() == 0 or negative.numel() == 0:  # then that side may be empty on every rank
         positive, negative = (torch.where(comparisons > 0, side, 0) for side in (positive, negative))
-    counts = torch.stack([wide_counts(side, dtype, *nodes, True) for side in (positive, negative)])
-    p, q = sum_of_ranks(counts, group)
+    bins, low, high = nodes
+    if is_open(low, high):
+        below, above = most_of_ranks(reach_of(positive).maximum(reach_of(negative)), group)
+        fit = fit_range(-below, above, low, high)
+        tallies = torch.stack([tally_of(side, fit, bins) for side in (positive, negative)])
+        p, q = counts_of(sum_of_ranks(tallies, group))
+    else:
+        p, q = sum_of_ranks(
+            torch.stack([wide_counts(side, *nodes, True) for side in (positive, negative)]), group
+        )
     return share_inverted(p, q, comparisons.clamp(min=1), dtype)
 
 

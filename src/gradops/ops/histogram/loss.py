@@ -8,14 +8,12 @@ from gradops.ops.histogram.operator import histogram
 from gradops.ops.scan.api import discounted_cumsum
 
 
-def wide_counts(
-    values: Tensor, dtype: torch.dtype, bins: int, low: float, high: float, wanted: bool
-) -> Tensor:
+def wide_counts(values: Tensor, bins: int, low: float, high: float, wanted: bool) -> Tensor:
     """Wide, since with many bins the gradient is a small difference of long sums.
 
     Unless `wanted` they are zeros, with zero gradients, whatever the values.
     """
-    values = values.to(dtype).flatten()
+    values = values.flatten()
     return histogram(values if wanted else values[:0], None, bins, low, high, True)
 
 

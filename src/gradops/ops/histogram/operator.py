@@ -1,5 +1,7 @@
 """The histogram primitives. Spreading values over nodes is the adjoint of interpolating between them."""
 
+from typing import Any
+
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, widest_float
@@ -23,6 +25,29 @@ def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     if "weight" in saved.wanted:
         found["weight"] = interpolate(x, grad, saved.low, saved.high, False)
     return found
+
+
+def _fitted_output(positive: Tensor, negative: Tensor, bins: int, low: float, high: float) -> Tensor:
+    return positive.new_empty(positive.shape[:-1], dtype=at_least_float32(positive.dtype))
+
+
+def _fit_output(positive: Tensor, negative: Tensor, bins: int, low: float, high: float) -> Tensor:
+    return positive.new_empty(*positive.shape[:-1], 4, dtype=widest_float(positive.device))
+
+
+def _fitted_slopes_output(positive: Tensor, negative: Tensor, bins: int, low: float, high: float) -> Tensor:
+    return positive.new_empty(*positive.shape[:-1], 2, bins - 1, dtype=widest_float(positive.device))
+
+
+def _like_both(positive: Tensor, negative: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    return like_first(positive), like_first(negative)
+
+
+def _fitted_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    by_positive, by_negative = fitted_gradient(
+        saved.positive, saved.negative, saved.low, saved.high, saved.fit.detach(), saved.slopes.detach(), grad
+    )
+    return {"positive": by_positive, "negative": by_negative}
 
 
 def _loss_output(x: Tensor, labels: Tensor, bins: int) -> Tensor:
@@ -52,6 +77,23 @@ interpolate = primitive(
     output=like_first,
     cpu="gradops.ops.histogram.cpu:interpolate",
     gpu="gradops.ops.histogram.gpu:interpolate",
+)
+
+fitted_loss = primitive(
+    reference.fitted_loss,
+    output=_fitted_output,
+    by_products={"fit": _fit_output, "slopes": _fitted_slopes_output},
+    cpu="gradops.ops.histogram.cpu:fitted_loss",
+    gpu="gradops.ops.histogram.gpu:fitted_loss",
+    derivative=_fitted_derivative,
+    saves=lambda call: {"out": False},
+)
+
+fitted_gradient = primitive(
+    reference.fitted_gradient,
+    output=_like_both,
+    cpu="gradops.ops.histogram.cpu:fitted_gradient",
+    gpu="gradops.ops.histogram.gpu:fitted_gradient",
 )
 
 pair_loss = primitive(

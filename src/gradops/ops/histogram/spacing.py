@@ -1,7 +1,10 @@
 """Which interval a value on a node belongs to."""
 
-# Rounding can put a value on a node just short of it, as 49 * (2 / 98) is. Its position times this is not.
-NUDGE = 1 + 2**-50
+# Rounding can put a value on a node this far from it, relative to its position, as 49 * (2 / 98) is.
+# That much of a huge weight would swamp the next bin, so such a share is dropped.
+ROUNDING = 2**-50
+# A position on a node, times this, is not short of it.
+NUDGE = 1 + ROUNDING
 
 
 def nodes_a_unit(bins: int, low: float, high: float, slope: bool = False) -> float:

@@ -21,7 +21,7 @@ from gradops.kit import gpu
 from gradops.kit.gpu import Launch
 from gradops.kit.layout import blocks_of, power_of_two
 from gradops.ops.histogram.gpu import shared_memory
-from gradops.ops.histogram.gpu.nodes import position_of
+from gradops.ops.histogram.gpu.nodes import position_of, shares_of
 
 SHARED_WORDS = 8192 if gpu.CAN_RUN_PTX else 0
 SHARED_BITS, GLOBAL_BITS = 21, 31
@@ -145,33 +145,46 @@ def add_values(
     group: tl.tensor,
     lane: tl.tensor,
     x: tl.tensor,
-    mass: tl.tensor,
     kept: tl.tensor,
     nodes: tl.tuple,
     COUNTERS: tl.constexpr,
 ) -> None:
-    """Splits each kept value's mass, at most 1 in size, between two nodes. With one limb the mass is 1.
+    """Splits a 1 for each kept value between two nodes.
 
     `nodes` is (bins, low, scale). `lane` picks the copy, and must take each value from 0 to 31 equally often.
     """
     UNIT: tl.constexpr = 2**COUNTERS.BITS
     bins = nodes[0]
-    position = tl.where(x == x, position_of(x, *nodes), tl.cast(bins, tl.float64) - 0.5)
     if COUNTERS.LIMBS == 1:
+        position = tl.where(x == x, position_of(x, *nodes), tl.cast(bins, tl.float64) - 0.5)
         fixed = (position * UNIT + 0.5).to(tl.int64)
         node, right = (fixed >> COUNTERS.BITS).to(tl.int32), fixed & (UNIT - 1)
         _add(counters, group, 0, node, lane, UNIT - right, kept, bins, COUNTERS)
         _add(counters, group, 0, node + 1, lane, right, kept, bins, COUNTERS)
     else:
-        node, mass = position.to(tl.int32), tl.where(x == x, mass, 1)
-        fraction = position - node
-        for side in tl.static_range(2):
-            share = mass * (fraction if side else 1 - fraction)
-            for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS)):
-                share *= UNIT
-                whole = share.to(tl.int64)
-                _add(counters, group, limb, node + side, lane, whole, kept, bins, COUNTERS)
-                share -= whole
+        node, shares = shares_of(x, 1, nodes)
+        add_shares(counters, group, lane, node, shares, kept, bins, COUNTERS)
+
+
+@triton.jit
+def add_shares(
+    counters: tl.tensor,
+    group: tl.tensor,
+    lane: tl.tensor,
+    node: tl.tensor,
+    shares: tl.tuple,
+    kept: tl.tensor,
+    bins: tl.int32,
+    COUNTERS: tl.constexpr,
+) -> None:
+    """Adds two shares, each at most 1 in size, to a node and the next."""
+    for side in tl.static_range(2):
+        share = shares[side]
+        for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS)):
+            share *= 2**COUNTERS.BITS
+            whole = share.to(tl.int64)
+            _add(counters, group, limb, node + side, lane, whole, kept, bins, COUNTERS)
+            share -= whole
 
 
 @triton.jit

@@ -10,8 +10,9 @@ from gradops.kit.layout import plan
 TILE = 512
 
 
-def loss_and_slopes(counts: Tensor, loss: Tensor, slopes: Tensor | None) -> None:
-    _plan(loss.numel(), counts.shape[-1])(counts, loss, slopes)
+def loss_and_slopes(p: Tensor, q: Tensor | None, loss: Tensor, slopes: Tensor | None) -> None:
+    """With no q, p is (..., 2, bins) and holds both."""
+    _plan(loss.numel(), p.shape[-1])(p, q, loss, slopes)
 
 
 @plan
@@ -21,11 +22,19 @@ def _plan(batches: int, bins: int) -> Launch:
 
 @triton.jit
 def _compare(
-    p_ptr: tl.tensor, loss_ptr: tl.tensor, slopes_ptr: tl.tensor, bins: tl.int32, TILE: tl.constexpr
+    p_ptr: tl.tensor,
+    q_ptr: tl.tensor,
+    loss_ptr: tl.tensor,
+    slopes_ptr: tl.tensor,
+    bins: tl.int32,
+    TILE: tl.constexpr,
 ) -> None:
     batch = tl.program_id(0).to(tl.int64)
-    p_ptr += batch * 2 * bins
-    q_ptr = p_ptr + bins
+    if q_ptr is None:
+        p_ptr += batch * 2 * bins
+        q_ptr = p_ptr + bins
+    else:
+        p_ptr, q_ptr = p_ptr + batch * bins, q_ptr + batch * bins
     positives = tl.full((), 0, tl.float64)
     negatives, inversions = positives, positives
     for start in range(0, bins, TILE):

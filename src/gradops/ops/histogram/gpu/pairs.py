@@ -32,7 +32,7 @@ def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor 
     else:
         unit, pieces, _ = directions(x)
         _plan_count(x.shape, x.dtype, bins)(counts, unit, pieces, labels.contiguous())
-    loss_and_slopes(counts, out, slopes)
+    loss_and_slopes(counts, None, out, slopes)
 
 
 def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: Tensor) -> None:
@@ -152,7 +152,7 @@ def _count_pairs(
             columns = (block + split + tile * splits) * TILE + cells
             x, negative, inside = _pairs(operands, extent, rows, columns, DEPTH)
             kept = inside & (rows[:, None] < columns[None, :])
-            add_values(counters, negative, lane, x, 1, kept, (bins, -1.0, (bins - 1) / 2), COUNTERS)
+            add_values(counters, negative, lane, x, kept, (bins, -1.0, (bins - 1) / 2), COUNTERS)
         totals = drain(counters, totals, COUNTERS)
     store_totals(planes_ptr, sheet, block * splits + split, 2 * batch, totals, COUNTERS)
 

@@ -7,9 +7,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, arithmetic_type, offset_of
+from gradops.kit.gpu import Launch, any_lane, arithmetic_type, offset_of
 from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
-from gradops.ops.histogram.gpu.nodes import position_of
+from gradops.ops.histogram.gpu.nodes import shares_of
 
 TILE = 512
 # How many bins one program sums.
@@ -79,6 +79,7 @@ def _sum_in_registers(
     sums: tl.tuple = ()
     for _ in tl.static_range(GROUP):
         sums += (tl.zeros((COLUMNS,), FLOAT),)
+    spoiled = tl.zeros((COLUMNS,), tl.int1)
     for step in range(0, tl.minimum(length - start, PIECE).to(tl.int32), COLUMNS):
         columns = start + step + tl.arange(0, COLUMNS)
         inside = columns < length
@@ -87,11 +88,14 @@ def _sum_in_registers(
         if weight_ptr is not None:
             weight_offsets = offset_of(row, sizes, weight_strides) + columns * weight_strides[len(sizes)]
             mass = tl.load(weight_ptr + weight_offsets, inside, 0).to(FLOAT)
-        mass = tl.where((x == x) & (tl.abs(mass) < math.inf), mass, math.nan)
-        position = (position_of(x, bins, low, scale) - first_bin).to(FLOAT)
+        spoiled = spoiled | (x != x) | ~(tl.abs(mass) < math.inf)
+        left_node, shares = shares_of(x, mass.to(tl.float64), (bins, low, scale))
+        own, left, right = left_node - first_bin, shares[0].to(FLOAT), shares[1].to(FLOAT)
         updated: tl.tuple = ()
         for node in tl.static_range(GROUP):
-            updated += (sums[node] + mass * tl.maximum(1 - tl.abs(position - node), 0),)
+            updated += (sums[node] + tl.where(own == node, left, tl.where(own == node - 1, right, 0)),)
         sums = updated
+    is_spoiled = any_lane(spoiled)
     for node in tl.static_range(GROUP):
-        tl.store(partial_ptr + task * bins + first_bin + node, tl.sum(sums[node]), first_bin + node < bins)
+        total = tl.where(is_spoiled, math.nan, tl.sum(sums[node]))
+        tl.store(partial_ptr + task * bins + first_bin + node, total, first_bin + node < bins)
