@@ -67,7 +67,7 @@ def the_range_is_that_of_all_ranks():
                     compare(partial(similarity_loss, **ends), [positive * scale, negative * scale], counts)
                     > 0
                 )
-        assert compare(similarity_loss, [POSITIVE * 0 + 5, NEGATIVE * 0 + 5], counts) == pytest.approx(1)
+        assert compare(similarity_loss, [POSITIVE * 0 + 5, NEGATIVE * 0 + 5], counts) == 1
         sides = [2**52 + (50 * each).long() for each in (POSITIVE, NEGATIVE)]
         parts = [own(side, rows) for side, rows in zip(sides, counts, strict=True)]
         assert_equal(similarity_loss(*parts, group=dist.group.WORLD), similarity_loss(*sides))

@@ -4,7 +4,7 @@ Where they fit, a program's counters are 32-bit words in shared memory, in up to
 lanes keep to different banks. It drains them into floats before they can overflow. Otherwise they are 64-bit
 words in global memory. Either way the result comes in planes, one or more programs to each, which are summed.
 
-A counter's first limb is in units of 2^-BITS, and each further limb holds what the one before it cut off.
+A counter's first limb is in units of 2^-BITS, and each further limb holds what the one before it rounded off.
 The counter past the last bin takes the NaNs.
 """
 
@@ -181,10 +181,12 @@ def add_shares(
     for side in tl.static_range(2):
         share = shares[side]
         for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS)):
-            share *= 2**COUNTERS.BITS
-            whole = share.to(tl.int64)
+            # Adding this rounds to the limb's unit, in the sum's low bits. Conversions are slower.
+            carrier = tl.full((), 1.5 * 2.0 ** (52 - (limb + 1) * COUNTERS.BITS), tl.float64)
+            rounded = share + carrier
+            whole = rounded.to(tl.int64, bitcast=True) - carrier.to(tl.int64, bitcast=True)
             _add(counters, group, limb, node + side, lane, whole, kept, bins, COUNTERS)
-            share -= whole
+            share -= rounded - carrier
 
 
 @triton.jit

@@ -1,6 +1,7 @@
 """The histogram loss on a fitted range, which stays on the device from one launch to the next."""
 
 import math
+from typing import Any
 
 import torch
 import triton
@@ -8,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops.kit.gpu import Launch, block_range, offset_of, widened
-from gradops.kit.layout import Ints, Layout, blocks_of, layout_of, plan, split_rows
+from gradops.kit.layout import Layout, blocks_of, layout_of, plan, split_rows
 from gradops.ops.histogram import fit as fitting
 from gradops.ops.histogram import spacing
 from gradops.ops.histogram.gpu import values
@@ -68,7 +69,7 @@ def _fit_range(positive: Tensor, negative: Tensor, low: float, high: float, fit:
     _fit_range(least, most, low, high, fit)
 
 
-def _sharing(positive: Layout, negative: Layout) -> tuple[int, int, dict[str, int | Ints]]:
+def _sharing(positive: Layout, negative: Layout) -> tuple[int, int, dict[str, Any]]:
     """The number of programs, how many of them share a pair of rows, and the kernels' common arguments."""
     sizes, positive_strides, negative_strides = split_rows(positive[0], -1, positive, negative)
     lengths = positive[0][-1], negative[0][-1]

@@ -91,7 +91,7 @@ def _count_in_bands(
         while pending:
             heaviest = tl.zeros((ROWS, COLUMNS), ceiling.dtype)
             extremes = heaviest, heaviest + math.inf
-            for step in range(0, whole, COLUMNS):
+            for step in tl.range(0, whole, COLUMNS, loop_unroll_factor=4):
                 extremes = _weigh(load_tile(weight, done + step, real), ceiling, extremes)
             if whole < remaining:
                 extremes = _weigh(load_tile(weight, done + whole, in_tail), ceiling, extremes)
