@@ -21,4 +21,5 @@ def test_every_kernel_compiles(architecture):
         text=True,
     )
     assert run.returncode == 0, run.stderr[-4000:]
-    assert set(run.stdout.split()) == set(launched_kernels())
+    only_in_ptx = set() if architecture.startswith("sm_") else {"_count_in_bands"}
+    assert set(run.stdout.split()) == set(launched_kernels()) - only_in_ptx

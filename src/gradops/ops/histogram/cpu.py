@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_entry, shared_rows, signed
 from gradops.kit.layout import blocks_of
-from gradops.ops.histogram.fit import finite_extremes, fit_range
+from gradops.ops.histogram.fit import LARGEST_COSINE
 from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.spacing import ROUNDING, nodes_a_unit
 from gradops.ops.sphere import directions, gradient_through_directions
@@ -28,12 +28,8 @@ BANDS = 16
 def histogram(
     x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool, out: Tensor
 ) -> None:
-    values = as_rows(x)
-    piece, scale = max(PIECE, 16 * bins), nodes_a_unit(bins, low, high)
-    partial = np.zeros((len(values), blocks_of(piece, x.shape[-1]), bins))
-    _count_pieces(values, *shared_rows(weight, x, dtype=x.dtype), low, scale, piece, partial, work=x.numel())
     with filling_rows(out) as result:
-        result[:] = partial.sum(1)
+        result[:] = _counts(as_rows(x), bins, low, high, *shared_rows(weight, x, dtype=x.dtype))
 
 
 def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, out: Tensor) -> None:
@@ -54,20 +50,17 @@ def fitted_loss(
     fit: Tensor | None,
     slopes: Tensor | None,
 ) -> None:
-    sides = positive.detach(), negative.detach()
-    found_fit = fit_range(*finite_extremes(torch.cat([*map(_ends, sides)], -1)), low, high)
-    counts = found_fit.new_empty(*out.shape, 2, bins)
+    unweighted = None, np.zeros(1, np.int64)
     for item in np.ndindex(out.shape):
-        first, last = found_fit[item][:2].tolist()
-        for side, own in zip(sides, counts[item], strict=True):
-            if math.isfinite(2 * last - 2 * first):
-                histogram(side[item], None, bins, 2 * first, 2 * last, True, own)
-            else:
-                histogram(side[item] / 2, None, bins, first, last, True, own)
-    loss, found_slopes = loss_and_slopes(counts)
-    for output, found in (out, loss), (fit, found_fit), (slopes, found_slopes):
-        if output is not None:
-            output.copy_(found)
+        sides = as_rows(positive[item]), as_rows(negative[item])
+        first, last, *moves = _fit_range(sides, low, high)
+        if math.isfinite(2 * last - 2 * first):
+            counts = [_counts(side, bins, 2 * first, 2 * last, *unweighted) for side in sides]
+        else:
+            counts = [_counts(side / 2, bins, first, last, *unweighted) for side in sides]
+        out[item], found = loss_and_slopes(torch.from_numpy(np.concatenate(counts)))
+        if fit is not None and slopes is not None:
+            fit.numpy()[item], slopes[item] = (first, last, *moves), found
 
 
 def fitted_gradient(
@@ -125,10 +118,35 @@ def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: 
     out.copy_(gradient_through_directions(pulls, unit, inverse_length))
 
 
-def _ends(x: Tensor) -> Tensor:
-    """Each row's finite extremes. Leaving out the other values takes copies, which few calls need."""
-    ends = torch.stack([x.amin(-1), x.amax(-1)], -1)
-    return ends if ends.isfinite().all() else torch.stack(finite_extremes(x), -1)
+def _counts(
+    rows: Array, bins: int, low: float, high: float, weight: Array | None, weight_row: Array
+) -> Array:
+    piece, scale = max(PIECE, 16 * bins), nodes_a_unit(bins, low, high)
+    partial = np.zeros((len(rows), blocks_of(piece, rows.shape[1]), bins))
+    _count_pieces(rows, weight, weight_row, low, scale, piece, partial, work=rows.size)
+    return partial.sum(1)
+
+
+def _fit_range(sides: tuple[Array, Array], low: float, high: float) -> tuple[float, float, bool, bool]:
+    """As `fit_range`, whose dozens of tensor operations would take longer than a small call."""
+    lows, highs = zip(*map(_finite_extremes, sides), strict=True)
+    least, most, open_low, open_high = min(lows), max(highs), low == -math.inf, high == math.inf
+    is_own = (open_low and least < -LARGEST_COSINE) or (open_high and most > LARGEST_COSINE)
+    is_own = is_own or low >= 1 or high <= -1
+    first = ((least if is_own else -1) if open_low else low) / 2
+    last = ((most if is_own else 1) if open_high else high) / 2
+    if first < last:
+        return first, last, is_own and open_low, is_own and open_high
+    value = last if open_low else first
+    return value - open_low * abs(value), value + open_high * abs(value), False, False
+
+
+def _finite_extremes(values: Array) -> tuple[float, float]:
+    least, most = values.min(), values.max()
+    if not (math.isfinite(least) and math.isfinite(most)):  # leaving values out takes a copy
+        finite = values[np.isfinite(values)]
+        least, most = finite.min(initial=math.inf), finite.max(initial=-math.inf)
+    return float(least), float(most)
 
 
 def _tiles(unit: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
