@@ -152,7 +152,7 @@ each_way_of_weighing = pytest.mark.parametrize("way", range(3), ids=["registers"
 
 
 def values_and_bins(on, way, dtype):
-    bins = ([9, 17, 129] if on.interpreted else [9, 129, 4097])[way]
+    bins = ([11, 17, 129] if on.interpreted else [11, 129, 4097])[way]
     return Draw(on.device, dtype).uniform(2, 70 if on.interpreted else 300_000), bins
 
 
@@ -161,7 +161,7 @@ def values_and_bins(on, way, dtype):
 def test_one_huge_weight_leaves_the_other_bins_alone(on, way, dtype):
     x, bins = values_and_bins(on, way, dtype)
     weight = torch.ones_like(x)
-    x[0, 5], weight[0, 5] = 0.5 + 2**-22, 1e20
+    x[0, 5], weight[0, 5] = 0.5 + 2**-24, 1e20
     assert_each_bin(x, weight, bins)
 
 
