@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import gradops
-from gradops.kit.arguments import as_float, as_number, as_real, at_least_float32, fits, on_device_of
+from gradops.kit.arguments import as_float, as_number, as_real, fits, on_device_of, widest_float
 
 __all__ = ["discounted_cumsum_left", "discounted_cumsum_right"]
 
@@ -30,7 +30,7 @@ def _discounted_cumsum(input: Tensor, gamma: float | Sequence[float] | Tensor, r
         gamma = gamma.tolist()
     if isinstance(gamma, (list, tuple)):
         numbers = [each if isinstance(each, Tensor) else as_real("each gamma", each) for each in gamma]
-        gamma = torch.tensor(numbers, dtype=at_least_float32(input.dtype), device=input.device)
+        gamma = torch.tensor(numbers, dtype=widest_float(input.device), device=input.device)
     if not isinstance(gamma, Tensor):
         number = as_number("gamma", gamma, "a number, a sequence or a tensor")
         return gradops.discounted_cumsum(input, number, reverse=reverse)

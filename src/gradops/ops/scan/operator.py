@@ -87,6 +87,7 @@ def _through_factors(saved: Saved, grad: Tensor, ends: Tensor) -> tuple[Tensor, 
     gamma, lam = factor(saved.gammas, saved.gamma, grad), factor(saved.lams, saved.lam, grad)
     states, continues = saved.advantages if _learns_a_factor(saved) else None, saved.terminated == 0
     by_errors, by_gates = scan_backward(grad, gamma * lam, ends, None, states, saved.dim, True)
+    gamma, lam = gamma.to(grad.dtype), lam.to(grad.dtype)  # only their product's rounding would build up
     by_future = torch.where(continues, by_errors, 0)
     found = {"next_values": by_future * torch.where(continues, gamma, 0)}
     if "gammas" in saved.wanted:

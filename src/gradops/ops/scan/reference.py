@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
+from gradops.kit.arguments import at_least_float32, widest_float
 from gradops.kit.layout import positions_along
 
 
@@ -22,20 +22,40 @@ def scan(
 
     The gate is `gates`, or else `discount`. `initial` has size 1 along `dim`, and precedes the first step.
     """
-    state = x.to(at_least_float32(x.dtype))
-    gate = factor(gates, discount, state)
+    state, gate = x.to(widest_float(x.device)), factor(gates, discount, x)
     if initial is not None:
         state = state + torch.where(is_first(x, dim, reverse), gate, 0) * _at_first(initial, x, dim, reverse)
     linked = links(x, dones, dim, reverse)
+    sign, logarithm = _split(gate)
     # After each round a step holds the sum of twice as many steps, and the product of their gates.
     reach = 1
     while reach < x.shape[dim]:
-        gate = torch.where(linked, gate, 0)
-        state = state + gate * torch.where(linked, earlier(state, dim, reverse, reach), 0)
-        gate = gate * torch.where(linked, earlier(gate, dim, reverse, reach), 0)
+        sign = torch.where(linked, sign, 0)
+        before = torch.where(linked, earlier(state, dim, reverse, reach), 0)
+        state = state + _times_power_of_two(before, sign, logarithm)
+        sign = sign * torch.where(linked, earlier(sign, dim, reverse, reach), 0)
+        logarithm = logarithm + earlier(logarithm, dim, reverse, reach)
         linked = linked & earlier(linked, dim, reverse, reach)
         reach *= 2
     return state.to(x.dtype, copy=True)
+
+
+def _split(gate: Tensor) -> tuple[Tensor, Tensor]:
+    """The gate as sign * 2**logarithm, in which form products neither overflow nor lose their digits near 1.
+
+    The sign carries the derivatives. It is the gate itself where that is tiny or not finite.
+    """
+    size = gate.detach().abs()
+    size = torch.where((size >= torch.finfo(size.dtype).tiny) & (size < math.inf), size, 1)
+    return gate / size, size.log2()
+
+
+def _times_power_of_two(values: Tensor, sign: Tensor, logarithm: Tensor) -> Tensor:
+    """In three parts, which span the type's range. None is 0 or infinite, so none makes a NaN."""
+    most = -math.log2(torch.finfo(values.dtype).tiny)
+    first = logarithm.clamp(-most, most)
+    half_of_rest = ((logarithm - first) / 2).clamp(-most, most).exp2()
+    return values * (sign * first.exp2()) * half_of_rest * half_of_rest
 
 
 def scan_backward(
@@ -51,14 +71,16 @@ def scan_backward(
 
     The latter is summed along `dim` if the gates are constant there.
     """
-    wide = grad.to(at_least_float32(grad.dtype))
+    wide = grad.to(widest_float(grad.device))
     by_x = scan(wide, earlier(gates, dim, not reverse), dones, None, 1.0, dim, not reverse)
     if states is None:
-        return by_x.to(grad.dtype), by_x.narrow(dim, 0, 0).clone()
+        return by_x.to(grad.dtype), by_x.narrow(dim, 0, 0).to(at_least_float32(grad.dtype), copy=True)
     by_gates = times_earlier(by_x, states, dones, initial, dim, reverse)
     if gates.shape[dim] == 1:
         by_gates = by_gates.sum(dim, keepdim=True)
-    return by_x.to(grad.dtype), by_gates.to(grad.dtype) if gates.shape == grad.shape else by_gates
+    return by_x.to(grad.dtype), by_gates.to(
+        grad.dtype if gates.shape == grad.shape else at_least_float32(grad.dtype)
+    )
 
 
 def gae(
@@ -75,7 +97,7 @@ def gae(
 ) -> tuple[Tensor, Tensor]:
     """Advantages and returns. Each factor is its tensor, or else its number."""
     dtype = promoted_type(rewards, values, next_values)
-    rewards = rewards.to(at_least_float32(dtype))
+    rewards = rewards.to(widest_float(rewards.device))
     discount, decay = factor(gammas, gamma, rewards), factor(lams, lam, rewards)
     continues = terminated == 0
     errors = rewards + torch.where(continues, discount, 0) * torch.where(continues, next_values, 0) - values
@@ -90,8 +112,8 @@ def promoted_type(rewards: Tensor, values: Tensor, next_values: Tensor) -> torch
 
 
 def factor(tensor: Tensor | None, number: float, like: Tensor) -> Tensor:
-    """The tensor, or else the number, in the type of the arithmetic."""
-    dtype = at_least_float32(like.dtype)
+    """The tensor, or else the number, with all the digits that the device has."""
+    dtype = widest_float(like.device)
     if abs(number) > torch.finfo(dtype).max:  # torch would raise, where the kernels overflow
         number *= math.inf
     return like.new_full([1] * like.ndim, number, dtype=dtype) if tensor is None else tensor.to(dtype)
@@ -127,7 +149,8 @@ def times_earlier(
     if initial is not None:
         linked = linked | is_first(states, dim, reverse)
         before = before + _at_first(initial, states, dim, reverse)
-    return torch.where(linked, weights, 0) * before
+    # A zero state gives 0 even if its weight has overflowed.
+    return torch.where(linked & ~(weights.isinf() & (before == 0)), weights, 0) * before
 
 
 def _at_first(initial: Tensor, x: Tensor, dim: int, reverse: bool) -> Tensor:

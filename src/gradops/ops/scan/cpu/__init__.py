@@ -34,7 +34,7 @@ def scan(
     out: Tensor,
 ) -> None:
     with filling(out) as result:
-        inputs = readable(x), readable(gates, x.dtype), dones, readable(initial, x.dtype)
+        inputs = readable(x), _readable_beside(x, gates), dones, _readable_beside(x, initial)
         for extent, operands in parts(dim, reverse, result, *inputs):
             _scan_lanes(extent, *operands, discount, work=x.numel())
 
@@ -52,9 +52,9 @@ def scan_backward(
 ) -> None:
     inputs = (
         readable(grad),
-        readable(gates, grad.dtype),
+        _readable_beside(grad, gates),
         dones,
-        readable(initial, grad.dtype),
+        _readable_beside(grad, initial),
         readable(states),
     )
     is_summed = by_gates.shape[dim] < grad.shape[dim]
@@ -83,6 +83,11 @@ def gae(
     with filling(advantages) as estimates, filling(returns) as targets:
         for extent, operands in parts(dim, True, estimates, targets, *inputs):
             _gae_lanes(extent, *operands, gamma, lam, work=rewards.numel())
+
+
+def _readable_beside(x: Tensor, tensor: Tensor | None) -> Tensor | None:
+    """In x's type, which saves compiling another kernel, unless that would round it."""
+    return None if tensor is None else readable(tensor, torch.promote_types(tensor.dtype, x.dtype))
 
 
 @inlined
@@ -131,13 +136,19 @@ def _scan_step(
     initial: Strided | None,
     discount: float,
 ) -> float:
-    state, gate = np.float64(_read(x, cell)), _read_or(discount, gates, cell)
+    state, gate = np.float64(_read(x, cell)), np.float64(_read_or(discount, gates, cell))
     if _continues(dones, cell, 0):
         state += gate * before
     elif initial is not None and cell.step == 0:
         state += gate * _read(initial, cell)
     _write(out, cell, state)
     return state
+
+
+@inlined
+def _times_state(gradient: float, state: float) -> float:
+    """A gate on a zero state has no effect, even if the next state's gradient overflows."""
+    return 0.0 if (state == 0) & (abs(gradient) == np.inf) else gradient * state
 
 
 @inlined
@@ -161,9 +172,9 @@ def _backward_step(
         by_gate = 0.0
         if cell.step == cell.extent.steps - 1:
             if initial is not None:
-                by_gate = total * _read(initial, cell)
+                by_gate = _times_state(total, _read(initial, cell))
         elif _continues(dones, cell, 1):
-            by_gate = total * _read_or(0.0, states, cell, 1)
+            by_gate = _times_state(total, _read_or(0.0, states, cell, 1))
         is_summed = _times(1, by_gates.step_stride) == 0 and cell.step > 0
         _write(by_gates, cell, by_gate + _read(by_gates, cell) if is_summed else by_gate)
     return total
@@ -185,7 +196,7 @@ def _gae_step(
     gamma: float,
     lam: float,
 ) -> float:
-    value, discount = np.float64(_read(values, cell)), _read_or(gamma, gammas, cell)
+    value, discount = np.float64(_read(values, cell)), np.float64(_read_or(gamma, gammas, cell))
     # Reading first and selecting after leaves no branch to keep the loop from vectorising.
     future, decay = discount * _read(next_values, cell), discount * _read_or(lam, lams, cell)
     has_future = _read(terminated, cell) == 0

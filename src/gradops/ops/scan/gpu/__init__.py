@@ -1,10 +1,11 @@
-"""The scans in Triton. `sweep` walks the tiles, `tile_sizes` sizes them, `kernels` reads and writes them."""
+"""The scans in Triton. `sweep` walks the tiles, `maps` scans each, and `kernels` reads and writes them."""
 
 import torch
 from torch import Tensor
 
 from gradops.kit.layout import Layout, layout_of, plan
 from gradops.ops.scan.gpu import kernels
+from gradops.ops.scan.gpu.arithmetic import MOST_ROUNDINGS, Gates, memory_of
 from gradops.ops.scan.gpu.launch import Sweep, sweep_launch
 
 
@@ -19,7 +20,8 @@ def scan(
     out: Tensor,
 ) -> None:
     layouts = layout_of(x), layout_of(gates), layout_of(dones), layout_of(initial)
-    sweep = _plan_scan(x.dtype, _widest(x, gates), dim, reverse, *layouts)
+    known = Gates(memory_of(discount)) if gates is None else _tensor_gates(gates, x, dim)
+    sweep = _plan_scan(x.dtype, _widest(x, gates), known, dim, reverse, *layouts)
     sweep.run(out, x, gates, dones, initial, discount)
 
 
@@ -35,13 +37,14 @@ def scan_backward(
     by_gates: Tensor,
 ) -> None:
     inputs = grad, gates, dones, initial, states
-    sweep = _plan_backward(grad.dtype, _widest(grad, gates), dim, reverse, *map(layout_of, inputs))
+    known = _tensor_gates(gates, grad, dim)
+    sweep = _plan_backward(grad.dtype, _widest(grad, gates), known, dim, reverse, *map(layout_of, inputs))
     if states is None:
         sweep.run(by_x, *inputs, None, None)
     elif by_gates.shape == grad.shape:
         sweep.run(by_x, *inputs, by_gates, None)
     else:
-        sums = by_gates.new_empty((by_gates.numel(), sweep.tiles))
+        sums = by_gates.new_empty((by_gates.numel(), sweep.segments))
         sweep.run(by_x, *inputs, None, sums)
         torch.sum(sums, 1, out=by_gates.view(-1))
 
@@ -61,8 +64,19 @@ def gae(
     returns: Tensor,
 ) -> None:
     inputs = rewards, values, next_values, terminated, truncated, gammas, lams
-    sweep = _plan_gae(advantages.dtype, _widest(*inputs), dim, *map(layout_of, inputs))
+    if gammas is None and lams is None:
+        # Values are about 1 / (1 - gamma) times their differences, whatever lam is.
+        is_near_one = abs(gamma) > 1 - 1 / MOST_ROUNDINGS[torch.float32]
+        known = Gates(memory_of(gamma * lam), need_digits=is_near_one)
+    else:
+        known = Gates(need_digits=True)
+    sweep = _plan_gae(advantages.dtype, _widest(*inputs), known, dim, *map(layout_of, inputs))
     sweep.run(advantages, returns, *inputs, gamma, lam)
+
+
+def _tensor_gates(gates: Tensor, x: Tensor, dim: int) -> Gates:
+    """Gates that are constant along a row are often near 1. In float64 they cost few registers."""
+    return Gates(are_exact=gates.dtype == x.dtype and gates.shape[dim] > 1 and gates.stride(dim) != 0)
 
 
 def _widest(*tensors: Tensor | None) -> int:
@@ -74,19 +88,30 @@ def _widest(*tensors: Tensor | None) -> int:
 
 
 @plan
-def _plan_scan(dtype: torch.dtype, widest: int, dim: int, reverse: bool, *inputs: Layout) -> Sweep:
+def _plan_scan(
+    dtype: torch.dtype, widest: int, gates: Gates, dim: int, reverse: bool, *inputs: Layout
+) -> Sweep:
     return sweep_launch(
-        kernels.scan, dtype, widest, dim, inputs, descending=reverse, cuts=inputs[2] is not None
+        kernels.scan, dtype, widest, gates, dim, inputs, descending=reverse, cuts=inputs[2] is not None
     )
 
 
 @plan
-def _plan_backward(dtype: torch.dtype, widest: int, dim: int, reverse: bool, *inputs: Layout) -> Sweep:
+def _plan_backward(
+    dtype: torch.dtype, widest: int, gates: Gates, dim: int, reverse: bool, *inputs: Layout
+) -> Sweep:
     return sweep_launch(
-        kernels.scan_backward, dtype, widest, dim, inputs, descending=not reverse, cuts=inputs[2] is not None
+        kernels.scan_backward,
+        dtype,
+        widest,
+        gates,
+        dim,
+        inputs,
+        descending=not reverse,
+        cuts=inputs[2] is not None,
     )
 
 
 @plan
-def _plan_gae(dtype: torch.dtype, widest: int, dim: int, *inputs: Layout) -> Sweep:
-    return sweep_launch(kernels.gae, dtype, widest, dim, inputs, descending=True, cuts=True)
+def _plan_gae(dtype: torch.dtype, widest: int, gates: Gates, dim: int, *inputs: Layout) -> Sweep:
+    return sweep_launch(kernels.gae, dtype, widest, gates, dim, inputs, descending=True, cuts=True)

@@ -19,13 +19,13 @@ def scan(
     initial_ptr: tl.tensor,
     discount: tl.float64,
     summaries_ptr: tl.tensor,
-    extent: tl.tuple,
-    sizes: tl.tuple,
-    strides: tl.tuple,
+    gate_limit: tl.tensor,
+    geometry: tl.tuple,
     TILING: tl.constexpr,
+    RETRY: tl.constexpr,
 ) -> None:
     operands = out_ptr, x_ptr, gates_ptr, dones_ptr, initial_ptr, discount
-    sweep(_read_scan, _write_scan, operands, summaries_ptr, extent, sizes, strides, TILING)
+    sweep(_read_scan, _write_scan, operands, None, summaries_ptr, gate_limit, geometry, TILING, RETRY)
 
 
 @triton.jit
@@ -61,22 +61,32 @@ def scan_backward(
     initial_ptr: tl.tensor,
     states_ptr: tl.tensor,
     by_gates_ptr: tl.tensor,
-    tile_sums_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
     summaries_ptr: tl.tensor,
-    extent: tl.tuple,
-    sizes: tl.tuple,
-    strides: tl.tuple,
+    gate_limit: tl.tensor,
+    geometry: tl.tuple,
     TILING: tl.constexpr,
+    RETRY: tl.constexpr,
 ) -> None:
-    """Given the states, it also writes the gates' gradient: cell by cell, or summed by row and tile."""
-    operands = by_x_ptr, grad_ptr, gates_ptr, dones_ptr, initial_ptr, states_ptr, by_gates_ptr, tile_sums_ptr
-    sweep(_read_backward, _write_backward, operands, summaries_ptr, extent, sizes, strides, TILING)
+    """Given the states, it also writes the gates' gradient: cell by cell, or summed by row and segment."""
+    operands = by_x_ptr, grad_ptr, gates_ptr, dones_ptr, initial_ptr, states_ptr, by_gates_ptr
+    sweep(
+        _read_backward,
+        _write_backward,
+        operands,
+        sums_ptr,
+        summaries_ptr,
+        gate_limit,
+        geometry,
+        TILING,
+        RETRY,
+    )
 
 
 @triton.jit
 def _read_backward(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
     """This runs against the scan: a gate lies one position back, and the state it multiplied one ahead."""
-    _, grad_ptr, gates_ptr, dones_ptr, _, states_ptr, _, _ = operands
+    _, grad_ptr, gates_ptr, dones_ptr, _, states_ptr, _ = operands
     grad = load(grad_ptr, strides[1], tile, TILING)
     gates = load(gates_ptr, strides[2], tile, TILING, -1)
     multiplied = grad if states_ptr is None else load(states_ptr, strides[5], tile, TILING, 1)
@@ -91,24 +101,25 @@ def _write_backward(
     multiplied: tl.tensor,
     tile: tl.tuple,
     TILING: tl.constexpr,
-) -> None:
-    by_x_ptr, _, _, dones_ptr, initial_ptr, states_ptr, by_gates_ptr, tile_sums_ptr = operands
-    rows, real, first, length, _ = tile
+) -> tl.tensor:
+    """Returns the gates' gradient, if there are states."""
+    by_x_ptr, _, _, dones_ptr, initial_ptr, states_ptr, by_gates_ptr = operands
+    _, _, first, length, _ = tile
+    by_gates = tl.zeros_like(by_x)
     if states_ptr is not None:
         remaining = tl.minimum(length - 1 - first, TILING.STEPS).to(tl.int32)
         order = step_order(TILING)[None, :]
         linked = (order < remaining) & continues(dones_ptr, strides[3], tile, TILING, 1)
-        by_gates = tl.where(linked, by_x * multiplied, 0)
         if initial_ptr is not None:
-            by_gates = tl.where(
-                order == remaining, by_x * load(initial_ptr, strides[4], tile, TILING), by_gates
-            )
+            multiplied = tl.where(order == remaining, load(initial_ptr, strides[4], tile, TILING), multiplied)
+            linked |= order == remaining
+        if TILING.CAREFUL:  # a gate on a zero state has no effect, though the state's gradient overflows
+            linked &= (multiplied != 0) | (tl.abs(by_x) != float("inf"))
+        by_gates = tl.where(linked, by_x * multiplied, 0)
         if by_gates_ptr is not None:
             store(by_gates_ptr, strides[0], by_gates, tile, TILING)
-        else:
-            own_sums = tile_sums_ptr + rows * ((length - 1) // TILING.STEPS + 1) + first // TILING.STEPS
-            tl.store(own_sums, tl.sum(by_gates, 1), real)
     store(by_x_ptr, strides[0], by_x, tile, TILING)
+    return by_gates
 
 
 @triton.jit
@@ -125,14 +136,14 @@ def gae(
     gamma: tl.float64,
     lam: tl.float64,
     summaries_ptr: tl.tensor,
-    extent: tl.tuple,
-    sizes: tl.tuple,
-    strides: tl.tuple,
+    gate_limit: tl.tensor,
+    geometry: tl.tuple,
     TILING: tl.constexpr,
+    RETRY: tl.constexpr,
 ) -> None:
     inputs = rewards_ptr, values_ptr, next_values_ptr, terminated_ptr, truncated_ptr, gammas_ptr, lams_ptr
     operands = advantages_ptr, returns_ptr, inputs, gamma, lam
-    sweep(_read_gae, _write_gae, operands, summaries_ptr, extent, sizes, strides, TILING)
+    sweep(_read_gae, _write_gae, operands, None, summaries_ptr, gate_limit, geometry, TILING, RETRY)
 
 
 @triton.jit
@@ -145,8 +156,11 @@ def _read_gae(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl.
     has_future = is_clear(terminated_ptr, strides[4], tile, TILING)
     linked = has_future & is_clear(truncated_ptr, strides[5], tile, TILING)
     gammas = load_or(gamma, gammas_ptr, strides[6], tile, TILING)
-    lams = load_or(lam, lams_ptr, strides[7], tile, TILING)
-    return gammas * lams, rewards + tl.where(has_future, gammas * next_values, 0) - values, linked, values
+    if gammas_ptr is None and lams_ptr is None:
+        gates = tl.full(gammas.shape, gamma * lam, TILING.FLOAT)  # rounded once
+    else:
+        gates = gammas * load_or(lam, lams_ptr, strides[7], tile, TILING)
+    return gates, rewards + tl.where(has_future, gammas * next_values, 0) - values, linked, values
 
 
 @triton.jit

@@ -3,18 +3,23 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from gradops.kit.gpu import arithmetic_type, rows_side_by_side, segmented_launch, vector_rows
+from gradops.kit.arguments import at_least_float32
+from gradops.kit.gpu import Launch, arithmetic_type, rows_side_by_side, vector_rows
 from gradops.kit.layout import Ints, Layout, blocks_of, contiguous
 from gradops.ops.scan.gpu import tile_sizes
+from gradops.ops.scan.gpu.arithmetic import Gates, choose_arithmetic
+from gradops.ops.scan.gpu.segments import SUMMARY_SIZE, join
 
 
 @dataclasses.dataclass(frozen=True)
 class Tiling:
-    """What a sweep is compiled for."""
+    """What a pass of a sweep is compiled for."""
 
     ROWS: int
     STEPS: int
@@ -23,11 +28,17 @@ class Tiling:
     """How many neighbours a thread loads at once, across rows and along a row."""
     RUN: int
     """How many successive steps fall to one thread, where threads lie across rows."""
+    WINDOW: int
+    """How many successive gates the quick pass judges together."""
     ONE_TILE: bool
     DESCENDING: bool
     CUTS: bool
     """Whether episodes can end."""
     FLOAT: Any
+    DISTANCES: bool
+    CAREFUL: bool
+    LOGARITHMS: bool
+    """Whether products of gates are `wide`, and in which form."""
     STAGES: int
     SUMMARISE: bool = False
 
@@ -35,14 +46,14 @@ class Tiling:
 class Sweep(NamedTuple):
     run: Callable[..., None]
     """Takes the kernel's operands."""
-    tiles: int
-    """The number of tiles along a row."""
+    segments: int
 
 
 def sweep_launch(
     kernel: Any,
     dtype: torch.dtype,
     widest_itemsize: int,
+    gates: Gates,
     dim: int,
     inputs: Sequence[Layout],
     *,
@@ -65,25 +76,62 @@ def sweep_launch(
         operands=max(len(varying) - 1, 1),
     )
     chosen = tile_sizes.choose_shape(problem)
-    tiles = blocks_of(chosen.steps, length)
-    span = blocks_of(chosen.segments, tiles) * chosen.steps
+    arithmetic = choose_arithmetic(dtype, gates, length, chosen.steps)
+    if arithmetic.dtype != at_least_float32(dtype):
+        chosen = tile_sizes.widened_shape(chosen)
+    span = blocks_of(chosen.segments, blocks_of(chosen.steps, length)) * chosen.steps
     segments = blocks_of(span, length)
-    tiling = Tiling(
-        ROWS=chosen.rows,
-        STEPS=chosen.steps,
-        ROW_VECTOR=problem.row_vector,
-        STEP_VECTOR=min(vector, chosen.steps) if chosen.run == 1 else 1,
-        RUN=chosen.run,
-        ONE_TILE=tiles == 1,
-        DESCENDING=descending,
-        CUTS=cuts,
-        FLOAT=arithmetic_type(dtype),
-        STAGES=chosen.stages,
-    )
-    programs = blocks_of(chosen.rows, row_count) * segments
-    fixed = {"extent": (row_count, length, span, segments), "sizes": sizes, "strides": strides}
-    run = segmented_launch(kernel, programs, tiling, row_count, segments, num_warps=chosen.warps, **fixed)
-    return Sweep(run, tiles)
+
+    def tiling(shape: tile_sizes.Shape, *, careful: bool) -> Tiling:
+        return Tiling(
+            ROWS=shape.rows,
+            STEPS=shape.steps,
+            ROW_VECTOR=problem.row_vector,
+            STEP_VECTOR=min(vector, shape.steps) if shape.run == 1 else 1,
+            RUN=shape.run,
+            WINDOW=min(tile_sizes.WINDOW, shape.steps) if shape.run == 1 else shape.run,
+            ONE_TILE=length <= shape.steps,
+            DESCENDING=descending,
+            CUTS=cuts,
+            FLOAT=arithmetic_type(torch.float64 if careful else arithmetic.dtype),
+            DISTANCES=arithmetic.distances and not careful,
+            CAREFUL=careful,
+            LOGARITHMS=careful and dtype == torch.float64,
+            STAGES=shape.stages,
+        )
+
+    def launch(first: Tiling, **fixed: Any) -> Launch:
+        limit = None if first.CAREFUL else arithmetic.gate_limit
+        retry = None if limit is None else tiling(tile_sizes.careful_shape(chosen, True), careful=True)
+        return Launch(
+            kernel,
+            blocks_of(chosen.rows, row_count) * segments,
+            gate_limit=limit,
+            geometry=((row_count, length, span, segments), sizes, strides),
+            TILING=first,
+            RETRY=retry and dataclasses.replace(retry, SUMMARISE=first.SUMMARISE),
+            num_warps=chosen.warps,
+            **fixed,
+        )
+
+    quick = tiling(chosen, careful=False)
+    if segments == 1:
+        return Sweep(launch(quick, summaries_ptr=None), segments)
+    # A segment cannot tell whether a later one will magnify what it rounds away.
+    may_grow = gates.memory is None
+    first = tiling(tile_sizes.careful_shape(chosen, False), careful=True) if may_grow else quick
+    summarise = launch(dataclasses.replace(first, SUMMARISE=True))
+    joining = Launch(join, row_count, segments=segments, WIDTH=tile_sizes.SUMMARIES_A_TILE, num_warps=8)
+    return Sweep(partial(_run_split, summarise, joining, launch(quick), row_count * segments), segments)
+
+
+def _run_split(
+    summarise: Launch, joining: Launch, finish: Launch, count: int, out: Tensor, *operands: Any
+) -> None:
+    summaries = out.new_empty((count, SUMMARY_SIZE.value), dtype=torch.float64)
+    summarise(out, *operands, summaries)
+    joining(summaries)
+    finish(out, *operands, summaries)
 
 
 def _row_vector(sizes: Ints, itemsize: int) -> int:

@@ -1,16 +1,15 @@
-"""The loop that all scans share.
+"""The loop that all scans share: a tile is one parallel scan, and a row carries its state between tiles.
 
-A stretch of steps acts on the state before it as h -> gate * h + value, unless an episode ends within it.
-Such maps compose associatively, so a tile is one parallel scan, and a row carries its state between tiles.
-
-Where rows are too few to fill the GPU, each is split into segments and swept twice. The first sweep only
-summarises each segment as one such map. The second starts each segment from the composition of those before.
+The quick pass multiplies gates as plain floats. Where that may not do, it watches the data, and a program
+that has doubts goes over its rows again in the careful pass. `arithmetic` decides which passes a kernel has.
 """
 
 import triton
 import triton.language as tl
 
 from gradops.kit.gpu import block_rows
+from gradops.ops.scan.gpu.maps import as_runs, scan_tile
+from gradops.ops.scan.gpu.segments import empty_summary, extend, state_after, store_summary
 
 
 @triton.jit
@@ -18,13 +17,37 @@ def sweep(
     read: tl.constexpr,
     write: tl.constexpr,
     operands: tl.tuple,
+    totals_ptr: tl.tensor,
     summaries_ptr: tl.tensor,
-    extent: tl.tuple,
-    sizes: tl.tuple,
-    strides: tl.tuple,
+    gate_limit: tl.tensor,
+    geometry: tl.tuple,
     TILING: tl.constexpr,
+    RETRY: tl.constexpr,
 ) -> None:
-    """`read` gives a tile's gates, values and links, and a fourth tile to pass on to `write`."""
+    """`read` gives a tile's gates, values and links, and a fourth tile to pass on to `write`.
+
+    Given `totals_ptr`, what `write` returns is summed there, by row and segment.
+    """
+    doubts = _pass(read, write, operands, totals_ptr, summaries_ptr, gate_limit, geometry, TILING)
+    if RETRY is not None:  # noqa: SIM102, since only this one is decided when compiling
+        if tl.max(tl.max(doubts.to(tl.int32), 1), 0) > 0:
+            tl.debug_barrier()  # other threads wrote these cells the first time
+            _pass(read, write, operands, totals_ptr, summaries_ptr, None, geometry, RETRY)
+
+
+@triton.jit
+def _pass(
+    read: tl.constexpr,
+    write: tl.constexpr,
+    operands: tl.tuple,
+    totals_ptr: tl.tensor,
+    summaries_ptr: tl.tensor,
+    gate_limit: tl.tensor,
+    geometry: tl.tuple,
+    TILING: tl.constexpr,
+) -> tl.tensor:
+    """Returns whether each window was in doubt in any tile."""
+    extent, sizes, strides = geometry
     row_count, length, span, segments = extent
     block = tl.program_id(0).to(tl.int64)
     segment = tl.full((), 0, tl.int64)
@@ -32,13 +55,14 @@ def sweep(
         block, segment = block // segments, block % segments
     rows = block_rows(block, sizes, TILING.ROWS, TILING.ROW_VECTOR)
     real = rows < row_count
-    start = segment * span
+    start, places = segment * span, rows * segments + segment
 
     state = tl.full((TILING.ROWS, 1), 0, TILING.FLOAT)
     if summaries_ptr is not None and not TILING.SUMMARISE:
-        state = _state_before(segment, summaries_ptr + (rows * segments * 3)[:, None], real[:, None], TILING)
-    product = tl.full((TILING.ROWS, 1), 1, TILING.FLOAT)
-    unbroken = tl.full((TILING.ROWS, 1), 1, TILING.FLOAT)
+        state = state_after(summaries_ptr, places - 1, real & (segment > 0)).to(TILING.FLOAT)
+    summary = empty_summary(TILING.ROWS)
+    totals = tl.full((TILING.ROWS,), 0, tl.float64)
+    doubts = tl.full((TILING.ROWS, TILING.STEPS // TILING.WINDOW), False, tl.int1)
 
     tiles = 1 if TILING.ONE_TILE else tl.cdiv(tl.minimum(span, length - start), TILING.STEPS)
     for done in tl.range(tiles, num_stages=TILING.STAGES):
@@ -47,38 +71,22 @@ def sweep(
         gates, values, linked, kept = read(operands, strides, tile, TILING)
         if not TILING.ONE_TILE:
             values = _carry_in(state, done > 0 if TILING.SUMMARISE else first > 0, gates, values, linked)
-        if TILING.RUN > 1:
-            gates, states, linked, state = _scan_in_runs(gates, values, linked, TILING)
-        else:
-            gates, states, linked = _scan(gates, values, linked, TILING)
-            state = _last(states)
+        if gate_limit is not None:
+            doubts |= _doubts(gates, values, linked, gate_limit, TILING)
+        states, tile_map = scan_tile(gates, values, linked, TILING)
+        state = tile_map[2]
         if TILING.SUMMARISE:
-            product *= _last(gates)
-            unbroken *= _last(linked.to(TILING.FLOAT)) if TILING.CUTS else 1
+            summary = extend(summary, tile_map, TILING.CAREFUL)
+        elif totals_ptr is not None:
+            totals += tl.sum(write(operands, strides, states, kept, tile, TILING), 1)
         else:
             write(operands, strides, states, kept, tile, TILING)
 
     if TILING.SUMMARISE:
-        summary = summaries_ptr + ((rows * segments + segment) * 3)[:, None]
-        tl.store(summary, product, real[:, None])
-        tl.store(summary + 1, state, real[:, None])
-        tl.store(summary + 2, unbroken, real[:, None])
-
-
-@triton.jit
-def _state_before(
-    segment: tl.tensor, summaries: tl.tensor, real: tl.tensor, TILING: tl.constexpr
-) -> tl.tensor:
-    state = tl.full((TILING.ROWS, 1), 0, TILING.FLOAT)
-    WIDTH: tl.constexpr = max(TILING.STEPS // 8, 2)
-    for first in range(0, segment, WIDTH):
-        earlier = first + tl.arange(0, WIDTH)[None, :]
-        summary, exists = summaries + earlier * 3, real & (earlier < segment)
-        gates, values = tl.load(summary, exists, 1), tl.load(summary + 1, exists, 0)
-        linked = tl.load(summary + 2, exists, 1) != 0
-        values = _carry_in(state, first > 0, gates, values, linked)
-        state = _last(_scan(gates, values, linked, TILING)[1])
-    return state
+        store_summary(summaries_ptr, places, real, summary)
+    elif totals_ptr is not None:
+        tl.store(totals_ptr + places, totals, real)
+    return doubts
 
 
 @triton.jit
@@ -91,61 +99,16 @@ def _carry_in(
 
 
 @triton.jit
-def _last(values: tl.tensor) -> tl.tensor:
-    is_last = tl.arange(0, values.shape[1])[None, :] == values.shape[1] - 1
-    return tl.sum(tl.where(is_last, values, 0), 1, keep_dims=True)
+def _doubts(
+    gates: tl.tensor, values: tl.tensor, linked: tl.tensor, gate_limit: tl.tensor, TILING: tl.constexpr
+) -> tl.tensor:
+    """For each window of steps, whether its gates' mean size is over the limit, which bounds their product.
 
-
-@triton.jit
-def _scan_in_runs(gates: tl.tensor, values: tl.tensor, linked: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
-    """Each thread scans a run of steps alone, and only the runs' ends are scanned across threads.
-
-    Returns the ends' gates, every state, the ends' links, and the last state.
+    A value that is not finite counts too, since infinity times a product that underflows would be NaN.
     """
-    RUNS: tl.constexpr = TILING.STEPS // TILING.RUN
-    gates, values, linked = _scan(
-        _as_runs(gates, TILING), _as_runs(values, TILING), _as_runs(linked, TILING), TILING
-    )
-    end_gates, ends, end_links = _scan(_end(gates), _end(values), _end(linked.to(tl.int32)) != 0, TILING)
-    run = tl.broadcast_to(tl.arange(0, RUNS)[None, :], (TILING.ROWS, RUNS))
-    before = tl.gather(ends, tl.maximum(run - 1, 0), 1)
-    states = tl.where((run > 0)[:, None, :] & linked, gates * before[:, None, :] + values, values)
-    return end_gates, tl.reshape(states, (TILING.ROWS, TILING.STEPS)), end_links, _last(ends)
-
-
-@triton.jit
-def _as_runs(values: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    return tl.reshape(values, (TILING.ROWS, TILING.RUN, TILING.STEPS // TILING.RUN))
-
-
-@triton.jit
-def _end(runs: tl.tensor) -> tl.tensor:
-    return tl.sum(tl.where(tl.arange(0, runs.shape[1])[None, :, None] == runs.shape[1] - 1, runs, 0), 1)
-
-
-@triton.jit
-def _scan(gates: tl.tensor, values: tl.tensor, linked: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
-    if TILING.CUTS:
-        gates, values, linked = tl.associative_scan((gates, values, linked), 1, _compose_linked)
+    sizes = tl.where(linked, tl.abs(gates), 0) + 0 * values
+    if TILING.RUN > 1:
+        sums = tl.sum(as_runs(sizes, TILING), 1)
     else:
-        gates, values = tl.associative_scan((gates, values), 1, _compose)
-    return gates, values, linked
-
-
-@triton.jit
-def _compose(gate: tl.tensor, value: tl.tensor, next_gate: tl.tensor, next_value: tl.tensor) -> tl.tuple:
-    return gate * next_gate, value * next_gate + next_value
-
-
-@triton.jit
-def _compose_linked(
-    gate: tl.tensor,
-    value: tl.tensor,
-    linked: tl.tensor,
-    next_gate: tl.tensor,
-    next_value: tl.tensor,
-    next_linked: tl.tensor,
-) -> tl.tuple:
-    # Selecting, where a zero gate would multiply, is what stops a NaN.
-    value = tl.where(next_linked, value * next_gate + next_value, next_value)
-    return gate * next_gate, value, linked & next_linked
+        sums = tl.sum(tl.reshape(sizes, (TILING.ROWS, TILING.STEPS // TILING.WINDOW, TILING.WINDOW)), 2)
+    return ~(sums <= gate_limit * TILING.WINDOW)

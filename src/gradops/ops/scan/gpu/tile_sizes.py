@@ -19,8 +19,15 @@ FEWEST_PROGRAMS = 64
 SHORTEST_SPLIT = 1 << 16
 SEGMENT_PROGRAMS = 4096
 STEPS_A_SUMMARY = 16
+SUMMARIES_A_TILE = 256
 # Runs need enough rows side by side to fill whole sectors of memory.
 FEWEST_ROWS_IN_RUNS = 16
+# Longer windows raise fewer false doubts, and cost more shuffles.
+WINDOW = 32
+# A careful pass has tiles so many times shorter. As a retry, it must not add registers to the quick one.
+CAREFUL_SHORTENING = 2
+RETRY_SHORTENING = 8
+MOST_CAREFUL_STEPS = 1024
 
 
 class Problem(NamedTuple):
@@ -46,6 +53,10 @@ class Shape(NamedTuple):
     stages: int = 1
     run: int = 1
 
+    @property
+    def cells_a_thread(self) -> int:
+        return self.rows * self.steps // (self.warps * THREADS_A_WARP)
+
 
 def choose_shape(problem: Problem) -> Shape:
     # Rows that are not whole vectors straddle sectors of memory, which costs a wide tile less.
@@ -70,11 +81,28 @@ def choose_shape(problem: Problem) -> Shape:
     return Shape(rows, steps, warps, segments, stages, steps // runs if in_runs else 1)
 
 
+def careful_shape(shape: Shape, is_retry: bool) -> Shape:
+    shortening = RETRY_SHORTENING if is_retry else CAREFUL_SHORTENING
+    return _shortened(shape, _clamp(shape.steps // shortening, 1, MOST_CAREFUL_STEPS))._replace(stages=1)
+
+
+def widened_shape(shape: Shape) -> Shape:
+    """For narrower data that is computed in float64, where a cell takes twice the registers."""
+    if shape.cells_a_thread <= 8:
+        return shape
+    if shape.run == 1 and shape.warps < 8:
+        return shape._replace(warps=2 * shape.warps)
+    return _shortened(shape, max(shape.steps // 2, 1))
+
+
+def _shortened(shape: Shape, steps: int) -> Shape:
+    return shape._replace(steps=steps, run=max(shape.run * steps // shape.steps, 1))
+
+
 def _fill_the_gpu(problem: Problem, across: int, weight: int) -> tuple[int, int, int]:
     """The cells in a tile, the segments in a row and the tiles under way, for tiles of `across` rows."""
     programs = blocks_of(across, problem.row_count)
     if programs < FEWEST_PROGRAMS and across * problem.length >= SHORTEST_SPLIT:
-        # Each segment reads the summaries of all those before it.
         segments = _clamp(math.isqrt(problem.length // STEPS_A_SUMMARY), 1, SEGMENT_PROGRAMS // programs)
         return (LARGEST_TILE if across == 1 else LARGEST_TILE // 2) // weight, segments, 1
     loads_vectors = across == 1 or (problem.row_vector > 1 and not problem.transposes)
