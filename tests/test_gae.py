@@ -1,5 +1,8 @@
 """Generalised advantage estimation against a plain loop and known values."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from hypothesis import given
@@ -88,3 +91,17 @@ def test_mixed_types_are_promoted(on, rollout):
     advantages, returns = gae(rewards.long(), values.half(), next_values.double(), rewards == 2, **options)
     assert advantages.dtype == returns.dtype == torch.float64
     assert_values(advantages, TERMINATED, 1e-12)
+
+
+def test_probabilities_are_refused_in_forward_mode():
+    ones = torch.ones(3)
+    with pytest.raises(ValueError, match=r"terminated must hold whole numbers >= 0, got 0\.01.*`gamma`"):
+        torch.func.jvp(lambda x: gae(x, x, x, ones / 100, dim=0, differentiable=True), (ones,), (ones,))
+
+
+def test_probabilities_trip_an_assertion_on_the_gpu(gpu):
+    call = "gradops.gae(x, x, x, x / 100, dim=0)"
+    program = f"import torch, gradops; x = torch.ones(500, 64).cuda(); {call}; torch.cuda.synchronize()"
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert run.returncode != 0
+    assert "flags must be whole numbers" in run.stdout + run.stderr

@@ -127,7 +127,7 @@ def test_known_values(on):
 
 
 def test_dones_stop_a_nan_and_a_zero_discount_does_not(on):
-    x, dones = on.tensor([1, NAN, 1, 1]), on.tensor([0.5, 2.0, 0, 0])
+    x, dones = on.tensor([1, NAN, 1, 1]), on.tensor([1, 2.0, 0, 0])
     assert_values(discounted_cumsum(x, 0.5, dones=dones), [1, NAN, 1, 1.5])
     assert_values(discounted_cumsum(x, 0.5, dones=dones, reverse=True), [1, NAN, 1.5, 1])
     assert_values(discounted_cumsum(x, 0.0), [1, NAN, NAN, NAN])

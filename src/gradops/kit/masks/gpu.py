@@ -70,14 +70,22 @@ def _convert(source: tl.tensor, target: tl.tensor, exists: tl.tensor, IS_MASK: t
         full: tl.constexpr = 255 if values.dtype == tl.uint8 else 1
         tl.device_assert((values == 0) | (values == 1) | (values == full), _MASK_ASSERTION)
     else:
-        assert_flags(values)
+        assert_flags(are_flags(values))
 
 
 @triton.jit
-def assert_flags(flags: tl.tensor) -> None:
-    """Trips unless all are whole numbers >= 0. Load masked lanes as 0, and launch with `ASSERTING`."""
+def are_flags(flags: tl.tensor) -> tl.tensor:
+    """Which are whole numbers >= 0. Load masked lanes as 0."""
     if flags.dtype.is_floating():
         wide = widened(flags)
-        tl.device_assert((wide >= 0) & (wide - tl.floor(wide) == 0), _FLAGS_ASSERTION)
+        return (wide >= 0) & (wide - tl.floor(wide) == 0)
     elif flags.dtype.is_int_signed():
-        tl.device_assert(flags >= 0, _FLAGS_ASSERTION)
+        return flags >= 0
+    else:
+        return tl.full(flags.shape, True, tl.int1)
+
+
+@triton.jit
+def assert_flags(are_valid: tl.tensor) -> None:
+    """Launch with `ASSERTING`, and call it outside any loop, which Triton would not fetch ahead for."""
+    tl.device_assert(are_valid, _FLAGS_ASSERTION)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import (
-    INTEGERS,
     as_flag,
     as_float,
     as_tensor,
@@ -14,15 +13,16 @@ from gradops.kit.arguments import (
     fits,
     float_parameter,
     from_end,
-    nonzero,
     number_or_tensor,
     on_device_of,
 )
 from gradops.kit.layout import without_dim
+from gradops.kit.masks import flags_as_bool
 from gradops.kit.replay import replayable
 from gradops.kit.sharding import shardable
 from gradops.ops.rows import rows_to_rows
 from gradops.ops.scan import operator
+from gradops.ops.scan.reference import GAE_RATES
 
 _FLAG_TYPES = (
     torch.bool,
@@ -57,7 +57,7 @@ def linear_scan(
     """
     x = as_float("x", x)
     dim = from_end(dim, x)
-    x, constant, gate_tensor = number_or_tensor(x, "gates", gates)
+    x, constant, gate_tensor = number_or_tensor(x, "gates", gates, dim=dim)
     if initial is not None:
         x, initial = float_parameter(x, "initial", _as_initial(x, initial, dim))
     return operator.scan(x, gate_tensor, None, initial, constant, dim, as_flag("reverse", reverse))
@@ -76,16 +76,17 @@ def discounted_cumsum(
         dim: The time dimension.
         reverse: Run from the end, h[t] = discount[t] * h[t+1] + x[t]: the returns-to-go of RL.
         dones: Non-zero at step t ends an episode there: nothing, not even NaN, passes between t and t+1.
-            Of any type; broadcasts as `discount` does.
+            Bool, or whole numbers >= 0 of any type; broadcasts as `discount` does.
 
     >>> gradops.discounted_cumsum(torch.tensor([1.0, 2.0, 3.0, 4.0]), 0.5)
     tensor([1.0000, 2.5000, 4.2500, 6.1250])
     """
     x = as_float("x", x)
     dim = from_end(dim, x)
-    x, constant, gates = number_or_tensor(x, "discount", discount)
+    x, constant, gates = number_or_tensor(x, "discount", discount, dim=dim)
     if dones is not None:
-        dones = nonzero(_as_flags(x, "dones", dones))
+        dones = broadcasting(x, "dones", as_tensor("dones", dones), dim=dim)
+        dones = flags_as_bool("dones", dones, "discount")
     return operator.scan(x, gates, dones, None, constant, dim, as_flag("reverse", reverse))
 
 
@@ -112,7 +113,8 @@ def gae(
         rewards, values, next_values: Of one shape. Where an episode is truncated, the next value is that of
             its final observation, not of the one after the reset.
         terminated, truncated: Non-zero at the last step of an episode that reached a terminal state, or
-            that was cut short. Of any type; 0-d, or of the rewards' rank with sizes equal or 1.
+            that was cut short. Bool, or whole numbers >= 0 of any type; 0-d, or of the rewards' rank with
+            sizes equal or 1. Put a probability of going on in `gamma` instead.
         dim: The time dimension.
         gamma, lam: Numbers, or tensors that broadcast as the flags do.
         differentiable: The results are training targets, so they carry no gradient unless this is set.
@@ -123,14 +125,14 @@ def gae(
     """
     rewards = as_float("rewards", rewards)
     dim = from_end(dim, rewards)
-    rewards, constant_gamma, gammas = number_or_tensor(rewards, "gamma", gamma)
-    rewards, constant_lam, lams = number_or_tensor(rewards, "lam", lam)
+    rewards, constant_gamma, gammas = number_or_tensor(rewards, "gamma", gamma, dim=dim)
+    rewards, constant_lam, lams = number_or_tensor(rewards, "lam", lam, dim=dim)
     tensors = (
         rewards,
         _as_values(rewards, "values", values),
         _as_values(rewards, "next_values", next_values),
-        _as_flags(rewards, "terminated", terminated),
-        None if truncated is None else _as_flags(rewards, "truncated", truncated),
+        _as_flags(rewards, "terminated", terminated, dim),
+        None if truncated is None else _as_flags(rewards, "truncated", truncated, dim),
         gammas,
         lams,
     )
@@ -162,11 +164,8 @@ def _as_values(rewards: Tensor, name: str, value: Any) -> Tensor:
     return on_device_of(rewards, name, values)
 
 
-def _as_flags(x: Tensor, name: str, value: Any) -> Tensor:
-    """The flags in their own type where the kernels can read it, which saves a pass."""
-    flags = broadcasting(x, name, as_tensor(name, value))
-    if flags.dtype in _FLAG_TYPES and not flags.requires_grad:
-        return flags
-    if not (flags.dtype in INTEGERS or flags.is_floating_point() or flags.is_complex()):
-        raise TypeError(f"{name} must hold numbers or bools, got {flags.dtype}")
-    return nonzero(flags)
+def _as_flags(rewards: Tensor, name: str, value: Any, dim: int) -> Tensor:
+    """The flags in their own type where the GPU kernel can read and check that, which saves a launch."""
+    flags = broadcasting(rewards, name, as_tensor(name, value), dim=dim)
+    is_readable = flags.dtype in _FLAG_TYPES and not flags.requires_grad
+    return flags if is_readable else flags_as_bool(name, flags, GAE_RATES[name])

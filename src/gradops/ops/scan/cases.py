@@ -109,11 +109,16 @@ REFUSALS = [
         ValueError, "discount must be on the input's device", lambda: discounted_cumsum(_X, _X.to("meta"))
     ),
     Refusal(ValueError, r"dones\.unsqueeze\(0\)", lambda: discounted_cumsum(_X, 0.5, dones=torch.ones(4))),
+    Refusal(
+        ValueError, "dones must hold whole.*`discount`", lambda: discounted_cumsum(_X, 0.5, dones=_X - 1)
+    ),
     Refusal(ValueError, r"gates\.unsqueeze\(0\)", lambda: linear_scan(torch.ones(4), _X)),
     Refusal(ValueError, r"initial must .* \(3,\)", lambda: linear_scan(0.5, _X, initial=torch.ones(4))),
     Refusal(TypeError, "initial must be a tensor", lambda: linear_scan(0.5, _X, initial=1.0)),  # type: ignore[arg-type]
     Refusal(ValueError, "next_values must have the shape of rewards", lambda: gae(_X, _X, _X[1:], _X, dim=0)),
     Refusal(ValueError, r"truncated\.unsqueeze\(1\)", lambda: gae(_X, _X, _X, _X, _X[:, 0], dim=0)),
+    Refusal(ValueError, "terminated must hold whole.*`gamma`", lambda: gae(_X, _X, _X, _X + 0.01, dim=0)),
+    Refusal(ValueError, "truncated must hold whole.*`lam`", lambda: gae(_X, _X, _X, _X, _X + 0.5, dim=0)),
     Refusal(ValueError, "lam must be finite", lambda: gae(_X, _X, _X, _X, dim=0, lam=float("inf"))),
     Refusal(TypeError, "'dim'", lambda: gae(_X, _X, _X, _X)),  # type: ignore[call-arg]
 ]

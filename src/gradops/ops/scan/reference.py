@@ -7,6 +7,10 @@ from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, widest_float
 from gradops.kit.layout import positions_along
+from gradops.kit.masks import flags_as_bool
+
+# For each of gae's flags, the argument that takes a probability in its place.
+GAE_RATES = {"terminated": "gamma", "truncated": "lam"}
 
 
 def scan(
@@ -99,10 +103,19 @@ def gae(
     dtype = promoted_type(rewards, values, next_values)
     rewards = rewards.to(widest_float(rewards.device))
     discount, decay = factor(gammas, gamma, rewards), factor(lams, lam, rewards)
-    continues = terminated == 0
+    terminated, truncated = checked_flags(terminated, truncated)
+    continues = ~terminated
     errors = rewards + torch.where(continues, discount, 0) * torch.where(continues, next_values, 0) - values
     advantages = scan(errors, discount * decay, episode_ends(terminated, truncated), None, 1.0, dim, True)
     return advantages.to(dtype), (advantages + values).to(dtype)
+
+
+def checked_flags(terminated: Tensor, truncated: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """As bool."""
+    return (
+        flags_as_bool("terminated", terminated, GAE_RATES["terminated"]),
+        None if truncated is None else flags_as_bool("truncated", truncated, GAE_RATES["truncated"]),
+    )
 
 
 def promoted_type(rewards: Tensor, values: Tensor, next_values: Tensor) -> torch.dtype:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from gradops.kit.cpu import Kernel, filling, helper, inlined, readable, signed
 from gradops.ops.scan.cpu.lanes import Extent, Strided, parts
+from gradops.ops.scan.reference import checked_flags
 
 
 class Cell(NamedTuple):
@@ -79,7 +80,9 @@ def gae(
     advantages: Tensor,
     returns: Tensor,
 ) -> None:
-    inputs = map(readable, (rewards, values, next_values, terminated, truncated, gammas, lams))
+    inputs = map(
+        readable, (rewards, values, next_values, *checked_flags(terminated, truncated), gammas, lams)
+    )
     with filling(advantages) as estimates, filling(returns) as targets:
         for extent, operands in parts(dim, True, estimates, targets, *inputs):
             _gae_lanes(extent, *operands, gamma, lam, work=rewards.numel())

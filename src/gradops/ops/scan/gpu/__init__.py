@@ -70,7 +70,8 @@ def gae(
         known = Gates(memory_of(gamma * lam), need_digits=is_near_one)
     else:
         known = Gates(need_digits=True)
-    sweep = _plan_gae(advantages.dtype, _widest(*inputs), known, dim, *map(layout_of, inputs))
+    asserts = terminated.is_signed() or (truncated is not None and truncated.is_signed())
+    sweep = _plan_gae(advantages.dtype, _widest(*inputs), known, dim, asserts, *map(layout_of, inputs))
     sweep.run(advantages, returns, *inputs, gamma, lam)
 
 
@@ -113,5 +114,9 @@ def _plan_backward(
 
 
 @plan
-def _plan_gae(dtype: torch.dtype, widest: int, gates: Gates, dim: int, *inputs: Layout) -> Sweep:
-    return sweep_launch(kernels.gae, dtype, widest, gates, dim, inputs, descending=True, cuts=True)
+def _plan_gae(
+    dtype: torch.dtype, widest: int, gates: Gates, dim: int, asserts: bool, *inputs: Layout
+) -> Sweep:
+    return sweep_launch(
+        kernels.gae, dtype, widest, gates, dim, inputs, descending=True, cuts=True, asserts=asserts
+    )

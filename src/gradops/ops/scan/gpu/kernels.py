@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from gradops.ops.scan.gpu.sweep import sweep
-from gradops.ops.scan.gpu.tiles import continues, is_clear, load, load_or, step_order, store
+from gradops.ops.scan.gpu.tiles import continues, load, load_flags, load_or, step_order, store
 
 
 @triton.jit
@@ -37,7 +37,7 @@ def _read_scan(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl
         _, _, first, _, _ = tile
         is_first = (step_order(TILING)[None, :] == 0) & (first == 0)
         x = tl.where(is_first, gates * load(initial_ptr, strides[4], tile, TILING) + x, x)
-    return gates, x, continues(dones_ptr, strides[3], tile, TILING), x
+    return gates, x, continues(dones_ptr, strides[3], tile, TILING), x, True
 
 
 @triton.jit
@@ -90,7 +90,7 @@ def _read_backward(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING
     grad = load(grad_ptr, strides[1], tile, TILING)
     gates = load(gates_ptr, strides[2], tile, TILING, -1)
     multiplied = grad if states_ptr is None else load(states_ptr, strides[5], tile, TILING, 1)
-    return gates, grad, continues(dones_ptr, strides[3], tile, TILING), multiplied
+    return gates, grad, continues(dones_ptr, strides[3], tile, TILING), multiplied, True
 
 
 @triton.jit
@@ -153,14 +153,15 @@ def _read_gae(operands: tl.tuple, strides: tl.tuple, tile: tl.tuple, TILING: tl.
     rewards = load(rewards_ptr, strides[1], tile, TILING)
     values = load(values_ptr, strides[2], tile, TILING)
     next_values = load(next_values_ptr, strides[3], tile, TILING)
-    has_future = is_clear(terminated_ptr, strides[4], tile, TILING)
-    linked = has_future & is_clear(truncated_ptr, strides[5], tile, TILING)
+    has_future, valid_terminated = load_flags(terminated_ptr, strides[4], tile, TILING)
+    is_uncut, valid_truncated = load_flags(truncated_ptr, strides[5], tile, TILING)
     gammas = load_or(gamma, gammas_ptr, strides[6], tile, TILING)
     if gammas_ptr is None and lams_ptr is None:
         gates = tl.full(gammas.shape, gamma * lam, TILING.FLOAT)  # rounded once
     else:
         gates = gammas * load_or(lam, lams_ptr, strides[7], tile, TILING)
-    return gates, rewards + tl.where(has_future, gammas * next_values, 0) - values, linked, values
+    errors = rewards + tl.where(has_future, gammas * next_values, 0) - values
+    return gates, errors, has_future & is_uncut, values, valid_terminated & valid_truncated
 
 
 @triton.jit

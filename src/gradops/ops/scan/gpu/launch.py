@@ -12,6 +12,7 @@ from torch import Tensor
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.gpu import Launch, arithmetic_type, rows_side_by_side, vector_rows
 from gradops.kit.layout import Ints, Layout, blocks_of, contiguous
+from gradops.kit.masks.gpu import ASSERTING
 from gradops.ops.scan.gpu import tile_sizes
 from gradops.ops.scan.gpu.arithmetic import Gates, choose_arithmetic
 from gradops.ops.scan.gpu.segments import SUMMARY_SIZE, join
@@ -59,6 +60,7 @@ def sweep_launch(
     *,
     descending: bool,
     cuts: bool,
+    asserts: bool = False,
 ) -> Sweep:
     """For inputs that broadcast to the first."""
     shape = inputs[0][0]
@@ -111,6 +113,8 @@ def sweep_launch(
             TILING=first,
             RETRY=retry and dataclasses.replace(retry, SUMMARISE=first.SUMMARISE),
             num_warps=chosen.warps,
+            **(ASSERTING if asserts else {}),
+            **(tile_sizes.register_limit(problem, chosen) if retry and gates.are_exact else {}),
             **fixed,
         )
 

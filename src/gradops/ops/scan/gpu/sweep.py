@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from gradops.kit.gpu import block_rows
+from gradops.kit.masks.gpu import assert_flags
 from gradops.ops.scan.gpu.maps import as_runs, scan_tile
 from gradops.ops.scan.gpu.segments import empty_summary, extend, state_after, store_summary
 
@@ -24,7 +25,7 @@ def sweep(
     TILING: tl.constexpr,
     RETRY: tl.constexpr,
 ) -> None:
-    """`read` gives a tile's gates, values and links, and a fourth tile to pass on to `write`.
+    """`read` gives a tile's gates, values and links, a fourth tile for `write`, and which flags are valid.
 
     Given `totals_ptr`, what `write` returns is summed there, by row and segment.
     """
@@ -63,12 +64,14 @@ def _pass(
     summary = empty_summary(TILING.ROWS)
     totals = tl.full((TILING.ROWS,), 0, tl.float64)
     doubts = tl.full((TILING.ROWS, TILING.STEPS // TILING.WINDOW), False, tl.int1)
+    are_valid = tl.full((TILING.ROWS, TILING.STEPS), True, tl.int1)
 
     tiles = 1 if TILING.ONE_TILE else tl.cdiv(tl.minimum(span, length - start), TILING.STEPS)
     for done in tl.range(tiles, num_stages=TILING.STAGES):
         first = start + tl.cast(done, tl.int64) * TILING.STEPS
         tile = rows, real, first, length, sizes
-        gates, values, linked, kept = read(operands, strides, tile, TILING)
+        gates, values, linked, kept, valid_flags = read(operands, strides, tile, TILING)
+        are_valid &= valid_flags
         if not TILING.ONE_TILE:
             values = _carry_in(state, done > 0 if TILING.SUMMARISE else first > 0, gates, values, linked)
         if gate_limit is not None:
@@ -86,6 +89,7 @@ def _pass(
         store_summary(summaries_ptr, places, real, summary)
     elif totals_ptr is not None:
         tl.store(totals_ptr + places, totals, real)
+    assert_flags(are_valid)
     return doubts
 
 

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from gradops.kit.gpu import offset_of, round_down, tile_offsets
+from gradops.kit.masks.gpu import are_flags
 
 
 @triton.jit
@@ -88,14 +89,16 @@ def load_or(
 
 
 @triton.jit
-def is_clear(
+def load_flags(
     ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
-) -> tl.tensor:
-    """Where flags of any type, or None, are not set."""
+) -> tl.tuple:
+    """Where flags of any type, or None, are not set. Then which are valid, in no particular order."""
     if ptr is None:
-        return tl.full((TILING.ROWS, TILING.STEPS), True, tl.int1)
+        everywhere = tl.full((TILING.ROWS, TILING.STEPS), True, tl.int1)
+        return everywhere, everywhere
     else:
-        return _flip((_load_unflipped(ptr, strides, tile, TILING, AHEAD) != 0).to(tl.int32), TILING) == 0
+        flags = _load_unflipped(ptr, strides, tile, TILING, AHEAD)
+        return _flip((flags != 0).to(tl.int32), TILING) == 0, are_flags(flags)
 
 
 @triton.jit
@@ -103,7 +106,7 @@ def continues(
     dones_ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
 ) -> tl.tensor:
     """Whether a position is linked to the one before. Of the two, the lower index holds the flag."""
-    return is_clear(dones_ptr, strides, tile, TILING, AHEAD if TILING.DESCENDING else AHEAD - 1)
+    return load_flags(dones_ptr, strides, tile, TILING, AHEAD if TILING.DESCENDING else AHEAD - 1)[0]
 
 
 @triton.jit
