@@ -163,7 +163,7 @@ def times_earlier(
         linked = linked | is_first(states, dim, reverse)
         before = before + _at_first(initial, states, dim, reverse)
     # A zero state gives 0 even if its weight has overflowed.
-    return torch.where(linked & ~(weights.isinf() & (before == 0)), weights, 0) * before
+    return torch.where(linked & (weights.isfinite() | (before != 0)), weights, 0) * before
 
 
 def _at_first(initial: Tensor, x: Tensor, dim: int, reverse: bool) -> Tensor:

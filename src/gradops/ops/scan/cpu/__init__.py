@@ -151,7 +151,7 @@ def _scan_step(
 @inlined
 def _times_state(gradient: float, state: float) -> float:
     """A gate on a zero state has no effect, even if the next state's gradient overflows."""
-    return 0.0 if (state == 0) & (abs(gradient) == np.inf) else gradient * state
+    return 0.0 if state == 0 else gradient * state
 
 
 @inlined

@@ -114,7 +114,7 @@ def _write_backward(
             multiplied = tl.where(order == remaining, load(initial_ptr, strides[4], tile, TILING), multiplied)
             linked |= order == remaining
         if TILING.CAREFUL:  # a gate on a zero state has no effect, though the state's gradient overflows
-            linked &= (multiplied != 0) | (tl.abs(by_x) != float("inf"))
+            linked &= multiplied != 0
         by_gates = tl.where(linked, by_x * multiplied, 0)
         if by_gates_ptr is not None:
             store(by_gates_ptr, strides[0], by_gates, tile, TILING)
