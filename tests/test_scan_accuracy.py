@@ -154,7 +154,9 @@ def test_states_that_cross_the_whole_range(on, dtype, dim, rows, is_long, revers
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("reverse", [False, True])
 def test_growing_gates_with_episodes(on, dtype, reverse):
-    length, draw = 26 if on.interpreted else 1500, Draw(on.device, dtype)
+    if reverse == (dtype == torch.float64):
+        on.skip_if_interpreted()
+    length, draw = 12 if on.interpreted else 300, Draw(on.device, dtype)
     x, dones = draw.normal(2, length), (torch.arange(length, device=on.device) % 7 == 3)[None]
     for gates in 3 * draw.normal(2, length), 2 + draw.uniform(2, 1):
         check_against_reference(

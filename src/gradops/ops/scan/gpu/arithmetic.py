@@ -69,7 +69,7 @@ def choose_arithmetic(result: torch.dtype, gates: Gates, length: int, steps: int
         return Arithmetic(dtype, distances, 1 - 1 / bearable)
     # From tile to tile, a float64 state has more range than any narrower result.
     growing_steps = steps if bearable == math.inf else length
-    return Arithmetic(dtype, distances, 2 ** min(MOST_GROWTH[dtype] / growing_steps, 1))
+    return Arithmetic(dtype, distances, 2 ** min(MOST_GROWTH[dtype] / growing_steps, 1.0))
 
 
 def _surely_fits(memory: float, dtype: torch.dtype, bearable: float, length: int, steps: int) -> bool:

@@ -20,11 +20,14 @@ def scan(
     discount: tl.float64,
     summaries_ptr: tl.tensor,
     gate_limit: tl.tensor,
-    geometry: tl.tuple,
+    extent: tl.tuple,
+    sizes: tl.tuple,
+    strides: tl.tuple,
     TILING: tl.constexpr,
     RETRY: tl.constexpr,
 ) -> None:
     operands = out_ptr, x_ptr, gates_ptr, dones_ptr, initial_ptr, discount
+    geometry = extent, sizes, strides
     sweep(_read_scan, _write_scan, operands, None, summaries_ptr, gate_limit, geometry, TILING, RETRY)
 
 
@@ -64,12 +67,15 @@ def scan_backward(
     sums_ptr: tl.tensor,
     summaries_ptr: tl.tensor,
     gate_limit: tl.tensor,
-    geometry: tl.tuple,
+    extent: tl.tuple,
+    sizes: tl.tuple,
+    strides: tl.tuple,
     TILING: tl.constexpr,
     RETRY: tl.constexpr,
 ) -> None:
     """Given the states, it also writes the gates' gradient: cell by cell, or summed by row and segment."""
     operands = by_x_ptr, grad_ptr, gates_ptr, dones_ptr, initial_ptr, states_ptr, by_gates_ptr
+    geometry = extent, sizes, strides
     sweep(
         _read_backward,
         _write_backward,
@@ -137,12 +143,15 @@ def gae(
     lam: tl.float64,
     summaries_ptr: tl.tensor,
     gate_limit: tl.tensor,
-    geometry: tl.tuple,
+    extent: tl.tuple,
+    sizes: tl.tuple,
+    strides: tl.tuple,
     TILING: tl.constexpr,
     RETRY: tl.constexpr,
 ) -> None:
     inputs = rewards_ptr, values_ptr, next_values_ptr, terminated_ptr, truncated_ptr, gammas_ptr, lams_ptr
     operands = advantages_ptr, returns_ptr, inputs, gamma, lam
+    geometry = extent, sizes, strides
     sweep(_read_gae, _write_gae, operands, None, summaries_ptr, gate_limit, geometry, TILING, RETRY)
 
 

@@ -109,12 +109,14 @@ def sweep_launch(
             kernel,
             blocks_of(chosen.rows, row_count) * segments,
             gate_limit=limit,
-            geometry=((row_count, length, span, segments), sizes, strides),
+            extent=(row_count, length, span, segments),
+            sizes=sizes,
+            strides=strides,
             TILING=first,
             RETRY=retry and dataclasses.replace(retry, SUMMARISE=first.SUMMARISE),
             num_warps=chosen.warps,
             **(ASSERTING if asserts else {}),
-            **(tile_sizes.register_limit(problem, chosen) if retry and gates.are_exact else {}),
+            **(tile_sizes.register_limit(problem, chosen, vector) if retry and gates.are_exact else {}),
             **fixed,
         )
 

@@ -24,9 +24,11 @@ def extend(summary: tl.tuple, tile_map: tl.tuple, WIDE: tl.constexpr) -> tl.tupl
     """By one tile, whose value already holds the state carried into it."""
     mantissa, exponent, _, linked = summary
     tile_gate, tile_exponent, value, tile_linked = tile_map
+    if not WIDE:  # an even power of a number, which must not turn infinity into NaN by underflowing
+        tile_exponent = tl.where(tile_gate == 0, -3000, 0)
+        tile_gate = tl.where(tile_gate == 0, 1, tile_gate)
     mantissa, shift = split(mantissa * tile_gate, False)
-    exponent += (tile_exponent + shift) if WIDE else shift
-    return mantissa, exponent, value.to(tl.float64), linked & tile_linked
+    return mantissa, exponent + (tile_exponent + shift), value.to(tl.float64), linked & tile_linked
 
 
 @triton.jit

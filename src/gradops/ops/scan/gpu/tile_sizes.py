@@ -97,11 +97,11 @@ def widened_shape(shape: Shape) -> Shape:
     return _shortened(shape, max(shape.steps // 2, 1))
 
 
-def register_limit(problem: Problem, shape: Shape) -> dict[str, int]:
+def register_limit(problem: Problem, shape: Shape, vector: int) -> dict[str, int]:
     """The launch option that keeps a retry from crowding out the programs that loop along float32 rows."""
     loops = problem.length > shape.steps and shape.stages == 1
     is_light = problem.widest_itemsize == problem.itemsize == 4 and problem.operands <= 3
-    is_dense = shape.rows == 1 and problem.length % 4 == 0
+    is_dense = shape.rows == 1 and vector > 1
     fits = loops and is_light and is_dense and shape.cells_a_thread <= 8
     return {"maxnreg": MOST_REGISTERS} if fits and CAN_RUN_PTX else {}
 
