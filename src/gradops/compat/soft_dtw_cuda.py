@@ -6,8 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_float, as_real
+from gradops.kit.arguments import as_float, as_real, as_tensor, widest_float
 from gradops.kit.sharding import shardable
+from gradops.ops.dtw.divergence import difference
 from gradops.ops.dtw.pairs import Pairs, pairs_of_costs, pairs_of_series
 from gradops.ops.dtw.shapes import matrix_shape
 from gradops.ops.dtw.sharding import pairs_to_numbers
@@ -37,16 +38,15 @@ class SoftDTW(torch.nn.Module):
         self.bandwidth = 0.0 if bandwidth is None else as_real("bandwidth", bandwidth)
 
     def forward(self, X: Tensor, Y: Tensor) -> Tensor:
-        X, Y = as_float("X", X), as_float("Y", Y)
+        x, y = as_float("X", X), as_float("Y", Y)
         if self.dist_func is None:
             result = self._of_series(X, Y)
+        elif self.normalize:  # the terms may nearly cancel, so they need all the digits
+            costs = (as_tensor("cost", self.dist_func(*pair)) for pair in ((x, y), (x, x), (y, y)))
+            result = difference(*[self._of_costs(cost.to(widest_float(x.device))) for cost in costs])
         else:
-            result = self._of_costs(self.dist_func(X, Y))
-            if self.normalize:
-                result = (
-                    result - (self._of_costs(self.dist_func(X, X)) + self._of_costs(self.dist_func(Y, Y))) / 2
-                )
-        return result.to(torch.promote_types(X.dtype, Y.dtype))
+            result = self._of_costs(self.dist_func(x, y))
+        return result.to(torch.promote_types(x.dtype, y.dtype))
 
     @shardable(pairs_to_numbers)
     def _of_series(self, x: Tensor, y: Tensor) -> Tensor:

@@ -38,21 +38,24 @@ def _part(block: Block, tensor: Tensor) -> Tensor:
     return tensor[tuple(cut if tensor.shape[dim] > 1 else slice(None) for dim, cut in enumerate(block))]
 
 
-def summing_gradients(dtw: Callable[..., None]) -> Callable[..., None]:
-    """A backend's `dtw_gradient`, from its `dtw`."""
+def summing_gradients(kernel: Callable[..., None], tensors: int, *flags: bool) -> Callable[..., None]:
+    """The kernel of a primitive's gradient, from its own, whose last arguments are to be these flags.
 
-    def dtw_gradient(grad: Tensor, x: Tensor, y: Tensor | None, extents: Tensor | None, *others: Any) -> None:
-        below, above, *options, by_x, by_y = others
+    The primitive's arguments start with this many tensors, and go on with below and above.
+    """
+
+    def gradient(grad: Tensor, *arguments: Any) -> None:
+        operands, (below, above, *options, by_x, by_y) = arguments[:tensors], arguments[tensors:]
         totals = [torch.zeros_like(each, dtype=grad.dtype) for each in (by_x, by_y)]
-        rows, columns = matrix_shape(x, y)
+        rows, columns = matrix_shape(*operands[:2])
         cells = rows * min(columns, below + 1 + above) + sum(math.prod(each.shape[-2:]) for each in totals)
         for block in blocks(grad.shape, CELLS_A_BLOCK // cells) if grad.numel() else ():
-            weights, *operands = parts(block, grad, x, y, extents)
+            weights, *own = parts(block, grad, *operands)
             found = [grad.new_empty(*weights.shape, *each.shape[-2:]) for each in totals]
-            dtw(*operands, below, above, *options, False, True, weights.new_empty(weights.shape), *found)
+            kernel(*own, below, above, *options, *flags, weights.new_empty(weights.shape), *found)
             for total, each in zip(parts(block, *totals), found, strict=True):
                 total += each.mul_(weights[..., None, None]).sum_to_size(total.shape)
         by_x.copy_(totals[0])
         by_y.copy_(totals[1])
 
-    return dtw_gradient
+    return gradient

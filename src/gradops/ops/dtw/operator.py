@@ -44,17 +44,35 @@ def _by_y(grad: Tensor, x: Tensor, y: Tensor | None, *others: Any) -> Tensor:
 _GRADIENTS: dict[str, ShapeRule] = {"by_x": lambda grad, x, *others: like_first(x), "by_y": _by_y}
 
 
+def _can_scale(saved: Saved) -> bool:
+    """What was prepared cannot be differentiated again."""
+    return saved.prepare and not torch.is_grad_enabled()
+
+
+def _scaled(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    scale = grad.view(*grad.shape, 1, 1)
+    return {name: scale * getattr(saved, f"by_{name}") for name in saved.wanted}
+
+
 def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     if saved.wide:
         grad = grad.to(at_least_float32(saved.x.dtype))
-    if saved.prepare and not torch.is_grad_enabled():
-        scale = grad.view(*grad.shape, 1, 1)
-        return {name: scale * getattr(saved, f"by_{name}") for name in saved.wanted}
-    # What was prepared cannot be differentiated again.
+    if _can_scale(saved):
+        return _scaled(saved, grad)
     by_x, by_y = dtw_gradient(
         grad, saved.x, saved.y, saved.extents, saved.below, saved.above, saved.gamma, saved.manhattan
     )
     return {"x": by_x} if saved.y is None else {"x": by_x, "y": by_y}
+
+
+def _divergence_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    if _can_scale(saved):
+        return _scaled(saved, grad)
+    operands = saved.x, saved.y, saved.extents, saved.x_extents, saved.y_extents
+    by_x, by_y = dtw_divergence_gradient(
+        grad, *operands, saved.below, saved.above, saved.gamma, saved.manhattan, saved.cosine
+    )
+    return {"x": by_x, "y": by_y}
 
 
 def _alignment_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
@@ -96,6 +114,24 @@ dtw_gradient = primitive(
     output=_GRADIENTS,
     cpu="gradops.ops.dtw.cpu:dtw_gradient",
     gpu="gradops.ops.dtw.gpu:dtw_gradient",
+)
+
+dtw_divergence = primitive(
+    reference.dtw_divergence,
+    output=lambda x, y, extents, *options: x.new_empty(batch_shape(x, y, extents)),
+    by_products={"by_x": _prepared_x, "by_y": _prepared_y},
+    cpu="gradops.ops.dtw.cpu:dtw_divergence",
+    gpu="gradops.ops.dtw.gpu:dtw_divergence",
+    derivative=_divergence_derivative,
+    saves=lambda call: {"out": False},
+    check_values=_check_extents,
+)
+
+dtw_divergence_gradient = primitive(
+    reference.dtw_divergence_gradient,
+    output=_GRADIENTS,
+    cpu="gradops.ops.dtw.cpu:dtw_divergence_gradient",
+    gpu="gradops.ops.dtw.gpu:dtw_divergence_gradient",
 )
 
 dtw_alignment = primitive(

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gradops.kit.arguments import (
+    INTEGERS,
     as_choice,
     as_float,
     as_int,
@@ -17,11 +18,12 @@ from gradops.kit.arguments import (
     exceeds,
     from_any_device,
     on_device_of,
+    widest_float,
 )
 from gradops.kit.operator import is_inspectable
-from gradops.ops.dtw.operator import check_lengths, dtw, dtw_alignment
+from gradops.ops.dtw.cosine import apart_if_zero, unit_frames
+from gradops.ops.dtw.operator import check_lengths, dtw, dtw_alignment, dtw_divergence
 from gradops.ops.dtw.shapes import LONGEST_ON_GPU, matrix_shape
-from gradops.ops.sphere import directions
 
 Metric = Literal["sqeuclidean", "manhattan", "cosine"]
 Lengths = Tensor | Sequence[int] | None
@@ -42,44 +44,60 @@ class Pairs(NamedTuple):
     above: Count
     gamma: float
     metric: Metric
+    dtype: torch.dtype
+    """Of the results."""
 
-    def value(self, wide: bool = False) -> Tensor:
-        learns = self.x.requires_grad or (self.y is not None and self.y.requires_grad)
-        # The gradients of every pair of a pairwise matrix would not fit, so those wait for the backward pass.
-        prepare = learns and torch.is_grad_enabled() and self.x.ndim == 3
-        value = dtw(*self._arguments(), wide, prepare)[0]
-        return value / 2 if self.metric == "cosine" else value
+    def value(self) -> Tensor:
+        return self._as_cost(dtw(*self._arguments(), False, self._prepares())[0])
 
     def alignment(self) -> Tensor:
-        return dtw_alignment(*self._arguments())
+        return dtw_alignment(*self._arguments()).to(self.dtype)
 
     def divergence(self) -> Tensor:
-        x, y, rows, columns, below, above, gamma, metric = self
-        assert y is not None
+        x, y, rows, columns, below, above, _, metric, _ = self
         band = _larger(below, above)
-        # With a large gamma the terms are far larger than their difference, so they are not rounded yet.
-        between = self.value(wide=True)
-        of_x = Pairs(x, x, rows, rows, band, band, gamma, metric).value(wide=True)
-        of_y = Pairs(y, y, columns, columns, band, band, gamma, metric).value(wide=True)
-        return torch.sub(between, of_x + of_y, alpha=0.5).to(x.dtype)
+        extents = (
+            _extents([rows, columns, below, above]),
+            _extents([rows, rows, band, band]),
+            _extents([columns, columns, band, band]),
+        )
+        return self._as_cost(
+            dtw_divergence(x, y, *extents, *self._options(), metric == "cosine", self._prepares())[0]
+        )
+
+    def _prepares(self) -> bool:
+        learns = self.x.requires_grad or (self.y is not None and self.y.requires_grad)
+        # The gradients of every pair of a pairwise matrix would not fit, so those wait for the backward pass.
+        return learns and torch.is_grad_enabled() and self.x.ndim == 3
+
+    def _as_cost(self, value: Tensor) -> Tensor:
+        value = value / 2 if self.metric == "cosine" else value
+        return value if value.dtype == self.dtype else value.to(self.dtype)
 
     def _arguments(self) -> tuple[Any, ...]:
-        x, y, gamma = self.x, self.y, self.gamma
+        x, y = self.x, self.y
         if y is not None and self.metric == "cosine":
-            x, y, gamma = _apart_if_zero(x, first=True), _apart_if_zero(y, first=False), 2 * gamma
-        rows, columns = matrix_shape(x, y)
+            x, y = apart_if_zero(x, first=True), apart_if_zero(y, first=False)
+        return x, y, _extents([self.rows, self.columns, self.below, self.above]), *self._options()
+
+    def _options(self) -> tuple[int, int, float, bool]:
+        rows, columns = matrix_shape(self.x, self.y)
         below = rows if isinstance(self.below, Tensor) else min(self.below, rows)
         above = columns if isinstance(self.above, Tensor) else min(self.above, columns)
-        extents = _extents([self.rows, self.columns, self.below, self.above])
-        return x, y, extents, below, above, gamma, self.metric == "manhattan"
+        return (
+            below,
+            above,
+            2 * self.gamma if self.metric == "cosine" else self.gamma,
+            self.metric == "manhattan",
+        )
 
 
 def pairs_of_series(
     x: Any, y: Any, gamma: Any, metric: Any, band: Any, x_lengths: Any, y_lengths: Any, crossed: bool = False
 ) -> Pairs:
     """If `crossed`, every series of x meets every series of y."""
-    x = _as_series("x", x)
-    y = on_device_of(x, "y", _as_series("y", y))
+    (x, x_type), (y, y_type) = _as_series("x", x), _as_series("y", y)
+    y = on_device_of(x, "y", y)
     if x.shape[2] != y.shape[2]:
         raise ValueError(
             f"x and y must have the same last size, got shapes {tuple(x.shape)} and {tuple(y.shape)}"
@@ -93,17 +111,17 @@ def pairs_of_series(
     metric = as_choice("metric", metric, ("sqeuclidean", "manhattan", "cosine"))
     rows = _as_lengths("x_lengths", x_lengths, x, x.shape[1], x.shape[0] if crossed else items)
     columns = _as_lengths("y_lengths", y_lengths, x, y.shape[1], y.shape[0] if crossed else items)
-    # Half precision widens here, so that the divergence's three gradients are added before they are rounded.
     if x.dtype != y.dtype or x.itemsize < 4:
         dtype = at_least_float32(torch.promote_types(x.dtype, y.dtype))
         x, y = x.to(dtype), y.to(dtype)
     if metric == "cosine":
-        x, y = _unit_frames(x, rows), _unit_frames(y, columns)
+        x, y = unit_frames(x, rows), unit_frames(y, columns)
     if crossed:
         x, y = x.unsqueeze(1), y.unsqueeze(0)
         rows = rows.unsqueeze(1) if isinstance(rows, Tensor) else rows
         columns = columns.unsqueeze(0) if isinstance(columns, Tensor) else columns
-    return Pairs(x, y, rows, columns, *_diagonals(band, rows, columns), _as_gamma(gamma), metric)
+    dtype = torch.float64 if torch.float64 in (x_type, y_type) else torch.float32
+    return Pairs(x, y, rows, columns, *_diagonals(band, rows, columns), _as_gamma(gamma), metric, dtype)
 
 
 def pairs_of_costs(cost: Any, gamma: Any, band: Any, x_lengths: Any, y_lengths: Any) -> Pairs:
@@ -114,13 +132,14 @@ def pairs_of_costs(cost: Any, gamma: Any, band: Any, x_lengths: Any, y_lengths: 
     if cost.shape[1] == 0 or cost.shape[2] == 0:
         raise ValueError(f"cost must have at least one row and one column, got shape {tuple(cost.shape)}")
     _check_frames("cost", cost, cost.shape[1], cost.shape[2])
-    cost = as_float("cost", cost)
+    cost, dtype = _unrounded("cost", cost)
     rows = _as_lengths("x_lengths", x_lengths, cost, cost.shape[1], cost.shape[0])
     columns = _as_lengths("y_lengths", y_lengths, cost, cost.shape[2], cost.shape[0])
-    return Pairs(cost, None, rows, columns, *_diagonals(band, rows, columns), _as_gamma(gamma), "sqeuclidean")
+    diagonals = _diagonals(band, rows, columns)
+    return Pairs(cost, None, rows, columns, *diagonals, _as_gamma(gamma), "sqeuclidean", dtype)
 
 
-def _as_series(name: str, value: Any) -> Tensor:
+def _as_series(name: str, value: Any) -> tuple[Tensor, torch.dtype]:
     series = as_tensor(name, value)
     if series.ndim != 3:
         hint = (
@@ -134,7 +153,15 @@ def _as_series(name: str, value: Any) -> Tensor:
     if series.shape[1] == 0:
         raise ValueError(f"{name} must have at least one frame, got shape {tuple(series.shape)}")
     _check_frames(name, series, series.shape[1])
-    return as_float(name, series)
+    return _unrounded(name, series)
+
+
+def _unrounded(name: str, tensor: Tensor) -> tuple[Tensor, torch.dtype]:
+    """The tensor as floats, and its results' type. float32 would round integers such as timestamps."""
+    if tensor.dtype in INTEGERS and tensor.itemsize >= 4:
+        return tensor.to(widest_float(tensor.device)), at_least_float32(torch.get_default_dtype())
+    floats = as_float(name, tensor)
+    return floats, at_least_float32(floats.dtype)
 
 
 def _check_frames(name: str, tensor: Tensor, *counts: int) -> None:
@@ -182,18 +209,3 @@ def _extents(counts: list[Count]) -> Tensor | None:
         return None
     filled = [each if isinstance(each, Tensor) else tensors[0].new_full((), each) for each in counts]
     return torch.stack(torch.broadcast_tensors(*filled), -1)
-
-
-def _unit_frames(series: Tensor, lengths: Count) -> Tensor:
-    """1 - cosine is half the squared distance of unit vectors, which keeps its digits at small angles."""
-    if isinstance(lengths, Tensor):  # NaN in the padding would reach its own gradient through the scaling
-        is_frame = torch.arange(series.shape[1], device=series.device) < lengths.unsqueeze(-1)
-        series = torch.where(is_frame.unsqueeze(-1), series, 0)
-    return directions(series)[0].to(series.dtype)
-
-
-def _apart_if_zero(units: Tensor, first: bool) -> Tensor:
-    """Gives each side's zero vectors a direction of their own, at right angles to all else."""
-    is_zero = (units == 0).all(-1, keepdim=True).to(units.dtype)
-    nothing = torch.zeros_like(is_zero)
-    return torch.cat([units, is_zero, nothing] if first else [units, nothing, is_zero], -1)

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gradops.kit.arguments import at_least_float32, widest_float
+from gradops.ops.dtw.divergence import difference, gradients, lifted, terms_of
 from gradops.ops.dtw.shapes import batch_shape, matrix_shape
 
 
@@ -49,6 +50,51 @@ def dtw_gradient(
     _, by_x, by_y = dtw(x, y, extents, below, above, gamma, manhattan, False, True)
     by_x = (grad[..., None, None] * by_x).sum_to_size(x.shape).to(x.dtype)
     return by_x, by_y if y is None else (grad[..., None, None] * by_y).sum_to_size(y.shape).to(y.dtype)
+
+
+def dtw_divergence(
+    x: Tensor,
+    y: Tensor,
+    extents: Tensor | None,
+    x_extents: Tensor | None,
+    y_extents: Tensor | None,
+    below: int,
+    above: int,
+    gamma: float,
+    manhattan: bool,
+    cosine: bool,
+    prepare: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Like `dtw`, with the extents of the self terms too. With `cosine`, frames are unit or zero vectors."""
+    wide = widest_float(x.device)
+    terms = terms_of(x.to(wide), y.to(wide), (extents, x_extents, y_extents), below, above, cosine)
+    found = [dtw(*term, gamma, manhattan, True, prepare) for term in terms]
+    value = difference(*[outs[0] for outs in found])
+    # Mending the rounding must not take the derivatives away.
+    mended = lifted(value.detach(), gamma, x.shape[-2] + y.shape[-2])
+    value = torch.where(mended > value, value - value.detach(), value)
+    by_x, by_y = gradients(found, x.shape[-1])
+    return value.to(x.dtype), by_x.to(x.dtype), by_y.to(x.dtype)
+
+
+def dtw_divergence_gradient(
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor,
+    extents: Tensor | None,
+    x_extents: Tensor | None,
+    y_extents: Tensor | None,
+    below: int,
+    above: int,
+    gamma: float,
+    manhattan: bool,
+    cosine: bool,
+) -> tuple[Tensor, Tensor]:
+    _, by_x, by_y = dtw_divergence(
+        x, y, extents, x_extents, y_extents, below, above, gamma, manhattan, cosine, True
+    )
+    scale = grad[..., None, None]
+    return (scale * by_x).sum_to_size(x.shape), (scale * by_y).sum_to_size(y.shape)
 
 
 def dtw_alignment(
@@ -140,19 +186,37 @@ def _warp(
 
 
 def _accumulate(costs: Tensor, ends: Tensor, gamma: float) -> tuple[Tensor, list[Tensor]]:
-    """The values, and for each anti-diagonal the weights of the cells above, to the left and in between."""
+    """The values, and for each anti-diagonal the weights of the cells above, to the left and in between.
+
+    A total is a sum high + low, so that a huge cost leaves the others their digits. Only low has derivatives.
+    """
     diagonals = _skew(costs, math.inf).unbind(-1)
-    before_last = last = torch.full_like(diagonals[0], math.inf)
+    highs, lows = [torch.full_like(diagonals[0], math.inf)] * 2, [torch.zeros_like(diagonals[0])] * 2
     totals, weights = [], []
     for number, diagonal in enumerate(diagonals):
-        corner = math.inf if number else 0.0
-        options = torch.stack([_moved(last, 1, math.inf), last, _moved(before_last, 1, corner)])
-        smallest, shares = _softmin(options, gamma)
-        before_last, last = last, diagonal + smallest
-        totals.append(last)
+        options = _predecessors(*highs, math.inf, math.inf if number else 0.0)
+        base = options.amin(0).nan_to_num(0, 0)
+        smallest, shares = _softmin(options - base + _predecessors(*lows, 0.0, 0.0), gamma)
+        rough, error = _two_sum(base, diagonal)
+        high = rough + smallest.detach()
+        low = torch.where(high == math.inf, 0, rough - high + smallest + error)
+        highs, lows = [highs[1], high], [lows[1], low]
+        totals.append(high + low)
         weights.append(shares)
     value = torch.where(ends, torch.stack(totals, -1), 0).sum((-2, -1))
     return torch.where(value == math.inf, math.inf, value), weights
+
+
+def _predecessors(before_last: Tensor, last: Tensor, outside: float, corner: float) -> Tensor:
+    """From two anti-diagonals, what lies above each cell of the next, to its left and in between."""
+    return torch.stack([_moved(last, 1, outside), last, _moved(before_last, 1, corner)])
+
+
+def _two_sum(constant: Tensor, term: Tensor) -> tuple[Tensor, Tensor]:
+    """The rounded sum, and exactly what it lacks, which has the term's derivatives."""
+    total = constant + term.detach()
+    added = total - constant
+    return total, (constant - (total - added)) + (term - added)
 
 
 def _softmin(options: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
@@ -186,7 +250,7 @@ def _shifted_visits(visits: Tensor, weights: list[Tensor], move: Tensor, gamma: 
     before_last = last = torch.zeros_like(visits[..., 0])
     changes = []
     for step, shares in zip(move.unbind(-1), weights, strict=True):
-        options = torch.stack([_moved(last, 1, 0.0), last, _moved(before_last, 1, 0.0)])
+        options = _predecessors(before_last, last, 0.0, 0.0)
         mean = (shares * options).sum(0)
         changes.append(shares * (mean - options) / (gamma or math.inf))
         before_last, last = last, step + mean

@@ -1,5 +1,6 @@
 """Soft-DTW on the CPU: lays the series out for the Numba kernel, a block of pairs at a time."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,15 @@ from gradops.kit.arguments import at_least_float32, unexpanded
 from gradops.kit.cpu import Array, finishing, item_numbers
 from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
 from gradops.ops.dtw.cpu.sweeps import sweep_pairs
-from gradops.ops.dtw.precision import negligible, temperature
+from gradops.ops.dtw.divergence import subtracting_terms
+from gradops.ops.dtw.precision import OUTLYING, SWAMPING, negligible, temperature
 from gradops.ops.dtw.shapes import matrix_shape
 
 # Each pair of a block has a few integers that say which series it uses.
 PAIRS_A_BLOCK = 1 << 18
+# Chosen pairs are copied out, about this many entries at a time.
+ENTRIES_A_COPY = 1 << 20
+SAMPLED_COSTS = 32
 
 
 def dtw(
@@ -32,7 +37,7 @@ def dtw(
     by_y: Tensor | None,
 ) -> None:
     results = () if by_x is None or not prepare else (by_x,) if y is None else (by_x, by_y)
-    _sweep_blocks(x, y, extents, (below, above), gamma, manhattan, value, *results)
+    _sweep_blocks(x, y, extents, (below, above, manhattan), gamma, None, value, *results)
 
 
 def dtw_alignment(
@@ -45,41 +50,59 @@ def dtw_alignment(
     manhattan: bool,
     out: Tensor,
 ) -> None:
-    _sweep_blocks(x, y, extents, (below, above), gamma, manhattan, out.new_empty(out.shape[:-2]), out)
-
-
-dtw_gradient = summing_gradients(dtw)
+    _sweep_blocks(x, y, extents, (below, above, manhattan), gamma, None, out.new_empty(out.shape[:-2]), out)
 
 
 def _sweep_blocks(
     x: Tensor,
     y: Tensor | None,
     extents: Tensor | None,
-    band: tuple[int, int],
+    options: tuple[int, int, bool],
     gamma: float,
-    manhattan: bool,
+    chosen: Tensor | None,
     *outs: Any,
 ) -> None:
-    """`outs` holds the value, then perhaps the alignment, or the gradients by x and by y."""
-    # Numba has no half precision, so such costs are copied, a matrix for each thread.
-    most = torch.get_num_threads() if x.itemsize == 2 else PAIRS_A_BLOCK
-    for block in blocks(outs[0].shape, most):
-        xs, ys, own_extents = parts(block, x, y, extents)
-        _sweep(xs, ys, own_extents, band, gamma, manhattan, *parts(block, *outs))
+    """`outs` holds the value, then perhaps the alignment, or the gradients by x and by y.
+
+    If pairs are `chosen`, only those are swept, in float64.
+    """
+    batch, threads = outs[0].shape, torch.get_num_threads()
+    if chosen is None:
+        # Numba has no half precision, so such costs are copied, a matrix for each thread.
+        for block in blocks(batch, threads if x.itemsize == 2 else PAIRS_A_BLOCK):
+            xs, ys, own_extents = parts(block, x, y, extents)
+            _sweep(xs, ys, own_extents, options, gamma, *parts(block, *outs))
+        return
+    entries = 1 + sum(math.prod(each.shape[-2:]) for each in (x, y, *outs[1:]) if each is not None)
+    for places in chosen.nonzero().split(max(ENTRIES_A_COPY // entries, threads)) if chosen.any() else ():
+        pairs = places.unbind(-1)
+        xs, ys, own_extents = (
+            None if each is None else each.expand(*batch, *each.shape[len(batch) :])[pairs]
+            for each in (x, y, extents)
+        )
+        found = [out.new_empty(len(places), *out.shape[len(batch) :], dtype=torch.float64) for out in outs]
+        _sweep(xs.double(), ys if ys is None else ys.double(), own_extents, options, gamma, *found)
+        for out, each in zip(outs, found, strict=True):
+            out[pairs] = each.to(out.dtype)
+
+
+dtw_gradient = summing_gradients(dtw, 3, False, True)
+dtw_divergence = subtracting_terms(_sweep_blocks)
+dtw_divergence_gradient = summing_gradients(dtw_divergence, 5, True)
 
 
 def _sweep(
     x: Tensor,
     y: Tensor | None,
     extents: Tensor | None,
-    band: tuple[int, int],
+    options: tuple[int, int, bool],
     gamma: float,
-    manhattan: bool,
     value: Tensor,
     *results: Tensor,
 ) -> None:
     dtype, (rows, columns) = at_least_float32(x.dtype), matrix_shape(x, y)
-    limits = np.array([rows, columns, *band])
+    below, above, manhattan = options
+    limits = np.array([rows, columns, below, above])
     if extents is not None:
         limits = np.minimum(extents.numpy().clip(0), limits)
     limits = np.broadcast_to(limits, (*value.shape, 4)).reshape(-1, 4).copy()
@@ -96,13 +119,44 @@ def _sweep(
         by_x, by_y = (each.new_zeros(each.mT.shape) for each in results)
     totals = np.empty(value.shape)
     outs = totals.reshape(-1), *[each.flatten(0, -3).numpy() for each in (alignment, by_x, by_y)]
-    options = temperature(gamma, torch.float64), manhattan, negligible(dtype)
+    constants = temperature(gamma, torch.float64), manhattan, negligible(dtype)
     with finishing(len(limits), f"a soft-DTW of up to {rows} x {columns} cells; pass a band") as finished:
-        sweep_pairs(*inputs, limits, *options, *outs, finished, work=8 * len(limits) * rows * columns)
+        sweep_pairs(*inputs, limits, *constants, *outs, finished, work=8 * len(limits) * rows * columns)
     value.copy_(torch.from_numpy(totals))
     if len(results) == 2:
         results[0].copy_(by_x.mT)
         results[1].copy_(by_y.mT.flip(-2))
+    if results and dtype != torch.float64:
+        swamped = _are_swamped(totals.reshape(-1), inputs, limits, gamma, manhattan)
+        if swamped.any():
+            chosen = torch.from_numpy(swamped).view(value.shape)
+            _sweep_blocks(x, y, extents, options, gamma, chosen, torch.empty_like(value), *results)
+
+
+@np.errstate(all="ignore")
+def _are_swamped(
+    values: Array, inputs: tuple[Any, ...], limits: Array, gamma: float, manhattan: bool
+) -> Array:
+    """For each pair, whether the size of its value shows a huge cost on the path."""
+    (xs, x_of_pair, ys, y_of_pair), sizes = inputs, np.abs(values)
+    if ys is None:  # a huge negative cost can hide a positive one from the value
+        sizes = np.maximum(sizes, -np.fmin.reduce(xs, (1, 2))[x_of_pair])
+    for_each_frame = sizes / (limits[:, 0] + limits[:, 1])
+    swamped = (for_each_frame > OUTLYING * gamma) & (sizes < math.inf)
+    if not swamped.any():
+        return swamped
+    pairs = np.flatnonzero(swamped)[:, None]
+    i, j = (np.arange(SAMPLED_COSTS) * limits[pairs, side] // SAMPLED_COSTS for side in (0, 1))
+    if ys is None:
+        costs = xs[x_of_pair[pairs], i, j]
+    else:
+        gaps = xs[x_of_pair[pairs], :, i] - ys[y_of_pair[pairs], :, -1 - j]
+        costs = (np.abs(gaps) if manhattan else gaps * gaps).sum(-1)
+    scales = np.maximum(np.abs(costs.astype(float)), gamma)
+    is_outlying = (scales * OUTLYING < for_each_frame[pairs]).mean(-1) >= 0.5
+    is_swamping = ((scales > 0) & (scales * SWAMPING < sizes[pairs])).any(-1)
+    swamped[pairs[:, 0]] = is_swamping | (is_outlying & (ys is not None))
+    return swamped
 
 
 def _distinct(tensor: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Soft-DTW in Numba. A thread takes a pair, and sweeps its anti-diagonals, whose cells vectorise.
 
 Totals are float64, since a weight depends on a small difference of them. The rest has the input's type.
+For float64 input a total is a sum high + low, so that a huge cost leaves the others their digits.
 Series are held feature by feature, with y reversed, so that an anti-diagonal is contiguous in both.
 """
 
@@ -58,7 +59,7 @@ def _accumulate(
         cells += stop - first
     weights, room = np.empty((2, cells if keeps else rows), x.dtype), np.empty(rows, x.dtype)
     # Row i is at place i + 1, and the three latest anti-diagonals take turns.
-    totals = np.full((3, rows + 2), math.inf)
+    totals, lows = np.full((3, rows + 2), math.inf), np.zeros((3, rows + 2))
     totals[1, 0] = 0
     start = 0
     for diagonal in range(diagonals):
@@ -70,10 +71,14 @@ def _accumulate(
             _distances(x, y, diagonal, first, manhattan, costs)
         now, last, before = totals[diagonal % 3], totals[(diagonal + 2) % 3], totals[(diagonal + 1) % 3]
         packed = weights[0, start:], weights[1, start:]
-        _relax(costs, last[first:], before[first:], temperature, now[first + 1 :], packed)
+        if isinstance(room[0], np.float32):
+            _relax(costs, last[first:], before[first:], temperature, now[first + 1 :], packed)
+        else:
+            _relax_exactly(costs, totals, lows, diagonal, first, temperature, packed)
         now[first] = now[stop + 1] = math.inf
         start += (stop - first) * keeps
-    return totals[(diagonals - 1) % 3, rows], weights
+    end = (diagonals - 1) % 3, rows
+    return totals[end] + lows[end], weights
 
 
 @helper
@@ -172,6 +177,40 @@ def _relax(
         seconds[cell] = math.copysign(second * share, seconds[cell])
     for cell in range(len(costs)):
         now[cell] -= softness * costs[cell]
+
+
+@inlined
+def _relax_exactly(
+    costs: Array,
+    highs: Array,
+    lows: Array,
+    diagonal: int,
+    first_row: int,
+    temperature: tuple[float, float],
+    packed: tuple[Array, Array],
+) -> None:
+    """As `_relax`, for totals in two parts. A cell at a time, since float64's exp does not vectorise."""
+    (softness, sharpness), (firsts, seconds) = temperature, packed
+    now, last, before = diagonal % 3, (diagonal + 2) % 3, (diagonal + 1) % 3
+    for cell in range(len(costs)):
+        row, cost = first_row + cell, costs[cell]
+        base = min(_CAP, highs[last, row], highs[last, row + 1], highs[before, row])
+        up = highs[last, row] - base + lows[last, row]
+        left = highs[last, row + 1] - base + lows[last, row + 1]
+        between = highs[before, row] - base + lows[before, row]
+        up_is_best = (up <= left) & (up <= between)
+        left_is_best = (left <= between) & ~up_is_best
+        best = min(up if up_is_best else left if left_is_best else between, _CAP)
+        first = _exp2((best - (between if up_is_best else up)) * sharpness)
+        second = _exp2((best - (between if left_is_best else left)) * sharpness)
+        odds = 1 + first + second
+        firsts[cell] = (-first if up_is_best else first) / odds
+        seconds[cell] = (-second if left_is_best else second) / odds
+
+        rough = base + cost
+        error = base - rough + cost if abs(base) > abs(cost) else cost - rough + base
+        high = highs[now, row + 1] = rough + best
+        lows[now, row + 1] = (0 if high == math.inf else rough - high + best + error) - softness * _log2(odds)
 
 
 @inlined

@@ -8,6 +8,7 @@ from torch import Tensor
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.layout import layout_of
 from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
+from gradops.ops.dtw.divergence import subtracting_terms
 from gradops.ops.dtw.gpu.launch import Wanted, plan_sweep
 from gradops.ops.dtw.precision import negligible, temperature
 
@@ -30,7 +31,7 @@ def dtw(
     by_y: Tensor | None,
 ) -> None:
     results = () if by_x is None or not by_x.numel() else (by_x,) if y is None else (by_x, by_y)
-    _sweep(x, y, extents, (below, above, manhattan), gamma, value, *results)
+    _sweep(x, y, extents, (below, above, manhattan), gamma, None, value, *results)
 
 
 def dtw_alignment(
@@ -43,10 +44,7 @@ def dtw_alignment(
     manhattan: bool,
     out: Tensor,
 ) -> None:
-    _sweep(x, y, extents, (below, above, manhattan), gamma, out.new_empty(out.shape[:-2]), out)
-
-
-dtw_gradient = summing_gradients(dtw)
+    _sweep(x, y, extents, (below, above, manhattan), gamma, None, out.new_empty(out.shape[:-2]), out)
 
 
 def _sweep(
@@ -55,29 +53,46 @@ def _sweep(
     extents: Tensor | None,
     options: tuple[int, int, bool],
     gamma: float,
+    chosen: Tensor | None,
     value: Tensor,
     *results: Any,
     is_block: bool = False,
 ) -> None:
-    """`results` is empty, or holds the alignment, or the gradients by x and by y."""
+    """`results` is empty, or holds the alignment, or the gradients by x and by y.
+
+    If pairs are `chosen`, whose series are float64, the programs of the others return at once.
+    """
     if gamma > LARGEST_FLOAT32_GAMMA and x.dtype != torch.float64:
         wide = [torch.empty_like(out, dtype=torch.float64) for out in (value, *results)]
-        _sweep(x.double(), y if y is None else y.double(), extents, options, gamma, *wide)
+        _sweep(x.double(), y if y is None else y.double(), extents, options, gamma, chosen, *wide)
         for out, found in zip((value, *results), wide, strict=True):
             out.copy_(found)
         return
     dtype, extents = at_least_float32(x.dtype), extents if extents is None else extents.contiguous()
     layouts = layout_of(x), layout_of(y), layout_of(extents)
     sweep = plan_sweep(value.shape, *layouts, *options, len(results), dtype)
-    if sweep.most_pairs < value.numel() and not is_block:
-        for block in blocks(value.shape, sweep.most_pairs):
-            operands, outputs = parts(block, x, y, extents), parts(block, value, *results)
+    most_pairs = sweep.most_pairs if chosen is None else sweep.most_pairs // 2  # in the room of float32's
+    if most_pairs < value.numel() and not is_block:
+        for block in blocks(value.shape, most_pairs):
+            operands, outputs = parts(block, x, y, extents), parts(block, chosen, value, *results)
             _sweep(*operands, options, gamma, *outputs, is_block=True)
         return
+    chosen = chosen if chosen is None else chosen.contiguous()
     state = x.new_zeros(sweep.state_size, dtype=torch.int64)
     weights = x.new_empty(sweep.weights_size, dtype=dtype) if results else None
-    sweep.forward(value, x, y, extents, state, weights, *temperature(gamma, dtype))
-    if results:
-        sweep.backward(value, extents, state, weights, negligible(dtype))
-        series = (x, y) if len(results) == Wanted.GRADIENTS else ()
-        sweep.finish(*results, *series, extents, state, weights)
+    sweep.forward(value, x, y, extents, chosen, state, weights, *temperature(gamma, dtype))
+    if not results:
+        return
+    if dtype != torch.float64:
+        second_state = state[sweep.second_state :]
+        sweep.again(value, x, y, extents, None, second_state, weights, *temperature(gamma, torch.float64))
+    sweep.backward(value, extents, chosen, state, weights, negligible(dtype))
+    if len(results) == Wanted.GRADIENTS:
+        sweep.finish(*results, x, y, extents, chosen, state, weights)
+    else:
+        sweep.finish(*results, extents, state, weights)
+
+
+dtw_gradient = summing_gradients(dtw, 3, False, True)
+dtw_divergence = subtracting_terms(_sweep)
+dtw_divergence_gradient = summing_gradients(dtw_divergence, 5, True)

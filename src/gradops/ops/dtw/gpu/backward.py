@@ -13,6 +13,7 @@ from gradops.ops.dtw.gpu.strips import (
     Batch,
     chunk_ptr,
     in_band,
+    is_left_out,
     pair_of,
     steps_in_band,
     strip_of,
@@ -24,6 +25,7 @@ from gradops.ops.dtw.gpu.strips import (
 def distribute(
     value_ptr: tl.tensor,
     extents_ptr: tl.tensor,
+    chosen_ptr: tl.tensor,
     state_ptr: tl.tensor,
     weights_ptr: tl.tensor,
     negligible: tl.float64,
@@ -42,7 +44,7 @@ def distribute(
     index = strips - 1 - ticket // pairs
     pair = pair_of(ticket % pairs, extents_ptr, (rows, columns, below, above), batch)
     strip = strip_of(pair, index, strips, stored_chunks, SIZE)
-    if strip.last_lane < 0:
+    if (strip.last_lane < 0) | is_left_out(chosen_ptr, pair.number):
         return
     value = tl.load(value_ptr + pair.number).to(weights_ptr.dtype.element_ty)
     seed = tl.where(value == float("inf"), 0, value * 0 + 1)  # NaN for NaN

@@ -42,13 +42,19 @@ def given_costs(costs: Frames, rows: tl.tensor, columns: tl.tensor, REAL: tl.con
 
 @triton.jit
 def distances(
-    x: Frames, y: Frames, rows: tl.tensor, columns: tl.tensor, MANHATTAN: tl.constexpr, DEPTH: tl.constexpr
+    x: Frames,
+    y: Frames,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    REAL: tl.constexpr,
+    MANHATTAN: tl.constexpr,
+    DEPTH: tl.constexpr,
 ) -> tl.tensor:
     depth = tl.arange(0, DEPTH)[None, :]
-    total = tl.full((rows.shape[0], columns.shape[0]), 0, x.ptr.dtype.element_ty)
+    total = tl.full((rows.shape[0], columns.shape[0]), 0, REAL)
     next_x, next_y = entries(x, rows[:, None], depth), entries(y, columns[:, None], depth)
     for start in range(DEPTH, x.width + DEPTH, DEPTH):
-        of_x, of_y = unstack(next_x), unstack(next_y)
+        of_x, of_y = unstack(next_x.to(REAL)), unstack(next_y.to(REAL))
         # A lone warp has nobody to hide its latency, so it fetches ahead.
         next_x, next_y = entries(x, rows[:, None], start + depth), entries(y, columns[:, None], start + depth)
         for feature in tl.static_range(DEPTH):

@@ -10,7 +10,17 @@ import triton.language as tl
 from gradops.ops.dtw.gpu.costs import distances, frames_of, given_costs
 from gradops.ops.dtw.gpu.edges import draw_ticket, edge_of, receive, send
 from gradops.ops.dtw.gpu.lanes import from_lane, unstack
-from gradops.ops.dtw.gpu.strips import SIZES, Batch, chunk_ptr, in_band, pair_of, steps_in_band, strip_of
+from gradops.ops.dtw.gpu.strips import (
+    SIZES,
+    Batch,
+    chunk_ptr,
+    in_band,
+    is_left_out,
+    pair_of,
+    steps_in_band,
+    strip_of,
+)
+from gradops.ops.dtw.gpu.swamping import is_swamped
 
 INF = tl.constexpr(float("inf"))
 
@@ -21,6 +31,7 @@ def accumulate(
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,
     extents_ptr: tl.tensor,
+    chosen_ptr: tl.tensor,
     state_ptr: tl.tensor,
     weights_ptr: tl.tensor,
     softness: tl.float64,
@@ -38,16 +49,25 @@ def accumulate(
     DEPTH: tl.constexpr,
     RUN: tl.constexpr,
     FAST_LOG: tl.constexpr,
+    AGAIN: tl.constexpr,
 ) -> None:
-    real: tl.constexpr = tl.float64 if x_ptr.dtype.element_ty.is_fp64() else tl.float32
+    """`AGAIN` follows a float32 sweep, and replaces the weights of pairs for which that was not enough."""
+    real: tl.constexpr = tl.float64 if AGAIN or x_ptr.dtype.element_ty.is_fp64() else tl.float32
+    # A float32 distance is rounded already, so adding it exactly would gain nothing.
+    EXACT: tl.constexpr = y_ptr is None or real == tl.float64
     temperature = tl.full((), softness, real), tl.full((), sharpness, real)
     ticket = draw_ticket(state_ptr)
     index, pair = ticket // pairs, pair_of(ticket % pairs, extents_ptr, (rows, columns, below, above), batch)
     strip = strip_of(pair, index, tl.cdiv(rows, SIZE), stored_chunks, SIZE)
-    if strip.last_lane < 0:
+    if (strip.last_lane < 0) | is_left_out(chosen_ptr, pair.number):
         return
     width = pair.columns if y_ptr is None else features
     x = frames_of(x_ptr, pair.number, batch.sizes, batch.x, pair.rows, width)
+    y = x if y_ptr is None else frames_of(y_ptr, pair.number, batch.sizes, batch.y, pair.columns, features)
+    if AGAIN:
+        rough = tl.load(value_ptr + pair.number)
+        if not is_swamped(rough, temperature[0], pair, x, y, y_ptr is None, MANHATTAN, SIZE):
+            return
     edge = edge_of(state_ptr, pair.number, columns, real)
     lanes, zero, top = tl.arange(0, SIZE), tl.full((SIZE,), 0, real), index * SIZE
 
@@ -61,8 +81,7 @@ def accumulate(
         if y_ptr is None:
             tile = given_costs(x, top + lanes, own_columns, real)
         else:
-            y = frames_of(y_ptr, pair.number, batch.sizes, batch.y, pair.columns, features)
-            tile = distances(x, y, top + lanes, own_columns, MANHATTAN, DEPTH)
+            tile = distances(x, y, top + lanes, own_columns, real, MANHATTAN, DEPTH)
         # Lane i meets column k - i at step k, which for k < i lies in the tile before.
         tile = tl.gather(tile, (lanes[None, :] - lanes[:, None]) & (SIZE - 1), 1)
         costs = unstack(tl.where(lanes[None, :] >= lanes[:, None], tile, earlier_costs))
@@ -76,7 +95,7 @@ def accumulate(
                 up, belt = _pass_down(left, belt, strip.last_lane)
                 inside = steps & 1 << step != 0
                 cost = tl.where(inside, costs[step], INF)
-                left, weights = _relax(cost, up, left, between, temperature, FAST_LOG)
+                left, weights = _relax(cost, up, left, between, temperature, EXACT, FAST_LOG)
                 between = up
                 if weights_ptr is not None:
                     cells = chunk_ptr(weights_ptr, strip, chunk, SIZE) + run * SIZE + lanes + step * SIZE
@@ -86,9 +105,10 @@ def accumulate(
 
         bottom, finished = top + strip.last_lane, own_columns - strip.last_lane - 1
         send(edge, finished, belt, index + 1, in_band(pair, bottom, finished))
-        is_end = (bottom == pair.rows - 1) & (finished == pair.columns - 1)
-        value = belt[0].to(value_ptr.dtype.element_ty) + belt[1]
-        tl.store(value_ptr + pair.number + 0 * lanes, value, is_end)
+        if not AGAIN:
+            is_end = (bottom == pair.rows - 1) & (finished == pair.columns - 1)
+            value = belt[0].to(value_ptr.dtype.element_ty) + belt[1]
+            tl.store(value_ptr + pair.number + 0 * lanes, value, is_end)
 
 
 @triton.jit
@@ -114,6 +134,7 @@ def _relax(
     left: tl.tuple,
     between: tl.tuple,
     temperature: tl.tuple,
+    EXACT: tl.constexpr,
     FAST_LOG: tl.constexpr,
 ) -> tl.tuple:
     """A cell's total from its three predecessors', and their weights, packed for `backward._unpack`."""
@@ -131,9 +152,15 @@ def _relax(
     for_between = tl.exp2((least - by_between) * sharpness)
     odds = tl.maximum(for_up + for_left + for_between, 1, tl.PropagateNan.ALL)
 
-    rise = cost + least - softness * _log2(odds, FAST_LOG)
-    high = base + rise
-    low = tl.where(high == INF, 0, rise - (high - base))
+    if EXACT:  # what each sum rounds away goes to low, which is never added to the cost
+        rough, cost_is_larger = base + cost, tl.abs(cost) > tl.abs(base)
+        error = tl.where(cost_is_larger, cost, base) - rough + tl.where(cost_is_larger, base, cost)
+        high = rough + least
+        low = tl.where(high == INF, 0, rough - high + least + error) - softness * _log2(odds, FAST_LOG)
+    else:
+        rise = cost + least - softness * _log2(odds, FAST_LOG)
+        high = base + rise
+        low = tl.where(high == INF, 0, rise - (high - base))
 
     # Two of the three weights are stored, and never the largest, which is safe to find by subtraction.
     share, up_is_best = 1 / odds, by_up == least

@@ -45,9 +45,13 @@ class Wanted(IntEnum):
 
 class Sweep(NamedTuple):
     forward: Launch
+    again: Launch
+    """The forward sweep in float64, for the weights of float32 pairs that a huge cost swamps."""
     backward: Launch
     finish: Launch
     state_size: int
+    second_state: int
+    """Where the part of the state that `again` uses starts."""
     weights_size: int
     most_pairs: int
 
@@ -85,9 +89,11 @@ def plan_sweep(
     cost_depth, pull_depth = (
         min(power_of_two(features), most if is_wide else most // 2) for most in (COST_DEPTH, PULL_DEPTH)
     )
+    forward_launch = partial(sweep_launch, accumulate, pairs * strips, **metric, num_warps=1)
     fast_log = CAN_RUN_PTX and dtype == torch.float32
-    steps = {"DEPTH": cost_depth, "RUN": FORWARD_RUN, "FAST_LOG": fast_log}
-    forward = sweep_launch(accumulate, pairs * strips, **metric, **steps, num_warps=1)
+    forward = forward_launch(DEPTH=cost_depth, RUN=FORWARD_RUN, FAST_LOG=fast_log, AGAIN=False)
+    # Every first gradient compiles this one, and few pairs run it.
+    again = forward_launch(DEPTH=1, RUN=1, FAST_LOG=False, AGAIN=True)
     backward = sweep_launch(distribute, pairs * strips, RUN=BACKWARD_RUN, num_warps=1)
     if wanted == Wanted.GRADIENTS:
         owners = pairs * (strips + tiles) * blocks_of(pull_depth, features)
@@ -95,9 +101,12 @@ def plan_sweep(
     else:
         finish = sweep_launch(write_alignment, pairs * strips * tiles)
     state_size, weights_size, most_pairs = _scratch(pairs, rows, columns, chunks, wanted, dtype)
+    second_state = state_size + state_size % 2  # aligned, as a quick launch needs
+    if wanted and dtype != torch.float64:
+        state_size = second_state + COUNTERS.value + pairs * columns * words_a_column(64)
     programs_a_pair = max(forward.programs, finish.programs if wanted else 0) // pairs
     most_pairs = min(most_pairs, MOST_PROGRAMS // programs_a_pair)
-    return Sweep(forward, backward, finish, state_size, weights_size, most_pairs)
+    return Sweep(forward, again, backward, finish, state_size, second_state, weights_size, most_pairs)
 
 
 def _addressing(batch: Ints, *layouts: Layout | None) -> Batch:

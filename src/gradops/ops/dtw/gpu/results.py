@@ -11,6 +11,7 @@ from gradops.ops.dtw.gpu.strips import (
     Pair,
     Strip,
     chunk_ptr,
+    is_left_out,
     pair_of,
     strip_of,
     visited_ptr,
@@ -51,6 +52,7 @@ def pull_frames(
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,
     extents_ptr: tl.tensor,
+    chosen_ptr: tl.tensor,
     state_ptr: tl.tensor,
     weights_ptr: tl.tensor,
     pairs: tl.int32,
@@ -69,6 +71,8 @@ def pull_frames(
     flags_ptr = flags_of(state_ptr, pairs, columns, weights_ptr.dtype.element_ty)
     strips, layers = tl.cdiv(rows, SIZE), tl.cdiv(features, DEPTH)
     owners, owner = strips + tl.cdiv(columns, SIZE), tl.program_id(0) // layers
+    if is_left_out(chosen_ptr, owner // owners):
+        return
     pair = pair_of(owner // owners, extents_ptr, (rows, columns, below, above), batch)
     x = frames_of(x_ptr, pair.number, batch.sizes, batch.x, pair.rows, features)
     y = frames_of(y_ptr, pair.number, batch.sizes, batch.y, pair.columns, features)

@@ -66,6 +66,11 @@ def pair_of(number: tl.tensor, extents_ptr: tl.tensor, shared: tl.tuple, batch: 
 
 
 @triton.jit
+def is_left_out(chosen_ptr: tl.tensor, number: tl.tensor) -> tl.tensor:
+    return False if chosen_ptr is None else tl.load(chosen_ptr + number) == 0
+
+
+@triton.jit
 def clamped(count: tl.tensor, most: tl.tensor) -> tl.tensor:
     return tl.maximum(tl.minimum(count, most), 0).to(tl.int32)
 
