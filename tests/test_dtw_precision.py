@@ -108,13 +108,15 @@ def test_the_divergence_of_nearly_equal_series(on, metric, scale, gamma):
 def test_every_route_to_the_divergence_keeps_its_digits(device):
     x, noise = 10 * Draw(device).normal(2, 3, 40, 2)
     y, lengths = x + 1e-4 * noise, [40, 33, 7]
-    squares = lambda a, b: (a.double()[:, :, None] - b.double()[:, None]).square().sum(-1)  # noqa: E731
     ragged = partial(soft_dtw_pairwise, divergence=True, gamma=100, x_lengths=lengths, y_lengths=lengths)
-    alone = (
-        lambda x, y: torch.cat(  # noqa: E731
-            [by_terms(a[None, :n], b[None, :n], gamma=100) for a, b, n in zip(x, y, lengths, strict=True)]
-        )
-    )
+
+    def squares(a, b):
+        return (a.double()[:, :, None] - b.double()[:, None]).square().sum(-1)
+
+    def alone(x, y):
+        pairs = zip(x, y, lengths, strict=True)
+        return torch.cat([by_terms(a[None, :n], b[None, :n], gamma=100) for a, b, n in pairs])
+
     check_against_reference(lambda x, y: ragged(x, y).diagonal(), [x, y], alone)
     for function in (
         gradops.nn.SoftDTWLoss(100, reduction="none"),

@@ -194,9 +194,9 @@ def _accumulate(costs: Tensor, ends: Tensor, gamma: float) -> tuple[Tensor, list
     highs, lows = [torch.full_like(diagonals[0], math.inf)] * 2, [torch.zeros_like(diagonals[0])] * 2
     totals, weights = [], []
     for number, diagonal in enumerate(diagonals):
-        options = _predecessors(*highs, math.inf, math.inf if number else 0.0)
+        options = _predecessors(highs[0], highs[1], math.inf, math.inf if number else 0.0)
         base = options.amin(0).nan_to_num(0, 0)
-        smallest, shares = _softmin(options - base + _predecessors(*lows, 0.0, 0.0), gamma)
+        smallest, shares = _softmin(options - base + _predecessors(lows[0], lows[1], 0.0, 0.0), gamma)
         rough, error = _two_sum(base, diagonal)
         high = rough + smallest.detach()
         low = torch.where(high == math.inf, 0, rough - high + smallest + error)

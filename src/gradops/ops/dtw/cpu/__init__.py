@@ -76,14 +76,16 @@ def _sweep_blocks(
     entries = 1 + sum(math.prod(each.shape[-2:]) for each in (x, y, *outs[1:]) if each is not None)
     for places in chosen.nonzero().split(max(ENTRIES_A_COPY // entries, threads)) if chosen.any() else ():
         pairs = places.unbind(-1)
-        xs, ys, own_extents = (
-            None if each is None else each.expand(*batch, *each.shape[len(batch) :])[pairs]
-            for each in (x, y, extents)
-        )
+        xs, ys, own_extents = (_picked(each, batch, pairs) for each in (x, y, extents))
         found = [out.new_empty(len(places), *out.shape[len(batch) :], dtype=torch.float64) for out in outs]
         _sweep(xs.double(), ys if ys is None else ys.double(), own_extents, options, gamma, *found)
         for out, each in zip(outs, found, strict=True):
             out[pairs] = each.to(out.dtype)
+
+
+def _picked(tensor: Tensor | None, batch: torch.Size, pairs: tuple[Tensor, ...]) -> Any:
+    """What these pairs use of a tensor, which may broadcast."""
+    return None if tensor is None else tensor.expand(*batch, *tensor.shape[len(batch) :])[pairs]
 
 
 dtw_gradient = summing_gradients(dtw, 3, False, True)
