@@ -160,11 +160,6 @@ def broadcasting(
     return tensor
 
 
-def nonzero(flags: Tensor) -> Tensor:
-    """The flags as bool, without writing out dimensions that are only expanded."""
-    return flags if flags.dtype == torch.bool else unexpanded(flags) != 0
-
-
 def unexpanded(tensor: Tensor) -> Tensor:
     """A view with size 1 along every dimension that has stride 0."""
     if torch.compiler.is_exporting():  # the program will meet other strides, and does not check them
