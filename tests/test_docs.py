@@ -9,7 +9,7 @@ from test_docstrings import assert_examples_pass
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 # The tutorial's examples import the file that the reader writes, so test_tutorial.py runs them.
 WITH_EXAMPLES = [page for page, text in PAGES.items() if ">>>" in text and page != "docs/tutorial.md"]

@@ -92,7 +92,7 @@ def guarded_derivative(role: str, derivative: Derivative) -> Derivative:
         if missing := [name for name in saved.wanted if name not in found]:
             raise ValueError(
                 f"{role} gave gradients for {list(found)}, but none for {missing}; "
-                "give None for an argument that has none"
+                "check the names' spelling, and give None for an argument that has no gradient"
             )
         return {name: found[name] for name in saved.wanted}
 
