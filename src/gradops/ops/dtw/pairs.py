@@ -158,7 +158,9 @@ def _as_series(name: str, value: Any) -> tuple[Tensor, torch.dtype]:
 
 def _unrounded(name: str, tensor: Tensor) -> tuple[Tensor, torch.dtype]:
     """The tensor as floats, and its results' type. float32 would round integers such as timestamps."""
-    if tensor.dtype in INTEGERS and tensor.itemsize >= 4:
+    if (dtype := tensor.dtype) == torch.float32:
+        return tensor, dtype
+    if dtype in INTEGERS and dtype.itemsize >= 4:
         return tensor.to(widest_float(tensor.device)), at_least_float32(torch.get_default_dtype())
     floats = as_float(name, tensor)
     return floats, at_least_float32(floats.dtype)

@@ -18,8 +18,6 @@ ROUNDINGS_A_TILE = 4
 STEPS_A_WARP = 128
 # The powers of two by which a state may grow in the quick pass, with range to spare for its values.
 MOST_GROWTH = {torch.float32: 32, torch.float64: 512}
-# Without distances the quick pass is shorter, but float32 gates above 0.992 need the careful one.
-USE_DISTANCES = True
 
 
 class Gates(NamedTuple):
@@ -56,7 +54,7 @@ def choose_arithmetic(result: torch.dtype, gates: Gates, length: int, steps: int
     is_long = min(gates.memory or math.inf, length) > bearable
     distances = False
     if gates.are_exact:
-        distances = is_long and result == torch.float32 and USE_DISTANCES
+        distances = is_long and result == torch.float32
         # A half-precision gate is 1, which multiplies exactly, or so far from 1 that its memory is bearable.
         if distances or result.itemsize == 2:
             bearable *= max(min(steps, STEPS_A_WARP) // ROUNDINGS_A_TILE, 1)

@@ -81,6 +81,8 @@ def sweep_launch(
     arithmetic = choose_arithmetic(dtype, gates, length, chosen.steps)
     if arithmetic.dtype != at_least_float32(dtype):
         chosen = tile_sizes.widened_shape(chosen)
+    elif arithmetic.distances:
+        chosen = tile_sizes.shape_with_distances(chosen, length)
     span = blocks_of(chosen.segments, blocks_of(chosen.steps, length)) * chosen.steps
     segments = blocks_of(span, length)
 
@@ -116,7 +118,6 @@ def sweep_launch(
             RETRY=retry and dataclasses.replace(retry, SUMMARISE=first.SUMMARISE),
             num_warps=chosen.warps,
             **(ASSERTING if asserts else {}),
-            **(tile_sizes.register_limit(problem, chosen, vector) if retry and gates.are_exact else {}),
             **fixed,
         )
 

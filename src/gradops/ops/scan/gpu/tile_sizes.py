@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from gradops.kit.gpu import CAN_FETCH_AHEAD, CAN_RUN_PTX
+from gradops.kit.gpu import CAN_FETCH_AHEAD
 from gradops.kit.layout import blocks_of, power_of_two
 
 THREADS_A_WARP = 32
@@ -28,8 +28,6 @@ WINDOW = 32
 CAREFUL_SHORTENING = 2
 RETRY_SHORTENING = 8
 MOST_CAREFUL_STEPS = 1024
-# Four programs of eight warps share a multiprocessor only if a thread has no more registers than this.
-MOST_REGISTERS = 64
 
 
 class Problem(NamedTuple):
@@ -97,13 +95,10 @@ def widened_shape(shape: Shape) -> Shape:
     return _shortened(shape, max(shape.steps // 2, 1))
 
 
-def register_limit(problem: Problem, shape: Shape, vector: int) -> dict[str, int]:
-    """The launch option that keeps a retry from crowding out the programs that loop along float32 rows."""
-    loops = problem.length > shape.steps and shape.stages == 1
-    is_light = problem.widest_itemsize == problem.itemsize == 4 and problem.operands <= 3
-    is_dense = shape.rows == 1 and vector > 1
-    fits = loops and is_light and is_dense and shape.cells_a_thread <= 8
-    return {"maxnreg": MOST_REGISTERS} if fits and CAN_RUN_PTX else {}
+def shape_with_distances(shape: Shape, length: int) -> Shape:
+    """Their arithmetic leaves too few programs to hide each other's waits, so a row fetches a tile ahead."""
+    loops_alone = shape.rows == shape.segments == shape.stages == 1 and length > LARGEST_TILE // 2
+    return shape._replace(steps=LARGEST_TILE // 2, stages=2) if loops_alone and CAN_FETCH_AHEAD else shape
 
 
 def _shortened(shape: Shape, steps: int) -> Shape:

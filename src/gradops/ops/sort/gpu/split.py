@@ -40,20 +40,13 @@ def _width(start: tl.tensor, end: tl.tensor, count: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def split(
-    totals: tl.tensor, start: tl.tensor, end: tl.tensor, count: tl.tensor, BOUNDED: tl.constexpr = False
-) -> tl.tuple:
-    """Refines the given blocks to those of the fit, and returns them with their totals and weights.
-
-    If the totals are `BOUNDED`, with no outliers, one running sum is precise enough for all the rounds.
-    """
+def split(totals: tl.tensor, start: tl.tensor, end: tl.tensor, count: tl.tensor) -> tl.tuple:
+    """Refines the given blocks to those of the fit, and returns them with their totals and weights."""
     cut = positions(start) + 1
     total, splitting = totals, True
-    if BOUNDED:
-        sums = tl.cumsum(totals, 1)
     while splitting:
-        # Otherwise sums restart in each block, so an outlier stops blurring others once it is split off.
-        prefix = sums - at(sums - totals, start) if BOUNDED else run_sums(totals, start, 1)
+        # Sums restart in each block, so an outlier stops blurring its neighbours once it is split off.
+        prefix = run_sums(totals, start, 1)
         total = at(prefix, end - 1)
         line, point = total * _width(start, cut, count), prefix * _width(start, end, count)
         above = (point > line) & (cut < end)
@@ -80,5 +73,5 @@ def least_squares(
     # Ranks have many far sooner, since their falls gather in the sparse ends.
     if 16 * tl.sum(falls.to(tl.int32)) > (5 if RANKS else 9) * y.numel:
         start, end = certain_blocks(y, y, start)
-    start, end, total, weight = split(y, start, end, None, RANKS)
+    start, end, total, weight = split(y, start, end, None)
     return start, end, total / weight
