@@ -59,9 +59,19 @@ def scipy_rank(x, strength, regularization):
     return ranks[np.argsort(order)]
 
 
-def typical_gap(x):
-    """The slope of a line through the sorted finite values, weighted towards the middle if that varies."""
+def measured(x):
+    """The sorted finite values, less a side of a cliff that reaches past the outer tenth."""
     s = np.sort(np.asarray(x, float)[np.isfinite(x)])
+    if len(s) > 2 and np.diff(s).max() > 127 / 128 * np.ptp(s):
+        varying = [side for side in reversed(np.split(s, [np.diff(s).argmax() + 1])) if np.ptp(side)]
+        if varying and len(s) - len(side := max(varying, key=len)) > len(s) / 10 + 0.5:
+            return side
+    return s
+
+
+def typical_gap(x):
+    """The slope of a line through the measured values, weighted towards the middle if that varies."""
+    s = measured(x)
     n = len(s)
     if n < 2 or s[0] == s[-1]:
         return 1.0
@@ -74,7 +84,7 @@ def typical_gap(x):
 
 
 def default_strength(x, regularization):
-    return typical_gap(x) * (len(x) / 2 if regularization == "kl" else 1)
+    return typical_gap(x) * (len(measured(x)) / 2 if regularization == "kl" else 1)
 
 
 def harrell_davis_weights(n, q):

@@ -70,6 +70,28 @@ def test_outliers_in_the_outer_tenths_do_not_matter(on, regularization):
 
 
 @each_path
+@each_regularization
+@pytest.mark.parametrize("sign", [1, -1])
+def test_padding_past_a_tenth_counts_as_infinite(on, dtype, regularization, sign):
+    call = partial(soft_rank, regularization=regularization)
+    for length in (14,) if on.interpreted else (14, 1100):
+        x = Draw(on.device, dtype).normal(4, length)
+        is_padding = on.tensor(
+            torch.arange(length) >= torch.tensor([[2], [3], [length // 2], [length * 4 // 5]])
+        )
+        pads = sign * on.tensor([[1e4], [1e9], [torch.finfo(dtype).max], [1e9]], dtype)
+        padded, infinite = (torch.where(is_padding, each, x) for each in (pads, sign * INF))
+        assert_values(call(padded), call(infinite).cpu())
+        grad = torch.where(is_padding, 0, x.flip(0))
+        assert_within_contract(gradient(call, padded, grad), gradient(call, infinite, grad).cpu())
+
+
+def test_short_rows_keep_their_order_beside_far_values(on):
+    x = on.tensor([[1, 2, 3, torch.finfo().min], [1, 2, 3, 1000], [0, 0, 5, 5]])
+    assert_values(soft_rank(x), [[2, 3, 4, 1], [1, 2, 3, 4], [1.5, 1.5, 3.5, 3.5]])
+
+
+@each_path
 def test_evenly_spaced_values_have_a_gradient(on, dtype):
     for length in 3, 7, 12:
         x = on.tensor(range(length), dtype) * 3

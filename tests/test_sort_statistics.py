@@ -201,6 +201,8 @@ def test_rows_with_no_order_to_learn_are_left_out(on):
     assert_values(nn.SpearmanLoss()(x, target, mask), 1)
     assert_values(nn.SpearmanLoss()(x[1:4], target[1:4], mask[1:4]), 0)
     assert not gradient(lambda x: nn.SpearmanLoss()(x, target[1:4], mask[1:4]), x[1:4], 1).any()
+    x[3, 0] = NAN
+    assert nn.SpearmanLoss()(x, target, mask).isnan()  # or a check of the loss would miss a NaN gradient
 
 
 @pytest.mark.parametrize("regularization", ["l2", "kl"])

@@ -4,6 +4,9 @@ It is the least-squares slope of the sorted finite values against their places u
 max(0, 1 - (u / 0.4)^2). Summed by parts, that is a weighted mean of the gaps between neighbours, which
 neither an offset nor the outer tenths can reach. Where it would be 0, and below five values, the slope takes
 equal weights.
+
+Padding such as -1e9 can fill more than a tenth. It shows as a cliff: one gap that is nearly all of the row's
+range. Then only one side is measured, the fuller of those that vary, as if the other were infinite.
 """
 
 from typing import NamedTuple
@@ -11,12 +14,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# A row's `gaps` are float64: where its finite values start in sorted order, how many they are, how many of
-# them at each end have no weight, and the typical gap, which is 0 for a constant row.
+from gradops.kit.layout import positions_along
+
+# A row's `gaps` are float64: where the measured values start in sorted order, how many they are, how many
+# of them at each end have no weight, and the typical gap, which is 0 for a constant row.
 FIRST, LENGTH, TRIMMED, GAP = range(4)
 FIELDS = 4
 # Evenly spaced values lie exactly where they start to pool. This keeps rounding from taking their gradient.
 MARGIN = 1 + 2**-44
+# The share of the range above which a gap is a cliff.
+CLIFF = 127 / 128
 
 
 class Window(NamedTuple):
@@ -27,19 +34,20 @@ class Window(NamedTuple):
 
 def measure(values: Tensor, kept: Tensor) -> Tensor:
     """The `gaps` of rows whose `kept` values come first, descending."""
-    is_kept = torch.arange(values.shape[-1], device=values.device) < kept
+    is_kept = positions_along(values, -1) < kept
     first = (is_kept & (values == torch.inf)).sum(-1, keepdim=True).to(values.dtype)
     length = (is_kept & values.isfinite()).sum(-1, keepdim=True).to(values.dtype)
-    trimmed = ((length + 5) / 10).floor()
+    first, length = _beside_a_cliff(values.detach(), first, length)
+    trimmed = _tenth(length)
     centre_varies = typical_gap(values.detach(), Window(first, length, trimmed)) > 0
     window = Window(first, length, torch.where(centre_varies, trimmed, 0))
     return torch.cat([*window, typical_gap(values, window)], -1)
 
 
 def typical_gap(values: Tensor, window: Window) -> Tensor:
-    weight = weights(torch.arange(values.shape[-1], device=values.device), window)
-    above, below = (torch.where(weight > 0, each / 2, 0) for each in (values.roll(1, -1), values))
-    return (2 * (weight * (above - below)).sum(-1, keepdim=True)).clamp(max=torch.finfo(values.dtype).max)
+    weight = weights(positions_along(values, -1), window)
+    half = (weight * _half_steps(values, weight > 0)).sum(-1, keepdim=True)
+    return (2 * half).clamp(max=torch.finfo(values.dtype).max)
 
 
 def weights(position: Tensor, window: Window) -> Tensor:
@@ -54,3 +62,26 @@ def weights(position: Tensor, window: Window) -> Tensor:
 def unit(gap: Tensor, length: Tensor, kl: bool) -> Tensor:
     """What a strength of 1 stands for. In kl, central values pool at 2 / length times the distance."""
     return MARGIN * torch.where(gap > 0, gap, 1) * (length.clamp(min=1) / 2 if kl else 1)
+
+
+def _beside_a_cliff(values: Tensor, first: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+    """The start and the length of the values to measure."""
+    place = positions_along(values, -1) - first
+    steps = _half_steps(values, (place > 0) & (place < length))
+    upper = torch.where(steps > CLIFF * steps.sum(-1, keepdim=True), place, 0).sum(-1, keepdim=True)
+    upper_varies, lower_varies = (
+        ((steps > 0) & side).any(-1, keepdim=True) for side in (place < upper, place > upper)
+    )
+    keeps_upper = upper_varies & ((2 * upper >= length) | ~lower_varies)
+    dropped = torch.where(keeps_upper, length - upper, upper)
+    dropped = torch.where((upper_varies | lower_varies) & (dropped > _tenth(length)), dropped, 0)
+    return first + torch.where(keeps_upper, 0, dropped), length - dropped
+
+
+def _half_steps(values: Tensor, wanted: Tensor) -> Tensor:
+    """Half the gap above each wanted position, which cannot overflow. The others get 0."""
+    return torch.where(wanted, values.roll(1, -1) / 2, 0) - torch.where(wanted, values / 2, 0)
+
+
+def _tenth(length: Tensor) -> Tensor:
+    return ((length + 5) / 10).floor()

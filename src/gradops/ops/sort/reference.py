@@ -147,7 +147,9 @@ def _ranks(
     target = target.log() if kl else target
     if start is None:
         start = _pool(partial(_fit, s, target, kl), walls)
-    s = s - s.gather(-1, start)
+    # Afresh within each block, since the running sum loses digits to every far gap before it.
+    half = row.finite / 2
+    s = torch.zeros_like(s) if hard else (half - half.gather(-1, start)) / row.strength * 2
     ranks = s - _fit(s, target, kl, start)
     spoiled = row.spoiled if k is None else row.spoiled | ~(k >= 0)
     ranks = _finished(ranks.exp() if kl else ranks, spoiled, row.kept).to(at_least_float32(x.dtype))

@@ -58,7 +58,7 @@ def spearman_losses(
 ) -> tuple[Tensor, Tensor]:
     """1 - `spearman`, or 0 for a row whose target has no order, and which rows have one."""
     correlation, is_ordered = _correlation(prediction, target, dim, strength, regularization, mask)
-    return torch.where(is_ordered, 1 - correlation, 0), is_ordered
+    return (1 - correlation) * is_ordered, is_ordered  # a NaN stays, as it does in the gradient
 
 
 def _correlation(

@@ -7,7 +7,7 @@ import numpy as np
 from numba import prange
 
 from gradops.kit.cpu import Array, Kernel, helper, inlined
-from gradops.ops.sort.gaps import FIRST, GAP, LENGTH, MARGIN, TRIMMED
+from gradops.ops.sort.gaps import CLIFF, FIRST, GAP, LENGTH, MARGIN, TRIMMED
 
 START, END, ORDER = range(3)
 _LARGEST_FLOAT = sys.float_info.max
@@ -34,11 +34,29 @@ def _weight(position: int, first: float, length: float, trimmed: float) -> float
     return pairs * (1 / total)
 
 
+@inlined
+def _tenth(length: int) -> int:
+    return (length + 5) // 10
+
+
+@helper
+def _beside_a_cliff(s: Array, first: int, last: int) -> tuple[int, int]:
+    """The range of the values to measure."""
+    least = CLIFF * (s[first] / 2 - s[last - 1] / 2) if first < last else 0.0
+    for cliff in range(first + 1, last):
+        if s[cliff - 1] / 2 - s[cliff] / 2 > least:
+            upper, lower, lower_varies = cliff - first, last - cliff, s[cliff] > s[last - 1]
+            if s[first] > s[cliff - 1] and (upper >= lower or not lower_varies):
+                return first, cliff if lower > _tenth(last - first) else last
+            return cliff if lower_varies and upper > _tenth(last - first) else first, last
+    return first, last
+
+
 @helper
 def measure(s: Array, gaps: Array) -> None:
     """Fills the `gaps` of descending values."""
-    first, last = finite_range(s)
-    trimmed = (last - first + 5) // 10
+    first, last = _beside_a_cliff(s, *finite_range(s))
+    trimmed = _tenth(last - first)
     if trimmed and s[first + trimmed] == s[last - 1 - trimmed]:
         trimmed = 0
     window, half = (float(first), float(last - first), float(trimmed)), 0.0

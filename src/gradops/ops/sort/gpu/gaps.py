@@ -13,6 +13,7 @@ Window: TypeAlias = tl.tuple
 GAP = tl.constexpr(gaps.GAP)
 FIELDS = tl.constexpr(gaps.FIELDS)
 MARGIN = tl.constexpr(gaps.MARGIN)
+CLIFF = tl.constexpr(gaps.CLIFF)
 LARGEST_FLOAT = tl.constexpr(sys.float_info.max)
 
 
@@ -20,6 +21,17 @@ LARGEST_FLOAT = tl.constexpr(sys.float_info.max)
 def trimmed_of(length: tl.tensor) -> tl.tensor:
     """How many values at each end have no weight, if the others vary."""
     return (length + 5) // 10
+
+
+@triton.jit
+def beside_a_cliff(
+    first: tl.tensor, length: tl.tensor, upper: tl.tensor, upper_varies: tl.tensor, lower_varies: tl.tensor
+) -> tl.tuple:
+    """The start and the length of the values to measure, of which `upper` lie above a cliff: 0 for none."""
+    keeps_upper = upper_varies & ((upper >= length - upper) | ~lower_varies)
+    dropped = tl.where(keeps_upper, length - upper, upper)
+    dropped = tl.where((upper_varies | lower_varies) & (dropped > trimmed_of(length)), dropped, 0)
+    return first + tl.where(keeps_upper, 0, dropped), length - dropped
 
 
 @triton.jit

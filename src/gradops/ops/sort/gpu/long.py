@@ -9,9 +9,9 @@ from torch import Tensor
 from gradops.kit.gpu import Launch
 from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
 from gradops.ops.sort.gpu import blocks as table
+from gradops.ops.sort.gpu import long_gaps
 from gradops.ops.sort.gpu.bridges import join_halves
 from gradops.ops.sort.gpu.leaves import fit_leaves
-from gradops.ops.sort.gpu.long_gaps import note_gaps, sum_gaps
 from gradops.ops.sort.gpu.problem import FIT, HARD_SORT, WEIGHTED_FIT, Mode
 from gradops.ops.sort.gpu.results import write_results
 from gradops.ops.sort.gpu.rows import NOTES, note_rows
@@ -23,14 +23,10 @@ LANES = 32
 LEVELS_A_LAUNCH = 6
 RESULT_TILE = 512
 RESULTS_A_WARP = 128
-GAP_TILE = 1024
 
 
 class _Stages(NamedTuple):
     note: Launch
-    sum_gaps: Launch
-    note_gaps: Launch
-    gap_tiles: int
     fits: list[Launch]
     results: Launch
     notes_size: int
@@ -63,9 +59,7 @@ def project(
     stages = _plan(mode.value, sorted_sign, sign, x.shape, layout_of(k), layout_of(strengths))
     notes = _note(stages, values, counts, k, strengths, strength)
     if in_gaps:
-        sums = notes.new_empty((*x.shape[:-1], stages.gap_tiles))
-        stages.sum_gaps(values, notes, sums)
-        stages.note_gaps(values, notes, sums.sum(-1), gaps)
+        long_gaps.measure(mode, sorted_sign, values, notes, gaps)
     _run(stages, values, values, notes, order, out, blocks)
 
 
@@ -113,15 +107,6 @@ def _plan(
 
     strides = {"sizes": sizes, "k_strides": k_strides, "strength_strides": strength_strides}
     note = Launch(note_rows, blocks_of(LANES, row_count), **rows, **strides, **lanes)
-    gap_tile = min(GAP_TILE, max(power_of_two(n), LANES))
-    gap_tiles = blocks_of(gap_tile, n)
-    measures = (
-        Launch(
-            sum_gaps, row_count * gap_tiles, n=n, SIGN=sign, TILE=gap_tile, num_warps=max(gap_tile // 256, 1)
-        ),
-        Launch(note_gaps, blocks_of(LANES, row_count), **rows, **lanes),
-        gap_tiles,
-    )
     fits = [Launch(fit_leaves, blocks_of(LANES, all_chunks), **chunked, **lanes)]
     for level in range(0, levels, LEVELS_A_LAUNCH):
         count = min(LEVELS_A_LAUNCH, levels - level)
@@ -146,6 +131,4 @@ def _plan(
     records = (
         blocks_of(table.GROUP.value, all_chunks) * table.GROUP.value * (CHUNK + table.NODE_RECORDS.value)
     )
-    return _Stages(
-        note, *measures, fits, results, row_count * NOTES.value, records * table.FIELDS.value, 2 * all_chunks
-    )
+    return _Stages(note, fits, results, row_count * NOTES.value, records * table.FIELDS.value, 2 * all_chunks)

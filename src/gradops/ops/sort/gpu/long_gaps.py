@@ -1,27 +1,88 @@
-"""Turns the strengths of long rows from typical gaps into distances, before their fit."""
+"""Turns the strengths of long rows from typical gaps into distances, before their fit.
+
+Each row's window is found first, then its gap is summed tile by tile, and then its notes are changed.
+"""
 
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from gradops.kit.gpu import block_range
+from gradops.kit.gpu import Launch, block_range
+from gradops.kit.layout import blocks_of, plan, power_of_two
 from gradops.ops.sort.gpu import gaps
 from gradops.ops.sort.gpu.problem import KL_RANK, LARGEST, Mode, reciprocal
-from gradops.ops.sort.gpu.rows import FIRST, NOTES, RATE, STRENGTH, open_rows
+from gradops.ops.sort.gpu.rows import FIRST, NOTES, RATE, SCALE, STRENGTH, count_above, open_rows
+
+LANES = 32
+LARGEST_TILE = 1024
+ELEMENTS_A_WARP = 256
+
+
+def measure(mode: Mode, sign: int, values: Tensor, notes: Tensor, row_gaps: Tensor | None) -> None:
+    """For contiguous rows that descend once they are multiplied by the sign."""
+    row_count = values.numel() // values.shape[-1]
+    find, add, note = _plan(mode.value, sign, row_count, values.shape[-1])
+    row_gaps = notes.new_empty((row_count, gaps.FIELDS.value)) if row_gaps is None else row_gaps
+    sums = notes.new_empty((row_count, add.programs // row_count))
+    find(values, notes, row_gaps)
+    add(values, notes, row_gaps, sums)
+    note(notes, row_gaps, sums.sum(-1))
+
+
+@plan
+def _plan(mode: int, sign: int, row_count: int, n: int) -> tuple[Launch, Launch, Launch]:
+    tile = min(max(power_of_two(n), LANES), LARGEST_TILE)
+    programs, lanes = blocks_of(LANES, row_count), {"row_count": row_count, "LANES": LANES, "num_warps": 1}
+    warps = blocks_of(ELEMENTS_A_WARP, tile)
+    return (
+        Launch(find_windows, programs, n=n, SIGN=sign, **lanes),
+        Launch(sum_gaps, row_count * blocks_of(tile, n), n=n, SIGN=sign, TILE=tile, num_warps=warps),
+        Launch(note_gaps, programs, MODE=mode, **lanes),
+    )
 
 
 @triton.jit
-def _window(values_ptr: tl.tensor, length: tl.tensor) -> gaps.Window:
-    """Counted from the first finite value, at which `values_ptr` points."""
+def _value(values_ptr: tl.tensor, factor: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    return factor * tl.load(values_ptr, wanted, 0).to(tl.float64)
+
+
+@triton.jit
+def find_windows(
+    values_ptr: tl.tensor,
+    notes_ptr: tl.tensor,
+    gaps_ptr: tl.tensor,
+    row_count: tl.int64,
+    n: tl.int32,
+    SIGN: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    rows = block_range(tl.program_id(0), LANES)[:, None]
+    real = rows < row_count
+    row, length = open_rows(values_ptr, values_ptr, notes_ptr, rows, real, n, SIGN)
+    finite_ptr, _, factor, _, _, _ = row
+    top, bottom = _value(finite_ptr, factor, length > 0), _value(finite_ptr + length - 1, factor, length > 0)
+    # Only the gap across the middle of the range can be a cliff.
+    upper = count_above(finite_ptr, factor, length, (top + bottom) / 2, False)
+    above, below = (
+        _value(finite_ptr + upper - 1, factor, upper > 0),
+        _value(finite_ptr + upper, factor, upper > 0),
+    )
+    upper = tl.where(above - below > (top - bottom) * gaps.CLIFF, upper, 0)
+    skipped, length = gaps.beside_a_cliff(0, length, upper, (upper > 0) & (top > above), below > bottom)
+
     trimmed = gaps.trimmed_of(length)
-    top = tl.load(values_ptr + trimmed, length > 0, 0)
-    bottom = tl.load(values_ptr + length - 1 - trimmed, length > 0, 0)
-    return gaps.window_of(0 * length, length, tl.where(top.to(tl.float64) != bottom, trimmed, 0))
+    top = _value(finite_ptr + skipped + trimmed, factor, length > 0)
+    bottom = _value(finite_ptr + skipped + length - 1 - trimmed, factor, length > 0)
+    first = tl.load(notes_ptr + rows * NOTES + FIRST, real, 0) + skipped
+    window = gaps.window_of(first, length, tl.where(top > bottom, trimmed, 0))
+    gaps.store(gaps_ptr, rows, real, window, tl.zeros_like(top))
 
 
 @triton.jit
 def sum_gaps(
     values_ptr: tl.tensor,
     notes_ptr: tl.tensor,
+    gaps_ptr: tl.tensor,
     sums_ptr: tl.tensor,
     n: tl.int32,
     SIGN: tl.constexpr,
@@ -29,43 +90,32 @@ def sum_gaps(
 ) -> None:
     """Each tile's term of its row's typical gap."""
     tiles = tl.cdiv(n, TILE)
-    rows, position = (
-        (tl.program_id(0) // tiles).to(tl.int64),
-        tl.program_id(0) % tiles * TILE + tl.arange(0, TILE),
-    )
-    row, length = open_rows(values_ptr, values_ptr, notes_ptr, rows, True, n, SIGN)
-    finite_ptr, _, factor, _, _, _ = row
-    window = _window(finite_ptr, length)
+    row = (tl.program_id(0) // tiles).to(tl.int64)
+    position = tl.program_id(0) % tiles * TILE + tl.arange(0, TILE)
+    window, scale = gaps.load(gaps_ptr, row, True)[0], tl.load(notes_ptr + row * NOTES + SCALE)
     weight = gaps.weights(position, window) * (1 / gaps.total_weight(window))
-    above = factor * tl.load(finite_ptr + position - 1, weight > 0, 0).to(tl.float64)
-    below = factor * tl.load(finite_ptr + position, weight > 0, 0).to(tl.float64)
-    tl.store(sums_ptr + tl.program_id(0), tl.sum(weight * (above - below)))
+    values_ptr += row * n + position
+    steps = _value(values_ptr - 1, SIGN * scale, weight > 0) - _value(values_ptr, SIGN * scale, weight > 0)
+    tl.store(sums_ptr + tl.program_id(0), tl.sum(weight * steps) / scale)
 
 
 @triton.jit
 def note_gaps(
-    values_ptr: tl.tensor,
     notes_ptr: tl.tensor,
-    sums_ptr: tl.tensor,
     gaps_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
     row_count: tl.int64,
-    n: tl.int32,
     MODE: Mode,
-    SIGN: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
-    rows = block_range(tl.program_id(0), LANES)[:, None]
+    rows = block_range(tl.program_id(0), LANES)
     real = rows < row_count
-    row, length = open_rows(values_ptr, values_ptr, notes_ptr, rows, real, n, SIGN)
-    finite_ptr, _, factor, _, strength, _ = row
-    # The noted strength is shrunk as the values are, so the gap must not be.
-    gap = tl.load(sums_ptr + rows, real, 0) / tl.abs(factor)
-    gap = tl.minimum(gap, tl.full((), gaps.LARGEST_FLOAT, tl.float64))
-    _, size, trimmed = _window(finite_ptr, length)
-    strength = tl.minimum(strength * gaps.unit(gap, size, MODE == KL_RANK), tl.full((), LARGEST, tl.float64))
-    strength = tl.maximum(strength, tl.full((), 1e-300, tl.float64))
+    _, length, _ = gaps.load(gaps_ptr, rows, real)[0]
+    gap = tl.minimum(tl.load(sums_ptr + rows, real, 0), tl.full((), gaps.LARGEST_FLOAT, tl.float64))
+    tl.store(gaps_ptr + rows * gaps.FIELDS + gaps.GAP, gap, real)
     notes_ptr += rows * NOTES
+    strength = tl.load(notes_ptr + STRENGTH, real, 0) * gaps.unit(gap, length, MODE == KL_RANK)
+    strength = tl.minimum(strength, tl.full((), LARGEST, tl.float64))
+    strength = tl.maximum(strength, tl.full((), 1e-300, tl.float64))
     tl.store(notes_ptr + STRENGTH, strength, real)
     tl.store(notes_ptr + RATE, reciprocal(strength), real)
-    if gaps_ptr is not None:
-        gaps.store(gaps_ptr, rows, real, (tl.load(notes_ptr + FIRST, real, 0), size, trimmed), gap)

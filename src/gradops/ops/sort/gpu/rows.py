@@ -35,8 +35,8 @@ NOTES = tl.constexpr(8)
 
 
 @triton.jit
-def _count_above(
-    values_ptr: tl.tensor, sign: tl.int32, count: tl.tensor, bound: tl.constexpr, OR_AT: tl.constexpr
+def count_above(
+    values_ptr: tl.tensor, sign: tl.tensor, count: tl.tensor, bound: tl.tensor, OR_AT: tl.constexpr
 ) -> tl.tensor:
     """Binary search in descending rows. It looks at the nearer end first, which nearly always settles it."""
     low, high = tl.zeros_like(count), count
@@ -83,8 +83,8 @@ def note_rows(
         head, tail = tl.load(values_ptr, count > 0, 0), tl.load(values_ptr + count - 1, count > 0, 0)
         valid &= (head.to(tl.float64) == head) & (tail.to(tl.float64) == tail)
         searched = tl.where(valid, count, 0)
-        first = _count_above(values_ptr, SIGN, searched, math.inf, True)
-        last = _count_above(values_ptr, SIGN, searched, -math.inf, False)
+        first = count_above(values_ptr, SIGN, searched, math.inf, True)
+        last = count_above(values_ptr, SIGN, searched, -math.inf, False)
         top, bottom = (
             tl.load(values_ptr + first, first < last, 0),
             tl.load(values_ptr + last - 1, first < last, 0),

@@ -115,7 +115,15 @@ def _typical_gap(s: tl.tensor, previous: tl.tensor, count: tl.tensor) -> tl.tupl
     kinds = tl.where(tl.abs(s) < math.inf, 1, tl.where(s == math.inf, 1 << 16, 0))
     counts = tl.sum(tl.where(positions(s) < count, kinds, 0), 1, keep_dims=True)
     first, length = counts >> 16, counts & 0xFFFF
-    steps, trimmed = previous.to(tl.float64) - s, typical.trimmed_of(length)
+    place = positions(s) - first
+    steps = tl.where((place > 0) & (place < length), previous.to(tl.float64) - s, 0)
+    is_cliff = steps > tl.sum(steps, 1, keep_dims=True) * typical.CLIFF
+    if any_lane(is_cliff):
+        upper = tl.sum(tl.where(is_cliff, place, 0), 1, keep_dims=True)
+        upper_varies = _in_each_row((steps > 0) & (place < upper)) > 0
+        lower_varies = _in_each_row((steps > 0) & (place > upper)) > 0
+        first, length = typical.beside_a_cliff(first, length, upper, upper_varies, lower_varies)
+    trimmed = typical.trimmed_of(length)
     total = _weighted_sum(steps, typical.window_of(first, length, trimmed))
     if any_lane((total == 0) & (trimmed > 0)):
         trimmed = tl.where(total == 0, 0, trimmed)
@@ -127,7 +135,7 @@ def _typical_gap(s: tl.tensor, previous: tl.tensor, count: tl.tensor) -> tl.tupl
 @triton.jit
 def _weighted_sum(steps: tl.tensor, window: typical.Window) -> tl.tensor:
     weight = typical.weights(positions(steps), window)
-    return tl.sum(tl.where(weight > 0, weight * steps, 0), 1, keep_dims=True)
+    return tl.sum(weight * steps, 1, keep_dims=True)
 
 
 @triton.jit
