@@ -29,7 +29,7 @@ OTHERS_ALONG_A_DIM = {
     "masked_log_softmax": gradops.masked_log_softmax,
     "linear_scan": partial(gradops.linear_scan, 0.5),
     "discounted_cumsum": partial(gradops.discounted_cumsum, discount=0.5),
-    "gae": lambda x: gradops.gae(x, x, x, x, dim=-1, differentiable=True)[1],
+    "gae": lambda x: gradops.gae(x, x, x, x > 0, dim=-1, differentiable=True)[1],
     "soft_histogram": partial(gradops.soft_histogram, bins=3, low=-1, high=1, dim=-1),
     "gather": partial(gradops.gather, index=[0]),
 }

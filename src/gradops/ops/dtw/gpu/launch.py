@@ -89,11 +89,13 @@ def plan_sweep(
     cost_depth, pull_depth = (
         min(power_of_two(features), most if is_wide else most // 2) for most in (COST_DEPTH, PULL_DEPTH)
     )
-    forward_launch = partial(sweep_launch, accumulate, pairs * strips, **metric, num_warps=1)
     fast_log = CAN_RUN_PTX and dtype == torch.float32
-    forward = forward_launch(DEPTH=cost_depth, RUN=FORWARD_RUN, FAST_LOG=fast_log, AGAIN=False)
+    quick = {"DEPTH": cost_depth, "RUN": FORWARD_RUN, "FAST_LOG": fast_log, "AGAIN": False}
     # Every first gradient compiles this one, and few pairs run it.
-    again = forward_launch(DEPTH=1, RUN=1, FAST_LOG=False, AGAIN=True)
+    precise = {"DEPTH": 1, "RUN": 1, "FAST_LOG": False, "AGAIN": True}
+    forward, again = (
+        sweep_launch(accumulate, pairs * strips, **metric, **steps, num_warps=1) for steps in (quick, precise)
+    )
     backward = sweep_launch(distribute, pairs * strips, RUN=BACKWARD_RUN, num_warps=1)
     if wanted == Wanted.GRADIENTS:
         owners = pairs * (strips + tiles) * blocks_of(pull_depth, features)
