@@ -5,8 +5,11 @@ A soft sort's strength is capped so that its product with any value is at most L
 1 / strength apart, then move by less than 1e-270 of the largest value.
 """
 
+import sys
+
 from torch import Tensor
 
+LARGEST_FLOAT = sys.float_info.max
 # A fit multiplies values by up to four counts of 2^30.
 LARGEST = 1e270
 # A power of two, so that it rounds nothing.

@@ -5,17 +5,15 @@ In l2 its value is level + total / weight. In kl total and weight are the sums o
 """
 
 import math
-import sys
 
 import numpy as np
 from numba import prange
 
 from gradops.kit.cpu import Array, Kernel, helper, shared_entry
 from gradops.ops.sort.cpu.gaps import END, ORDER, START, finite_range, measure, unit
-from gradops.ops.sort.ranges import LARGEST, SHRINK
+from gradops.ops.sort.ranges import LARGEST, LARGEST_FLOAT, SHRINK
 
 RANK, RANK_IN_GAPS, TOP_K, SORT = range(4)
-_LARGEST_FLOAT = sys.float_info.max
 
 
 @helper
@@ -117,7 +115,7 @@ def _project_row(
         spoiled |= math.isnan(s[position])
     if mode == RANK_IN_GAPS:
         measure(s, gaps)
-        strength = min(max(strength * unit(gaps, kl), 1e-300), _LARGEST_FLOAT)
+        strength = min(max(strength * unit(gaps, kl), 1e-300), LARGEST_FLOAT)
     if spoiled:
         s[:] = math.nan
         for position in range(len(x)):

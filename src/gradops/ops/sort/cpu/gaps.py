@@ -1,16 +1,15 @@
 """The typical gap of a sorted row, and the part of the ranks' gradient that passes through it."""
 
 import math
-import sys
 
 import numpy as np
 from numba import prange
 
 from gradops.kit.cpu import Array, Kernel, helper, inlined
 from gradops.ops.sort.gaps import CLIFF, FIRST, GAP, LENGTH, MARGIN, TRIMMED
+from gradops.ops.sort.ranges import LARGEST_FLOAT
 
 START, END, ORDER = range(3)
-_LARGEST_FLOAT = sys.float_info.max
 
 
 @helper
@@ -63,7 +62,7 @@ def measure(s: Array, gaps: Array) -> None:
     for position in range(first + trimmed + 1, last - trimmed):
         half += _weight(position, *window) * (s[position - 1] / 2 - s[position] / 2)
     gaps[FIRST], gaps[LENGTH], gaps[TRIMMED] = window
-    gaps[GAP] = min(2 * half, _LARGEST_FLOAT)
+    gaps[GAP] = min(2 * half, LARGEST_FLOAT)
 
 
 @helper

@@ -1,12 +1,11 @@
 """A row's typical gap, which `sort.gaps` defines. A window is (first, length, trimmed), as float64."""
 
-import sys
 from typing import TypeAlias
 
 import triton
 import triton.language as tl
 
-from gradops.ops.sort import gaps
+from gradops.ops.sort import gaps, ranges
 
 Window: TypeAlias = tl.tuple
 
@@ -14,7 +13,7 @@ GAP = tl.constexpr(gaps.GAP)
 FIELDS = tl.constexpr(gaps.FIELDS)
 MARGIN = tl.constexpr(gaps.MARGIN)
 CLIFF = tl.constexpr(gaps.CLIFF)
-LARGEST_FLOAT = tl.constexpr(sys.float_info.max)
+LARGEST_FLOAT = tl.constexpr(ranges.LARGEST_FLOAT)
 
 
 @triton.jit
