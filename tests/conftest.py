@@ -86,7 +86,7 @@ class Target:
 
 @functools.cache
 def _prepare_the_interpreter():
-    importlib.import_module("interpreter").emulate_shared_memory()
+    importlib.import_module("support.interpreter").emulate_shared_memory()
     for module, constants in SMALL_TILES.items():
         vars(importlib.import_module(f"gradops.ops.{module}")).update(constants)
 

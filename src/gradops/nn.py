@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_choice, as_flag
-from gradops.kit.collectives import Group
+from gradops._core.arguments import as_choice, as_flag
+from gradops._core.distributed.collectives import Group
 from gradops.ops.dtw.api import Lengths, Metric, soft_dtw, soft_dtw_divergence
 from gradops.ops.histogram.api import embedding_histogram_loss
 from gradops.ops.softmax.api import masked_softmax

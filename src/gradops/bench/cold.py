@@ -14,8 +14,8 @@ from unittest import mock
 
 import torch
 
+from gradops._core.cases import Draw, Sample
 from gradops.bench.timing import seconds_of
-from gradops.kit.cases import Draw, Sample
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.samples import declared_cases
 
@@ -59,7 +59,7 @@ def print_times(name: str, device_name: str) -> None:
 
         owner, method = JITFunction, "run"
     else:
-        from gradops.kit.cpu import Kernel
+        from gradops._core.cpu import Kernel
 
         owner, method = Kernel, "__call__"
     run = getattr(owner, method)

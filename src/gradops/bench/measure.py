@@ -8,8 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from gradops._core.benchmarks import Benchmark, Peer
+from gradops._core.cases import Draw, Function
 from gradops.bench.timing import Call, as_graph, median_seconds, peak_bytes
-from gradops.kit.cases import Benchmark, Draw, Function, Peer
 from gradops.testing.compare import (
     Skip,
     check_against_reference,

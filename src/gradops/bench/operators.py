@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradops._core.backends import active_backend
+from gradops._core.benchmarks import COPY, Benchmark, Peer
+from gradops._core.cases import Function
 from gradops.bench.run import default_device, run_benchmarks, size_for
-from gradops.kit.backends import active_backend
-from gradops.kit.cases import COPY, Benchmark, Function, Peer
 from gradops.kit.operator import Operator
 from gradops.testing.compare import Mismatch, Skip, Watching
 from gradops.testing.samples import as_sample, stand_ins

@@ -11,10 +11,10 @@ from pathlib import Path
 import torch
 
 import gradops
+from gradops._core.benchmarks import Benchmark
 from gradops.bench import report
 from gradops.bench.cold import first_calls
 from gradops.bench.measure import measure
-from gradops.kit.cases import Benchmark
 from gradops.testing.compare import Mismatch
 from gradops.testing.machine import describe
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 import gradops
-from gradops.kit.arguments import as_int, as_number
-from gradops.kit.sharding import shardable, wholes_to_number
+from gradops._core.arguments import as_int, as_number
+from gradops._core.distributed.sharding import shardable, wholes_to_number
 from gradops.ops.histogram.api import MOST_BINS
 from gradops.ops.histogram.arguments import as_similarities
 from gradops.ops.histogram.loss import inversions

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_float, as_real, as_tensor, widest_float
-from gradops.kit.sharding import shardable
+from gradops._core.arguments import as_float, as_real, as_tensor, widest_float
+from gradops._core.distributed.sharding import shardable
 from gradops.ops.dtw.divergence import difference
 from gradops.ops.dtw.pairs import Pairs, pairs_of_costs, pairs_of_series
 from gradops.ops.dtw.shapes import matrix_shape

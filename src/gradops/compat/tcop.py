@@ -3,7 +3,7 @@
 from torch import Tensor
 
 import gradops
-from gradops.kit.arguments import as_float, as_integers, fits, from_any_device
+from gradops._core.arguments import as_float, as_integers, fits, from_any_device
 
 __all__ = ["MaskedSoftmax"]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import gradops
-from gradops.kit.arguments import as_float, as_number, as_real, fits, on_device_of, widest_float
+from gradops._core.arguments import as_float, as_number, as_real, fits, on_device_of, widest_float
 
 __all__ = ["discounted_cumsum_left", "discounted_cumsum_right"]
 

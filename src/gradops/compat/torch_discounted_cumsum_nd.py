@@ -3,7 +3,7 @@
 from torch import Tensor
 
 import gradops
-from gradops.kit.arguments import as_real
+from gradops._core.arguments import as_real
 
 __all__ = ["discounted_cumsum"]
 

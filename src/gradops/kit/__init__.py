@@ -1,11 +1,11 @@
 """Write an operator of your own: start from a PyTorch reference, then add Numba and Triton kernels.
 
-The names below are public, as are those in `__all__` of `gradops.kit.cpu` and `gradops.kit.gpu`.
+The names below are public, as are those in `__all__` of `gradops._core.cpu` and `gradops._core.gpu`.
 """
 
-from gradops.kit.autograd import Saved
-from gradops.kit.cases import Draw
+from gradops._core.autograd import Saved
+from gradops._core.cases import Draw
+from gradops._core.signature import Index, Mask
 from gradops.kit.operator import Operator
-from gradops.kit.signature import Index, Mask
 
 __all__ = ["Draw", "Index", "Mask", "Operator", "Saved"]

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
-from gradops.kit import guards
-from gradops.kit._torch_private import is_plain_eager, is_plain_tensor
-from gradops.kit.autograd import Derivative, Gradients, Saves
-from gradops.kit.backends import Backend, Choice, choice, resolve
-from gradops.kit.cases import Arguments, Recipe
-from gradops.kit.fingerprint import describe_code, fingerprint
-from gradops.kit.registration import register, unique_name
-from gradops.kit.signature import Signature
+from gradops._core import guards
+from gradops._core.autograd import Derivative, Gradients, Saves
+from gradops._core.backends import Backend, Choice, choice, resolve
+from gradops._core.cases import Arguments, Recipe
+from gradops._core.fingerprint import describe_code, fingerprint
+from gradops._core.private.torch import is_plain_eager, is_plain_tensor
+from gradops._core.registration import register, unique_name
+from gradops._core.signature import Signature
 
 ShapeRule = Callable[..., Any]
 KernelFunction = Callable[..., None]
@@ -155,7 +155,7 @@ class Operator:
 
         @functools.cache
         def load() -> KernelFunction:
-            from gradops.kit.cpu import on_arrays
+            from gradops._core.cpu import on_arrays
 
             return on_arrays(function, len(self._signature.names))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gradops.kit.sharding import Function, Labels, on_shards
+from gradops._core.distributed.sharding import Function, Labels, on_shards
 
 
 def rows_to_rows(function: Function, arguments: dict[str, Any]) -> Any:

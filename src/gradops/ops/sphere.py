@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import widest_float
+from gradops._core.arguments import widest_float
 
 
 def directions(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import Draw, Function, Sample
+from gradops._core.cases import Draw, Function, Sample
 from gradops.testing.compare import (
     TOLERANCES,
     Mismatch,
@@ -137,7 +137,7 @@ def without_gradients(sample: Sample, device: str) -> None:
 
 def on_threads(sample: Sample, device: str) -> None:
     """However small the sample, Numba's kernels run in parallel."""
-    cpu, threads = importlib.import_module("gradops.kit.cpu"), torch.get_num_threads()
+    cpu, threads = importlib.import_module("gradops._core.cpu"), torch.get_num_threads()
     torch.set_num_threads(max(threads, 2))
     try:
         with mock.patch.multiple(cpu, PARALLEL_WORK=0, CHECK_BOUNDS=False):

@@ -6,8 +6,8 @@ import traceback
 
 import torch
 
-from gradops.kit.backends import Forcing, backend
-from gradops.kit.cases import Draw, Sample
+from gradops._core.backends import Forcing, backend
+from gradops._core.cases import Draw, Sample
 from gradops.kit.operator import Operator
 from gradops.testing.accuracy import Check
 from gradops.testing.compare import Mismatch, Skip, first_lines

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gradops.kit.backends import backend
-from gradops.kit.cases import Draw, Function
+from gradops._core.backends import backend
+from gradops._core.cases import Draw, Function
 
 # The most relative L2 error that the contract allows in values and in gradients.
 TOLERANCES = {

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import torch
 
-from gradops.kit.backends import KERNELS_OF_DEVICE, active_backend, import_problem
-from gradops.kit.cases import Draw, Sample
+from gradops._core.backends import KERNELS_OF_DEVICE, active_backend, import_problem
+from gradops._core.cases import Draw, Sample
 from gradops.testing.compare import check_call
 from gradops.testing.samples import declared_cases
 

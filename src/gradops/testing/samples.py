@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from gradops.kit.backends import Backend, backend
-from gradops.kit.cases import Draw, Function, Recipe, Sample
+from gradops._core.backends import Backend, backend
+from gradops._core.cases import Draw, Function, Recipe, Sample
 from gradops.kit.operator import DECLARED, Operator
 from gradops.testing.compare import run_with_gradients
 

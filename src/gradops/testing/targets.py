@@ -8,8 +8,8 @@ from unittest import mock
 
 import torch
 
-from gradops.kit.backends import Backend, Choice, import_problem, triton_is_interpreted
-from gradops.kit.cases import Draw, Sample
+from gradops._core.backends import Backend, Choice, import_problem, triton_is_interpreted
+from gradops._core.cases import Draw, Sample
 from gradops.kit.operator import Operator
 from gradops.testing import accuracy, transforms
 from gradops.testing.accuracy import Check
@@ -98,7 +98,7 @@ def _numba_checks(sample: Sample) -> dict[str, Check]:
 
 
 def _within_bounds(check: Check, sample: Sample, device: str) -> None:
-    with mock.patch("gradops.kit.cpu.CHECK_BOUNDS", True):
+    with mock.patch("gradops._core.cpu.CHECK_BOUNDS", True):
         check(sample, device)
 
 

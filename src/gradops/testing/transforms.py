@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from gradops.kit.cases import Draw, Sample
+from gradops._core.cases import Draw, Sample
 from gradops.kit.operator import DECLARED
 from gradops.testing.accuracy import Check
 from gradops.testing.compare import (

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from gradops.kit.arguments import as_flag
-from gradops.kit.sharding import shardable
+from gradops._core.arguments import as_flag
+from gradops._core.distributed.sharding import shardable
 from gradops.ops.dtw.pairs import Lengths, Metric, pairs_of_costs, pairs_of_series
 from gradops.ops.dtw.sharding import all_pairs, pairs_to_matrices, pairs_to_numbers
 

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import COPY, Benchmark, Draw, Function, Limit, Peer, tiny_call, via_cpu
+from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer, tiny_call, via_cpu
+from gradops._core.cases import Draw, Function
 from gradops.ops.dtw.api import (
     soft_dtw,
     soft_dtw_alignment,

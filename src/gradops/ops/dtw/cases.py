@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import Draw, Function, Refusal, Sample
+from gradops._core.cases import Draw, Function, Refusal, Sample
 from gradops.ops.dtw.api import (
     soft_dtw,
     soft_dtw_alignment,

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
-from gradops.kit.autograd import Saved
-from gradops.kit.backends import backend
+from gradops._core.arguments import at_least_float32
+from gradops._core.autograd import Saved
+from gradops._core.backends import backend
 from gradops.kit.operator import ShapeRule, like_first
 from gradops.ops.dtw import reference
 from gradops.ops.dtw.shapes import batch_shape, matrix_shape

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import (
+from gradops._core.arguments import (
     INTEGERS,
     as_choice,
     as_float,

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32, widest_float
+from gradops._core.arguments import at_least_float32, widest_float
 from gradops.ops.dtw.divergence import difference, gradients, lifted, terms_of
 from gradops.ops.dtw.shapes import batch_shape, matrix_shape
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from gradops.kit.arguments import as_integers
-from gradops.kit.sharding import Function, Labels, on_shards
+from gradops._core.arguments import as_integers
+from gradops._core.distributed.sharding import Function, Labels, on_shards
 
 
 def pairs_to_numbers(function: Function, arguments: dict[str, Any]) -> Any:

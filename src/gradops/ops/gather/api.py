@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import (
+from gradops._core.arguments import (
     INTEGERS,
     MOST_DIMENSIONS,
     as_int,
@@ -17,8 +17,8 @@ from gradops.kit.arguments import (
     from_end,
     from_host,
 )
-from gradops.kit.replay import replayable
-from gradops.kit.sharding import shardable
+from gradops._core.distributed.sharding import shardable
+from gradops._core.replay import replayable
 from gradops.ops.gather.operator import take
 from gradops.ops.gather.sharding import slices
 

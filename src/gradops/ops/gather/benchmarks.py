@@ -6,7 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import Benchmark, Draw, Function, Inputs, Limit, Peer, tiny_call
+from gradops._core.benchmarks import Benchmark, Limit, Peer, tiny_call
+from gradops._core.cases import Draw, Function, Inputs
 from gradops.ops.gather.api import gather, select
 
 VOCABULARY = 50_257

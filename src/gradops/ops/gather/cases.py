@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from gradops.kit.cases import Refusal, Sample
+from gradops._core.cases import Refusal, Sample
 from gradops.ops.gather.api import gather, select
 from gradops.ops.gather.benchmarks import BENCHMARKS
 

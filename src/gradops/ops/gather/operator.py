@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import exceeds
-from gradops.kit.autograd import Saved
+from gradops._core.arguments import exceeds
+from gradops._core.autograd import Saved
 from gradops.ops.gather import reference
 from gradops.ops.gather.shapes import Shapes
 from gradops.ops.primitive import primitive

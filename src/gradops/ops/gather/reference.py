@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.types import Number
 
-from gradops.kit.arguments import widest_float
+from gradops._core.arguments import widest_float
 from gradops.ops.gather.shapes import Shapes
 
 

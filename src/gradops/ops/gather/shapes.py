@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from gradops.kit.layout import Ints
+from gradops._core.layout import Ints
 
 
 class Shapes(NamedTuple):

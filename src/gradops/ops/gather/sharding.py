@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from gradops.kit.arguments import as_integers
-from gradops.kit.sharding import Function, on_shards
+from gradops._core.arguments import as_integers
+from gradops._core.distributed.sharding import Function, on_shards
 
 
 def slices(function: Function, arguments: dict[str, Any]) -> Any:

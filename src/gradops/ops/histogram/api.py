@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import (
+from gradops._core.arguments import (
     as_float,
     as_int,
     as_integers,
@@ -19,10 +19,10 @@ from gradops.kit.arguments import (
     from_host,
     widest_float,
 )
-from gradops.kit.collectives import Group, as_group
-from gradops.kit.layout import without_dim
-from gradops.kit.replay import replayable
-from gradops.kit.sharding import shardable
+from gradops._core.distributed.collectives import Group, as_group
+from gradops._core.distributed.sharding import shardable
+from gradops._core.layout import without_dim
+from gradops._core.replay import replayable
 from gradops.ops.histogram.arguments import as_ends, as_range, as_similarities, needs_widening
 from gradops.ops.histogram.fit import is_open
 from gradops.ops.histogram.groups import batch_of_group, loss_of_group

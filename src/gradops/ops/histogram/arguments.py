@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit._torch_private import is_plain_eager, is_plain_tensor
-from gradops.kit.arguments import INTEGERS, as_float, as_number, as_tensor, on_device_of, widest_float
+from gradops._core.arguments import INTEGERS, as_float, as_number, as_tensor, on_device_of, widest_float
+from gradops._core.private.torch import is_plain_eager, is_plain_tensor
 
 # Most losses take (scores, labels).
 _SPLIT_BY_LABELS = "If 1 labels a matching pair, pass `scores[labels == 1]` and then `scores[labels == 0]`"

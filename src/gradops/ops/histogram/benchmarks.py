@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import COPY, Benchmark, Draw, Limit, Peer, tiny_call
+from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer, tiny_call
+from gradops._core.cases import Draw
 from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
 
 _SUM = Limit("x.sum()", lambda x, *others: x.sum)

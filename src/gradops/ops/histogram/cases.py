@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from gradops.kit.cases import Refusal, Sample
+from gradops._core.cases import Refusal, Sample
 from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
 from gradops.ops.histogram.benchmarks import BENCHMARKS
 

@@ -12,8 +12,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_entry, shared_rows, signed
-from gradops.kit.layout import blocks_of
+from gradops._core.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_entry, shared_rows, signed
+from gradops._core.layout import cdiv
 from gradops.ops.histogram.fit import LARGEST_COSINE
 from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.spacing import ROUNDING, nodes_a_unit
@@ -79,7 +79,7 @@ def fitted_gradient(
         tables = as_rows(slopes[item] * (grad[item].item() / (last - first)))
         nodes = first, last, nodes_a_unit(slopes.shape[-1] + 1, first, last, True)
         sides = as_rows(positive[item])[0], as_rows(negative[item])[0]
-        sums = np.zeros((2, blocks_of(PIECE, max(map(len, sides))), 4))
+        sums = np.zeros((2, cdiv(max(map(len, sides)), PIECE), 4))
         if any(moves):
             for x, table, partial in zip(sides, tables, sums, strict=True):
                 _pull_on_ends(x, table, nodes, PIECE, partial, work=len(x))
@@ -122,7 +122,7 @@ def _counts(
     rows: Array, bins: int, low: float, high: float, weight: Array | None, weight_row: Array
 ) -> Array:
     piece, scale = max(PIECE, 16 * bins), nodes_a_unit(bins, low, high)
-    partial = np.zeros((len(rows), blocks_of(piece, rows.shape[1]), bins))
+    partial = np.zeros((len(rows), cdiv(rows.shape[1], piece), bins))
     _count_pieces(rows, weight, weight_row, low, scale, piece, partial, work=rows.size)
     return partial.sum(1)
 

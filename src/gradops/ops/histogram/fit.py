@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import widest_float
+from gradops._core.arguments import widest_float
 
 # Rounding takes cosines a little past 1.
 LARGEST_COSINE = 1.01

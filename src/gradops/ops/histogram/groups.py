@@ -6,8 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import widest_float
-from gradops.kit.collectives import Group, most_of_ranks, numbers_of_ranks, rows_of_ranks, sum_of_ranks
+from gradops._core.arguments import widest_float
+from gradops._core.distributed.collectives import (
+    Group,
+    most_of_ranks,
+    numbers_of_ranks,
+    rows_of_ranks,
+    sum_of_ranks,
+)
 from gradops.kit.operator import is_inspectable
 from gradops.ops.histogram.fit import fit_range, is_open
 from gradops.ops.histogram.loss import share_inverted, wide_counts

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
+from gradops._core.arguments import at_least_float32
 from gradops.ops.histogram.operator import histogram
 from gradops.ops.scan.api import discounted_cumsum
 

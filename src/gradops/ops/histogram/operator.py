@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32, widest_float
-from gradops.kit.autograd import Saved
+from gradops._core.arguments import at_least_float32, widest_float
+from gradops._core.autograd import Saved
 from gradops.kit.operator import like_first
 from gradops.ops.histogram import reference
 from gradops.ops.primitive import primitive

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32, widest_float
+from gradops._core.arguments import at_least_float32, widest_float
 from gradops.ops.histogram.fit import finite_extremes, fit_range, on_moving_ends, rescaled
 from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.spacing import NUDGE, ROUNDING, nodes_a_unit

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.sharding import Function, Labels, is_dtensor, on_shards, wholes_to_number
+from gradops._core.distributed.sharding import Function, Labels, is_dtensor, on_shards, wholes_to_number
 from gradops.ops.histogram.arguments import as_ends, as_similarities
 from gradops.ops.histogram.fit import fit_range, is_open
 from gradops.ops.histogram.loss import share_inverted, wide_counts

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import (
+from gradops._core.arguments import (
     as_flag,
     as_float,
     as_tensor,
@@ -16,10 +16,10 @@ from gradops.kit.arguments import (
     number_or_tensor,
     on_device_of,
 )
-from gradops.kit.layout import without_dim
-from gradops.kit.masks import flags_as_bool
-from gradops.kit.replay import replayable
-from gradops.kit.sharding import shardable
+from gradops._core.distributed.sharding import shardable
+from gradops._core.layout import without_dim
+from gradops._core.masks import flags_as_bool
+from gradops._core.replay import replayable
 from gradops.ops.rows import rows_to_rows
 from gradops.ops.scan import operator
 from gradops.ops.scan.reference import GAE_RATES

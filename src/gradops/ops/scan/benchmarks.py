@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import COPY, Benchmark, Draw, Limit, Peer, tiny_call
+from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer, tiny_call
+from gradops._core.cases import Draw
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
 
 DISCOUNT, LAMBDA = 0.99, 0.95

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import Draw, Refusal, Sample
+from gradops._core.cases import Draw, Refusal, Sample
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
 from gradops.ops.scan.benchmarks import BENCHMARKS
 

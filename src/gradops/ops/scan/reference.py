@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32, widest_float
-from gradops.kit.layout import positions_along
-from gradops.kit.masks import flags_as_bool
+from gradops._core.arguments import at_least_float32, widest_float
+from gradops._core.layout import positions_along
+from gradops._core.masks import flags_as_bool
 
 # For each of gae's flags, the argument that takes a probability in its place.
 GAE_RATES = {"terminated": "gamma", "truncated": "lam"}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import (
+from gradops._core.arguments import (
     INTEGERS,
     as_flag,
     as_float,
@@ -19,10 +19,10 @@ from gradops.kit.arguments import (
     number_or_tensor,
     widest_float,
 )
-from gradops.kit.layout import without_dim
-from gradops.kit.masks import as_mask
-from gradops.kit.replay import replayable
-from gradops.kit.sharding import shardable
+from gradops._core.distributed.sharding import shardable
+from gradops._core.layout import without_dim
+from gradops._core.masks import as_mask
+from gradops._core.replay import replayable
 from gradops.ops.softmax.operator import softmax
 from gradops.ops.softmax.reference import filled
 from gradops.ops.softmax.sharding import softmax_rows

@@ -8,7 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import COPY, Benchmark, Draw, Function, Limit, Peer, tiny_call
+from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer, tiny_call
+from gradops._core.cases import Draw, Function
 from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from gradops.kit.cases import Refusal, Sample
+from gradops._core.cases import Refusal, Sample
 from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
 from gradops.ops.softmax.benchmarks import BENCHMARKS
 

@@ -8,7 +8,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import (
+from gradops._core.cpu import (
     Array,
     Kernel,
     as_rows,

@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
-from gradops.kit.autograd import Saved
-from gradops.kit.layout import resized
+from gradops._core.arguments import at_least_float32
+from gradops._core.autograd import Saved
+from gradops._core.layout import resized
 from gradops.kit.operator import like_first
 from gradops.ops.primitive import primitive
 from gradops.ops.softmax import reference

@@ -12,8 +12,8 @@ import math
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32, widest_float
-from gradops.kit.layout import positions_along
+from gradops._core.arguments import at_least_float32, widest_float
+from gradops._core.layout import positions_along
 
 
 def softmax(

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_integers
-from gradops.kit.sharding import Function, on_shards
+from gradops._core.arguments import as_integers
+from gradops._core.distributed.sharding import Function, on_shards
 from gradops.ops.rows import row_labels
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import (
+from gradops._core.arguments import (
     INTEGERS,
     as_flag,
     as_number,
@@ -20,9 +20,9 @@ from gradops.kit.arguments import (
     float_parameter,
     widest_float,
 )
-from gradops.kit.layout import positions_along
-from gradops.kit.replay import replayable
-from gradops.kit.sharding import shardable
+from gradops._core.distributed.sharding import shardable
+from gradops._core.layout import positions_along
+from gradops._core.replay import replayable
 from gradops.ops.rows import rows_to_rows
 from gradops.ops.sort.arguments import (
     Regularization,

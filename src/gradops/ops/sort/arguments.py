@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import (
+from gradops._core.arguments import (
     MOST_DIMENSIONS,
     as_choice,
     as_float,
@@ -14,7 +14,7 @@ from gradops.kit.arguments import (
     number_or_tensor,
     widest_float,
 )
-from gradops.kit.masks import as_mask
+from gradops._core.masks import as_mask
 
 Regularization = Literal["l2", "kl"]
 

@@ -7,7 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import Benchmark, Draw, Function, Limit, Peer, tiny_call, via_cpu
+from gradops._core.benchmarks import Benchmark, Limit, Peer, tiny_call, via_cpu
+from gradops._core.cases import Draw, Function
 from gradops.ops.sort.api import (
     isotonic_regression,
     soft_rank,

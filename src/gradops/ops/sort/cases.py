@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops.kit.cases import Draw, Function, Refusal, Sample
+from gradops._core.cases import Draw, Function, Refusal, Sample
 from gradops.ops.sort.api import (
     isotonic_regression,
     soft_rank,

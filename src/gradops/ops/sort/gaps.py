@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gradops.kit.layout import positions_along
+from gradops._core.layout import positions_along
 
 # A row's `gaps` are float64: where the measured values start in sorted order, how many they are, how many
 # of them at each end have no weight, and the typical gap, which is 0 for a constant row.

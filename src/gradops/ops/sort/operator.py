@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32, widest_float
-from gradops.kit.autograd import Saved
+from gradops._core.arguments import at_least_float32, widest_float
+from gradops._core.autograd import Saved
 from gradops.kit.operator import Operator, like_first
 from gradops.ops.primitive import primitive
 from gradops.ops.sort import gaps, quantile_weights, reference

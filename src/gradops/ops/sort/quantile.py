@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import (
+from gradops._core.arguments import (
     as_flag,
     as_float,
     as_number,
@@ -15,8 +15,8 @@ from gradops.kit.arguments import (
     from_any_device,
     widest_float,
 )
+from gradops._core.distributed.sharding import shardable
 from gradops.kit.operator import is_inspectable
-from gradops.kit.sharding import shardable
 from gradops.ops.gather.api import gather
 from gradops.ops.sort.arguments import Regularization, as_rows, is_kl
 from gradops.ops.sort.operator import quantile_window, sort

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32, widest_float
+from gradops._core.arguments import at_least_float32, widest_float
 from gradops.ops.sort import gaps as typical
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradops.kit.sharding import Function, on_shards
+from gradops._core.distributed.sharding import Function, on_shards
 from gradops.ops.rows import row_labels
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import as_float, as_tensor, at_least_float32, broadcasting, widest_float
-from gradops.kit.sharding import shardable
+from gradops._core.arguments import as_float, as_tensor, at_least_float32, broadcasting, widest_float
+from gradops._core.distributed.sharding import shardable
 from gradops.ops.rows import rows_to_numbers
 from gradops.ops.sort.arguments import Regularization, as_rows, is_kl, to_last, unrounded
 from gradops.ops.sort.operator import masked, rank, rank_in_gaps

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32, unexpanded
-from gradops.kit.cpu import Array, finishing, item_numbers
+from gradops._core.arguments import at_least_float32, unexpanded
+from gradops._core.cpu import Array, finishing, item_numbers
 from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
 from gradops.ops.dtw.cpu.sweeps import sweep_pairs
 from gradops.ops.dtw.divergence import subtracting_terms

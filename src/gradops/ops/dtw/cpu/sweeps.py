@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from gradops.kit.cpu import Array, Kernel, helper, inlined, signed
+from gradops._core.cpu import Array, Kernel, helper, inlined, signed
 from gradops.ops.vector_math import ROUNDER, polynomial, two_to_the
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
-from gradops.kit.layout import layout_of
+from gradops._core.arguments import at_least_float32
+from gradops._core.layout import layout_of
 from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
 from gradops.ops.dtw.divergence import subtracting_terms
 from gradops.ops.dtw.gpu.launch import Wanted, plan_sweep

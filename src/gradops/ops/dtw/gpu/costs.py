@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import offset_of
+from gradops._core.gpu import offset_of
 from gradops.ops.dtw.gpu.lanes import unstack
 
 

@@ -11,7 +11,7 @@ cannot hang, in whatever order the GPU starts them.
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import CAN_RUN_PTX, any_lane
+from gradops._core.gpu import CAN_RUN_PTX, any_lane
 
 # The state starts as zeros: a ticket counter for each sweep, the edges, and then the flags of visited chunks.
 COUNTERS = tl.constexpr(2)

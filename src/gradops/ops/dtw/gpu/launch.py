@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import torch
 
-from gradops.kit.gpu import CAN_RUN_PTX, MOST_PROGRAMS, Launch
-from gradops.kit.layout import (
+from gradops._core.gpu import CAN_RUN_PTX, MOST_PROGRAMS, Launch
+from gradops._core.layout import (
     Ints,
     Layout,
-    blocks_of,
     broadcast_strides,
+    cdiv,
     merge_dimensions,
+    next_power_of_two,
     plan,
-    power_of_two,
 )
 from gradops.ops.dtw.gpu.backward import distribute
 from gradops.ops.dtw.gpu.edges import COUNTERS, words_a_column
@@ -74,8 +74,8 @@ def plan_sweep(
         raise ValueError(
             f"on the GPU a series can have at most {LONGEST_ON_GPU} frames, got {rows} and {columns}"
         )
-    pairs, strips, tiles = math.prod(batch), blocks_of(SIZE, rows), blocks_of(SIZE, columns)
-    chunks, addressing = blocks_of(SIZE, min(columns, below + 1 + above)), _addressing(batch, x, y, extents)
+    pairs, strips, tiles = math.prod(batch), cdiv(rows, SIZE), cdiv(columns, SIZE)
+    chunks, addressing = cdiv(min(columns, below + 1 + above), SIZE), _addressing(batch, x, y, extents)
     extent = {"pairs": pairs, "rows": rows, "columns": columns, "below": below, "above": above}
     sweep_launch: Callable[..., Launch] = partial(
         Launch, **extent, stored_chunks=chunks, batch=addressing, SIZE=SIZE
@@ -87,7 +87,7 @@ def plan_sweep(
         for strides in (addressing.x, addressing.y)
     )
     cost_depth, pull_depth = (
-        min(power_of_two(features), most if is_wide else most // 2) for most in (COST_DEPTH, PULL_DEPTH)
+        min(next_power_of_two(features), most if is_wide else most // 2) for most in (COST_DEPTH, PULL_DEPTH)
     )
     fast_log = CAN_RUN_PTX and dtype == torch.float32
     quick = {"DEPTH": cost_depth, "RUN": FORWARD_RUN, "FAST_LOG": fast_log, "AGAIN": False}
@@ -98,7 +98,7 @@ def plan_sweep(
     )
     backward = sweep_launch(distribute, pairs * strips, RUN=BACKWARD_RUN, num_warps=1)
     if wanted == Wanted.GRADIENTS:
-        owners = pairs * (strips + tiles) * blocks_of(pull_depth, features)
+        owners = pairs * (strips + tiles) * cdiv(features, pull_depth)
         finish = sweep_launch(pull_frames, owners, **metric, DEPTH=pull_depth, num_warps=2)
     else:
         finish = sweep_launch(write_alignment, pairs * strips * tiles)
@@ -123,7 +123,7 @@ def _scratch(pairs: int, rows: int, columns: int, chunks: int, wanted: int, dtyp
     edge = columns * words_a_column(8 * dtype.itemsize)
     if wanted == Wanted.NOTHING:
         return COUNTERS.value + pairs * edge, 0, LEAST_SCRATCH // edge
-    strips = blocks_of(SIZE, rows)
+    strips = cdiv(rows, SIZE)
     flags, weights = strips * (chunks + SPARE_CHUNKS.value), strips * chunks * 2 * SIZE**2
     # Padding to whole chunks must not take a call past three matrices, a returned alignment included.
     allowance = pairs * rows * columns * (2 if wanted == Wanted.ALIGNMENT else 3)

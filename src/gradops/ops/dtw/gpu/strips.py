@@ -10,7 +10,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import offset_of
+from gradops._core.gpu import offset_of
 
 # The band's corners and the lanes' lag give a strip up to this many more chunks than it stores.
 SPARE_CHUNKS = tl.constexpr(3)

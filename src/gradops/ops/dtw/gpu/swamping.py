@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import any_lane
+from gradops._core.gpu import any_lane
 from gradops.ops.dtw import precision
 from gradops.ops.dtw.gpu.costs import Frames, entries
 from gradops.ops.dtw.gpu.strips import Pair

@@ -5,7 +5,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, finishing, helper, inlined, signed
+from gradops._core.cpu import Array, Kernel, as_rows, filling_rows, finishing, helper, inlined, signed
 from gradops.ops.gather.cpu.memory import LOOK_AHEAD, prefetch_slice
 from gradops.ops.gather.shapes import Shapes
 

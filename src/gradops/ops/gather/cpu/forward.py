@@ -8,8 +8,8 @@ from numba import prange
 from torch import Tensor
 from torch.types import Number
 
-from gradops.kit.cpu import Array, Kernel, inlined, signed
-from gradops.kit.layout import Ints, Layout, as_bits, layout_of, merge_dimensions, plan, span_of
+from gradops._core.cpu import Array, Kernel, inlined, signed
+from gradops._core.layout import Ints, Layout, as_bits, layout_of, merge_dimensions, plan, span_of
 from gradops.ops.gather.cpu.memory import LOOK_AHEAD, copy_bytes, prefetch_slice
 from gradops.ops.gather.shapes import Shapes
 

@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gradops.kit.cpu import inlined
+from gradops._core.cpu import inlined
 
 # How many picks ahead a slice is asked for, since the processor cannot guess it.
 LOOK_AHEAD = 16

@@ -12,9 +12,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import Launch, arithmetic_type, block_range, index_type, offset_of
-from gradops.kit.layout import Ints, Layout, blocks_of, contiguous, layout_of, merge_dimensions, plan
+from gradops._core.arguments import at_least_float32
+from gradops._core.gpu import Launch, arithmetic_type, block_range, index_type, offset_of
+from gradops._core.layout import Ints, Layout, cdiv, contiguous, layout_of, merge_dimensions, plan
 from gradops.ops.gather.gpu.search import plan_search
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
@@ -71,7 +71,7 @@ def _plan(
     sizes, strides = merge_dimensions(*index)
     make_keys = Launch(
         _make_keys,
-        blocks_of(KEY_TILE, p * z),
+        cdiv(p * z, KEY_TILE),
         count=p * z,
         choices=choices,
         sizes=sizes,
@@ -91,11 +91,11 @@ def _plan_level(shapes: Shapes, dtype: torch.dtype, values: Layout) -> Level:
     groups = len(shapes.batch) + len(shapes.middle)
     width = s // vectors.length
     chunk = NARROW_CHUNK if width < NARROW_WIDTH and p * m * z > FEW_PICKS else CHUNK
-    chunks = blocks_of(chunk, z)
+    chunks = cdiv(z, chunk)
     count = p * m * chunks * width
     launch = Launch(
         _sum_runs,
-        blocks_of(THREADS, count),
+        cdiv(count, THREADS),
         count=count,
         extent=(m, z, chunks, width, shapes.choices),
         groups=merge_dimensions((*shapes.batch, *shapes.middle), vectors.leading_strides[:groups]),

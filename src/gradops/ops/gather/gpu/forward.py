@@ -8,8 +8,8 @@ import triton.language as tl
 from torch import Tensor
 from torch.types import Number
 
-from gradops.kit.gpu import Launch, index_type, offset_of
-from gradops.kit.layout import Layout, as_bits, blocks_of, layout_of, merge_dimensions, plan, power_of_two
+from gradops._core.gpu import Launch, index_type, offset_of
+from gradops._core.layout import Layout, as_bits, cdiv, layout_of, merge_dimensions, next_power_of_two, plan
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
 
@@ -43,12 +43,12 @@ def _plan(middle: int, trailing: int, strict: bool, itemsize: int, x: Layout, in
     vector_bytes = itemsize * vectors.length
     tile = min(TILE_BYTES // vector_bytes, MOST_VECTORS)
     # Finding a row takes longer than moving a short vector, so then a thread moves several from each row.
-    run = 1 if vector_bytes == 16 else min(power_of_two(width), tile)
-    runs, tile = blocks_of(run, width), tile // run
+    run = 1 if vector_bytes == 16 else min(next_power_of_two(width), tile)
+    runs, tile = cdiv(width, run), tile // run
     count = math.prod(sizes) * runs
     return Launch(
         _take,
-        blocks_of(tile, count),
+        cdiv(count, tile),
         extent=(count, runs, width, shapes.choices),
         strides=(x_strides, choice_stride, column_stride, index_strides),
         sizes=sizes,

@@ -4,8 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import Launch, arithmetic_type, offset_of
-from gradops.kit.layout import Layout, blocks_of, merge_dimensions, plan
+from gradops._core.gpu import Launch, arithmetic_type, offset_of
+from gradops._core.layout import Layout, cdiv, merge_dimensions, plan
 from gradops.ops.gather.shapes import Shapes
 
 # Within these, searching takes less time than the launches of a sort.
@@ -30,7 +30,7 @@ def plan_search(
     index_by_group = *index[1][:batch], *[0] * middle
     return Launch(
         _search,
-        blocks_of(TILE, count),
+        cdiv(count, TILE),
         extent=(count, choices, z, s),
         groups=merge_dimensions(values[0][:groups], values[1][:groups], index_by_group),
         picks=merge_dimensions(shapes.picks, values[1][groups:columns], index[1][batch:]),

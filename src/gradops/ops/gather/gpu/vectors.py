@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from gradops.kit.layout import Ints, Layout, broadcast_strides, merge_dimensions
+from gradops._core.layout import Ints, Layout, broadcast_strides, merge_dimensions
 
 
 class Vectors(NamedTuple):

@@ -13,9 +13,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import Launch, block_range, tile_offsets
-from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
+from gradops._core.arguments import at_least_float32
+from gradops._core.gpu import Launch, block_range, tile_offsets
+from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan, split_rows
 
 SCALE = tl.constexpr(2048)
 # Vectors and their number are padded with zeros to multiples of these, so that products need no masks.
@@ -35,8 +35,8 @@ def padded_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
     """Batches, vectors and features."""
     return (
         math.prod(shape[:-2]),
-        blocks_of(VECTORS, shape[-2]) * VECTORS,
-        blocks_of(DEPTH, max(shape[-1], 1)) * DEPTH,
+        cdiv(shape[-2], VECTORS) * VECTORS,
+        cdiv(max(shape[-1], 1), DEPTH) * DEPTH,
     )
 
 
@@ -55,7 +55,7 @@ def directions(x: Tensor) -> Directions:
 def _plan(x: Layout) -> tuple[Launch, tuple[int, int, int]]:
     sizes, strides = split_rows(x[0], -1, x)
     batches, vectors, features = shape = padded_shape(x[0])
-    columns = min(power_of_two(features), NORMALISING_TILE)
+    columns = min(next_power_of_two(features), NORMALISING_TILE)
     rows = min(NORMALISING_TILE // columns, VECTORS)
     launch = Launch(
         _normalise,

@@ -17,9 +17,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit import gpu
-from gradops.kit.gpu import Launch
-from gradops.kit.layout import blocks_of, power_of_two
+from gradops._core import gpu
+from gradops._core.gpu import Launch
+from gradops._core.layout import cdiv, next_power_of_two
 from gradops.ops.histogram.gpu import shared_memory
 from gradops.ops.histogram.gpu.nodes import position_of, shares_of
 
@@ -50,24 +50,24 @@ class Counters:
 
 def shared_words(bins: int, precise: bool) -> int:
     """What one copy of one histogram takes."""
-    return _limbs(SHARED_BITS, precise) * power_of_two(bins + 1)
+    return _limbs(SHARED_BITS, precise) * next_power_of_two(bins + 1)
 
 
 def choose(bins: int, precise: bool, groups: int, tile: int, values: int) -> Counters:
     """For a program that gives each histogram `tile` values at a step, and about `values` in all."""
-    room, needed = SHARED_WORDS // (groups * shared_words(bins, precise)), blocks_of(SHARES_A_WORD, tile)
+    room, needed = SHARED_WORDS // (groups * shared_words(bins, precise)), cdiv(tile, SHARES_A_WORD)
     if room < needed:
         return Counters(False, GLOBAL_BITS, _limbs(GLOBAL_BITS, precise), groups)
-    nodes = power_of_two(bins + 1)
+    nodes = next_power_of_two(bins + 1)
     # Each copy has to be cleared and read, which few values would not repay.
-    copies = max(min(32, power_of_two(room + 1) // 2, power_of_two(values) // (2 * nodes)), needed)
+    copies = max(min(32, next_power_of_two(room + 1) // 2, next_power_of_two(values) // (2 * nodes)), needed)
     return Counters(
         True, SHARED_BITS, _limbs(SHARED_BITS, precise), groups, nodes, copies, copies * SHARES_A_WORD
     )
 
 
 def _limbs(bits: int, precise: bool) -> int:
-    return blocks_of(bits, PRECISE_BITS) if precise else 1
+    return cdiv(PRECISE_BITS, bits) if precise else 1
 
 
 class Counting:
@@ -91,7 +91,7 @@ class Counting:
         self.counters, self.planes = counters, parts
         if not counters.SHARED:
             self.planes = min(
-                parts, max(GLOBAL_WORDS // (histograms * bins), blocks_of(counters.CAPACITY, values), 1)
+                parts, max(GLOBAL_WORDS // (histograms * bins), cdiv(values, counters.CAPACITY), 1)
             )
         self.launch = (shared_memory.SharedLaunch if counters.SHARED else Launch)(
             kernel, programs, sheet=(self.planes, histograms, bins), COUNTERS=counters, **fixed

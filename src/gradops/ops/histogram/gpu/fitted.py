@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, block_range, offset_of, widened
-from gradops.kit.layout import Layout, blocks_of, layout_of, plan, split_rows
+from gradops._core.gpu import Launch, block_range, offset_of, widened
+from gradops._core.layout import Layout, cdiv, layout_of, plan, split_rows
 from gradops.ops.histogram import fit as fitting
 from gradops.ops.histogram import spacing
 from gradops.ops.histogram.gpu import values
@@ -73,7 +73,7 @@ def _sharing(positive: Layout, negative: Layout) -> tuple[int, int, dict[str, An
     """The number of programs, how many of them share a pair of rows, and the kernels' common arguments."""
     sizes, positive_strides, negative_strides = split_rows(positive[0], -1, positive, negative)
     lengths = positive[0][-1], negative[0][-1]
-    parts = min(blocks_of(TILE, max(lengths)), MOST_PARTS)
+    parts = min(cdiv(max(lengths), TILE), MOST_PARTS)
     shape = {"lengths": lengths, "sizes": sizes, "parts": parts, "TILE": TILE}
     strides = {"positive_strides": positive_strides, "negative_strides": negative_strides}
     return math.prod(sizes) * parts, parts, {**shape, **strides}

@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch
-from gradops.kit.layout import plan
+from gradops._core.gpu import Launch
+from gradops._core.layout import plan
 
 TILE = 512
 

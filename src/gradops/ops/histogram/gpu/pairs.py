@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit import gpu
-from gradops.kit.gpu import Launch
-from gradops.kit.layout import Ints, blocks_of, plan
+from gradops._core import gpu
+from gradops._core.gpu import Launch
+from gradops._core.layout import Ints, cdiv, plan
 from gradops.ops.histogram.gpu import cosines, counters
 from gradops.ops.histogram.gpu.cosines import cosines_of, directions, padded_shape
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
@@ -46,7 +46,7 @@ def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: 
 
 
 def _splits(batches: int, blocks: int) -> int:
-    return min(blocks, blocks_of(batches * blocks, ENOUGH_PROGRAMS))
+    return min(blocks, cdiv(ENOUGH_PROGRAMS, batches * blocks))
 
 
 def _tiling(dtype: torch.dtype) -> dict[str, int]:
@@ -90,7 +90,7 @@ def _plan_gradient(shape: Ints, dtype: torch.dtype, bins: int) -> tuple[Launch, 
         batches=batches,
         width=shape[-1],
         bins=bins,
-        FEATURES=min(FEATURE_TILE, gpu.power_of_two(features)),
+        FEATURES=min(FEATURE_TILE, gpu.next_power_of_two(features)),
         PRECISION="ieee" if dtype == torch.float64 or not gpu.CAN_RUN_PTX else "bf16x6",
         **_tiling(dtype),
     )

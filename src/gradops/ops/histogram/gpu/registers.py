@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, any_lane, arithmetic_type, offset_of
-from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
+from gradops._core.gpu import Launch, any_lane, arithmetic_type, offset_of
+from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan, split_rows
 from gradops.ops.histogram.gpu.nodes import shares_of
 
 TILE = 512
@@ -33,7 +33,7 @@ def _plan(dtype: torch.dtype, bins: int, x: Layout, weight: Layout | None) -> tu
     sizes, x_strides, weight_strides = split_rows(x[0], -1, x, weight)
     length = x[0][-1]
     group = min(bins, GROUP)
-    groups, pieces = blocks_of(group, bins), max(blocks_of(PIECE, length), 1)
+    groups, pieces = cdiv(bins, group), max(cdiv(length, PIECE), 1)
     launch = Launch(
         _sum_in_registers,
         math.prod(sizes) * pieces * groups,
@@ -44,7 +44,7 @@ def _plan(dtype: torch.dtype, bins: int, x: Layout, weight: Layout | None) -> tu
         x_strides=x_strides,
         weight_strides=weight_strides,
         PIECE=PIECE,
-        COLUMNS=min(TILE, max(power_of_two(length), 128)),
+        COLUMNS=min(TILE, max(next_power_of_two(length), 128)),
         GROUP=group,
         FLOAT=arithmetic_type(dtype),
         num_warps=4,

@@ -8,7 +8,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import Launch
+from gradops._core.gpu import Launch
 
 DEFAULT_LIMIT_BYTES = 48 * 1024
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import block_range, tile_offsets, tile_shape
-from gradops.kit.layout import Layout, blocks_of, power_of_two, split_rows
+from gradops._core.gpu import block_range, tile_offsets, tile_shape
+from gradops._core.layout import Layout, cdiv, next_power_of_two, split_rows
 from gradops.ops.histogram.gpu import counters
 
 COUNTING_TILE = 2048
@@ -31,21 +31,19 @@ def plan_spans(bins: int, precise: bool, x: Layout, weight: Layout | None) -> Sp
     sizes, x_strides, weight_strides = split_rows(x[0], -1, x, weight)
     row_count, length = math.prod(sizes), x[0][-1]
     rows, columns = tile_shape(COUNTING_TILE, row_count, length, x_strides)
-    if fitting := counters.SHARED_WORDS // power_of_two(counters.shared_words(bins, precise)):
+    if fitting := counters.SHARED_WORDS // next_power_of_two(counters.shared_words(bins, precise)):
         # Shrink the tile until its counters fit in shared memory.
-        nodes = power_of_two(bins + 1)
-        rows = min(rows, power_of_two(row_count), fitting, max(MOST_TOTALS // nodes, 1))
+        nodes = next_power_of_two(bins + 1)
+        rows = min(rows, next_power_of_two(row_count), fitting, max(MOST_TOTALS // nodes, 1))
         # Every thread needs a cell of its own.
         columns = max(
             min(columns, fitting // rows * counters.SHARES_A_WORD), 32 // rows, nodes // TOTALS_A_THREAD
         )
-    blocks = blocks_of(rows, row_count)
+    blocks = cdiv(row_count, rows)
     # A span has to repay the writing of its histograms.
-    span = max(
-        length // blocks_of(blocks, ENOUGH_PROGRAMS), SHORTEST_SPAN // rows, 4 * bins if fitting else 1
-    )
-    span = blocks_of(columns, min(span, counters.Counters.CAPACITY)) * columns  # or a counter could overflow
-    parts = max(blocks_of(span, length), 1)
+    span = max(length // cdiv(ENOUGH_PROGRAMS, blocks), SHORTEST_SPAN // rows, 4 * bins if fitting else 1)
+    span = cdiv(min(span, counters.Counters.CAPACITY), columns) * columns  # or a counter could overflow
+    parts = max(cdiv(length, span), 1)
     chosen = counters.choose(bins, precise, rows, columns, min(span, length))
     threads = max(rows * columns // VALUES_A_THREAD, rows * chosen.NODES // TOTALS_A_THREAD)
     fixed = {"length": length, "span": span, "sizes": sizes, "x_strides": x_strides, "COLUMNS": columns}

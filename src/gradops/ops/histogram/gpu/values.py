@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, own_tile, round_down, tile_offsets, tile_shape
-from gradops.kit.layout import Layout, blocks_of, contiguous, layout_of, plan, split_rows
+from gradops._core.gpu import Launch, own_tile, round_down, tile_offsets, tile_shape
+from gradops._core.layout import Layout, cdiv, contiguous, layout_of, plan, split_rows
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
 from gradops.ops.histogram.gpu.nodes import fitted_nodes, halved, place
 from gradops.ops.histogram.gpu.spans import groups_and_lanes, load_tile, own_span, plan_spans, span_pointers
@@ -45,7 +45,7 @@ def _plan_interpolate(bins: int, slope: bool, x: Layout) -> Launch:
     rows, columns = tile_shape(INTERPOLATION_TILE, row_count, length, x_strides)
     return Launch(
         _interpolate,
-        blocks_of(rows, row_count) * blocks_of(columns, length),
+        cdiv(row_count, rows) * cdiv(length, columns),
         row_count=row_count,
         length=length,
         bins=bins,

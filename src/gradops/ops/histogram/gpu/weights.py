@@ -11,8 +11,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, any_lane, round_down, widened
-from gradops.kit.layout import Layout, layout_of, plan
+from gradops._core.gpu import Launch, any_lane, round_down, widened
+from gradops._core.layout import Layout, layout_of, plan
 from gradops.ops.histogram.gpu.counters import (
     Counting,
     add_shares,

@@ -11,7 +11,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import Kernel, filling, helper, inlined, readable, signed
+from gradops._core.cpu import Kernel, filling, helper, inlined, readable, signed
 from gradops.ops.scan.cpu.lanes import Extent, Strided, parts
 from gradops.ops.scan.reference import checked_flags
 

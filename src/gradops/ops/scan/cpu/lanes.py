@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from gradops.kit.cpu import Array
-from gradops.kit.layout import Ints, Layout, blocks_of, layout_of, plan, span_of, split_rows
+from gradops._core.cpu import Array
+from gradops._core.layout import Ints, Layout, cdiv, layout_of, plan, span_of, split_rows
 
 # Lanes that lie side by side in memory advance together, up to this many in a task.
 WIDEST_TASK = 512
@@ -60,9 +60,7 @@ def _plan(dim: int, descending: bool, *layouts: Layout) -> tuple[Extent, Ints, l
     group_dim = sizes.index(max(sizes[:-1]))
     side_by_side = lanes > 2 and strides[0][-2] < strides[0][-1]
     width = WIDEST_TASK if side_by_side else 2
-    extent = Extent(
-        sizes[group_dim], lanes, steps, width, sizes[group_dim] * blocks_of(width, lanes), descending
-    )
+    extent = Extent(sizes[group_dim], lanes, steps, width, sizes[group_dim] * cdiv(lanes, width), descending)
     looped = tuple(1 if place == group_dim else size for place, size in enumerate(sizes[:-1]))
 
     # All or none, since each mixture would be compiled anew.

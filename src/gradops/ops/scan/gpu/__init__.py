@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gradops.kit.layout import Layout, layout_of, plan
+from gradops._core.layout import Layout, layout_of, plan
 from gradops.ops.scan.gpu import kernels
 from gradops.ops.scan.gpu.arithmetic import MOST_ROUNDINGS, Gates, memory_of
 from gradops.ops.scan.gpu.launch import Sweep, sweep_launch

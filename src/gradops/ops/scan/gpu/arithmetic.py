@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from gradops.kit.arguments import at_least_float32
+from gradops._core.arguments import at_least_float32
 
 # How many such errors each type of result can bear, when computed in at least float32.
 MOST_ROUNDINGS = {torch.float64: 1 << 16, torch.float32: 128, torch.float16: 8192, torch.bfloat16: 8192}

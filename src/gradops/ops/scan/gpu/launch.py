@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import Launch, arithmetic_type, rows_side_by_side, vector_rows
-from gradops.kit.layout import Ints, Layout, blocks_of, contiguous
-from gradops.kit.masks.gpu import ASSERTING
+from gradops._core.arguments import at_least_float32
+from gradops._core.gpu import Launch, arithmetic_type, rows_side_by_side, vector_rows
+from gradops._core.layout import Ints, Layout, cdiv, contiguous
+from gradops._core.masks.gpu import ASSERTING
 from gradops.ops.scan.gpu import tile_sizes
 from gradops.ops.scan.gpu.arithmetic import Gates, choose_arithmetic
 from gradops.ops.scan.gpu.segments import SUMMARY_SIZE, join
@@ -83,8 +83,8 @@ def sweep_launch(
         chosen = tile_sizes.widened_shape(chosen)
     elif arithmetic.distances:
         chosen = tile_sizes.shape_with_distances(chosen, length)
-    span = blocks_of(chosen.segments, blocks_of(chosen.steps, length)) * chosen.steps
-    segments = blocks_of(span, length)
+    span = cdiv(cdiv(length, chosen.steps), chosen.segments) * chosen.steps
+    segments = cdiv(length, span)
 
     def tiling(shape: tile_sizes.Shape, *, careful: bool) -> Tiling:
         return Tiling(
@@ -109,7 +109,7 @@ def sweep_launch(
         retry = None if limit is None else tiling(tile_sizes.careful_shape(chosen, True), careful=True)
         return Launch(
             kernel,
-            blocks_of(chosen.rows, row_count) * segments,
+            cdiv(row_count, chosen.rows) * segments,
             gate_limit=limit,
             extent=(row_count, length, span, segments),
             sizes=sizes,

@@ -7,8 +7,8 @@ that has doubts goes over its rows again in the careful pass. `arithmetic` decid
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import block_rows
-from gradops.kit.masks.gpu import assert_flags
+from gradops._core.gpu import block_rows
+from gradops._core.masks.gpu import assert_flags
 from gradops.ops.scan.gpu.maps import as_runs, scan_tile
 from gradops.ops.scan.gpu.segments import empty_summary, extend, state_after, store_summary
 

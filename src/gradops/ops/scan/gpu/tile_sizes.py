@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from gradops.kit.gpu import CAN_FETCH_AHEAD
-from gradops.kit.layout import blocks_of, power_of_two
+from gradops._core.gpu import CAN_FETCH_AHEAD
+from gradops._core.layout import cdiv, next_power_of_two
 
 THREADS_A_WARP = 32
 SMALLEST_TILE = 1024
@@ -61,12 +61,12 @@ class Shape(NamedTuple):
 def choose_shape(problem: Problem) -> Shape:
     # Rows that are not whole vectors straddle sectors of memory, which costs a wide tile less.
     wanted = problem.row_count // (512 if problem.row_vector > 1 else 128)
-    widest = 32 if problem.transposes else _clamp(power_of_two(wanted), 32, 128)
-    across = min(power_of_two(problem.side_by_side), widest)
+    widest = 32 if problem.transposes else _clamp(next_power_of_two(wanted), 32, 128)
+    across = min(next_power_of_two(problem.side_by_side), widest)
     # More operands leave registers for fewer cells.
     weight = 1 if problem.operands == 1 else 2 if problem.operands < 4 else 4
     tile, segments, stages = _fill_the_gpu(problem, across, weight)
-    steps = _clamp(tile // across, 1, power_of_two(problem.length))
+    steps = _clamp(tile // across, 1, next_power_of_two(problem.length))
     if across == 1:
         rows = max(min(tile, SMALLEST_TILE) // steps, 1)
         return Shape(
@@ -107,17 +107,17 @@ def _shortened(shape: Shape, steps: int) -> Shape:
 
 def _fill_the_gpu(problem: Problem, across: int, weight: int) -> tuple[int, int, int]:
     """The cells in a tile, the segments in a row and the tiles under way, for tiles of `across` rows."""
-    programs = blocks_of(across, problem.row_count)
+    programs = cdiv(problem.row_count, across)
     if programs < FEWEST_PROGRAMS and across * problem.length >= SHORTEST_SPLIT:
         segments = _clamp(math.isqrt(problem.length // STEPS_A_SUMMARY), 1, SEGMENT_PROGRAMS // programs)
         return (LARGEST_TILE if across == 1 else LARGEST_TILE // 2) // weight, segments, 1
     loads_vectors = across == 1 or (problem.row_vector > 1 and not problem.transposes)
     if programs < ENOUGH_PROGRAMS and loads_vectors and CAN_FETCH_AHEAD:
         cell_bytes = problem.operands * max(problem.widest_itemsize, 4)
-        return power_of_two(FETCHED_TILE_BYTES // cell_bytes + 1) // 2, 1, 3
+        return next_power_of_two(FETCHED_TILE_BYTES // cell_bytes + 1) // 2, 1, 3
     if across == 1:
         return LARGEST_TILE if weight == 1 or problem.length <= LARGEST_TILE else LARGEST_TILE // 2, 1, 1
-    tile = _clamp(power_of_two(CELLS_IN_FLIGHT // programs), SMALLEST_TILE, LARGEST_TILE)
+    tile = _clamp(next_power_of_two(CELLS_IN_FLIGHT // programs), SMALLEST_TILE, LARGEST_TILE)
     return tile // max(weight * problem.itemsize // 4, 1), 1, 1
 
 

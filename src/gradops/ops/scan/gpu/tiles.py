@@ -7,8 +7,8 @@ count steps in the sweep's order. An operand's strides lack the last if it is co
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import offset_of, round_down, tile_offsets
-from gradops.kit.masks.gpu import are_flags
+from gradops._core.gpu import offset_of, round_down, tile_offsets
+from gradops._core.masks.gpu import are_flags
 
 
 @triton.jit

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gradops.kit.gpu import arithmetic_type, index_type, rows_side_by_side, segmented_launch, vector_rows
-from gradops.kit.layout import Layout, blocks_of, contiguous, power_of_two
+from gradops._core.gpu import arithmetic_type, index_type, rows_side_by_side, segmented_launch, vector_rows
+from gradops._core.layout import Layout, cdiv, contiguous, next_power_of_two
 from gradops.ops.softmax.gpu import tile_sizes
 
 
@@ -52,20 +52,20 @@ def row_launch(
     row_count, length = math.prod(sizes), shape[dim]
     side_by_side = rows_side_by_side(dim, inputs[0])
     chosen = tile_sizes.choose_shape(row_count, length, side_by_side, vector, dtype.itemsize, held)
-    span = blocks_of(chosen.segments, blocks_of(chosen.columns, length)) * chosen.columns
-    segments = blocks_of(span, length)
+    span = cdiv(cdiv(length, chosen.columns), chosen.segments) * chosen.columns
+    segments = cdiv(length, span)
     tiling = Tiling(
         ROWS=chosen.rows,
         COLUMNS=chosen.columns,
         ROW_VECTOR=16 // dtype.itemsize,
         VECTOR=min(vector, chosen.columns),
         ONE_TILE=length <= chosen.columns,
-        SEGMENTS=power_of_two(segments),
+        SEGMENTS=next_power_of_two(segments),
         CAUSAL=causal,
         FLOAT=arithmetic_type(dtype),
         ROW_INDEX=index_type(row_count),
     )
-    programs = blocks_of(chosen.rows, row_count) * segments
+    programs = cdiv(row_count, chosen.rows) * segments
     extent = row_count, length, shape[-2] if causal else 0, span, segments
     fixed |= {"extent": extent, "sizes": sizes, "strides": strides, "num_warps": chosen.warps}
     return Pass(segmented_launch(kernel, programs, tiling, row_count, segments, **fixed), segments)

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from gradops.kit.gpu import MOST_WARPS
-from gradops.kit.layout import blocks_of, power_of_two
+from gradops._core.gpu import MOST_WARPS
+from gradops._core.layout import cdiv, next_power_of_two
 
 SMALLEST_TILE = 1024
 # As many float32 values as one program's registers hold.
@@ -26,7 +26,7 @@ def choose_shape(
     row_count: int, length: int, side_by_side: int, vector: int, itemsize: int, held: int
 ) -> Shape:
     """`side_by_side` rows are neighbours in memory, and `vector` cells of a row load at once."""
-    columns = power_of_two(length)
+    columns = next_power_of_two(length)
     largest = LARGEST_TILE // (held * max(itemsize // 4, 1))
     if side_by_side == 1 and vector == 1:
         # Each scalar load takes an address and a mask of its own, so a thread can have few under way.
@@ -36,7 +36,7 @@ def choose_shape(
             return Shape(rows, columns, _warps(min(2 * columns, rows * columns) // 256))
 
     # Two sectors of memory across, or one where that would make the tile large.
-    across = min(power_of_two(side_by_side), (64 if columns < 1024 else 32) // itemsize)
+    across = min(next_power_of_two(side_by_side), (64 if columns < 1024 else 32) // itemsize)
     if across > 1:  # the tile may be turned around in shared memory
         largest = min(largest, LARGEST_TILE // max(itemsize, 4))
     if across * columns <= largest:
@@ -45,10 +45,10 @@ def choose_shape(
     if across == 1 and row_count >= ENOUGH_ROWS:
         return Shape(1, min(largest, LARGEST_TILE // 2), MOST_WARPS)
 
-    across = min(power_of_two(side_by_side), 32, SEGMENT_TILE // 2)
+    across = min(next_power_of_two(side_by_side), 32, SEGMENT_TILE // 2)
     # Each segment reads the summaries of its whole row, as one tile.
     most = min(math.isqrt(length) // 4, 2 * SEGMENT_TILE // max(across, 8))
-    segments = min(SEGMENT_PROGRAMS // blocks_of(across, row_count), most)
+    segments = min(SEGMENT_PROGRAMS // cdiv(row_count, across), most)
     return Shape(across, SEGMENT_TILE // across, 4 * min(held, 2), max(segments, 1))
 
 

@@ -8,7 +8,7 @@ An operand's strides lack the last if it is constant along a row.
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import block_rows, offset_of, round_down, tile_offsets, vector_range
+from gradops._core.gpu import block_rows, offset_of, round_down, tile_offsets, vector_range
 
 
 @triton.jit

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradops.kit.cpu import Array, as_rows, filling_rows, finishing, for_each_row, shared_rows
+from gradops._core.cpu import Array, as_rows, filling_rows, finishing, for_each_row, shared_rows
 from gradops.ops.sort.cpu.fit import RANK, RANK_IN_GAPS, SORT, TOP_K, fit_rows, project_rows, spread_rows
 from gradops.ops.sort.cpu.gaps import through_gaps
 from gradops.ops.sort.cpu.order import descending_order

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numba import prange
 
-from gradops.kit.cpu import Array, Kernel, helper, shared_entry
+from gradops._core.cpu import Array, Kernel, helper, shared_entry
 from gradops.ops.sort.cpu.gaps import END, ORDER, START, finite_range, measure, unit
 from gradops.ops.sort.ranges import LARGEST, LARGEST_FLOAT, SHRINK
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import prange
 
-from gradops.kit.cpu import Array, Kernel, helper, inlined
+from gradops._core.cpu import Array, Kernel, helper, inlined
 from gradops.ops.sort.gaps import CLIFF, FIRST, GAP, LENGTH, MARGIN, TRIMMED
 from gradops.ops.sort.ranges import LARGEST_FLOAT
 

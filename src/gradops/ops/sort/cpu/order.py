@@ -8,7 +8,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import PARALLEL_WORK, Array, Kernel, as_rows, helper, shared_entry, shared_rows
+from gradops._core.cpu import PARALLEL_WORK, Array, Kernel, as_rows, helper, shared_entry, shared_rows
 
 
 def descending_order(x: Tensor, rows: Array, mask: Tensor | None, sign: int) -> Array:

@@ -5,7 +5,7 @@ import math
 from numba import prange
 from torch import Tensor
 
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows, helper
+from gradops._core.cpu import Array, Kernel, as_rows, filling_rows, helper
 from gradops.ops.sort.quantile_weights import HALVINGS, NODE_WEIGHTS, NODES, SERIES_TERMS, SLIVER
 
 

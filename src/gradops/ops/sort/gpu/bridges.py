@@ -14,7 +14,7 @@ from typing import TypeAlias
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import any_lane, block_range
+from gradops._core.gpu import any_lane, block_range
 from gradops.ops.sort.gpu import blocks
 from gradops.ops.sort.gpu.blocks import BRIDGE, HEAD, LEFT_HALF, RECORD_STEP, RIGHT_HALF, TAIL, Block, Row
 from gradops.ops.sort.gpu.leaves import leaf_end

@@ -5,7 +5,7 @@ import math
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import any_lane, block_range
+from gradops._core.gpu import any_lane, block_range
 from gradops.ops.sort.gpu import blocks
 from gradops.ops.sort.gpu.problem import Mode
 from gradops.ops.sort.gpu.rows import NOTES, SPOILED, open_rows

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradops.kit.gpu import Launch
-from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
+from gradops._core.gpu import Launch
+from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan, split_rows
 from gradops.ops.sort.gpu import blocks as table
 from gradops.ops.sort.gpu import long_gaps
 from gradops.ops.sort.gpu.bridges import join_halves
@@ -99,28 +99,28 @@ def _plan(
 ) -> _Stages:
     sizes, k_strides, strength_strides = split_rows(shape, -1, k, strengths)
     row_count, n = math.prod(sizes), shape[-1]
-    chunks = blocks_of(CHUNK, n)
+    chunks = cdiv(n, CHUNK)
     levels, all_chunks = (chunks - 1).bit_length(), row_count * chunks
     rows = {"n": n, "MODE": mode, "SIGN": sign}
     chunked = {**rows, "chunks": chunks, "CHUNK": CHUNK}
     lanes = {"row_count": row_count, "LANES": LANES, "num_warps": max(LANES // 32, 1)}
 
     strides = {"sizes": sizes, "k_strides": k_strides, "strength_strides": strength_strides}
-    note = Launch(note_rows, blocks_of(LANES, row_count), **rows, **strides, **lanes)
-    fits = [Launch(fit_leaves, blocks_of(LANES, all_chunks), **chunked, **lanes)]
+    note = Launch(note_rows, cdiv(row_count, LANES), **rows, **strides, **lanes)
+    fits = [Launch(fit_leaves, cdiv(all_chunks, LANES), **chunked, **lanes)]
     for level in range(0, levels, LEVELS_A_LAUNCH):
         count = min(LEVELS_A_LAUNCH, levels - level)
-        joins = blocks_of(1 << level + count, chunks) << count - 1
-        programs = blocks_of(LANES, row_count * joins)
+        joins = cdiv(chunks, 1 << level + count) << count - 1
+        programs = cdiv(row_count * joins, LANES)
         fits.append(
             Launch(join_halves, programs, first_level=level, levels=count, joins=joins, **chunked, **lanes)
         )
-    tile_chunks = min(RESULT_TILE // CHUNK, power_of_two(chunks))
+    tile_chunks = min(RESULT_TILE // CHUNK, next_power_of_two(chunks))
     results = Launch(
         write_results,
-        row_count * blocks_of(tile_chunks, chunks),
+        row_count * cdiv(chunks, tile_chunks),
         OUT_SIGN=out_sign,
-        LEVELS=power_of_two(levels),
+        LEVELS=next_power_of_two(levels),
         TILE_CHUNKS=tile_chunks,
         num_warps=max(tile_chunks * CHUNK // RESULTS_A_WARP, 1),
         **chunked,
@@ -128,7 +128,5 @@ def _plan(
 
     if mode == HARD_SORT.value:
         fits, all_chunks = [], 0
-    records = (
-        blocks_of(table.GROUP.value, all_chunks) * table.GROUP.value * (CHUNK + table.NODE_RECORDS.value)
-    )
+    records = cdiv(all_chunks, table.GROUP.value) * table.GROUP.value * (CHUNK + table.NODE_RECORDS.value)
     return _Stages(note, fits, results, row_count * NOTES.value, records * table.FIELDS.value, 2 * all_chunks)

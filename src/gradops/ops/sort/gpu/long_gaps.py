@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, block_range
-from gradops.kit.layout import blocks_of, plan, power_of_two
+from gradops._core.gpu import Launch, block_range
+from gradops._core.layout import cdiv, next_power_of_two, plan
 from gradops.ops.sort.gpu import gaps
 from gradops.ops.sort.gpu.problem import KL_RANK, LARGEST, Mode, reciprocal
 from gradops.ops.sort.gpu.rows import FIRST, NOTES, RATE, SCALE, STRENGTH, count_above, open_rows
@@ -31,12 +31,12 @@ def measure(mode: Mode, sign: int, values: Tensor, notes: Tensor, row_gaps: Tens
 
 @plan
 def _plan(mode: int, sign: int, row_count: int, n: int) -> tuple[Launch, Launch, Launch]:
-    tile = min(max(power_of_two(n), LANES), LARGEST_TILE)
-    programs, lanes = blocks_of(LANES, row_count), {"row_count": row_count, "LANES": LANES, "num_warps": 1}
-    warps = blocks_of(ELEMENTS_A_WARP, tile)
+    tile = min(max(next_power_of_two(n), LANES), LARGEST_TILE)
+    programs, lanes = cdiv(row_count, LANES), {"row_count": row_count, "LANES": LANES, "num_warps": 1}
+    warps = cdiv(tile, ELEMENTS_A_WARP)
     return (
         Launch(find_windows, programs, n=n, SIGN=sign, **lanes),
-        Launch(sum_gaps, row_count * blocks_of(tile, n), n=n, SIGN=sign, TILE=tile, num_warps=warps),
+        Launch(sum_gaps, row_count * cdiv(n, tile), n=n, SIGN=sign, TILE=tile, num_warps=warps),
         Launch(note_gaps, programs, MODE=mode, **lanes),
     )
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import offset_of
+from gradops._core.gpu import offset_of
 from gradops.ops.sort import ranges
 
 Mode: TypeAlias = tl.constexpr

@@ -6,14 +6,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, any_lane, own_tile
-from gradops.kit.layout import blocks_of, plan
+from gradops._core.gpu import Launch, any_lane, own_tile
+from gradops._core.layout import cdiv, plan
 from gradops.ops.sort import quantile_weights
 
 ROWS = tl.constexpr(4)
 COLUMN_BITS = tl.constexpr(5)
 COLUMNS = tl.constexpr(2**COLUMN_BITS.value)
-SEARCH_ROUNDS = tl.constexpr(blocks_of(COLUMN_BITS.value, quantile_weights.HALVINGS))
+SEARCH_ROUNDS = tl.constexpr(cdiv(quantile_weights.HALVINGS, COLUMN_BITS.value))
 SERIES_TERMS = tl.constexpr(quantile_weights.SERIES_TERMS)
 NODES = tl.constexpr(quantile_weights.NODES)
 NODE_WEIGHTS = tl.constexpr(quantile_weights.NODE_WEIGHTS)
@@ -27,7 +27,7 @@ def quantile_window(levels: Tensor, counts: Tensor, width: int, weights: Tensor,
 
 @plan
 def _plan(row_count: int, width: int) -> Launch:
-    programs = blocks_of(ROWS.value, row_count) * blocks_of(COLUMNS.value, width)
+    programs = cdiv(row_count, ROWS.value) * cdiv(width, COLUMNS.value)
     return Launch(_windows, programs, row_count=row_count, width=width)
 
 

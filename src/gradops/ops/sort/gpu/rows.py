@@ -5,7 +5,7 @@ import math
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import block_range
+from gradops._core.gpu import block_range
 from gradops.ops.sort.gpu.blocks import Row
 from gradops.ops.sort.gpu.problem import (
     FIT,

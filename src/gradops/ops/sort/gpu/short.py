@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, any_lane, own_rows, tile_offsets
-from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
+from gradops._core.gpu import Launch, any_lane, own_rows, tile_offsets
+from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan, split_rows
 from gradops.ops.sort.gpu import gaps as typical
 from gradops.ops.sort.gpu.problem import (
     HARD_SORT,
@@ -68,11 +68,11 @@ def _plan_fit(sign: int, y: Layout) -> Launch:
 def _launch(kernel: Any, operands: dict[str, Layout], **fixed: Any) -> Launch:
     shape = operands["x"][0]
     sizes, *strides = split_rows(shape, -1, *operands.values())
-    row_count, columns = math.prod(sizes), max(power_of_two(shape[-1]), 2)
+    row_count, columns = math.prod(sizes), max(next_power_of_two(shape[-1]), 2)
     rows = max(SMALLEST_TILE // columns, 1)
     return Launch(
         kernel,
-        blocks_of(rows, row_count),
+        cdiv(row_count, rows),
         row_count=row_count,
         length=shape[-1],
         sizes=sizes,

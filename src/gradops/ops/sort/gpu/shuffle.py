@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import any_lane
+from gradops._core.gpu import any_lane
 
 # Three positions have to fit one 32-bit key.
 POSITION_BITS = tl.constexpr(10)

@@ -7,7 +7,7 @@ highest above its chord is on that hull, so all blocks are split there at once, 
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import any_lane, run_sums
+from gradops._core.gpu import any_lane, run_sums
 from gradops.ops.sort.gpu.shuffle import (
     POSITION_BITS,
     POSITION_MASK,

@@ -12,9 +12,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.arguments import at_least_float32
-from gradops.kit.gpu import Launch, arithmetic_type, block_range, offset_of, own_tile, run_sums
-from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
+from gradops._core.arguments import at_least_float32
+from gradops._core.gpu import Launch, arithmetic_type, block_range, offset_of, own_tile, run_sums
+from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan, split_rows
 from gradops.ops.sort.gpu.shuffle import at, store_unsorted
 
 SMALLEST_TILE = 256
@@ -37,7 +37,7 @@ def spread(
 
 def tiling(length: int) -> tuple[int, int, int]:
     """The rows, columns and warps of a tile."""
-    columns = min(power_of_two(length), LARGEST_TILE)
+    columns = min(next_power_of_two(length), LARGEST_TILE)
     rows = max(SMALLEST_TILE // columns, 1)
     return rows, columns, max(rows * columns // ELEMENTS_A_WARP, 1)
 
@@ -49,11 +49,11 @@ def _plan(
     sizes, value_strides, weight_strides = split_rows(values[0], -1, values, weight)
     row_count, length = math.prod(sizes), values[0][-1]
     rows, columns, warps = tiling(length)
-    tiles = blocks_of(columns, length)
+    tiles = cdiv(length, columns)
     shared = {"length": length, "PLANES": planes, "COLUMNS": columns, "num_warps": warps}
     launch = Launch(
         _spread,
-        blocks_of(rows, row_count) * tiles,
+        cdiv(row_count, rows) * tiles,
         row_count=row_count,
         sizes=sizes,
         value_strides=value_strides,

@@ -12,8 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops.kit.gpu import Launch, arithmetic_type, offset_of
-from gradops.kit.layout import Layout, blocks_of, layout_of, plan, split_rows
+from gradops._core.gpu import Launch, arithmetic_type, offset_of
+from gradops._core.layout import Layout, cdiv, layout_of, plan, split_rows
 from gradops.ops.sort.gpu import gaps
 from gradops.ops.sort.gpu.problem import reciprocal
 from gradops.ops.sort.gpu.shuffle import at, store_unsorted
@@ -50,10 +50,10 @@ def _plan(
     sizes, grad_strides, weight_strides, x_strides = split_rows(grad[0], -1, grad, weight, x)
     row_count, length = math.prod(sizes), grad[0][-1]
     rows, columns, warps = tiling(length)
-    tiles = blocks_of(columns, length)
+    tiles = cdiv(length, columns)
     launch = Launch(
         _through_gaps,
-        blocks_of(rows, row_count) * tiles,
+        cdiv(row_count, rows) * tiles,
         row_count=row_count,
         length=length,
         sizes=sizes,

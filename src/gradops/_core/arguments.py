@@ -1,0 +1,215 @@
+"""Argument checks shared by the public functions. Each error names the argument and what is wanted."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops._core.hints import wrong_rank
+
+_FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+# Named one by one, since quantized, packed and raw types are neither floating nor complex either.
+INTEGERS = frozenset(getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
+# NumPy's limit, and that of torch's reductions.
+MOST_DIMENSIONS = 64
+
+
+def at_least_float32(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+    if value.layout != torch.strided:
+        raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}")
+    if value.is_nested or value.is_quantized:
+        kind = "nested" if value.is_nested else "quantized"
+        raise TypeError(f"{name} must be a plain tensor, got a {kind} one")
+    return value
+
+
+def as_float(name: str, value: Any) -> Tensor:
+    """A floating tensor as it is; an integer or bool one in the default float type."""
+    tensor = as_tensor(name, value)
+    if tensor.dtype in _FLOATS:
+        return tensor
+    if tensor.dtype not in INTEGERS and tensor.dtype != torch.bool:
+        raise TypeError(f"{name} must be float16, bfloat16, float32, float64 or integer, got {tensor.dtype}")
+    return tensor.to(torch.get_default_dtype())
+
+
+def as_real(name: str, value: Any, wanted: str = "a number") -> float:
+    if type(value) is not float and not isinstance(value, (int, numbers.Real, torch.SymInt, torch.SymFloat)):
+        raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} must fit in float64, got a larger {type(value).__name__}") from None
+
+
+def as_number(name: str, value: Any, wanted: str = "a number") -> float:
+    """A real number that is finite."""
+    number = as_real(name, value, wanted)
+    if not -math.inf < number < math.inf:
+        raise ValueError(f"{name} must be finite, got {value}")
+    return number
+
+
+def as_int(name: str, value: Any) -> int:
+    if type(value) is int or isinstance(value, torch.SymInt):
+        return value  # type: ignore[return-value]
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an int, got {type(value).__name__}")
+    return int(value)
+
+
+def as_flag(name: str, value: Any) -> bool:
+    if value is True or value is False:
+        return value
+    if isinstance(value, Tensor) or getattr(value, "ndim", 0) > 0 or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def as_choice(name: str, value: Any, choices: Sequence[str]) -> Any:
+    if not isinstance(value, str) or value not in choices:
+        *others, last = map(repr, choices)
+        raise ValueError(f"{name} must be {', '.join(others)} or {last}, got {value!r}")
+    return value
+
+
+def exceeds(size: int, limit: int) -> bool:
+    """False while tracing, where the comparison would narrow the range of a dynamic size."""
+    return not torch.compiler.is_compiling() and size > limit
+
+
+def from_end(dim: Any, x: Tensor, most_dimensions: int = MOST_DIMENSIONS) -> int:
+    """`dim` as a negative number, which is how primitives count."""
+    rank = x.ndim
+    if type(dim) is int and -most_dimensions <= -rank <= dim < 0:
+        return dim
+    dim = as_int("dim", dim)
+    if rank == 0:
+        raise IndexError(f"dim={dim} needs a tensor with at least one dimension, got a 0-d one")
+    if rank > most_dimensions:
+        raise ValueError(f"dim={dim} needs a tensor with at most {most_dimensions} dimensions, got {rank}")
+    if not -rank <= dim < rank:
+        raise IndexError(f"dim must be in [{-rank}, {rank - 1}] for shape {tuple(x.shape)}, got {dim}")
+    return dim - rank if dim >= 0 else dim
+
+
+def on_device_of(x: Tensor, name: str, tensor: Tensor) -> Tensor:
+    """Refuses a tensor on another device than x, but moves a 0-d CPU one, as torch does."""
+    if tensor.device == x.device:
+        return tensor
+    if tensor.ndim == 0 and tensor.is_cpu:
+        return tensor.to(x.device)
+    raise ValueError(f"{name} must be on the input's device {x.device}, got {tensor.device}")
+
+
+def from_host(x: Tensor, name: str, tensor: Tensor) -> Tensor:
+    """For the small tensors that may stay on the CPU: the tensor on x's device."""
+    if tensor.device == x.device:
+        return tensor
+    if not tensor.is_cpu:
+        raise ValueError(
+            f"{name} must be on the CPU or on the input's device {x.device}, got {tensor.device}"
+        )
+    return tensor.to(x.device)
+
+
+def from_any_device(x: Tensor, name: str, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """The tensor on x's device, from any other that holds values."""
+    return (on_device_of(x, name, tensor) if tensor.is_meta else tensor).to(x.device, dtype)
+
+
+def fits(given: Sequence[int], wanted: Sequence[int]) -> bool:
+    """Whether the ranks are equal, and each size is equal or 1."""
+    return len(given) == len(wanted) and all(
+        size == 1 or size == full for size, full in zip(given, wanted, strict=True)
+    )
+
+
+def broadcasting(
+    x: Tensor, name: str, tensor: Tensor, *, constant_along: int | None = None, dim: int | None = None
+) -> Tensor:
+    """The tensor with x's rank and sizes equal or 1.
+
+    Lower ranks are easy to misread, so they are refused. The error lists the readings along `dim` first.
+    """
+    tensor = on_device_of(x, name, tensor)
+    if constant_along is None and tensor.shape == x.shape:
+        return tensor
+    if tensor.ndim == 0:
+        return tensor.reshape([1] * x.ndim)
+    given, wanted = tuple(tensor.shape), tuple(x.shape)
+    if len(given) != len(wanted):
+        raise ValueError(wrong_rank(name, given, wanted, dim, constant_along))
+    if not fits(given, wanted):
+        raise ValueError(f"{name} must have sizes equal to the input's {wanted} or 1, got shape {given}")
+    if constant_along is not None and given[constant_along] != 1:
+        raise ValueError(f"{name} must have size 1 along dim {constant_along}, got shape {given}")
+    return tensor
+
+
+def unexpanded(tensor: Tensor) -> Tensor:
+    """A view with size 1 along every dimension that has stride 0."""
+    if torch.compiler.is_exporting():  # the program will meet other strides, and does not check them
+        return tensor
+    for dim in range(tensor.ndim):
+        if tensor.stride(dim) == 0 and tensor.shape[dim] > 1:
+            tensor = tensor.narrow(dim, 0, 1)
+    return tensor
+
+
+def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
+    """An int32 or int64 tensor from any integer one, or from a Python int or nested sequence.
+
+    A uint64 past int64 becomes the largest int64. With `wrap` it turns negative instead, and stays distinct.
+    """
+    if not isinstance(value, Tensor):
+        try:
+            value = torch.tensor(value, device="cpu")
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(
+                f"{name} must be an integer tensor, an int or a sequence of ints: {error}"
+            ) from None
+        if value.numel() == 0:
+            return value.long()
+    dtype = as_tensor(name, value).dtype
+    if dtype == torch.int64 or dtype == torch.int32:
+        return value
+    if dtype not in INTEGERS:
+        raise TypeError(f"{name} must hold integers, got {dtype}")
+    signed = value.long()
+    return signed.masked_fill(signed < 0, 2**63 - 1) if dtype == torch.uint64 and not wrap else signed
+
+
+def float_parameter(
+    x: Tensor, name: str, value: Any, *, constant_along: int | None = None, dim: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """x, promoted as torch would beside the parameter, and the parameter, ready to broadcast."""
+    tensor = broadcasting(x, name, as_float(name, value), constant_along=constant_along, dim=dim)
+    if value.ndim and value.is_floating_point() and value.dtype != x.dtype:
+        x = x.to(torch.promote_types(x.dtype, value.dtype))
+    return x, tensor
+
+
+def number_or_tensor(
+    x: Tensor, name: str, value: Any, *, constant_along: int | None = None, dim: int | None = None
+) -> tuple[Tensor, float, Tensor | None]:
+    """For a parameter that may be either: x promoted, the number (else 1), and the tensor (else None)."""
+    if type(value) is float and -math.inf < value < math.inf:
+        return x, value, None
+    if not isinstance(value, Tensor):
+        return x, as_number(name, value, "a number or a tensor"), None
+    x, tensor = float_parameter(x, name, value, constant_along=constant_along, dim=dim)
+    return x, 1.0, tensor

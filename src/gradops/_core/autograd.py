@@ -1,0 +1,112 @@
+"""Turns a declared derivative into what torch's autograd expects."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops._core.backends import Choice, Forcing
+from gradops._core.signature import Signature
+
+
+class Saved(SimpleNamespace):
+    """What a derivative knows of its forward pass, as attributes.
+
+    These are the arguments, the output as `out` (several are `out0`, `out1` and so on, unless named),
+    `shapes` (of every tensor argument, by name) and `wanted` (the names that need a gradient).
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"{name!r} was not saved; there are {', '.join(vars(self))}")
+
+
+Derivative = Callable[..., Mapping[str, Tensor]]
+Saves = Callable[[Saved], Mapping[str, bool]]
+# Telling that something is no tensor is slow, so the usual others are ruled out first.
+_NOT_TENSORS = frozenset({type(None), bool, int, float})
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """The two halves of an operator's backward pass. Their `inputs` end with the forced backend."""
+
+    signature: Signature
+    output_names: tuple[str, ...]
+    by_product_names: tuple[str, ...]
+    derivative: Derivative | None
+    saves: Saves | None
+    raw: bool
+    """If so, an unused output's gradient is None rather than zeros, and a by-product's is ignored."""
+
+    def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        call = ctx.call = Saved(shapes={}, wanted=[])
+        known, tensors = vars(call), {}
+        for name, arg in zip(self.signature.names, inputs):  # noqa: B905 (a keyword makes zip slow)
+            if type(arg) in _NOT_TENSORS or not isinstance(arg, Tensor):
+                known[name] = arg
+            else:
+                tensors[name], call.shapes[name] = arg, arg.shape
+                if arg.requires_grad:
+                    call.wanted.append(name)
+        for place, name in enumerate(self.output_names + self.by_product_names):
+            tensors[name] = output[place] if type(output) is tuple else output
+        for name, is_needed in self.saves(call).items() if self.saves else ():
+            if not is_needed:
+                tensors.pop(name, None)
+        ctx.forced, ctx.saved_names = inputs[-1], [*tensors]
+        ctx.save_for_backward(*tensors.values())
+        ctx.set_materialize_grads(False)
+        if not self.raw and type(output) is tuple:
+            ctx.layouts = [(each.shape, each.dtype) for each in output[: len(self.output_names)]]
+
+    def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        found: Mapping[str, Tensor] = {}
+        if self.raw:
+            grads = grads[: len(self.output_names)]
+        if grads[0] is not None or any(grad is not None for grad in grads):
+            saved = Saved(**vars(ctx.call))
+            vars(saved).update(zip(ctx.saved_names, ctx.saved_tensors))  # noqa: B905
+            with Forcing(ctx.forced):
+                if self.derivative and len(grads) > 1 and not self.raw:
+                    found = self._differentiate_several(self.derivative, saved, ctx.layouts, grads)
+                else:
+                    found = (self.derivative or self._differentiate_reference)(saved, *grads)
+        return (*map(found.get, self.signature.names), None)
+
+    def function(self, base: type, run: Callable[[tuple[Any, ...], Choice], Any]) -> Any:
+        """An autograd function around `run`, which shows in `grad_fn` under the operator's name."""
+
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = run(inputs[:-1], inputs[-1])
+            self.save(ctx, inputs, output)
+            return output
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(self.backward)}
+        return type(self.signature.name.title().replace("_", ""), (base,), methods)
+
+    def _differentiate_several(
+        self, derivative: Derivative, saved: Saved, layouts: list[Any], grads: tuple[Tensor | None, ...]
+    ) -> Mapping[str, Tensor]:
+        # The derivative takes no gradient for a by-product. One arrives in a second derivative.
+        if any(grad is not None for grad in grads[len(layouts) :]):
+            return self._differentiate_reference(saved, *grads)
+        device = next(grad.device for grad in grads if grad is not None)
+        filled = [
+            torch.zeros(shape, dtype=dtype, device=device) if grad is None else grad
+            for grad, (shape, dtype) in zip(grads, layouts, strict=False)
+        ]
+        return derivative(saved, *filled)
+
+    def _differentiate_reference(self, saved: Saved, *grads: Tensor | None) -> Mapping[str, Tensor]:
+        arguments = {name: getattr(saved, name) for name in self.signature.names}
+        varying = {name: arguments[name] for name in saved.wanted}
+        used = [place for place, grad in enumerate(grads) if grad is not None]
+
+        def used_outputs(varied: dict[str, Tensor]) -> list[Tensor]:
+            result = self.signature.call_reference(*(arguments | varied).values())
+            return [result[place] for place in used] if isinstance(result, tuple) else [result]
+
+        return torch.func.vjp(used_outputs, varying)[1]([grads[place] for place in used])[0]

@@ -1,0 +1,84 @@
+"""The form in which a family lists its timed calls."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from gradops._core.cases import Function, Inputs
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another way to the same result. `function` may import `package`; it runs only if that is installed."""
+
+    name: str
+    function: Function
+    package: str = "torch"
+    devices: tuple[str, ...] = ("cpu", "cuda")
+    same_result: bool = True
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The yardstick: `prepare` takes the inputs and returns the call to time."""
+
+    name: str
+    prepare: Callable[..., Callable[[], object]]
+    trained: Function | None = None
+    """The same as a function of the first input, if our two passes are to be held against its two."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A timed call. `target` is the most that our forward pass may take, as a multiple of the limit."""
+
+    name: str
+    case: str
+    function: Function
+    inputs: Inputs
+    limit: Limit
+    peers: Sequence[Peer] = ()
+    devices: tuple[str, ...] = ("cuda",)
+    target: float | None = None
+    backward_target: float | None = None
+    """The same for what the backward pass adds to the forward."""
+    training_target: float | None = None
+    """The same for both passes together."""
+    expected: Function | None = None
+    """What to check the result against, where the reference would take too long."""
+    notes: Sequence[str] = ()
+    """Where a reference runs in the place of a kernel. It may synchronise, so no CUDA graph is timed."""
+    speedup_target: float | None = None
+    """How many times faster than the fastest peer both passes together must be."""
+    memory_target: int | None = None
+    """The most bytes that both passes may hold, beyond their inputs."""
+    seconds_target: float | None = None
+    """The longest that both passes may take on an H100 or H200."""
+    brief: bool = False
+    """Whether only the eager forward pass is timed."""
+
+
+COPY = Limit("copy", lambda x, *others: x.clone)
+CALL_COST = Limit(
+    "torch.cumsum", lambda x, *others: partial(torch.cumsum, x, -1), lambda x: torch.cumsum(x, -1)
+)
+
+
+def tiny_call(
+    name: str,
+    function: Function,
+    inputs: Inputs = lambda draw: [draw.normal(8, 128)],
+    one_kernel: bool = True,
+) -> Benchmark:
+    """A call so small that its time is the host's."""
+    target = 2.5 if one_kernel else None
+    return Benchmark(
+        name, "tiny call, 8 x 128", function, inputs, CALL_COST, target=target, training_target=target
+    )
+
+
+def via_cpu(function: Function) -> Function:
+    """For `expected`, where the reference would take too long: the GPU is checked against the CPU kernels."""
+    return lambda *inputs: function(*[each.cpu() for each in inputs]).to(inputs[0].device)

@@ -1,0 +1,114 @@
+"""The forms in which operators list their inputs, for the checker, the tests and the benchmark."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# Larger tensors, as for benchmarks, would take too long to draw on the host.
+MOST_ON_HOST = 1 << 20
+
+
+class Draw:
+    """Seeded random tensors of one type on one device. Small ones are the same on every device."""
+
+    def __init__(self, device: torch.device | str, dtype: torch.dtype = torch.float32, seed: int = 0) -> None:
+        self.device = torch.device(device)
+        self.dtype = dtype
+        self._for_small = self._for_large = torch.Generator("cpu").manual_seed(seed)
+        if self.device.type == "cuda":
+            self._for_large = torch.Generator(self.device).manual_seed(seed)
+
+    def normal(self, *shape: int) -> Tensor:
+        return self._drawn(torch.randn, shape).to(self.device, self.dtype)
+
+    def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
+        return (low + (high - low) * self._drawn(torch.rand, shape)).to(self.device, self.dtype)
+
+    def flags(self, *shape: int, true: float = 0.7) -> Tensor:
+        return (self._drawn(torch.rand, shape) < true).to(self.device)
+
+    def integers(self, *shape: int, low: int = 0, high: int) -> Tensor:
+        return self._drawn(partial(torch.randint, low, high), shape).to(self.device)
+
+    def _drawn(self, sampler: Callable[..., Tensor], shape: Sequence[int]) -> Tensor:
+        generator = self._for_small if math.prod(shape) <= MOST_ON_HOST else self._for_large
+        return sampler(shape, generator=generator, device=generator.device)
+
+
+Function = Callable[..., Any]
+Arguments = Tensor | Sequence[Any] | Mapping[str, Any]
+Inputs = Callable[[Draw], Sequence[Tensor]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A valid call. `name` starts with the public function's; `large` ones reach the multi-block kernels."""
+
+    name: str
+    function: Function
+    inputs: Inputs
+    _: KW_ONLY
+    large: bool = False
+    expected: Function | None = None
+    """What to compare it with. By default, the same call on the reference backend."""
+    names: Sequence[str] = ()
+    """What messages call the inputs."""
+    resized: bool = False
+    """Whether the checker chose its sizes, which the operator is free to refuse."""
+
+    @property
+    def function_name(self) -> str:
+        return self.name.partition("-")[0]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A function that draws an operator's arguments, the sizes that it takes, and those chosen for it."""
+
+    function: Callable[..., Arguments]
+    sizes: tuple[str, ...]
+    chosen: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, function: Callable[..., Arguments]) -> "Recipe":
+        parameters = list(inspect.signature(function).parameters.values())
+        if not parameters or any(type(each.default) is not int for each in parameters[1:]):
+            raise TypeError(
+                f"{function.__name__} must take a Draw and then only sizes with int defaults, "
+                f"as in `def {function.__name__}(draw, rows=3, length=5)`"
+            )
+        return cls(function, tuple(each.name for each in parameters[1:]))
+
+    @property
+    def name(self) -> str:
+        return ",".join([self.function.__name__, *(f"{name}={size}" for name, size in self.chosen.items())])
+
+    def resized(self, **sizes: int) -> "Recipe":
+        if unknown := [name for name in sizes if name not in self.sizes]:
+            raise TypeError(f"{self.function.__name__} has the sizes {list(self.sizes)}, not {unknown}")
+        return replace(self, chosen=sizes)
+
+    def arguments(self, draw: Draw, names: Sequence[str]) -> dict[str, Any]:
+        """By name, for an operator with these parameters."""
+        given = self.function(draw, **self.chosen)
+        if isinstance(given, Mapping):
+            return dict(given)
+        values = given if isinstance(given, (tuple, list)) else [given]
+        if len(values) > len(names):
+            raise TypeError(f"{self.function.__name__} gave {len(values)} arguments for ({', '.join(names)})")
+        return dict(zip(names, values, strict=False))
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An invalid call on the CPU, with the error that it must raise and a pattern for its message."""
+
+    error: type[Exception]
+    message: str
+    call: Callable[[], object]

@@ -1,0 +1,73 @@
+"""Masks and flags as bool. The pass that converts them also refuses values that must mean something else."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops._core.arguments import INTEGERS, as_tensor, broadcasting, on_device_of, unexpanded
+from gradops._core.distributed.sharding import is_dtensor, on_shards
+from gradops._core.hints import MASK_OF_FLOATS, MASK_OF_LENGTHS, wrong_rank
+from gradops._core.masks import reference
+from gradops.kit.operator import Operator
+
+to_bool = Operator(
+    reference.to_bool,
+    output=lambda values, name, rate: torch.empty_like(values, dtype=torch.bool),
+    cpu="gradops._core.masks.cpu:to_bool",
+    gpu="gradops._core.masks.gpu:to_bool",
+    batched=True,
+    raw=True,
+    namespace="gradops",
+)
+
+
+def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
+    """A bool mask that broadcasts against x, where True means keep."""
+    if mask is None:
+        return None
+    mask = as_tensor("mask", mask)
+    if mask.dtype != torch.bool:
+        _require_integers("mask", mask)
+    elif mask.shape == x.shape:
+        return on_device_of(x, "mask", mask)
+    if mask.ndim == 1 and mask.shape[0] == x.shape[dim]:
+        mask = mask.reshape([1] * (x.ndim + dim) + [mask.shape[0]] + [1] * (-dim - 1))
+    if mask.dtype == torch.bool:
+        return broadcasting(x, "mask", mask, dim=dim)
+    if 0 < mask.ndim < x.ndim:
+        raise ValueError(f"{wrong_rank('mask', mask.shape, x.shape, dim)}. {MASK_OF_LENGTHS}")
+    return to_bool(unexpanded(broadcasting(x, "mask", mask)), "mask", None)
+
+
+def mask_as_bool(name: str, mask: Tensor) -> Tensor:
+    """An integer mask as a bool one of the same shape."""
+    _require_integers(name, mask)
+    if is_dtensor(mask):
+        dims = list(range(mask.ndim))
+        return on_shards(mask_as_bool, {"name": name, "mask": mask}, {"mask": dims}, dims)
+    return to_bool(mask, name, None)
+
+
+def flags_as_bool(name: str, flags: Tensor, rate: str) -> Tensor:
+    """Flags of any type as bool, with size 1 where they are only expanded.
+
+    `rate` names the argument that takes what are probabilities rather than flags.
+    """
+    if flags.dtype == torch.bool:
+        return flags
+    if not (flags.dtype in INTEGERS or flags.is_floating_point() or flags.is_complex()):
+        raise TypeError(f"{name} must hold numbers or bools, got {flags.dtype}")
+    flags = unexpanded(flags.detach())
+    if flags.is_complex():
+        flags = torch.where(flags.imag == 0, flags.real, math.nan)
+    elif flags.is_floating_point() and flags.itemsize == 1:  # which neither Numba nor every GPU has
+        flags = flags.float()
+    return to_bool(flags, name, rate)
+
+
+def _require_integers(name: str, mask: Tensor) -> None:
+    if mask.dtype not in INTEGERS:
+        hint = f". {MASK_OF_FLOATS.format(name=name)}" if mask.is_floating_point() else ""
+        raise TypeError(f"{name} must be bool or integer, got {mask.dtype}{hint}")

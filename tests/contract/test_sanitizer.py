@@ -1,0 +1,79 @@
+"""Every GPU kernel under compute-sanitizer's memcheck, on the samples, whose sizes are awkward."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import launched_kernels
+
+from gradops.kit.operator import DECLARED
+
+FAMILIES = [operator._cases.split(".")[2] for operator in DECLARED if operator._cases]
+
+PROGRAM = """
+import gradops, torch
+from gradops.kit import Draw
+from gradops._core.gpu import Launch
+from gradops.ops.{family}.cases import SAMPLES
+from gradops.testing.compare import run_with_gradients
+
+launch = Launch.through_triton
+Launch.through_triton = lambda self, *args: print("launched", self.kernel.__name__) or launch(self, *args)
+for sample in SAMPLES:
+    run_with_gradients(sample.function, sample.inputs(Draw("cuda")))
+torch.cuda.synchronize()
+"""
+STRAY_INDICES = """
+import torch, gradops
+ids = torch.tensor([0, -1, 5, 6, 2**31, -2**40, 2**62, 4] * 9).cuda()
+for width in 1, 8, 33:
+    x = torch.ones(5, width).cuda().requires_grad_()
+    gradops.gather(x, ids, fill_value=0).sum().backward()
+    assert x.grad.sum() == 18 * width
+print("filled", flush=True)
+gradops.gather(x, ids)
+torch.cuda.synchronize()
+"""
+# A tensor that claims more rows than it has.
+STRAY_READ = """
+import torch, gradops
+x = torch.ones(50, 8).cuda()
+x.untyped_storage().resize_(32)
+gradops.gather(x, [49])
+torch.cuda.synchronize()
+"""
+
+
+@pytest.fixture
+def memcheck(gpu):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    return lambda program: subprocess.run(
+        ["compute-sanitizer", "--tool", "memcheck", sys.executable, "-c", program],
+        env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # so that each tensor has its own bounds
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_kernel_strays(memcheck, family):
+    run = memcheck(PROGRAM.format(family=family))
+    assert run.returncode == 0, run.stdout[-3000:]
+    assert "ERROR SUMMARY: 0 errors" in run.stdout, run.stdout[-3000:]
+    assert set(re.findall(r"launched (\w+)", run.stdout)) >= set(launched_kernels(family))
+
+
+def test_an_index_out_of_range_is_never_an_address(memcheck):
+    report = memcheck(STRAY_INDICES).stdout
+    assert "Invalid __global__" not in report, report[-3000:]
+    assert "filled" in report, report[-3000:]
+    assert "index out of range" in report
+
+
+def test_a_stray_read_would_be_noticed(memcheck):
+    assert "Invalid __global__" in memcheck(STRAY_READ).stdout

@@ -1,0 +1,180 @@
+"""Each size limit is refused before anything is allocated. Fake tensors stand for ones too large to make."""
+
+import math
+import subprocess
+import sys
+from functools import partial
+from unittest import mock
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import gradops
+from gradops._core.cases import Draw
+from gradops._core.layout import contiguous
+from gradops.testing.compare import check_call
+
+SORTS = {
+    "soft_rank": gradops.soft_rank,
+    "soft_sort": gradops.soft_sort,
+    "soft_quantile": partial(gradops.soft_quantile, q=0.5, strength=1.0),
+    "soft_topk_mask": partial(gradops.soft_topk_mask, k=1),
+    "spearman": lambda x: gradops.spearman(x, x),
+    "isotonic_regression": gradops.isotonic_regression,
+}
+OTHERS_ALONG_A_DIM = {
+    "masked_softmax": gradops.masked_softmax,
+    "masked_log_softmax": gradops.masked_log_softmax,
+    "linear_scan": partial(gradops.linear_scan, 0.5),
+    "discounted_cumsum": partial(gradops.discounted_cumsum, discount=0.5),
+    "gae": lambda x: gradops.gae(x, x, x, x > 0, dim=-1, differentiable=True)[1],
+    "soft_histogram": partial(gradops.soft_histogram, bins=3, low=-1, high=1, dim=-1),
+    "gather": partial(gradops.gather, index=[0]),
+}
+OF_SERIES = [
+    gradops.soft_dtw,
+    gradops.soft_dtw_divergence,
+    gradops.soft_dtw_alignment,
+    gradops.soft_dtw_pairwise,
+]
+
+
+class OnlyViews(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and not operation.is_view:
+            assert result.numel() < 100, f"{operation} allocates before the refusal"
+        return result
+
+
+def assert_limit(function, inputs_of_size, limit, device="cpu"):
+    """`inputs_of_size` takes a maker of tensors and a size. Integer inputs would have to be converted."""
+    with FakeTensorMode():
+        function(*inputs_of_size(partial(torch.empty, device=device), limit))
+        inputs = inputs_of_size(partial(torch.empty, device=device, dtype=torch.int32), limit + 1)
+        with OnlyViews(), pytest.raises(ValueError, match=rf"at most {limit} .*got {limit + 1}"):
+            function(*inputs)
+
+
+@pytest.mark.parametrize("function", SORTS.values(), ids=SORTS)
+def test_the_longest_row_to_sort(function):
+    assert_limit(function, lambda empty, size: [empty(2, size)], 2**30)
+
+
+def test_the_most_embeddings():
+    assert_limit(gradops.embedding_histogram_loss, lambda empty, size: [empty(size, 2), empty(size)], 2**26)
+
+
+def test_the_most_weighted_histograms_on_a_gpu():
+    def weighted(x):
+        return gradops.soft_histogram(x, 2, 0, 1, weight=x, dim=-1)
+
+    assert_limit(weighted, lambda empty, size: [empty(size, 1)], 2**31 - 1, "cuda")
+
+
+@pytest.mark.parametrize("function", OF_SERIES)
+@pytest.mark.parametrize("order", [1, -1], ids=["x", "y"])
+def test_the_longest_series_on_a_gpu(function, order):
+    assert_limit(function, lambda empty, size: [empty(1, size, 1), empty(1, 2, 1)][::order], 2**29, "cuda")
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["rows", "columns"])
+def test_the_largest_costs_on_a_gpu(order):
+    assert_limit(
+        gradops.soft_dtw_from_cost, lambda empty, size: [empty(1, *(size, 2)[::order])], 2**29, "cuda"
+    )
+
+
+def test_the_limits_of_the_gpu_leave_the_cpu_alone():
+    with FakeTensorMode():
+        x = torch.empty(2**31, 1)
+        assert gradops.soft_histogram(x, 2, 0, 1, weight=x, dim=-1).shape == (2**31, 2)
+        assert gradops.soft_dtw(x[None], x[None, :2]).shape == (1,)
+
+
+def test_the_most_picks_for_a_gradient_on_a_gpu(gpu):
+    x = torch.ones(2, device=gpu, dtype=torch.float16, requires_grad=True)
+    taken = gradops.gather(x, torch.zeros((), device=gpu, dtype=torch.int32).expand(2**31))
+    with pytest.raises(ValueError, match=f"index must have at most {2**31 - 1} entries"):
+        taken.backward(x.detach()[0].expand_as(taken))
+
+
+@pytest.mark.parametrize("name", SORTS | OTHERS_ALONG_A_DIM)
+def test_the_most_dimensions(name):
+    function, most = (SORTS[name], 63) if name in SORTS else (OTHERS_ALONG_A_DIM[name], 64)
+    x = Draw("cpu").normal(*[1] * (most - 2), 2, 3)
+    check_call(function, [x])
+    with pytest.raises(ValueError, match=f"at most {most} dimensions, got {most + 1}"):
+        function(x[None])
+
+
+def test_the_most_dimensions_of_a_gathered_result():
+    x, index = torch.ones([1] * 33), torch.zeros([1] * 32, dtype=torch.int64)
+    assert gradops.gather(x, index).ndim == 64
+    with pytest.raises(ValueError, match="the result must have at most 64 dimensions"):
+        gradops.gather(x, index[None])
+
+
+def test_a_limit_does_not_narrow_a_dynamic_size():
+    size = torch.export.Dim("size")
+    inputs = torch.ones(5, 2), torch.arange(5)
+    torch.export.export(gradops.nn.HistogramLoss(), inputs, dynamic_shapes=[{0: size}, {0: size}])
+
+
+@pytest.mark.parametrize("long_pair", [0, 1])
+def test_a_pair_that_outgrows_memory_raises_on_any_thread(long_pair):
+    frames, threads = 2**23, torch.get_num_threads()  # 512 TiB of weights, past any address space
+    x = torch.zeros(1, 1, 1, requires_grad=True).expand(2, frames, 1)
+    lengths = [frames if pair == long_pair else 2 for pair in range(2)]
+    torch.set_num_threads(2)
+    try:
+        with pytest.raises(MemoryError):
+            gradops.soft_dtw(x, x, x_lengths=lengths, y_lengths=lengths)
+    finally:
+        torch.set_num_threads(threads)
+
+
+SHORT_OF_MEMORY = """
+import os, resource, pytest, torch, gradops
+from gradops.ops.sort import cpu
+
+def with_no_room(*args, work, kernel=cpu.project_rows):
+    held = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+    resource.setrlimit(resource.RLIMIT_AS, (held + 2**24, resource.RLIM_INFINITY))
+    kernel(*args, work=work)
+
+torch.set_num_threads(2)
+x = torch.zeros(2, 2**23)
+mask = torch.arange(2**23) < torch.tensor([[2], [2**23]])  # only the other thread's row is long
+gradops.soft_rank(x, mask=mask)
+cpu.project_rows = with_no_room
+with pytest.raises(MemoryError):
+    gradops.soft_rank(x, mask=mask)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_a_row_that_outgrows_memory_raises_on_another_thread():
+    subprocess.run([sys.executable, "-c", SHORT_OF_MEMORY], check=True)
+
+
+def test_many_long_series_are_cut_into_blocks_that_fit_a_grid():
+    launch = pytest.importorskip("gradops.ops.dtw.gpu.launch")
+    batch, x, y = (2048, 2048), contiguous((2048, 1, 2**15, 1)), contiguous((1, 2048, 1, 1))
+    sweep = launch.plan_sweep(batch, x, y, None, 2**15, 1, False, launch.Wanted.NOTHING, torch.float32)
+    assert sweep.forward.programs // math.prod(batch) * sweep.most_pairs < 2**31 <= sweep.forward.programs
+
+
+def test_no_program_counts_more_values_than_a_counter_holds():
+    values = pytest.importorskip("gradops.ops.histogram.gpu.values")
+    counting = values._plan_count(2**16, False, ((4096, 2**33), (0, 0)))
+    assert 2**33 // counting.planes * 2**counting.counters.BITS < 2**63
+
+
+def test_a_grid_past_the_limit_is_refused():
+    gpu = pytest.importorskip("gradops._core.gpu")
+    on_a_gpu = mock.Mock(get_device=lambda: 0, data_ptr=lambda: 0)
+    with pytest.raises(ValueError, match=f"must fit in {2**31 - 1} GPU programs"):
+        gpu.Launch(mock.MagicMock(), 2**31)(on_a_gpu)

@@ -1,0 +1,60 @@
+"""Taking DTensors costs those who have none nothing: the public functions stay ordinary functions."""
+
+import inspect
+import pickle
+
+import pytest
+import torch
+from support import run_python
+
+import gradops
+
+WRAPPED = [name for name in gradops.__all__ if hasattr(getattr(gradops, name), "__wrapped__")]
+
+
+@pytest.mark.parametrize("name", WRAPPED)
+def test_a_wrapper_takes_the_arguments_of_its_function(name):
+    function = getattr(gradops, name)
+    assert inspect.signature(function, follow_wrapped=False) == inspect.signature(function.__wrapped__)
+    assert pickle.loads(pickle.dumps(function)) is function
+    with pytest.raises(TypeError, match=rf"^{name}\(\) missing"):
+        function()
+
+
+def test_each_function_has_its_own_recompile_limit():
+    torch.compiler.reset()
+    x = torch.tensor([3.0, 1.0, 2.0])
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for function in gradops.soft_rank, gradops.soft_sort, gradops.masked_softmax:
+            assert torch.equal(torch.compile(function, fullgraph=True, backend="eager")(x), function(x))
+
+
+def test_dtensor_is_not_imported_and_importing_it_compiles_nothing_again():
+    script = """
+        import sys, torch, gradops
+        x = torch.ones(3)
+        gradops.discounted_cumsum(x, 0.5)
+        print("torch.distributed.tensor" in sys.modules, "gradops._core.distributed.dtensor" in sys.modules)
+        compiled = torch.compile(gradops.discounted_cumsum, fullgraph=True, backend="eager")
+        compiled(x, 0.5)
+        import gradops._core.distributed.dtensor
+        with torch.compiler.set_stance("fail_on_recompile"):
+            print(compiled(x, 0.5).tolist())
+    """
+    assert run_python(script) == ["False False", "[1.0, 1.5, 1.75]"]
+
+
+def test_a_torch_without_distributed():
+    script = """
+        import sys, types, torch
+        bare = types.ModuleType("torch.distributed")
+        bare.is_available = lambda: False
+        torch.distributed = sys.modules["torch.distributed"] = bare
+        import gradops
+        print(gradops.histogram_loss(torch.tensor([0.9, 0.0]), torch.tensor([0.5])).item())
+        try:
+            gradops.histogram_loss(torch.ones(1), torch.ones(1), group=0)
+        except TypeError as error:
+            print(error)
+    """
+    assert run_python(script) == ["0.5", "group must be a torch.distributed.ProcessGroup or None, got int"]

@@ -1,0 +1,70 @@
+"""The tutorial's own code, commands and output."""
+
+import doctest
+import runpy
+import shlex
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import ROOT, run_python
+
+from gradops.testing.compare import TOLERANCES
+from gradops.testing.files import operators_in
+
+pytest.importorskip("triton")
+tutorial = runpy.run_path(str(ROOT / "examples" / "tutorial.py"))
+STEPS, blocks, code = dict(enumerate(tutorial["steps"](), 1)), tutorial["blocks"], tutorial["code"]
+
+
+def run_as_shown(session, folder, monkeypatch):
+    """Runs the command in a block. Returns its status, its output and the output that the block shows."""
+    command, *shown = session.splitlines()
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    words = shlex.split(command.removeprefix("$ "))
+    if "interpreter/" in command:
+        words += ["--device", "cpu"]
+    done = subprocess.run([sys.executable, "-m", *words], cwd=folder, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.returncode, done.stdout.splitlines(), shown
+
+
+@pytest.mark.parametrize("step", range(1, 7))
+def test_each_step_passes_its_check(step, tmp_path, monkeypatch):
+    (tmp_path / "tanh_rnn.py").write_text(code(step))
+    status, printed, shown = run_as_shown(blocks(STEPS[step], "console")[0], tmp_path, monkeypatch)
+    assert status == 0, "\n".join(printed)
+    assert printed == shown or (torch.cuda.is_available() and step == 6 and "  triton       ok" in printed[3])
+
+
+def test_the_fault_that_it_suggests(tmp_path, monkeypatch):
+    assert "`range(steps - 1, 0, -1)`" in STEPS[3]
+    (tmp_path / "tanh_rnn.py").write_text(code(3).replace("(steps - 1, -1, -1)", "(steps - 1, 0, -1)"))
+    status, printed, shown = run_as_shown(blocks(STEPS[3], "console")[1], tmp_path, monkeypatch)
+    assert status == 1
+    assert doctest.OutputChecker().check_output("\n".join(shown), "\n".join(printed), doctest.ELLIPSIS), (
+        printed
+    )
+
+
+def test_its_session_at_the_prompt(tmp_path):
+    (tmp_path / "tanh_rnn.py").write_text(code(1))
+    (tmp_path / "session.txt").write_text(blocks(STEPS[1], "pycon")[0])
+    script = f"""
+        import doctest, os
+        os.chdir({str(tmp_path)!r})
+        print(*doctest.testfile("session.txt", module_relative=False))
+    """
+    assert run_python(script) == ["0 6"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_its_tanh_is_accurate_at_every_scale(dtype, kernels, tmp_path):
+    (tmp_path / "tanh_rnn.py").write_text(code(6))
+    sizes = torch.logspace(-12, 3, 250, dtype=getattr(torch, dtype), device=kernels.device)
+    x = torch.cat([sizes, -sizes, sizes.new_tensor([0, torch.inf, -torch.inf, torch.nan])]).view(1, -1, 1)
+    h = operators_in(tmp_path / "tanh_rnn.py")[0](x, x.new_zeros(1))
+    torch.testing.assert_close(
+        h.double(), x.double().tanh(), rtol=TOLERANCES[x.dtype][0], atol=0, equal_nan=True
+    )

@@ -1,0 +1,102 @@
+"""Sorting and ranking on large integers, offsets, and rows padded with the largest numbers."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import scipy.optimize
+import torch
+from support import INF, assert_values, assert_within_contract, gradient
+from test_sort import each_path, each_regularization
+
+import gradops
+from gradops import isotonic_regression, soft_quantile, soft_rank, soft_sort, soft_topk_mask, spearman
+from gradops._core.cases import Draw
+from gradops.compat import torchsort
+from gradops.testing.compare import check_against_reference
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(1_700_000_000, torch.int32), (2**53 - 31, torch.int64)])
+def test_large_integers_keep_their_order(on, offset, dtype):
+    small = on.tensor([30, 0, 20, 10], dtype)
+    x = offset + small
+    for ranks in soft_rank(x, strength=0), soft_rank(x), torchsort.soft_rank(x[None])[0]:
+        assert ranks.dtype == torch.float32
+        assert_values(ranks, [4, 1, 3, 2])
+    assert_values(soft_topk_mask(x, 2), [1, 0, 1, 0])
+    assert_values(spearman(x, x), 1)
+    for out in soft_sort(x), soft_quantile(x, 0.5), isotonic_regression(x):
+        assert out.dtype == torch.float32
+
+
+@each_path
+@pytest.mark.parametrize("padded", [False, True])
+def test_saturated_top_k_ties_have_no_gradient_however_they_round(kernels, dtype, padded):
+    for length in (16,) if kernels.interpreted else (100, 1500):
+        x = Draw(kernels.device, dtype).normal(4, length)
+        if padded:
+            x[:, ::7] = torch.finfo(dtype).min
+        else:
+            x = (x * (0.25 if length == 16 else 1) + 1e6).float().to(dtype)
+        check_against_reference(partial(soft_topk_mask, k=5.5, strength=0.37), [x])
+
+
+def test_equal_infinities_share_the_last_places_of_a_top_k(on):
+    assert_values(soft_topk_mask(on.tensor([-INF, 1, -INF]), 2), [0.5, 1, 0.5])
+
+
+@each_regularization
+@pytest.mark.parametrize("strength", [None, 0.1])
+def test_padding_with_the_least_float64_is_like_any_far_value(on, regularization, strength):
+    x = on.tensor(Draw("cpu", torch.float64).normal(30))
+    rows = torch.stack(
+        [x.index_fill(0, on.tensor([0, 7, 14]), pad) for pad in (-1e6, torch.finfo(x.dtype).min)]
+    )
+    call = partial(soft_rank, strength=strength, regularization=regularization)
+    for near, far in call(rows), gradient(call, rows, x.flip(0).expand(2, -1)):
+        assert_values(far, near.cpu(), 1e-11)
+
+
+@each_regularization
+def test_ranks_of_the_largest_float64_values_and_strengths(on, regularization):
+    x, scale = on.tensor(Draw("cpu", torch.float64).uniform(20, low=-1)), 2.0**1023
+    call = partial(soft_rank, regularization=regularization)
+    assert_values(call(x * scale), call(x).cpu(), 1e-11)
+    assert_values(call(x * scale, strength=0.3 * scale), call(x, strength=0.3).cpu(), 1e-11)
+
+
+@each_path
+def test_the_largest_strength_sorts_to_the_mean(on, dtype):
+    assert_values(soft_sort(on.tensor([1e10, 6e10, 2e10], dtype), strength=1e308), [3e10] * 3)
+
+
+def test_a_soft_sort_of_the_least_float64_is_finite(on):
+    least = torch.finfo(torch.float64).min
+    assert_values(soft_sort(on.tensor([least, 1, least, 2], torch.float64), strength=9.0), [least / 2] * 4)
+
+
+@pytest.mark.parametrize("huge", [1e280, torch.finfo(torch.float64).max])
+def test_isotonic_fits_beside_the_largest_float64(on, huge):
+    y = on.tensor([-huge, -huge, 2, 1, 5, huge, 4, huge], torch.float64)
+    assert_values(isotonic_regression(y), [-huge, -huge, 1.5, 1.5, 5, huge / 2, huge / 2, huge])
+    assert_values(gradient(isotonic_regression, y, [0, 0, 1, 3, 1, 2, 4, 1]), [0, 0, 2, 2, 1, 3, 3, 1])
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_isotonic_weights_of_any_size(on, scale):
+    draw = Draw("cpu", torch.float64)
+    y, weight = draw.normal(40) + torch.arange(40) / 5, draw.uniform(40, low=0.1)
+    for scaled in weight * scale, torch.where(torch.arange(40) < 25, weight * scale, weight):
+        expected = scipy.optimize.isotonic_regression(y.numpy(), weights=scaled.numpy()).x.copy()
+        assert_values(isotonic_regression(on.tensor(y), weight=on.tensor(scaled)), expected, 1e-11)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_cliff_where_two_halves_of_a_long_fit_meet(kernels, sign):
+    rows, length = (24, 32) if kernels.interpreted else (256, 2048)
+    draw = Draw("cpu", torch.float64)
+    x = draw.normal(rows, length) * length / 64
+    x[:, length // 2 :] = sign * 3e38 * draw.uniform(rows, 1, low=0.5)
+    with gradops.backend("reference"):
+        expected = soft_rank(x, strength=0.1)
+    assert_within_contract(soft_rank(kernels.tensor(x), strength=0.1), np.asarray(expected))

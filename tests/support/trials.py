@@ -1,0 +1,155 @@
+"""Makes a valid call with one argument replaced, and judges what comes of it."""
+
+import contextlib
+import re
+
+import torch
+from torch import Tensor
+
+import gradops
+from gradops.compat import tcop
+from gradops.testing.compare import TOLERANCES, assert_close, output_gradient
+from support import odd_values as odd
+from support.valid_calls import CALLS, call, forms_of
+
+ERRORS = (ValueError, TypeError, IndexError)
+# With the input, these decide which shapes fit, so a change to one may be blamed on another argument.
+SETS_SHAPES = {"dim", "batch_dims", "y", "Y"}
+FLAGS = {"descending", "increasing", "causal", "reverse", "differentiable", "divergence", "keepdim"}
+EPISODE_ENDS = {"dones", "terminated", "truncated"}
+# As in the project that the drop-in replaces, any object will do for these.
+UNCHECKED = {"use_cuda", "normalize"}
+
+
+class Trial:
+    """A valid call with one argument replaced."""
+
+    def __init__(self, public, device, name, value):
+        self.public, self.name, self.value = public, name, value
+        self.valid = {key: moved(each, device) for key, each in CALLS[public].items()}
+        self.arguments = self.valid | {name: value}
+        self.is_input = name == next(iter(self.valid))
+        self.sets_shapes = self.is_input or name in SETS_SHAPES
+        self.runs_triton = gradops.active_backend(device) == "triton"
+
+    def is_refused(self):
+        try:
+            call(self.public, self.arguments)
+        except ERRORS as error:
+            self.check_message(error)
+            return True
+        return False
+
+    def check_message(self, error):
+        """It names the argument and says what is wanted."""
+        names = [self.name.removeprefix("regularization_")]
+        if self.sets_shapes and not isinstance(error, TypeError):
+            names = [*self.arguments, "dim"]
+        assert re.search(rf"\b({'|'.join(names)})\b", str(error), re.IGNORECASE), (
+            f"{error!r} names no argument"
+        )
+        assert re.search(r"\b(must|needs)\b", str(error)), f"{error!r} does not say what is wanted"
+
+    def check(self, meaning=None):
+        """Refused, or else of a form that the parameter takes, and equal to the reference of its meaning."""
+        if self.is_refused():
+            return
+        assert odd.form_of(self.value) in forms_of(self.public, self.name), "it must be refused"
+        assert self.name not in FLAGS or self.value in (0, 1), "it must be refused"
+        actual = outcome(self.public, self.arguments)
+        expected = self.reference(self.value if meaning is None else meaning)
+        if expected is None:
+            assert self.runs_triton, "the reference refuses it"
+            assert actual["result 0"].isnan().any(), "an invalid value on the GPU must give NaN"
+            if not self.sets_shapes:
+                self.check_other_items()
+            return
+        if meaning is not None and (what := f"the gradient of {self.name}") in expected:
+            expected[what] = expected[what].sum_to_size(self.value.shape)
+        assert_agree(actual, expected)
+
+    def check_extreme(self):
+        """As `check`, but accuracy is promised only where float32 can hold the exact results."""
+        expected = {} if self.is_refused() else self.reference(self.value) or {}
+        if all(each.float().isfinite().all() for each in expected.values()):
+            self.check()
+        else:
+            self.check_other_items()
+
+    def check_other_items(self):
+        """For a first item that is outside the contract of accuracy."""
+        if self.is_refused():
+            return
+        actual, expected = outcome(self.public, self.arguments), self.reference(self.valid[self.name])
+        assert actual["result 0"].shape == expected["result 0"].shape
+        if not (isinstance(self.value, Tensor) and self.value.ndim and actual["result 0"].ndim):
+            return  # all items share the value, or one loss
+        if self.public is gradops.soft_dtw_pairwise:  # every series meets the first of the other side
+            actual, expected = ({"result": each["result 0"][:, 1:]} for each in (actual, expected))
+        assert_agree(*[{what: each[what][1:] for what in actual} for each in (actual, expected)])
+
+    def reference(self, value):
+        """None if it refuses."""
+        plain = {name: odd.plainly(each) for name, each in (self.valid | {self.name: value}).items()}
+        with gradops.backend("reference"), contextlib.suppress(*ERRORS):
+            return outcome(self.public, plain)
+
+
+def moved(value, device):
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+def outcome(public, arguments):
+    """The results and gradients, by name. Fails if an input is written to."""
+    learned = {
+        name: each.detach().requires_grad_()
+        for name, each in arguments.items()
+        if odd.form_of(each) == "float tensor" and name not in ("q", "k")
+    }
+    before = {name: odd.plainly(each).clone() for name, each in arguments.items() if isinstance(each, Tensor)}
+    results = call(public, arguments | learned)
+    found = {f"result {place}": each.detach() for place, each in enumerate(results)}
+    if outs := [each for each in results if each.requires_grad]:
+        given = [*map(output_gradient, outs)]
+        grads = torch.autograd.grad(outs, [*learned.values()], given, materialize_grads=True)
+        found |= {f"the gradient of {name}": grad for name, grad in zip(learned, grads, strict=True)}
+    for name, original in before.items():
+        torch.testing.assert_close(odd.plainly(arguments[name]), original, rtol=0, atol=0, equal_nan=True)
+    return found
+
+
+def assert_agree(actual, expected):
+    """Some argument is always float32, and so is the arithmetic that it may take part in."""
+    for what, ours in actual.items():
+        tolerances = max(TOLERANCES.get(ours.dtype, (0, 0)), TOLERANCES[torch.float32])
+        ours, right = (
+            torch.view_as_real(each) if each.is_complex() else each for each in (ours, expected[what])
+        )
+        assert_close(what, ours, right, tolerances["gradient" in what])
+
+
+def trips_an_assertion(public, name, value):
+    """Whether these are invalid masks or flags on a GPU, which would end the process."""
+    form = odd.form_of(value)
+    if not form.endswith("tensor") or form == "None tensor" or not value.is_cuda:
+        return False
+    if name == "mask" and form == "int tensor" and public is not tcop.MaskedSoftmax.apply:
+        return not set(odd.plainly(value).flatten().tolist()) <= {0, 1}
+    entries = odd.plainly(value).flatten().tolist() if name in EPISODE_ENDS else []
+    return not all(each.imag == 0 and each.real >= 0 and each.real % 1 == 0 for each in entries)
+
+
+def check_each(public, device, replacements, check=Trial.check):
+    """`replacements` maps a valid argument to others. Every failure is reported, not only the first."""
+    failures = []
+    for name, valid in CALLS[public].items():
+        if name in UNCHECKED:
+            continue
+        for value in replacements(moved(valid, device)):
+            if trips_an_assertion(public, name, value):
+                continue
+            try:
+                check(Trial(public, device, name, value))
+            except Exception as error:
+                failures.append(f"{name} = {odd.describe(value)}: {repr(error)[:200]}")
+    assert not failures, "\n".join(failures)

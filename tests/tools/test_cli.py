@@ -1,0 +1,284 @@
+"""`gradops check` and `gradops bench`."""
+
+import dataclasses
+import itertools
+import json
+import re
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+import torch
+
+import gradops
+from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer
+from gradops._core.cases import Sample
+from gradops.bench.measure import Result, Timing
+from gradops.bench.targets import verdicts
+from gradops.cli import main
+from gradops.ops.gather import cases as gather_cases
+from gradops.ops.scan.cpu import scan as scan_kernel
+from gradops.ops.scan.operator import scan
+
+running_sum = partial(gradops.discounted_cumsum, discount=1.0)
+
+
+def rows(draw):
+    return [draw.normal(4, 16)]
+
+
+def test_version():
+    command = [sys.executable, "-m", "gradops", "--version"]
+    assert subprocess.check_output(command, text=True).strip() == gradops.__version__
+
+
+@pytest.fixture
+def two_samples(monkeypatch):
+    samples = [
+        Sample("discounted_cumsum-rows", running_sum, rows),
+        Sample("masked_softmax", gradops.masked_softmax, rows),
+    ]
+    monkeypatch.setattr("gradops.testing.machine.declared_cases", lambda kind: samples)
+
+
+def test_check_passes_every_function(capsys):
+    assert main(["check", "--device", "cpu"]) == 0
+    printed = capsys.readouterr().out
+    assert re.match(r"cpu \(\d+ threads?\): numba backend\n", printed)
+    assert set(re.findall(r"(\w+) +ok\n", printed)) >= set(gradops.__all__) - {
+        "active_backend",
+        "backend",
+        "kit",
+        "nn",
+    }
+    assert printed.endswith(" passed, 0 failed\n")
+
+
+@pytest.mark.usefixtures("two_samples")
+def test_check_covers_every_device(capsys):
+    assert main(["check"]) == 0
+    backends = re.findall(r"(\w+) backend", capsys.readouterr().out)
+    assert backends == ["numba"] + ["triton"] * torch.cuda.device_count()
+
+
+def wrong_value(*args):
+    scan_kernel(*args)
+    args[-1][2, 5] += 0.01
+
+
+def zero_backward(x, gates, dones, initial, discount, dim, reverse, out):
+    scan_kernel(x * 0 if reverse else x, gates, dones, initial, discount, dim, reverse, out)
+
+
+def unwritten_output(x, *args):
+    *options, out = args
+    scan_kernel(x[:-1], *options, out[:-1])
+
+
+def modified_input(x, *args):
+    # So slightly that the results stay within their tolerance.
+    scan_kernel(x, *args)
+    x.detach().numpy()[0, 0] *= 1 + 2e-7
+
+
+def varying_bits(*args, runs=itertools.count()):  # noqa: B008
+    scan_kernel(*args)
+    args[-1][0, 0] *= 1 + 2e-7 * (next(runs) % 4)
+
+
+def failure(*args):
+    raise RuntimeError("cannot launch")
+
+
+FAULTS = {
+    wrong_value: r"the result has relative error .* at \(2, 5\)",
+    zero_backward: "the gradient of floating input 1 has relative error 1,",
+    unwritten_output: r"the result .* at \(3, 0\) it is nan",
+    modified_input: "an input was written to",
+    varying_bits: "a second run gave different bits",
+    failure: "RuntimeError: cannot launch",
+}
+
+
+def plant(monkeypatch, kernel):
+    monkeypatch.setattr(scan, "_kernels", {(None, torch.device("cpu")): kernel})
+
+
+@pytest.mark.usefixtures("two_samples")
+@pytest.mark.parametrize("fault", FAULTS)
+def test_check_names_a_faulty_sample(fault, monkeypatch, capsys):
+    plant(monkeypatch, fault)
+    assert main(["check", "--device", "cpu"]) == 1
+    printed = capsys.readouterr().out
+    assert re.search(f"FAILED\n +discounted_cumsum-rows: .*{FAULTS[fault]}", printed)
+    assert re.search("masked_softmax +ok\n1 passed, 1 failed", printed)
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.fixture
+def benchmarks(monkeypatch):
+    peers = [
+        Peer("cumsum", partial(torch.cumsum, dim=-1)),
+        Peer("doubled", lambda x: 2 * x.cumsum(-1)),
+        Peer("absent", failure, "no_such_package"),
+        Peer("broken", failure),
+    ]
+    both = ("cpu", "cuda")
+    chosen = [
+        Benchmark("discounted_cumsum", "4 x 16", running_sum, rows, COPY, peers, both),
+        Benchmark("masked_softmax", "4 x 16", gradops.masked_softmax, rows, COPY, (), both, target=2.0),
+        Benchmark("soft_rank", "GPU only", gradops.soft_rank, rows, COPY),
+    ]
+    monkeypatch.setattr("gradops.cli.declared_cases", lambda kind: chosen)
+    monkeypatch.setattr("gradops.bench.timing.ROUNDS", 3)
+    return chosen
+
+
+@pytest.mark.usefixtures("benchmarks")
+def test_bench_prints_a_table(device, capsys):
+    assert main(["bench", "discounted_cumsum", "--device", device]) == 0
+    printed = capsys.readouterr().out
+    time = r" +[\d.]+ [um]s"
+    assert f"backend {gradops.active_backend(device)}" in printed
+    assert "[1/1] discounted_cumsum, 4 x 16" in printed
+    assert re.search(rf"\n  gradops{time} +[\d.]+{time}", printed)
+    assert re.search(rf"\n  doubled{time}.* 1\.0e\+00\n", printed)
+    assert re.search(rf"\n  limit: copy{time} +1\.00", printed)
+    assert ("as a CUDA graph" in printed) == ("on one thread" in printed) == (device == "cuda")
+    assert "absent: not run, no_such_package is not installed" in printed
+    assert "broken: not run, RuntimeError: cannot launch" in printed
+
+
+@pytest.mark.usefixtures("benchmarks")
+@pytest.mark.parametrize(("seconds", "verdict"), [(1.5, "met"), (2.5, "MISSED")])
+def test_bench_judges_a_target(seconds, verdict, monkeypatch, capsys):
+    times = {("gradops", "forward"): seconds, ("copy", "forward"): 1.0}
+    monkeypatch.setattr("gradops.bench.measure.median_seconds", lambda calls, device: times)
+    assert main(["bench", "masked_softmax", "--device", "cpu"]) == 0
+    assert f"target 2 x limit: {verdict}" in capsys.readouterr().out
+
+
+def test_bench_judges_each_pass_by_its_own_target(benchmarks, monkeypatch, capsys):
+    benchmarks[1] = dataclasses.replace(benchmarks[1], backward_target=2.5, training_target=3.0)
+    times = {("gradops", "forward"): 3.0, ("gradops", "training"): 7.0, ("copy", "forward"): 2.0}
+    monkeypatch.setattr("gradops.bench.measure.median_seconds", lambda calls, device: times)
+    assert main(["bench", "masked_softmax", "--device", "cpu"]) == 0
+    assert capsys.readouterr().out.splitlines()[-3:] == [
+        "  forward target 2 x limit: met (1.50)",
+        "  backward target 2.5 x limit: met (2.00)",
+        "  both target 3 x limit: MISSED (3.50)",
+    ]
+
+
+@pytest.mark.parametrize(("target", "verdict"), [(1, "met"), (3, "MISSED")])
+def test_bench_judges_the_lead_the_time_and_the_memory(target, verdict, benchmarks, monkeypatch, capsys):
+    for place in 0, 1:
+        benchmarks[place] = dataclasses.replace(
+            benchmarks[place],
+            speedup_target=target,
+            memory_target=(4 - target) * 2**20,
+            seconds_target=2 / target,
+        )
+
+    def seconds(calls, device):
+        return {(name, kind): {"gradops": 1.0, "doubled": 2.0}.get(name, 9.0) for name, kind in calls}
+
+    monkeypatch.setattr("gradops.bench.measure.median_seconds", seconds)
+    monkeypatch.setattr("gradops.bench.measure.peak_bytes", lambda call, device: 2**21)
+    assert main(["bench", "--device", "cpu"]) == 0
+    printed = capsys.readouterr().out
+    assert f"{target} x faster than every peer, with backward: {verdict} (2.00)" in printed
+    assert f"target {2e3 / target:g} ms with backward: {verdict} (1000.00)" in printed
+    assert "not judged, no peer ran" in printed
+    assert f"memory target {4 - target} MiB: {verdict} (2.0)" in printed
+
+
+@pytest.mark.usefixtures("benchmarks")
+def test_bench_writes_json(tmp_path):
+    path = tmp_path / "results.json"
+    assert main(["bench", "--device", "cpu", "--json", str(path)]) == 0
+    written = json.loads(path.read_text())
+    assert (written["backend"], written["gradops"]) == ("numba", gradops.__version__)
+    assert [each["name"] for each in written["results"]] == ["discounted_cumsum", "masked_softmax"]
+    first = written["results"][0]
+    assert list(first["timings"]) == ["gradops", "cumsum", "doubled", "copy"]
+    assert all(isinstance(timing["forward"], float) for timing in first["timings"].values())
+    assert first["timings"]["doubled"]["error"] == pytest.approx(1)
+    assert list(first["absent"]) == ["absent", "broken"]
+
+
+def test_bench_times_a_first_call_with_empty_caches(benchmarks, monkeypatch, device, tmp_path, capsys):
+    cases = {
+        "BENCHMARKS": [dataclasses.replace(benchmarks[0], name="select")],
+        "SAMPLES": gather_cases.SAMPLES,
+    }
+    monkeypatch.setattr("gradops.cli.declared_cases", cases.get)
+    path = tmp_path / "results.json"
+    assert main(["bench", "select", "--cold", "--device", device, "--json", str(path)]) == 0
+    assert re.search(r"\n  select .* target 5 s a kernel: (met|MISSED)", capsys.readouterr().out)
+    (written,) = json.loads(path.read_text())["first_calls"]
+    assert len(written["kernels"]) >= 2  # one for each pass
+    assert sum(written["kernels"].values()) <= written["seconds"]
+
+
+def test_bench_holds_both_passes_against_both_of_a_trained_limit():
+    ours, limit = Timing(forward=2.0, training=12.0), Timing(forward=1.0, training=4.0)
+    result = Result("", "", "cumsum", 2.5, None, 2.5, None, None, None, {"gradops": ours, "cumsum": limit})
+    assert [each[1:] for each in verdicts(result)] == [(True, "2.00"), (False, "3.00")]
+
+
+@pytest.mark.usefixtures("benchmarks")
+def test_bench_draws_a_plot(tmp_path):
+    pytest.importorskip("matplotlib")
+    path = tmp_path / "results.png"
+    assert main(["bench", "--device", "cpu", "--plot", str(path)]) == 0
+    assert path.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("fault", [wrong_value, zero_backward])
+def test_bench_does_not_time_a_wrong_result(fault, benchmarks, monkeypatch, tmp_path, capsys):
+    benchmarks[0] = dataclasses.replace(benchmarks[0], limit=Limit("never reached", failure))
+    plant(monkeypatch, fault)
+    path = tmp_path / "results.json"
+    assert main(["bench", "--device", "cpu", "--json", str(path)]) == 1
+    assert "discounted_cumsum, 4 x 16\n  WRONG, so not timed" in capsys.readouterr().out
+    assert [each["name"] for each in json.loads(path.read_text())["results"]] == ["masked_softmax"]
+
+
+def refusal(arguments, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(arguments)
+    printed = capsys.readouterr()
+    assert (stop.value.code, printed.out) == (2, "")
+    return printed.err
+
+
+@pytest.mark.usefixtures("benchmarks")
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "required: command"),
+        ("check --device abacus", "this machine has cpu.*, not 'abacus'"),
+        ("bench --device cuda:99", "this machine has cpu.*, not 'cuda:99'"),
+        ("bench cumsum", "no benchmark of cumsum on .*; choose from discounted_cumsum, masked_softmax"),
+        ("bench soft_rank --device cpu", "no benchmark of soft_rank on cpu"),
+        ("bench --json no/such/folder.json", "must name a file in a folder that exists"),
+        ("bench --plot .", "must name a file in a folder that exists"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message, capsys):
+    assert re.search(message, refusal(arguments.split(), capsys))
+
+
+@pytest.mark.usefixtures("benchmarks")
+def test_a_plot_without_matplotlib_is_refused_before_timing(monkeypatch, tmp_path, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "needs matplotlib" in refusal(["bench", "--plot", str(tmp_path / "results.png")], capsys)
+
+
+@pytest.mark.usefixtures("benchmarks")
+@pytest.mark.parametrize("name", ["results.txt", "results"])
+def test_an_unknown_picture_format_is_refused_before_timing(name, tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    assert re.search("must end in one of .*png", refusal(["bench", "--plot", str(tmp_path / name)], capsys))

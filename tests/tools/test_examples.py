@@ -1,0 +1,101 @@
+"""Runs each example as a user would, and checks what it prints and draws."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+from matplotlib.image import imread
+from support import ROOT
+
+EXAMPLES = ROOT / "examples"
+
+
+def run(name, folder, *arguments):
+    command = [sys.executable, EXAMPLES / name, *arguments]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def numbers_after(label, output):
+    """The decimal numbers that follow the label, on the one line that has it."""
+    (line,) = (line for line in output.splitlines() if label in line)
+    return [float(number) for number in re.findall(r"-?\d+\.\d+", line.partition(label)[2])]
+
+
+def assert_is_picture(path):
+    assert imread(path)[..., :3].std() > 0.05  # not blank
+
+
+def test_demo_improves_on_held_out_data(tmp_path):
+    output = run("demo.py", tmp_path)
+    assert f"Backend: {'triton' if torch.cuda.is_available() else 'numba'}" in output
+
+    for measure, least, least_gain in (("Spearman", 0.55, 0.3), ("recall@1", 0.96, 0.05)):
+        (before,) = numbers_after(f"{measure} before training", output)
+        (after,) = numbers_after(f"{measure} after training", output)
+        assert after > max(least, before + least_gain), output
+    assert numbers_after("recall@1 of raw pixels", output)[0] > 0.96
+
+    for operator in ("gather:", "discounted_cumsum:"):
+        pixels, learned = numbers_after(operator, output)
+        assert pixels + 0.03 < learned <= 1, output
+    for operator in ("masked_softmax:", "select:"):
+        # A perfect score would mean that each image had voted for itself.
+        pixels, learned = numbers_after(operator, output)
+        assert 0.9 < pixels < 1, output
+        assert 0.9 < learned < 1, output
+    assert_is_picture(tmp_path / "demo.png")
+
+
+def test_the_histogram_loss_separates_held_out_digits(tmp_path):
+    output = run("digits_embedding.py", tmp_path)
+    stages = "before training", "of raw pixels", "after training"
+    before, _, after = (numbers_after(f"recall@1 {stage}", output)[0] for stage in stages)
+    assert after > max(0.96, before + 0.05), output
+    before, pixels, after = (numbers_after(f"loss {stage}", output)[0] for stage in stages)
+    assert after < min(before, pixels) / 4, output
+    assert_is_picture(tmp_path / "digits.png")
+
+
+def test_spearman_loss_ties_with_mse_until_there_are_outliers(tmp_path):
+    _, clean, corrupted, from_zero, heavy_tailed = run("spearman_vs_mse.py", tmp_path).split("\n\n")
+    assert numbers_after("SpearmanLoss  mean", heavy_tailed)[0] > 0.5, heavy_tailed
+    for output in (clean, corrupted, from_zero):
+        spearman, _ = numbers_after("SpearmanLoss  mean", output)
+        mse, _ = numbers_after("MSELoss       mean", output)
+        difference, error = numbers_after("difference    mean", output)
+        assert spearman > 0.62, output
+        assert difference == pytest.approx(spearman - mse, abs=2e-3)
+        assert error > 0
+    assert numbers_after("MSELoss       mean", clean)[0] > 0.62  # the baseline is a fair one
+    assert "verdict: a tie" in clean
+    assert "verdict: SpearmanLoss is better" in corrupted
+
+
+def test_ranks_go_from_hard_to_flat(tmp_path):
+    picture = tmp_path / "new folder" / "ranks.png"
+    output = run("ranks_against_strength.py", tmp_path, "--output", picture)
+    values = [-2, 0, 0.2, 1, 4]
+    for panel, hard in (
+        ("soft_rank, l2", [1, 2, 3, 4, 5]),
+        ("soft_rank, kl", [1, 2, 3, 4, 5]),
+        ("soft_sort, l2", values),
+    ):
+        flat = [sum(hard) / len(hard)] * len(hard)
+        assert numbers_after(f"{panel} at strength 0.01:", output) == hard
+        assert numbers_after(f"{panel} at strength  100:", output) == pytest.approx(flat, abs=0.15)
+    assert_is_picture(picture)
+    assert picture.stat().st_size < 120_000
+
+
+def test_dtw_reproduces_the_published_accuracies_on_trace(tmp_path):
+    pytest.importorskip("tslearn")
+    output = run("trace_series.py", tmp_path)
+    assert numbers_after("Euclidean distance:", output) == [0.76]
+    assert numbers_after("hard DTW:", output) == [1.0]
+    assert numbers_after("divergence:", output)[0] > 0.95
+    assert numbers_after("barycentre to", output)[0] < numbers_after("plain mean to", output)[0] / 4, output
+    assert_is_picture(tmp_path / "trace.png")
