@@ -8,7 +8,7 @@ import torch
 from support import assert_values, run_python
 
 import gradops
-from gradops.kit import _torch_private
+from gradops._core.private.torch import MISSING
 from gradops.ops.scan.operator import scan
 
 
@@ -217,7 +217,7 @@ def test_importing_loads_neither_numba_nor_triton():
 
 
 def test_this_torch_has_every_private_name():
-    assert not _torch_private.MISSING, f"torch {torch.__version__} lacks {', '.join(_torch_private.MISSING)}"
+    assert not MISSING, f"torch {torch.__version__} lacks {', '.join(MISSING)}"
 
 
 def test_without_a_private_name_derivatives_are_right_or_raise():

@@ -9,11 +9,11 @@ from pathlib import Path
 import numba
 import pytest
 import torch
-from gradops.kit.cpu_fingerprint import compiled_fingerprint
 from support import run_python
 from torch._dynamo.utils import counters
 
 import gradops
+from gradops._core.private.numba_fingerprint import compiled_fingerprint
 from gradops.kit import Operator
 
 HEADER = """

@@ -11,9 +11,9 @@ import torch
 from support import run_python
 
 from gradops import ops
+from gradops._core import cpu
 from gradops._core.cases import Draw
 from gradops._core.private.numba_fingerprint import compiled_fingerprint
-from gradops.kit import cpu
 from gradops.ops.sort.cpu import order
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.samples import declared_cases
@@ -84,7 +84,7 @@ def test_forked_workers_after_a_parallel_kernel():
         print(is_right(), has_run_in_parallel(), flush=True)
 
         def asking_for_threads(values):
-            from gradops.kit import cpu
+            from gradops._core import cpu
 
             cpu.PARALLEL_WORK = 0
             torch.set_num_threads(2)

@@ -10,8 +10,9 @@ from support import assert_values, run_python
 from torch import Tensor
 
 import gradops
+from gradops._core import cpu
 from gradops._core.backends import Forcing
-from gradops.kit import Index, Mask, Operator, cpu
+from gradops.kit import Index, Mask, Operator
 from gradops.testing import check_operator
 
 

@@ -12,7 +12,8 @@ import triton.language as tl
 
 from gradops._core.arguments import at_least_float32
 from gradops._core.layout import Ints, Layout, next_power_of_two, split_rows
-from gradops._core.replay import Run, log
+
+Run = Callable[[Sequence[Any]], None]
 
 # The versions whose compiled kernels are known to take the arguments that `_bind` passes.
 _KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
@@ -59,8 +60,6 @@ class Launch:
                 address_bits |= address
         aligned = not address_bits & 15
         run = self._compiled.get(tuple(key)) if aligned else None
-        if log.launches is not None:
-            log.launches.append(run and (run, values))
         if run:
             run(values)
             return

@@ -32,8 +32,6 @@ _is_subclass_like = _find("_C._dispatch_isTensorSubclassLike")
 _is_zero_tensor = _find("Tensor._is_zerotensor")
 _find("autograd.forward_ad._current_level")
 _active_fake_mode = _find("_guards.active_fake_mode")
-# Compares tensors' classes, dispatch keys, types, devices, shapes and strides in C++. It only saves time.
-TensorGuards = _find("_C._dynamo.guards.TensorGuards", is_needed=False)
 
 
 def is_plain_eager() -> bool:

@@ -18,7 +18,6 @@ from gradops._core.arguments import (
     from_host,
 )
 from gradops._core.distributed.sharding import shardable
-from gradops._core.replay import replayable
 from gradops.ops.gather.operator import take
 from gradops.ops.gather.sharding import slices
 
@@ -30,7 +29,6 @@ _PART_TYPES = {
 
 
 @shardable(slices)
-@replayable
 def gather(
     x: Tensor, index: Any, *, dim: int | None = None, batch_dims: int = 0, fill_value: complex | None = None
 ) -> Tensor:

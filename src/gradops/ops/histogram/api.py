@@ -22,7 +22,6 @@ from gradops._core.arguments import (
 from gradops._core.distributed.collectives import Group, as_group
 from gradops._core.distributed.sharding import shardable
 from gradops._core.layout import without_dim
-from gradops._core.replay import replayable
 from gradops.ops.histogram.arguments import as_ends, as_range, as_similarities, needs_widening
 from gradops.ops.histogram.fit import is_open
 from gradops.ops.histogram.groups import batch_of_group, loss_of_group
@@ -38,7 +37,6 @@ MOST_EMBEDDINGS = 2**26
 
 
 @shardable(values_to_counts)
-@replayable
 def soft_histogram(
     x: Tensor, bins: int, low: float, high: float, *, weight: Tensor | None = None, dim: int | None = None
 ) -> Tensor:

@@ -19,7 +19,6 @@ from gradops._core.arguments import (
 from gradops._core.distributed.sharding import shardable
 from gradops._core.layout import without_dim
 from gradops._core.masks import flags_as_bool
-from gradops._core.replay import replayable
 from gradops.ops.rows import rows_to_rows
 from gradops.ops.scan import operator
 from gradops.ops.scan.reference import GAE_RATES
@@ -37,7 +36,6 @@ _FLAG_TYPES = (
 
 
 @shardable(rows_to_rows)
-@replayable
 def linear_scan(
     gates: float | Tensor, x: Tensor, dim: int = -1, *, initial: Tensor | None = None, reverse: bool = False
 ) -> Tensor:
@@ -64,7 +62,6 @@ def linear_scan(
 
 
 @shardable(rows_to_rows)
-@replayable
 def discounted_cumsum(
     x: Tensor, discount: float | Tensor, dim: int = -1, *, reverse: bool = False, dones: Tensor | None = None
 ) -> Tensor:
@@ -91,7 +88,6 @@ def discounted_cumsum(
 
 
 @shardable(rows_to_rows)
-@replayable
 def gae(
     rewards: Tensor,
     values: Tensor,

@@ -22,7 +22,6 @@ from gradops._core.arguments import (
 from gradops._core.distributed.sharding import shardable
 from gradops._core.layout import without_dim
 from gradops._core.masks import as_mask
-from gradops._core.replay import replayable
 from gradops.ops.softmax.operator import softmax
 from gradops.ops.softmax.reference import filled
 from gradops.ops.softmax.sharding import softmax_rows
@@ -31,7 +30,6 @@ _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 
 
 @shardable(softmax_rows)
-@replayable
 def masked_softmax(
     x: Tensor,
     mask: Tensor | None = None,
@@ -65,7 +63,6 @@ def masked_softmax(
 
 
 @shardable(softmax_rows)
-@replayable
 def masked_log_softmax(
     x: Tensor,
     mask: Tensor | None = None,

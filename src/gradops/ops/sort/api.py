@@ -22,7 +22,6 @@ from gradops._core.arguments import (
 )
 from gradops._core.distributed.sharding import shardable
 from gradops._core.layout import positions_along
-from gradops._core.replay import replayable
 from gradops.ops.rows import rows_to_rows
 from gradops.ops.sort.arguments import (
     Regularization,
@@ -39,7 +38,6 @@ from gradops.ops.sort.reference import kept_count
 
 
 @shardable(rows_to_rows)
-@replayable
 def soft_rank(
     x: Tensor,
     dim: int = -1,
@@ -82,7 +80,6 @@ def soft_rank(
 
 
 @shardable(rows_to_rows)
-@replayable
 def soft_sort(
     x: Tensor,
     dim: int = -1,
@@ -147,7 +144,6 @@ def soft_topk_mask(
 
 
 @shardable(rows_to_rows)
-@replayable
 def isotonic_regression(
     y: Tensor, dim: int = -1, *, weight: Tensor | None = None, increasing: bool = True
 ) -> Tensor:
