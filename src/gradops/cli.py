@@ -14,7 +14,7 @@ import torch
 import gradops
 from gradops.bench.operators import benchmarks_of, how_to_add
 from gradops.bench.run import default_device, run_benchmarks, size_for
-from gradops.kit.operator import Operator
+from gradops.kit import Operator
 from gradops.testing.checker import has_samples
 from gradops.testing.files import check_file, operators_in
 from gradops.testing.machine import available_devices, check_machine

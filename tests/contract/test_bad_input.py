@@ -16,7 +16,7 @@ from torch import Tensor
 
 import gradops
 from gradops._core.cases import Draw
-from gradops.kit.operator import DECLARED
+from gradops._core.dispatch import RUNNERS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(nested tensors|quantize_per_tensor)")
 everything_public = pytest.mark.parametrize("public", CALLS, ids=name_of)
@@ -137,8 +137,8 @@ def test_hostile_entries_move_no_memory_access(kernels, public, monkeypatch):
     if public in (gradops.soft_dtw_divergence, gradops.soft_dtw_pairwise):
         kernels.skip_if_interpreted("slow, and runs the kernels of soft_dtw")
     if kernels.interpreted:
-        for operator in DECLARED:
-            monkeypatch.setattr(operator, "_check_values", None)
+        for runner in RUNNERS:
+            monkeypatch.setattr(runner.definition, "check_values", None)
         monkeypatch.setattr("gradops.ops.sort.quantile.is_inspectable", lambda tensor: False)
 
     def hostile(valid):

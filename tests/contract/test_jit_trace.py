@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 import torch
+from support import runner_of
 from support.public_calls import for_every_function, ragged_series, rows, series
 
 import gradops
@@ -68,9 +69,9 @@ def test_numpy_numbers_infinities_and_lists_of_sizes():
 def test_a_forced_backend_is_kept(monkeypatch):
     with gradops.backend("reference"):
         replay = traced(gradops.masked_softmax, torch.zeros(2))
-    monkeypatch.setattr(softmax, "_kernels", {})
+    monkeypatch.setattr(runner_of(softmax), "kernels", {})
     replay(torch.zeros(2))
-    assert [forced for forced, _ in softmax._kernels] == ["reference"]
+    assert [forced for forced, _ in runner_of(softmax).kernels] == ["reference"]
 
 
 def test_what_a_trace_cannot_hold_is_refused():

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import assert_values, run_python
+from support import assert_values, run_python, runner_of
 
 import gradops
 from gradops._core.private.torch import MISSING
@@ -19,20 +19,20 @@ def halving_sum(x):
 @pytest.fixture
 def ran(monkeypatch):
     """The backend of every scan that runs, in order."""
-    names = []
-    load_kernel = scan._load_kernel
+    names, runner = [], runner_of(scan)
+    load_kernel = runner._load_kernel
 
     def load_recording_kernel(forced, device):
         kernel = load_kernel(forced, device)
 
         def record(*args):
             names.append({"cpu": "numba", "gpu": "triton"}[kernel.__module__[-3:]] if kernel else "reference")
-            (kernel or scan._fill_from_reference)(*args)
+            (kernel or scan.definition.fill_from_reference)(*args)
 
         return record
 
-    monkeypatch.setattr(scan, "_kernels", {})
-    monkeypatch.setattr(scan, "_load_kernel", load_recording_kernel)
+    monkeypatch.setattr(runner, "kernels", {})
+    monkeypatch.setattr(runner, "_load_kernel", load_recording_kernel)
     return names
 
 

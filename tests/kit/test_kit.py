@@ -446,7 +446,7 @@ def test_what_an_unedited_script_reads_is_never_stale(tmp_path, helper):
         + CELL.format(parameter="")
         .replace("FACTOR * x[i]", "compiled_factor() * x[i]")
         .replace("FACTOR", "factor()")
-        + "print(softmax(torch.ones(1)).item(), softmax._registered)\n"
+        + "print(softmax(torch.ones(1)).item(), softmax._runner.op)\n"
     )
     run = f"""
         import runpy, sys

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import gradops
 from gradops._core.cases import Draw
+from gradops._core.dispatch import RUNNERS
 from gradops.testing.compare import TOLERANCES, assert_close
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -36,6 +37,10 @@ def gradient(function, x, output_gradient):
     x = x.detach().requires_grad_()
     out = function(x)
     return torch.autograd.grad(out, x, torch.as_tensor(output_gradient, dtype=out.dtype).to(out.device))[0]
+
+
+def runner_of(operator):
+    return next(each for each in RUNNERS if each.definition is operator.definition)
 
 
 def run_python(script, **environment):

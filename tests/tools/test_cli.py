@@ -10,6 +10,7 @@ from functools import partial
 
 import pytest
 import torch
+from support import runner_of
 
 import gradops
 from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer
@@ -102,7 +103,7 @@ FAULTS = {
 
 
 def plant(monkeypatch, kernel):
-    monkeypatch.setattr(scan, "_kernels", {(None, torch.device("cpu")): kernel})
+    monkeypatch.setattr(runner_of(scan), "kernels", {(None, torch.device("cpu")): kernel})
 
 
 @pytest.mark.usefixtures("two_samples")

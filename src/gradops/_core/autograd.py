@@ -1,45 +1,32 @@
 """Turns a declared derivative into what torch's autograd expects."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradops._core.backends import Choice, Forcing
-from gradops._core.signature import Signature
+from gradops._core.definition import Definition
+from gradops._core.guards import guarded_derivative
+from gradops._core.saved import Derivative, Saved
 
-
-class Saved(SimpleNamespace):
-    """What a derivative knows of its forward pass, as attributes.
-
-    These are the arguments, the output as `out` (several are `out0`, `out1` and so on, unless named),
-    `shapes` (of every tensor argument, by name) and `wanted` (the names that need a gradient).
-    """
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"{name!r} was not saved; there are {', '.join(vars(self))}")
-
-
-Derivative = Callable[..., Mapping[str, Tensor]]
-Saves = Callable[[Saved], Mapping[str, bool]]
 # Telling that something is no tensor is slow, so the usual others are ruled out first.
 _NOT_TENSORS = frozenset({type(None), bool, int, float})
 
 
-@dataclass(frozen=True)
 class Gradients:
-    """The two halves of an operator's backward pass. Their `inputs` end with the forced backend."""
+    """The two halves of the backward pass as now defined. Their `inputs` end with the forced backend."""
 
-    signature: Signature
-    output_names: tuple[str, ...]
-    by_product_names: tuple[str, ...]
-    derivative: Derivative | None
-    saves: Saves | None
-    raw: bool
-    """If so, an unused output's gradient is None rather than zeros, and a by-product's is ignored."""
+    def __init__(self, definition: Definition) -> None:
+        self.signature, self.raw = definition.signature, definition.signature.raw
+        self.output_names, self.result_names = definition.output_names, definition.result_names
+        self.derivative, self.saves = definition.derivative, definition.saves
+        if not self.derivative:
+            without_results = dict.fromkeys(self.result_names, False)
+            self.saves = lambda call: without_results
+        elif not self.raw:
+            self.derivative = guarded_derivative(f"the derivative of {definition.name}", self.derivative)
 
     def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         call = ctx.call = Saved(shapes={}, wanted=[])
@@ -51,7 +38,7 @@ class Gradients:
                 tensors[name], call.shapes[name] = arg, arg.shape
                 if arg.requires_grad:
                     call.wanted.append(name)
-        for place, name in enumerate(self.output_names + self.by_product_names):
+        for place, name in enumerate(self.result_names):
             tensors[name] = output[place] if type(output) is tuple else output
         for name, is_needed in self.saves(call).items() if self.saves else ():
             if not is_needed:
@@ -64,7 +51,7 @@ class Gradients:
 
     def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         found: Mapping[str, Tensor] = {}
-        if self.raw:
+        if self.raw:  # an unused output's gradient stays None, and a by-product's is dropped
             grads = grads[: len(self.output_names)]
         if grads[0] is not None or any(grad is not None for grad in grads):
             saved = Saved(**vars(ctx.call))

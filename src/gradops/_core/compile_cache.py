@@ -9,13 +9,10 @@ import hashlib
 import uuid
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from gradops._core.definition import Definition
 from gradops._core.fingerprint import LIBRARIES, describe_now, fingerprint
 from gradops._core.private import torch as private
-
-if TYPE_CHECKING:
-    from gradops.kit.operator import Operator
 
 # Read on import, since an upgrade may replace the files while this process runs the old code.
 _OWN_SOURCE = hashlib.sha256(
@@ -23,12 +20,15 @@ _OWN_SOURCE = hashlib.sha256(
 ).hexdigest()
 
 
-def add_to_cache_key(operator: "Operator") -> None:
-    """Call it wherever the compiler meets the operator, which it does before it looks in its cache."""
+def add_to_cache_key(definition: Definition, lasting_name: str | None) -> None:
+    """Call it wherever the compiler meets the operator, which it does before it looks in its cache.
+
+    An operator whose name no later process will give it needs no digest.
+    """
     if not private.is_tracing_with_fakes():
         return
     digests = {"gradops": _OWN_SOURCE}
-    if operator._name_recurs and operator._namespace != "gradops":
+    if lasting_name and definition.namespace != "gradops":
         describe = partial(describe_now, libraries={*LIBRARIES, "gradops"})
-        digests[str(operator._registered)] = fingerprint(operator, describe) or uuid.uuid4().hex
+        digests[lasting_name] = fingerprint(definition, describe) or uuid.uuid4().hex
     private.extend_compile_cache_key(digests)

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from gradops._core.definition import Defined, Definition
+
 # The caches keep track of these packages themselves, or never see inside them.
 LIBRARIES = {"builtins", "functools", "itertools", "llvmlite", "math", "numba", "numpy", "torch", "typing"}
 _CONSTANTS = (types.NoneType, bool, int, float, complex, str, bytes, np.generic, np.dtype, torch.dtype)
@@ -35,6 +37,8 @@ def fingerprint(root: Any, describe: Callable[[Any], Description], repeats: bool
     try:
         while waiting:
             each = waiting.pop()
+            if issubclass(type(each), Defined):
+                each = each.definition
             if isinstance(each, _CONSTANTS) or id(each) not in seen:
                 seen[id(each)] = next(numbers), each
                 content, parts = describe(each)
@@ -52,8 +56,8 @@ def describe_code(thing: Any) -> Description:
 
     Saved programs hold names that come from these bytes, so they must stay as they are.
     """
-    if hasattr(type(thing), "_traced_parts"):  # an operator
-        return b"operator", thing._traced_parts()
+    if type(thing) is Definition:
+        return b"operator", thing.traced_parts()
     if isinstance(thing, types.ModuleType) and package_of(thing) in {*LIBRARIES, "gradops"}:
         return thing.__name__.encode(), []
     if isinstance(thing, type) and hasattr(thing, "_fields"):  # a named tuple's class
@@ -69,8 +73,8 @@ def describe_code(thing: Any) -> Description:
 
 def describe_now(thing: Any, libraries: set[str]) -> Description:
     """By code and by values as they are now, for a compiler that is about to freeze them."""
-    if hasattr(type(thing), "_traced_parts"):
-        return b"operator", thing._traced_parts()
+    if type(thing) is Definition:
+        return b"operator", thing.traced_parts()
     if isinstance(thing, _CONSTANTS):
         return f"{type(thing).__name__} {thing!r}".encode(), []
     if isinstance(thing, np.ndarray):

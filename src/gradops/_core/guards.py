@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops._core.autograd import Derivative, Saved
+from gradops._core.saved import Derivative, Saved
 from gradops._core.signature import as_results
 
 

@@ -10,18 +10,18 @@ import re
 import uuid
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from gradops._core.autograd import Gradients
 from gradops._core.backends import Choice, Forcing
 from gradops._core.compile_cache import add_to_cache_key
+from gradops._core.definition import Definition
+from gradops._core.fingerprint import describe_code, fingerprint
 from gradops._core.private import torch as private
-
-if TYPE_CHECKING:
-    from gradops.kit.operator import Operator
 
 _SHARED_NAMESPACE = "gradops_users"
 _AUTOGRAD_KEYS = [f"Autograd{device}" for device in ("CPU", "CUDA", "MPS", "XPU", "XLA", "PrivateUse1")]
@@ -32,37 +32,87 @@ def _library(namespace: str) -> torch.library.Library:
     return torch.library.Library(namespace, "FRAGMENT")
 
 
-def unique_name(name: str, digest: str | None) -> str:
+def _unique_name(name: str, digest: str | None) -> str:
     """A name that no operator has, and that a later process gives only for the same digest."""
     stem = f"{re.sub('[^A-Za-z0-9]', '_', name)}_{(digest or uuid.uuid4().hex)[:10]}"
     names = (f"{stem}_{number}" for number in itertools.count())
     return next(each for each in names if not hasattr(getattr(torch.ops, _SHARED_NAMESPACE), each))
 
 
-def register(operator: "Operator", namespace: str | None, name: str) -> Callable[..., Any]:
-    """Define `torch.ops.<namespace>.<name>`, whose last argument is the forced backend, and return it.
+class Registration:
+    """Defines `op` in `torch.ops`. It takes the operator's arguments, and then the forced backend.
 
     Passing the backend writes it into a compiled graph, so that the backward graph keeps it.
     """
-    library = _library(namespace or _SHARED_NAMESPACE)
-    arguments, results = operator._signature.schema().split(") -> ")
-    library.define(f"{name}{arguments}, str? backend) -> {results}", tags=torch.Tag.pt2_compliant_tag)
-    op = getattr(getattr(torch.ops, library.ns), name).default
-    library.impl(op, lambda *inputs: operator._run(inputs[:-1], inputs[-1]), "CompositeExplicitAutograd")
-    torch.library.register_fake(op, partial(_run_fake, operator), lib=library)
-    torch.library.register_vmap(
-        op, partial(_vmap_at_once if operator._batched else _vmap_by_item, op), lib=library
-    )
-    if private.MISSING:
-        _register_public_autograd(operator, op, library)
-    else:
-        library.impl(op, _autograd_kernel(operator, op), "Autograd")
-    return op
 
+    def __init__(
+        self,
+        definition: Definition,
+        gradients: Gradients,
+        run: Callable[[tuple[Any, ...], Choice], Any],
+        empty_results: Callable[[tuple[Any, ...]], Any],
+    ) -> None:
+        self._definition, self._gradients, self._empty_results = definition, gradients, empty_results
+        digest = None if definition.namespace else fingerprint(definition, describe_code, repeats=False)
+        name = definition.name if definition.namespace else _unique_name(definition.name, digest)
+        library = _library(definition.namespace or _SHARED_NAMESPACE)
+        arguments, results = definition.signature.schema().split(") -> ")
+        library.define(f"{name}{arguments}, str? backend) -> {results}", tags=torch.Tag.pt2_compliant_tag)
+        op = self.op = getattr(getattr(torch.ops, library.ns), name).default
+        self._lasting_name = str(op) if definition.namespace or digest else None
+        library.impl(op, lambda *inputs: run(inputs[:-1], inputs[-1]), "CompositeExplicitAutograd")
+        torch.library.register_fake(op, self._run_fake, lib=library)
+        vmap = _vmap_at_once if definition.batched else _vmap_by_item
+        torch.library.register_vmap(op, partial(vmap, op), lib=library)
+        if private.MISSING:
+            self._register_public_autograd(library)
+        else:
+            library.impl(op, self._autograd_kernel(), "Autograd")
 
-def _run_fake(operator: "Operator", *inputs: Any) -> Any:
-    add_to_cache_key(operator)
-    return operator._empty_outputs(*inputs[:-1])
+    def _run_fake(self, *inputs: Any) -> Any:
+        add_to_cache_key(self._definition, self._lasting_name)
+        return self._empty_results(inputs[:-1])
+
+    def _run_forward_mode(self, inputs: tuple[Any, ...]) -> Any:
+        definition = self._definition
+        add_to_cache_key(definition, self._lasting_name)
+        for rule in () if definition.signature.raw else definition.rules:
+            rule(*inputs[:-1])  # for the shapes that it refuses
+        with Forcing(inputs[-1]):
+            return (definition.forward_mode or definition.signature.call_reference)(*inputs[:-1])
+
+    def _autograd_kernel(self) -> Callable[..., Any]:
+        def hand_on(args: tuple[Any, ...], forced: Choice) -> Any:
+            # An autograd function turns both modes off, but outer torch.func levels still have to record.
+            with torch.enable_grad(), private.set_forward_grad_enabled(True), private.below_autograd():
+                return self.op(*args, forced)
+
+        function = self._gradients.function(private.SingleLevelFunction, hand_on)
+
+        def kernel(*inputs: Any) -> Any:
+            if _carries_tangent(inputs):
+                return self._run_forward_mode(inputs)
+            if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in inputs):
+                with private.allow_single_level_function():
+                    return function.apply(*inputs)
+            with private.below_autograd():
+                return self.op(*inputs)
+
+        return kernel
+
+    def _register_public_autograd(self, library: torch.library.Library) -> None:
+        """Without private names. Reverse-mode torch.func raises on it; nothing is silently wrong."""
+        op, gradients = self.op, self._gradients
+        torch.library.register_autograd(op, gradients.backward, setup_context=gradients.save, lib=library)
+
+        def kernel(reverse_mode: Any, keys: Any, *inputs: Any) -> Any:
+            if _carries_tangent(inputs):
+                return self._run_forward_mode(inputs)
+            return reverse_mode.call_boxed(keys, *inputs)
+
+        # Only a kernel meets every level of nested transforms, so only there can each tangent be seen.
+        for key in _AUTOGRAD_KEYS:
+            library.impl(op, partial(kernel, torch.library.get_kernel(op, key)), key, with_keyset=True)
 
 
 def _vmap_at_once(op: Any, info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Any, Any]:
@@ -97,46 +147,3 @@ def _carries_tangent(inputs: tuple[Any, ...]) -> bool:
         and forward_ad.unpack_dual(arg, level=0).tangent is not None
         for arg in inputs
     )
-
-
-def _run_forward_mode(operator: "Operator", inputs: tuple[Any, ...]) -> Any:
-    add_to_cache_key(operator)
-    for rule in () if operator._raw else operator._rules:
-        rule(*inputs[:-1])  # for the shapes that it refuses
-    with Forcing(inputs[-1]):
-        return (operator._forward_mode or operator._signature.call_reference)(*inputs[:-1])
-
-
-def _autograd_kernel(operator: "Operator", op: Any) -> Callable[..., Any]:
-    def hand_on(args: tuple[Any, ...], forced: Choice) -> Any:
-        # An autograd function turns both modes off, but outer torch.func levels still have to record.
-        with torch.enable_grad(), private.set_forward_grad_enabled(True), private.below_autograd():
-            return op(*args, forced)
-
-    function = operator._gradients.function(private.SingleLevelFunction, hand_on)
-
-    def kernel(*inputs: Any) -> Any:
-        if _carries_tangent(inputs):
-            return _run_forward_mode(operator, inputs)
-        if torch.is_grad_enabled() and any(isinstance(arg, Tensor) and arg.requires_grad for arg in inputs):
-            with private.allow_single_level_function():
-                return function.apply(*inputs)
-        with private.below_autograd():
-            return op(*inputs)
-
-    return kernel
-
-
-def _register_public_autograd(operator: "Operator", op: Any, library: torch.library.Library) -> None:
-    """The route without private names. Reverse-mode torch.func raises on it; nothing is silently wrong."""
-    gradients = operator._gradients
-    torch.library.register_autograd(op, gradients.backward, setup_context=gradients.save, lib=library)
-
-    def kernel(reverse_mode: Any, keys: Any, *inputs: Any) -> Any:
-        if _carries_tangent(inputs):
-            return _run_forward_mode(operator, inputs)
-        return reverse_mode.call_boxed(keys, *inputs)
-
-    # Only a kernel meets every level of nested transforms, so only there can each tangent be seen.
-    for key in _AUTOGRAD_KEYS:
-        library.impl(op, partial(kernel, torch.library.get_kernel(op, key)), key, with_keyset=True)

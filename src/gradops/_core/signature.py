@@ -1,4 +1,4 @@
-"""What a reference's annotations say: how to bind and convert a call, and the dispatcher's schema."""
+"""What a reference's annotations say: how to bind a call, and the dispatcher's schema."""
 
 import inspect
 import types
@@ -9,17 +9,6 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import (
-    as_flag,
-    as_float,
-    as_int,
-    as_integers,
-    as_real,
-    as_tensor,
-    at_least_float32,
-    on_device_of,
-)
-
 Mask = Annotated[Tensor, "mask"]
 """Annotates a tensor of flags. It may be given as bool or as integers 0 and 1, and arrives as bool."""
 Index = Annotated[Tensor, "index"]
@@ -28,65 +17,30 @@ Index = Annotated[Tensor, "index"]
 # The dispatcher's last argument, and the attributes of `Saved`.
 _RESERVED = ("backend", "out", "shapes", "wanted")
 _HALVES = (torch.float16, torch.bfloat16)
-
-
-def _as_mask(name: str, value: Any) -> Tensor:
-    mask = as_tensor(name, value)
-    if mask.dtype == torch.bool:
-        return mask
-    from gradops._core.masks import mask_as_bool  # it runs an operator, which needs this module
-
-    return mask_as_bool(name, mask)
-
-
-def _as_index(name: str, value: Any) -> Tensor:
-    return as_integers(name, value).long()
-
-
-def _as_str(name: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be a str, got {type(value).__name__}")
-    return value
-
-
-_KINDS = {
-    Tensor: "values",
-    Mask: "mask",
-    Index: "index",
-    float: "float",
-    int: "int",
-    bool: "bool",
-    str: "str",
+_KINDS = {Tensor: "values", Mask: "mask", Index: "index"} | {
+    kind: kind.__name__ for kind in (float, int, bool, str)
 }
-_CONVERSIONS: dict[str, Callable[[str, Any], Any]] = {
-    "values": as_tensor,
-    "mask": _as_mask,
-    "index": _as_index,
-    "float": as_real,
-    "int": as_int,
-    "bool": as_flag,
-    "str": _as_str,
-}
+TENSOR_KINDS = ("values", "mask", "index")
 
 
 class Signature:
-    """A reference's parameters and results. If `raw`, calls are bound but never converted."""
+    """A reference's parameters and results. If `raw`, it may take more kinds, and is called as it is."""
 
     def __init__(self, reference: Callable[..., Any], raw: bool) -> None:
         if not inspect.isfunction(reference):
             raise TypeError(f"an operator's reference must be a function, got {type(reference).__name__}")
-        self.name, self._reference, self._raw = reference.__name__, reference, raw
+        self.name, self.reference, self.raw = reference.__name__, reference, raw
         parameters = inspect.signature(reference).parameters.values()
         self.names = tuple(each.name for each in parameters)
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self._positional = sum(each.kind != each.KEYWORD_ONLY for each in parameters)
         hints = typing.get_type_hints(reference, include_extras=True)
         described = [self._describe(each, hints) for each in parameters]
-        self._kinds = tuple(kind for kind, _ in described)
-        self._optional = tuple(is_optional for _, is_optional in described)
-        if not described or self._kinds[0] not in ("values", "mask", "index") or self._optional[0]:
+        self.kinds = tuple(kind for kind, _ in described)
+        self.optional = tuple(is_optional for _, is_optional in described)
+        if not described or self.kinds[0] not in TENSOR_KINDS or self.optional[0]:
             raise TypeError(f"the first parameter of {self.name} must be a tensor, which sets the device")
-        self.tensor_places = [n for n, kind in enumerate(self._kinds) if kind in ("values", "mask", "index")]
+        self.tensor_places = [n for n, kind in enumerate(self.kinds) if kind in TENSOR_KINDS]
         self.result_count = self._count_results(hints.get("return"))
 
     def _describe(self, parameter: inspect.Parameter, hints: Mapping[str, Any]) -> tuple[str, bool]:
@@ -101,7 +55,7 @@ class Signature:
         choices = typing.get_args(hint) if is_union else (hint,)
         first, *others = [each for each in choices if each is not types.NoneType] or [None]
         kind = "" if others else _KINDS.get(first, "")
-        if hint is None or not (kind or self._raw):
+        if hint is None or not (kind or self.raw):
             raise TypeError(
                 f"{where} must be annotated as Tensor, Mask, Index, float, int, bool or str, "
                 f"with `| None` if it is optional; got {'no annotation' if hint is None else hint}"
@@ -123,7 +77,7 @@ class Signature:
 
     def schema(self) -> str:
         """For the dispatcher, where every argument is positional and has no default."""
-        hints = typing.get_type_hints(self._reference)
+        hints = typing.get_type_hints(self.reference)
 
         def prototype() -> None: ...
 
@@ -134,7 +88,7 @@ class Signature:
         )
         return torch.library.infer_schema(prototype, mutates_args=())
 
-    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """Every argument, in order. Not `inspect`'s bind, which is slow and which compiling cannot trace."""
         if len(args) > self._positional:
             raise TypeError(f"{self.name} takes {self._positional} positional arguments, got {len(args)}")
@@ -147,31 +101,11 @@ class Signature:
             if name not in keywords and name not in self._defaults:
                 raise TypeError(f"{self.name} is missing the argument {name!r}")
             values.append(keywords[name] if name in keywords else self._defaults[name])
-        return tuple(values) if self._raw else self._converted(values)
-
-    def _converted(self, args: list[Any]) -> tuple[Any, ...]:
-        """With each argument of its annotated kind, on one device, and the values of one float type."""
-        places = []
-        for place, (name, kind) in enumerate(zip(self.names, self._kinds, strict=True)):
-            if args[place] is None and self._optional[place]:
-                continue
-            args[place] = _CONVERSIONS[kind](name, args[place])
-            if kind == "index" and args[place].is_cpu:
-                args[place] = args[place].to(args[0].device)
-            elif kind in ("values", "mask", "index"):
-                args[place] = on_device_of(args[0], name, args[place])
-            if kind == "values":
-                places.append(place)
-        dtype = _common_type({self.names[place]: args[place] for place in places})
-        for place in places:
-            if args[place].dtype != dtype:
-                # A 0-d parameter such as a decay of 0.999 would not survive half precision.
-                args[place] = args[place].to(dtype if args[place].ndim else at_least_float32(dtype))
-        return tuple(args)
+        return values
 
     def call_reference(self, *args: Any) -> Any:
         """Unless raw, half precision is computed in float32 and rounded once, and autocast is off."""
-        if self._raw:
+        if self.raw:
             return self._call(args)
         device_type = args[0].device.type
         if device_type != "meta" and torch.is_autocast_enabled(device_type):
@@ -186,7 +120,7 @@ class Signature:
 
     def _call(self, args: Sequence[Any]) -> Any:
         count = self._positional
-        return self._reference(*args[:count], **dict(zip(self.names[count:], args[count:], strict=True)))
+        return self.reference(*args[:count], **dict(zip(self.names[count:], args[count:], strict=True)))
 
 
 def as_results(source: str, result: Any, count: int) -> list[Tensor]:
@@ -200,18 +134,3 @@ def as_results(source: str, result: Any, count: int) -> list[Tensor]:
 
 def _is_half(arg: Any) -> bool:
     return isinstance(arg, Tensor) and arg.dtype in _HALVES
-
-
-def _common_type(tensors: Mapping[str, Tensor]) -> torch.dtype:
-    """Torch's rule: floats outrank integers, and tensors with dimensions outrank those without."""
-    floats = [
-        as_float(name, each)
-        for name, each in tensors.items()
-        if each.is_floating_point() or each.is_complex()
-    ]
-    deciding = [each for each in floats if each.ndim] or floats
-    dtype = deciding[0].dtype if deciding else torch.get_default_dtype()
-    for each in deciding:
-        if each.dtype != dtype:
-            dtype = torch.promote_types(dtype, each.dtype)
-    return dtype

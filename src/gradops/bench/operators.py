@@ -10,7 +10,7 @@ from gradops._core.backends import active_backend
 from gradops._core.benchmarks import COPY, Benchmark, Peer
 from gradops._core.cases import Function
 from gradops.bench.run import default_device, run_benchmarks, size_for
-from gradops.kit.operator import Operator
+from gradops.kit import Operator
 from gradops.testing.compare import Mismatch, Skip, Watching
 from gradops.testing.samples import as_sample, stand_ins
 
@@ -38,7 +38,7 @@ def how_to_add(operator: Operator, device: torch.device) -> str:
 
 def benchmarks_of(operator: Operator, device: torch.device) -> list[Benchmark]:
     benchmarks, kernels = [], active_backend(device)
-    for (case, only_on), recipe in operator._benchmarks.items():
+    for (case, only_on), recipe in operator.definition.benchmarks.items():
         if only_on in (None, size_for(device)):
             sample = as_sample(operator, recipe)
             reference = sample.expected or sample.function

@@ -8,7 +8,7 @@ import torch
 
 from gradops._core.backends import Forcing, backend
 from gradops._core.cases import Draw, Sample
-from gradops.kit.operator import Operator
+from gradops.kit import Operator
 from gradops.testing.accuracy import Check
 from gradops.testing.compare import Mismatch, Skip, first_lines
 from gradops.testing.report import Report, failures, merged, summary, totals
@@ -59,7 +59,7 @@ def check_operator(
 
 
 def has_samples(operator: Operator) -> bool:
-    return bool(operator._samples or operator._cases)
+    return bool(operator.definition.samples)
 
 
 def run_checks(operator: Operator, only: str, device: torch.device | None) -> Report:

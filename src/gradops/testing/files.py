@@ -10,7 +10,8 @@ from pathlib import Path
 
 import torch
 
-from gradops.kit.operator import Operator
+from gradops._core.definition import Definition
+from gradops.kit import Operator
 from gradops.testing.checker import has_samples, run_checks
 from gradops.testing.report import Report, failures, totals
 from gradops.testing.samples import operators_behind, samples_of
@@ -47,7 +48,7 @@ def check_file(path: Path, operators: Sequence[Operator], only: str, device: tor
     """Prints what it finds. In the report, each case's name starts with its operator's."""
     again = f"gradops check {shlex.quote(str(path))} --only CASE" + (f" --device {device}" if device else "")
     whole = Report()
-    reached: set[Operator] = set()
+    reached: set[Definition] = set()
     for operator in filter(has_samples, operators):
         report = run_checks(operator, only, device)
         whole.passed += [f"{operator.name}/{case}" for case in report.passed]
@@ -60,7 +61,7 @@ def check_file(path: Path, operators: Sequence[Operator], only: str, device: tor
             reached.update(*[operators_behind(sample)[1] for sample in small])
     if only == "*" and not whole.failed:
         for operator in operators:
-            if operator not in reached:
+            if operator.definition not in reached:
                 whole.skipped[operator.name] = "it has no sample, and no other operator's reaches it"
                 print(f"{operator.name}\n  skipped: {whole.skipped[operator.name]}")
     if whole != Report():

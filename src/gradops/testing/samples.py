@@ -8,7 +8,10 @@ from torch import Tensor
 
 from gradops._core.backends import Backend, backend
 from gradops._core.cases import Draw, Function, Recipe, Sample
-from gradops.kit.operator import DECLARED, Operator
+from gradops._core.conversion import converted
+from gradops._core.definition import Definition
+from gradops._core.dispatch import RUNNERS
+from gradops.kit import Operator
 from gradops.testing.compare import run_with_gradients
 
 # Nothing, the size that Triton compiles as a constant, a ragged block, whole vectors, and several blocks.
@@ -17,33 +20,26 @@ AWKWARD_SIZES = (0, 1, 37, 320, 2051)
 UNEQUAL_SIZES = (37, 19, 11, 7, 5)
 
 
-def family_cases(operator: Operator, kind: str) -> list[Any]:
-    """The "SAMPLES", "REFUSALS" or "BENCHMARKS" of the built-in family that this operator heads, if any."""
-    return pkgutil.resolve_name(f"{operator._cases}:{kind}") if operator._cases else []
+def family_cases(family: str, kind: str) -> list[Any]:
+    return pkgutil.resolve_name(f"gradops.ops.{family}.cases:{kind}")
 
 
 def declared_cases(kind: str) -> list[Any]:
-    """The same for every family."""
-    return [case for operator in DECLARED for case in family_cases(operator, kind)]
+    families = "dtw", "gather", "histogram", "scan", "softmax", "sort"
+    return [case for family in families for case in family_cases(family, kind)]
 
 
-def operators_used(call: Callable[[], object]) -> list[Operator]:
+def operators_used(call: Callable[[], object]) -> list[Definition]:
     """The operators that the call reaches. Each shows itself by looking up its kernel."""
-    known = {operator: operator._kernels for operator in DECLARED}
-    try:
-        for operator in known:
-            operator._kernels = {}
-        call()
-        return [operator for operator in known if operator._kernels]
-    finally:
-        for operator, kernels in known.items():
-            operator._kernels = kernels
+    for runner in RUNNERS:
+        runner.kernels.clear()
+    call()
+    return [runner.definition for runner in RUNNERS if runner.kernels]
 
 
 def samples_of(operator: Operator) -> Iterator[Sample]:
     """Those declared, each followed by itself with one size at a time made awkward, and then with all."""
-    yield from family_cases(operator, "SAMPLES")
-    for recipe in operator._samples.values():
+    for recipe in operator.definition.samples.values():
         yield as_sample(operator, recipe)
         for name in recipe.sizes:
             for size in AWKWARD_SIZES:
@@ -53,7 +49,7 @@ def samples_of(operator: Operator) -> Iterator[Sample]:
 
 
 def as_sample(operator: Operator, recipe: Recipe) -> Sample:
-    signature = operator._signature
+    signature, by_products = operator.definition.signature, operator.definition.by_products
     # An argument that is no tensor may depend on a size, but a benchmark's tensors are too large to draw.
     try:
         arguments = recipe.arguments(Draw("meta"), signature.names)
@@ -74,14 +70,15 @@ def as_sample(operator: Operator, recipe: Recipe) -> Sample:
     def of_tensors(function: Function) -> Function:
         def call(*tensors: Tensor) -> Any:
             result = function(**dict(zip(names, tensors, strict=True)), **others)
-            return result[: -len(operator._by_product_names)] if operator._by_product_names else result
+            return result[: -len(by_products)] if by_products else result
 
         return call
 
     def plain_reference(**keywords: Any) -> Any:
         """Torch differentiates this itself, so that it shares no fault with a declared derivative."""
+        args = signature.bind((), keywords)
         with backend("reference"):
-            return signature.call_reference(*signature.bind((), keywords))
+            return signature.call_reference(*(args if signature.raw else converted(signature, args)))
 
     expected = of_tensors(plain_reference)
     return Sample(
@@ -98,7 +95,7 @@ def _on_the_cpu(recipe: Recipe, names: Sequence[str]) -> dict[str, Any]:
         return recipe.resized().arguments(Draw("cpu"), names)
 
 
-def operators_behind(sample: Sample) -> tuple[list[Operator], list[Operator]]:
+def operators_behind(sample: Sample) -> tuple[list[Definition], list[Definition]]:
     """The operators that its forward pass reaches, and those that both passes do."""
     inputs = sample.inputs(Draw("cpu"))
     with backend("reference"):
@@ -109,8 +106,8 @@ def operators_behind(sample: Sample) -> tuple[list[Operator], list[Operator]]:
 def stand_ins(sample: Sample, kernels: Backend) -> list[str]:
     """Says where a reference runs in the place of a kernel."""
     forward, both = operators_behind(sample)
-    absent = [each for each in both if kernels not in each._loaders]
-    underived = [each for each in forward if each not in absent and not each._derivative]
+    absent = [each for each in both if kernels not in each.loaders]
+    underived = [each for each in forward if each not in absent and not each.derivative]
     return [
         *[f"{each.name} has no {kernels} kernel, so its reference runs" for each in absent],
         *[f"{each.name} has no derivative, so its reference is differentiated" for each in underived],

@@ -10,7 +10,7 @@ import torch
 
 from gradops._core.backends import Backend, Choice, import_problem, triton_is_interpreted
 from gradops._core.cases import Draw, Sample
-from gradops.kit.operator import Operator
+from gradops.kit import Operator
 from gradops.testing import accuracy, transforms
 from gradops.testing.accuracy import Check
 from gradops.testing.compare import TOLERANCES, Mismatch, Skip, run_with_gradients
@@ -51,7 +51,7 @@ def targets_of(operator: Operator, device: torch.device | None) -> Iterator[Targ
 def _obstacle(operator: Operator, kernels: Backend) -> str | None:
     if problem := import_problem(kernels):
         return problem
-    return None if kernels in operator._loaders else f"{operator.name} has no {kernels} kernel"
+    return None if kernels in operator.definition.loaders else f"{operator.name} has no {kernels} kernel"
 
 
 def _why_no_gpu(device: torch.device | None) -> str | None:

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from gradops._core.cases import Draw, Sample
-from gradops.kit.operator import DECLARED
+from gradops._core.dispatch import RUNNERS
 from gradops.testing.accuracy import Check
 from gradops.testing.compare import (
     Mismatch,
@@ -153,7 +153,7 @@ def meta_tensors(sample: Sample, device: str) -> None:
 
 
 def opcheck(sample: Sample, device: str) -> None:
-    registered = {each._registered for each in DECLARED}
+    registered = {each.op for each in RUNNERS}
     calls: dict[Any, Any] = {}
     with Watching(lambda op, args: calls.update({op: args} if op in registered else {})):
         run_with_gradients(sample.function, sample.inputs(Draw(device)))

@@ -7,20 +7,19 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import INTEGERS, as_tensor, broadcasting, on_device_of, unexpanded
+from gradops._core.definition import Definition
+from gradops._core.dispatch import Runner
 from gradops._core.distributed.sharding import is_dtensor, on_shards
 from gradops._core.hints import MASK_OF_FLOATS, MASK_OF_LENGTHS, wrong_rank
 from gradops._core.masks import reference
-from gradops.kit.operator import Operator
+from gradops._core.signature import Signature
 
-to_bool = Operator(
-    reference.to_bool,
-    output=lambda values, name, rate: torch.empty_like(values, dtype=torch.bool),
-    cpu="gradops._core.masks.cpu:to_bool",
-    gpu="gradops._core.masks.gpu:to_bool",
-    batched=True,
-    raw=True,
-    namespace="gradops",
-)
+# No `kit.Operator`, since that converts its masks here.
+_definition = Definition(Signature(reference.to_bool, raw=True), namespace="gradops", batched=True)
+_definition.set_output(lambda values, name, rate: torch.empty_like(values, dtype=torch.bool))
+_definition.set_kernel("numba", "gradops._core.masks.cpu:to_bool")
+_definition.set_kernel("triton", "gradops._core.masks.gpu:to_bool")
+to_bool = Runner(_definition)
 
 
 def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
@@ -42,7 +41,9 @@ def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
 
 
 def mask_as_bool(name: str, mask: Tensor) -> Tensor:
-    """An integer mask as a bool one of the same shape."""
+    """A mask as a bool one of the same shape."""
+    if mask.dtype == torch.bool:
+        return mask
     _require_integers(name, mask)
     if is_dtensor(mask):
         dims = list(range(mask.ndim))

@@ -50,6 +50,11 @@ def is_plain_tensor(tensor: torch.Tensor) -> bool:
     return not (_is_subclass_like(tensor) or tensor.is_neg() or _is_zero_tensor(tensor))
 
 
+def direct_apply(function: Any) -> Any:
+    """An autograd function's `apply`, less the Python that only torch.func needs."""
+    return function.apply if MISSING else super(torch.autograd.Function, function).apply
+
+
 def is_tracing_with_fakes() -> bool:
     """As torch.compile does. Without the means to tell, it may be."""
     return _active_fake_mode is None or _active_fake_mode() is not None

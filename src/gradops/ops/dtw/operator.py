@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
-from gradops._core.autograd import Saved
 from gradops._core.backends import backend
-from gradops.kit.operator import ShapeRule, like_first
+from gradops._core.definition import ShapeRule, like_first
+from gradops._core.saved import Saved
 from gradops.ops.dtw import reference
 from gradops.ops.dtw.shapes import batch_shape, matrix_shape
 from gradops.ops.primitive import primitive
@@ -106,7 +106,6 @@ dtw = primitive(
     derivative=_derivative,
     saves=lambda call: {"out": False},
     check_values=_check_extents,
-    cases="gradops.ops.dtw.cases",
 )
 
 dtw_gradient = primitive(

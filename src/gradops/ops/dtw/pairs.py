@@ -20,7 +20,7 @@ from gradops._core.arguments import (
     on_device_of,
     widest_float,
 )
-from gradops.kit.operator import is_inspectable
+from gradops._core.dispatch import is_inspectable
 from gradops.ops.dtw.cosine import apart_if_zero, unit_frames
 from gradops.ops.dtw.operator import check_lengths, dtw, dtw_alignment, dtw_divergence
 from gradops.ops.dtw.shapes import LONGEST_ON_GPU, matrix_shape

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import exceeds
-from gradops._core.autograd import Saved
+from gradops._core.saved import Saved
 from gradops.ops.gather import reference
 from gradops.ops.gather.shapes import Shapes
 from gradops.ops.primitive import primitive
@@ -70,7 +70,6 @@ take = primitive(
     derivative=_take_derivative,
     saves=lambda call: {"x": False, "out": False},
     check_values=_check_index,
-    cases="gradops.ops.gather.cases",
 )
 
 segment_sum = primitive(

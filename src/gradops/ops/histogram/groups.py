@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import widest_float
+from gradops._core.dispatch import is_inspectable
 from gradops._core.distributed.collectives import (
     Group,
     most_of_ranks,
@@ -14,7 +15,6 @@ from gradops._core.distributed.collectives import (
     rows_of_ranks,
     sum_of_ranks,
 )
-from gradops.kit.operator import is_inspectable
 from gradops.ops.histogram.fit import fit_range, is_open
 from gradops.ops.histogram.loss import share_inverted, wide_counts
 from gradops.ops.histogram.shards import counts_of, reach_of, tally_of

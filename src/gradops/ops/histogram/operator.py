@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, widest_float
-from gradops._core.autograd import Saved
-from gradops.kit.operator import like_first
+from gradops._core.definition import like_first
+from gradops._core.saved import Saved
 from gradops.ops.histogram import reference
 from gradops.ops.primitive import primitive
 
@@ -69,7 +69,6 @@ histogram = primitive(
     gpu="gradops.ops.histogram.gpu:histogram",
     derivative=_derivative,
     saves=lambda call: {"out": False},
-    cases="gradops.ops.histogram.cases",
 )
 
 interpolate = primitive(

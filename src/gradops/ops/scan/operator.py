@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
-from gradops._core.autograd import Saved
+from gradops._core.definition import like_first
 from gradops._core.layout import resized
-from gradops.kit.operator import Operator, like_first
+from gradops._core.saved import Saved
+from gradops.kit import Operator
 from gradops.ops.primitive import primitive
 from gradops.ops.scan import reference
 from gradops.ops.scan.reference import earlier, episode_ends, factor, links, promoted_type, times_earlier
@@ -114,7 +115,6 @@ scan: Operator = primitive(
     gpu="gradops.ops.scan.gpu:scan",
     derivative=_scan_derivative,
     saves=lambda call: {"x": False, "initial": "gates" in call.wanted, "out": "gates" in call.wanted},
-    cases="gradops.ops.scan.cases",
 )
 
 scan_backward: Operator = primitive(

@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
-from gradops._core.autograd import Saved
+from gradops._core.definition import like_first
 from gradops._core.layout import resized
-from gradops.kit.operator import like_first
+from gradops._core.saved import Saved
 from gradops.ops.primitive import primitive
 from gradops.ops.softmax import reference
 
@@ -33,7 +33,6 @@ softmax = primitive(
     gpu="gradops.ops.softmax.gpu:softmax",
     derivative=_derivative,
     saves=lambda call: {"x": "scales" in call.wanted, "mask": False, "lengths": False},
-    cases="gradops.ops.softmax.cases",
 )
 
 softmax_backward = primitive(

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, widest_float
-from gradops._core.autograd import Saved
-from gradops.kit.operator import Operator, like_first
+from gradops._core.definition import like_first
+from gradops._core.saved import Saved
+from gradops.kit import Operator
 from gradops.ops.primitive import primitive
 from gradops.ops.sort import gaps, quantile_weights, reference
 
@@ -125,7 +126,6 @@ rank: Operator = primitive(
     saves=lambda call: {"out": call.kl, "x": "strengths" in call.wanted},
     forward_mode=lambda *args: reference.rank_given(_block_starts(rank, args), *args),
     check_values=_check_rank,
-    cases="gradops.ops.sort.cases",
 )
 
 rank_in_gaps: Operator = primitive(

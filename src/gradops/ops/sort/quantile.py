@@ -15,8 +15,8 @@ from gradops._core.arguments import (
     from_any_device,
     widest_float,
 )
+from gradops._core.dispatch import is_inspectable
 from gradops._core.distributed.sharding import shardable
-from gradops.kit.operator import is_inspectable
 from gradops.ops.gather.api import gather
 from gradops.ops.sort.arguments import Regularization, as_rows, is_kl
 from gradops.ops.sort.operator import quantile_window, sort
