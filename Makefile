@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 16 --dist worksteal
 
-.PHONY: test demo
+.PHONY: test test-all test-gpu demo
 
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n auto --maxprocesses 16
+	$(PYTEST) -m "not slow"
+
+test-all: test
+	$(PYTEST) -m slow
+
+test-gpu: .venv/installed
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'there is no GPU')"
+	$(PYTEST) -m gpu $(if $(FAMILY),--family $(FAMILY))
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py

@@ -88,7 +88,9 @@ class Target:
 def _prepare_the_interpreter():
     importlib.import_module("support.interpreter").emulate_shared_memory()
     for module, constants in SMALL_TILES.items():
-        vars(importlib.import_module(f"gradops.ops.{module}")).update(constants)
+        known = vars(importlib.import_module(f"gradops.ops.{module}"))
+        assert constants.keys() <= known.keys(), f"{module} has no {constants.keys() - known.keys()}"
+        known.update(constants)
 
 
 def _forced(request):
@@ -97,7 +99,7 @@ def _forced(request):
         pytest.importorskip("triton")
         if not HAS_GPU:
             _prepare_the_interpreter()
-            mode = importlib.import_module("gradops.testing.interpreter").interpreting()
+            mode = importlib.import_module("gradops._core.private.triton_interpreter").interpreting()
     with gradops.backend(name), mode:
         yield Target(name, "cuda" if name == "triton" and HAS_GPU else "cpu")
 

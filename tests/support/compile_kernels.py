@@ -13,8 +13,8 @@ import gradops
 from gradops._core import gpu
 from gradops._core.backends import Forcing
 from gradops._core.cases import Draw
+from gradops._core.private.triton_compiler import compiling
 from gradops.testing.compare import run_with_gradients
-from gradops.testing.compiler import compiling
 from gradops.testing.samples import declared_cases
 
 UNCACHED_LOAD = r"ld\.volatile\.global|_load_.* sc0 sc1"

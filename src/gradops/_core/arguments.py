@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gradops._core.hints import wrong_rank
+from gradops._core.layout import without_dim
 
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 # Named one by one, since quantized, packed and raw types are neither floating nor complex either.
@@ -191,6 +192,22 @@ def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
         raise TypeError(f"{name} must hold integers, got {dtype}")
     signed = value.long()
     return signed.masked_fill(signed < 0, 2**63 - 1) if dtype == torch.uint64 and not wrap else signed
+
+
+def as_lengths(x: Tensor, lengths: Any, dim: int) -> Tensor:
+    """A length for each row, or for each item of the first dimension, with x's rank and on its device."""
+    lengths, batch = as_integers("lengths", lengths), without_dim(x.shape, dim)
+    if fits(lengths.shape, batch):
+        return from_any_device(x, "lengths", lengths).unsqueeze(dim)
+    if lengths.ndim == 1 and dim != -x.ndim and lengths.shape[0] == x.shape[0]:
+        return from_any_device(x, "lengths", lengths).reshape([x.shape[0]] + [1] * len(batch))
+    per_item = (
+        f", or shape ({x.shape[0]},) for the first dimension" if dim != -x.ndim and len(batch) > 1 else ""
+    )
+    raise ValueError(
+        f"lengths must have x's shape without dim, {batch}, with any size 1{per_item}; "
+        f"got shape {tuple(lengths.shape)}"
+    )
 
 
 def float_parameter(

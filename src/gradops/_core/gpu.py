@@ -12,13 +12,8 @@ import triton.language as tl
 
 from gradops._core.arguments import at_least_float32
 from gradops._core.layout import Ints, Layout, next_power_of_two, split_rows
+from gradops._core.private.triton import HAS_DIRECT_LAUNCH, Run, direct_launch
 
-Run = Callable[[Sequence[Any]], None]
-
-# The versions whose compiled kernels are known to take the arguments that `_bind` passes.
-_KNOWN_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
-# Where the launcher's Python only allocates scratch memory, so that a kernel with none can skip it.
-_THIN_LAUNCHER = triton.__version__.startswith("3.6.") and not torch.version.hip
 # A program has at most 1,024 threads, and AMD's warps have 64.
 MOST_WARPS = 16 if torch.version.hip else 32
 MOST_PROGRAMS = 2**31 - 1
@@ -69,23 +64,13 @@ class Launch:
             )
         with torch.cuda.device(device):
             compiled = self.through_triton(*args)
-            if aligned and compiled is not None and _KNOWN_LAUNCHER:
-                run = self._bind(compiled, device)
+            if aligned and compiled is not None and HAS_DIRECT_LAUNCH:
+                run = direct_launch(compiled, device, self.programs, self._trailing)
                 self._compiled[tuple(key)] = partial(_run_on, device, run) if _SEVERAL_GPUS else run
 
     def through_triton(self, *args: Any) -> Any:
         """Compiles if need be, launches, and returns the compiled kernel."""
         return self.kernel[(self.programs,)](*args, **self.fixed)
-
-    def _bind(self, compiled: Any, device: int) -> Run:
-        current_stream = triton.runtime.driver.active.get_current_stream
-        run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
-        programs, trailing = self.programs, self._trailing
-        leading: tuple[Any, ...] = function, metadata, None, None, None  # the last three are for hooks
-        if _THIN_LAUNCHER and not (run.global_scratch_size or run.profile_scratch_size):
-            leading = function, run.launch_cooperative_grid, run.launch_pdl, None, None, *leading[1:]
-            run = run.launch
-        return lambda values: run(programs, 1, 1, current_stream(device), *leading, *values, *trailing)
 
 
 def _run_on(device: int, run: Run, operands: Sequence[Any]) -> None:

@@ -1,4 +1,4 @@
-"""Has `torch.jit.trace` record a public function as one operation, which calls it again on each replay.
+"""Has `torch.jit.trace` record a public function as one operation, which calls it again on each run.
 
 Traced through, every choice that the function makes by a size or a stride would be frozen for the example.
 """
@@ -19,8 +19,10 @@ _TENSOR = "tensor number"
 
 def recorder(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Any]:
     """What to call in the function's place while tracing, with all its arguments by name."""
+    # A trace knows only the name. The built-in functions come first, so they keep theirs.
     name = function.__name__
-    assert _FUNCTIONS.get(name, function).__module__ == function.__module__, "a trace knows only the name"
+    if name in _FUNCTIONS:
+        name = f"{name}_{len(_FUNCTIONS)}"
     _FUNCTIONS[name] = function
 
     def record(arguments: Mapping[str, Any]) -> Any:

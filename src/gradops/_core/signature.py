@@ -23,19 +23,49 @@ _KINDS = {Tensor: "values", Mask: "mask", Index: "index"} | {
 TENSOR_KINDS = ("values", "mask", "index")
 
 
-class Signature:
+class Parameters:
+    """A function's parameters, to bind calls to."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.name: str = function.__name__
+        parameters = inspect.signature(function).parameters.values()
+        self.names = tuple(each.name for each in parameters)
+        self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        self._positional = sum(each.kind != each.KEYWORD_ONLY for each in parameters)
+        for each in parameters:
+            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                where = f"parameter {each.name!r} of {self.name}"
+                raise TypeError(f"{where} takes any number of arguments, but an operator must name each")
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        """Every argument, in order. Not `inspect`'s bind, which is slow and which compiling cannot trace."""
+        if len(args) > self._positional:
+            raise TypeError(f"{self.name} takes {self._positional} positional arguments, got {len(args)}")
+        remaining, values = self.names[len(args) :], list(args)
+        for name in keywords:
+            if name not in remaining:
+                problem = "two values for" if name in self.names else "an unexpected argument"
+                raise TypeError(f"{self.name} got {problem} {name!r}")
+        for name in remaining:
+            if name not in keywords and name not in self._defaults:
+                raise TypeError(f"{self.name} is missing the argument {name!r}")
+            values.append(keywords[name] if name in keywords else self._defaults[name])
+        return values
+
+    def by_name(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.names, self.bind(args, keywords), strict=True))
+
+
+class Signature(Parameters):
     """A reference's parameters and results. If `raw`, it may take more kinds, and is called as it is."""
 
     def __init__(self, reference: Callable[..., Any], raw: bool) -> None:
         if not inspect.isfunction(reference):
             raise TypeError(f"an operator's reference must be a function, got {type(reference).__name__}")
-        self.name, self.reference, self.raw = reference.__name__, reference, raw
-        parameters = inspect.signature(reference).parameters.values()
-        self.names = tuple(each.name for each in parameters)
-        self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        self._positional = sum(each.kind != each.KEYWORD_ONLY for each in parameters)
+        super().__init__(reference)
+        self.reference, self.raw = reference, raw
         hints = typing.get_type_hints(reference, include_extras=True)
-        described = [self._describe(each, hints) for each in parameters]
+        described = [self._describe(each, hints) for each in inspect.signature(reference).parameters.values()]
         self.kinds = tuple(kind for kind, _ in described)
         self.optional = tuple(is_optional for _, is_optional in described)
         if not described or self.kinds[0] not in TENSOR_KINDS or self.optional[0]:
@@ -46,8 +76,6 @@ class Signature:
     def _describe(self, parameter: inspect.Parameter, hints: Mapping[str, Any]) -> tuple[str, bool]:
         """The parameter's kind, and whether it may be None."""
         where = f"parameter {parameter.name!r} of {self.name}"
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            raise TypeError(f"{where} takes any number of arguments, but an operator must name each")
         if parameter.name in _RESERVED:
             raise TypeError(f"{where} needs another name: the kit uses {', '.join(_RESERVED)}")
         hint = hints.get(parameter.name)
@@ -87,21 +115,6 @@ class Signature:
             return_annotation=hints["return"],
         )
         return torch.library.infer_schema(prototype, mutates_args=())
-
-    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
-        """Every argument, in order. Not `inspect`'s bind, which is slow and which compiling cannot trace."""
-        if len(args) > self._positional:
-            raise TypeError(f"{self.name} takes {self._positional} positional arguments, got {len(args)}")
-        remaining, values = self.names[len(args) :], list(args)
-        for name in keywords:
-            if name not in remaining:
-                problem = "two values for" if name in self.names else "an unexpected argument"
-                raise TypeError(f"{self.name} got {problem} {name!r}")
-        for name in remaining:
-            if name not in keywords and name not in self._defaults:
-                raise TypeError(f"{self.name} is missing the argument {name!r}")
-            values.append(keywords[name] if name in keywords else self._defaults[name])
-        return values
 
     def call_reference(self, *args: Any) -> Any:
         """Unless raw, half precision is computed in float32 and rounded once, and autocast is off."""

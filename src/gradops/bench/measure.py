@@ -10,9 +10,9 @@ from torch import Tensor
 
 from gradops._core.benchmarks import Benchmark, Peer
 from gradops._core.cases import Draw, Function
+from gradops._core.faults import Skip
 from gradops.bench.timing import Call, as_graph, median_seconds, peak_bytes
 from gradops.testing.compare import (
-    Skip,
     check_against_reference,
     differentiable,
     first_lines,

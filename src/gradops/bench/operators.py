@@ -9,9 +9,10 @@ from torch import Tensor
 from gradops._core.backends import active_backend
 from gradops._core.benchmarks import COPY, Benchmark, Peer
 from gradops._core.cases import Function
+from gradops._core.faults import Mismatch, Skip
 from gradops.bench.run import default_device, run_benchmarks, size_for
 from gradops.kit import Operator
-from gradops.testing.compare import Mismatch, Skip, Watching
+from gradops.testing.compare import operations_of
 from gradops.testing.samples import as_sample, stand_ins
 
 # torch.compile unrolls loops, and takes minutes over a graph that is longer than this.
@@ -75,7 +76,5 @@ def _compiled(reference: Function) -> Function:
 
 
 def _count_operations(function: Function, inputs: tuple[Tensor, ...]) -> int:
-    operations = []
-    with Watching(lambda op, args: operations.append(op)), torch.no_grad():
-        function(*inputs)
-    return len(operations)
+    with torch.no_grad():
+        return len(operations_of(lambda: function(*inputs)))

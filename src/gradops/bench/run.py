@@ -12,10 +12,10 @@ import torch
 
 import gradops
 from gradops._core.benchmarks import Benchmark
+from gradops._core.faults import Mismatch
 from gradops.bench import report
 from gradops.bench.cold import first_calls
 from gradops.bench.measure import measure
-from gradops.testing.compare import Mismatch
 from gradops.testing.machine import describe
 
 

@@ -5,14 +5,14 @@ from torch import Tensor
 
 import gradops
 from gradops._core.arguments import as_int, as_number
-from gradops._core.distributed.sharding import shardable, wholes_to_number
+from gradops._core.distributed.sharding import shardable
 from gradops.ops.histogram.api import MOST_BINS
 from gradops.ops.histogram.arguments import as_similarities
 from gradops.ops.histogram.loss import inversions
 
 __all__ = ["ModelNew"]
 
-_inversions = shardable(wholes_to_number)(inversions)
+_inversions = shardable(p="", q="", out="")(inversions)
 
 
 class ModelNew(torch.nn.Module):

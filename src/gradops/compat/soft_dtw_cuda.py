@@ -11,7 +11,6 @@ from gradops._core.distributed.sharding import shardable
 from gradops.ops.dtw.divergence import difference
 from gradops.ops.dtw.pairs import Pairs, pairs_of_costs, pairs_of_series
 from gradops.ops.dtw.shapes import matrix_shape
-from gradops.ops.dtw.sharding import pairs_to_numbers
 
 __all__ = ["SoftDTW"]
 
@@ -52,13 +51,13 @@ class SoftDTW(torch.nn.Module):
         return _banded_costs(cost, self.gamma, self.bandwidth)
 
 
-@shardable(pairs_to_numbers)
+@shardable(x="b", y="b", out="b")
 def _banded_series(x: Tensor, y: Tensor, gamma: float, bandwidth: float, normalize: bool) -> Tensor:
     pairs = _banded(pairs_of_series(x, y, gamma, "sqeuclidean", None, None, None), bandwidth)
     return pairs.divergence() if normalize else pairs.value()
 
 
-@shardable(pairs_to_numbers)
+@shardable(cost="b", out="b")
 def _banded_costs(cost: Tensor, gamma: float, bandwidth: float) -> Tensor:
     return _banded(pairs_of_costs(cost, gamma, None, None, None), bandwidth).value()
 

@@ -1,5 +1,24 @@
 """For GPU kernels. Importing it imports Triton."""
 
-from gradops._core.gpu import Launch, block_range, widened
+from gradops._core.gpu import (
+    MOST_WARPS,
+    Launch,
+    arithmetic_type,
+    block_range,
+    block_rows,
+    index_type,
+    offset_of,
+    own_rows,
+    round_down,
+    rows_side_by_side,
+    tile_offsets,
+    vector_range,
+    vector_rows,
+    widened,
+)
+from gradops._core.layout import Layout, cdiv, contiguous, layout_of, next_power_of_two, plan, split_rows
 
-__all__ = ["Launch", "block_range", "widened"]
+__all__ = ["MOST_WARPS", "Launch", "arithmetic_type", "cdiv", "index_type", "next_power_of_two", "plan"]
+__all__ += ["Layout", "contiguous", "layout_of", "rows_side_by_side", "split_rows", "vector_rows"]
+__all__ += ["block_range", "offset_of", "own_rows", "tile_offsets", "widened"]
+__all__ += ["block_rows", "round_down", "vector_range"]

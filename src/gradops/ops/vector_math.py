@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gradops._core.cpu import inlined
+from gradops.kit.cpu import inlined
 
 # Adding this rounds a float32 to an integer, which then lies in the low bits.
 ROUNDER = np.float32(1.5 * 2**23)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from gradops._core.cases import Draw, Function, Sample
+from gradops._core.faults import Mismatch
 from gradops.testing.compare import (
     TOLERANCES,
-    Mismatch,
     assert_close,
     assert_same,
     check_call,

@@ -8,9 +8,10 @@ import torch
 
 from gradops._core.backends import Forcing, backend
 from gradops._core.cases import Draw, Sample
+from gradops._core.faults import Mismatch, Skip
 from gradops.kit import Operator
 from gradops.testing.accuracy import Check
-from gradops.testing.compare import Mismatch, Skip, first_lines
+from gradops.testing.compare import first_lines
 from gradops.testing.report import Report, failures, merged, summary, totals
 from gradops.testing.samples import samples_of, stand_ins
 from gradops.testing.targets import Target, targets_of

@@ -2,15 +2,16 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradops._core.backends import backend
 from gradops._core.cases import Draw, Function
+from gradops._core.faults import Mismatch, Skip, new_tensors_poisoned
+from gradops._core.private.torch import DispatchMode
 
 # The most relative L2 error that the contract allows in values and in gradients.
 TOLERANCES = {
@@ -23,24 +24,20 @@ TOLERANCES = {
 FLOOR = 1e-3
 
 
-class Mismatch(AssertionError):
-    """A result that breaks the contract."""
+def operations_of(call: Callable[[], object]) -> list[tuple[Any, Any]]:
+    """Each of torch's operations that the call runs, with its arguments."""
+    if DispatchMode is None:
+        raise Skip("this torch does not show its operations")
+    seen = []
 
+    class Watching(DispatchMode):
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            seen.append((op, args))
+            return op(*args, **kwargs or {})
 
-class Skip(Exception):
-    """A check that cannot run here, and why."""
-
-
-class Watching(TorchDispatchMode):
-    """Inside a `with` block, shows each of torch's operations and its arguments to `note`."""
-
-    def __init__(self, note: Callable[[Any, Any], None]) -> None:
-        super().__init__()
-        self._note = note
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._note(op, args)
-        return op(*args, **kwargs or {})
+    with Watching():
+        call()
+    return seen
 
 
 def first_lines(error: Exception, count: int) -> str:
@@ -161,17 +158,3 @@ def check_call(
                 assert_same(f"an input was written to: {names[place] if names else place}", each, original)
     for what, once, again in zip(_labels(len(first), inputs, names), first, second, strict=True):
         assert_same(f"a second run gave different bits in {what}", again, once)
-
-
-@contextlib.contextmanager
-def new_tensors_poisoned() -> Iterator[None]:
-    """In deterministic mode `torch.empty` fills with NaN, or with the largest integer."""
-    enabled, warn_only = (
-        torch.are_deterministic_algorithms_enabled(),
-        torch.is_deterministic_algorithms_warn_only_enabled(),
-    )
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(enabled, warn_only=warn_only)

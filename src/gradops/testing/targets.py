@@ -10,15 +10,18 @@ import torch
 
 from gradops._core.backends import Backend, Choice, import_problem, triton_is_interpreted
 from gradops._core.cases import Draw, Sample
+from gradops._core.faults import Mismatch, Skip
 from gradops.kit import Operator
 from gradops.testing import accuracy, transforms
 from gradops.testing.accuracy import Check
-from gradops.testing.compare import TOLERANCES, Mismatch, Skip, run_with_gradients
+from gradops.testing.compare import TOLERANCES, run_with_gradients
 
 ARCHITECTURES = ("sm_90", "sm_80", "sm_100", "gfx942")
 # The most loads and stores to interpret in a launch, at a size that the checker chose. Each takes about a
 # millisecond. A sum in half precision goes wrong only in a long loop, so that type gets more.
 MOST_ACCESSES = {"float32": 1000, "float16": 6500}
+# Each imports only if Triton has the private names that it needs.
+_INTERPRETER, _COMPILER = "gradops._core.private.triton_interpreter", "gradops._core.private.triton_compiler"
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,9 @@ def targets_of(operator: Operator, device: torch.device | None) -> Iterator[Targ
     yield Target("triton", "triton", str(device or "cuda"), None, _gpu_checks, no_gpu)
     if no_triton or not no_gpu:
         return
-    yield Target("interpreter", "triton", "cpu", "offline", _interpreted_checks)
+    yield Target("interpreter", "triton", "cpu", "offline", _interpreted_checks, import_problem(_INTERPRETER))
     no_compiler = "TRITON_INTERPRET is set, so nothing compiles" if triton_is_interpreted() else None
+    no_compiler = no_compiler or import_problem(_COMPILER)
     for name in ARCHITECTURES:
         yield Target(name, "triton", "cpu", "offline", partial(_compiled_checks, name), no_compiler)
 
@@ -112,7 +116,7 @@ def _interpreted(name: str, check: Check, sample: Sample, device: str) -> None:
         raise Skip("too slow for the interpreter")
     if name == "bfloat16":
         raise Skip("the interpreter's bfloat16 is wrong")
-    interpreter = importlib.import_module("gradops.testing.interpreter")
+    interpreter = importlib.import_module(_INTERPRETER)
     if sample.resized:
         with interpreter.interpreting(MOST_ACCESSES[name]):
             accuracy.in_type(getattr(torch, name), sample, device, twice=False)  # programs cannot race here
@@ -135,7 +139,7 @@ def _compiled_checks(architecture: str, sample: Sample) -> dict[str, Check]:
 
 def _compiled(architecture: str, dtype: torch.dtype, sample: Sample, device: str) -> None:
     inputs = sample.inputs(Draw(device, dtype))
-    with importlib.import_module("gradops.testing.compiler").compiling(architecture) as built:
+    with importlib.import_module(_COMPILER).compiling(architecture) as built:
         run_with_gradients(sample.function, inputs)
     if not built and not sample.resized:
         raise Mismatch("no Triton kernel was launched")

@@ -12,16 +12,9 @@ from torch.utils.checkpoint import checkpoint
 
 from gradops._core.cases import Draw, Sample
 from gradops._core.dispatch import RUNNERS
+from gradops._core.faults import Mismatch, Skip
 from gradops.testing.accuracy import Check
-from gradops.testing.compare import (
-    Mismatch,
-    Skip,
-    Watching,
-    differentiable,
-    first_lines,
-    results_of,
-    run_with_gradients,
-)
+from gradops.testing.compare import differentiable, first_lines, operations_of, results_of, run_with_gradients
 
 assert_equal = partial(assert_close, rtol=0, atol=0)
 
@@ -154,9 +147,8 @@ def meta_tensors(sample: Sample, device: str) -> None:
 
 def opcheck(sample: Sample, device: str) -> None:
     registered = {each.op for each in RUNNERS}
-    calls: dict[Any, Any] = {}
-    with Watching(lambda op, args: calls.update({op: args} if op in registered else {})):
-        run_with_gradients(sample.function, sample.inputs(Draw(device)))
+    operations = operations_of(partial(run_with_gradients, sample.function, sample.inputs(Draw(device))))
+    calls = {op: args for op, args in operations if op in registered}
     if not calls:
         raise Skip("opcheck needs a shape rule")
     for op, args in calls.items():

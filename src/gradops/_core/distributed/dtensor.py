@@ -1,7 +1,6 @@
 """From DTensors to the plain tensors that this rank works on, and back. Imported at the first DTensor."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -9,10 +8,8 @@ from torch.autograd.graph import increment_version
 from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Placement, Replicate, Shard
 
 from gradops._core.distributed.adjoints import moved
+from gradops._core.distributed.labels import Labels
 from gradops._core.private.torch import version, version_counter
-
-if TYPE_CHECKING:
-    from gradops._core.distributed.sharding import Labels
 
 Placements = Sequence[Placement]
 
@@ -20,7 +17,7 @@ Placements = Sequence[Placement]
 class Split:
     """How one call is shared out: each axis of the mesh splits the dimensions with one label, or none."""
 
-    def __init__(self, tensors: Mapping[str, Tensor], labels: Mapping[str, "Labels"]) -> None:
+    def __init__(self, tensors: Mapping[str, Tensor], labels: Mapping[str, Labels]) -> None:
         distributed = {name: each for name, each in tensors.items() if isinstance(each, DTensor)}
         self._mesh, self._coordinate = _common_mesh(distributed)
         self._changes = _Changes()
@@ -35,7 +32,7 @@ class Split:
                 if self._splits[axis] is None and type(placement) is Shard:
                     self._splits[axis] = self._full_labels(tensor, labels[name])[placement.dim]
 
-    def part(self, tensor: Tensor, labels: "Labels") -> Tensor:
+    def part(self, tensor: Tensor, labels: Labels) -> Tensor:
         """What this rank needs of an argument. A plain tensor counts as replicated."""
         dims = self._dims(self._full_labels(tensor, labels))
         if tensor.requires_grad and not isinstance(tensor, DTensor):
@@ -52,7 +49,7 @@ class Split:
                 tensor = _chunk(tensor, dim, self._mesh.size(axis), self._coordinate[axis])
         return tensor
 
-    def whole(self, local: Tensor, labels: "Labels") -> DTensor:
+    def whole(self, local: Tensor, labels: Labels) -> DTensor:
         """The result of which this rank has computed its part."""
         dims = self._dims(labels)
         shape = [self._sizes[labels[dim]] if dim in dims else size for dim, size in enumerate(local.shape)]
@@ -62,14 +59,14 @@ class Split:
             local.register_hook(self._changes.pass_on)
         return result
 
-    def _full_labels(self, tensor: Tensor, labels: "Labels") -> "Labels":
+    def _full_labels(self, tensor: Tensor, labels: Labels) -> Labels:
         """Without those of the dimensions that broadcast."""
         return [
             label if label is not None and size == self._sizes[label] else None
             for label, size in zip(labels, tensor.shape, strict=True)
         ]
 
-    def _dims(self, labels: "Labels") -> list[int | None]:
+    def _dims(self, labels: Labels) -> list[int | None]:
         """For each axis of the mesh, the dimension of a tensor that it splits."""
         return [labels.index(each) if each is not None and each in labels else None for each in self._splits]
 

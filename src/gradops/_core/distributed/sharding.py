@@ -1,55 +1,69 @@
-"""Lets a public function take DTensors, without importing `torch.distributed.tensor` until it meets one.
+"""Lets a function take DTensors, without importing `torch.distributed.tensor` until it meets one.
 
 The same wrapper hands a call under `torch.jit.trace` to `jit_trace.py`.
 """
 
 import functools
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, cast, get_args
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from gradops._core.arguments import as_integers
+from gradops._core.distributed.labels import Call, Labels, Rule, fitted, labels_by
 from gradops._core.jit_trace import recorder
+from gradops._core.signature import Parameters
 
 Function = Callable[..., Any]
-Labels = Sequence[int | str | None]
-"""A label for each of a tensor's dimensions, as in `einsum`. None marks one that is needed whole."""
-Rule = Callable[[Function, dict[str, Any]], Any]
-"""Makes a valid call that holds DTensors, given the function and all its arguments by name."""
+Run = Callable[[Function, Call, Mapping[str, Labels], Labels], Any]
 
 _Function = TypeVar("_Function", bound=Function)
 _CONSTANTS = frozenset({type(None), bool, int, float, str})
 _ORDINARY = _CONSTANTS | {Tensor, torch.nn.Parameter, list, tuple}
 
-# Written out for each function, as `dataclasses` does. A shared wrapper of *args and **keywords takes five
-# times as long, and torch.compile would count the graphs of all functions against one limit.
-_WRAPPER = """
-def wrap(function, distribute, record):
-    def {name}{signature}:
-        if torch.jit.is_tracing():
-            return record(dict({by_name}))
-        if {holds_dtensor}:
-            return distribute(dict({by_name}))
-        return function({handed_on})
-    return {name}
-"""
+
+def on_shards(function: Function, call: Call, labels: Mapping[str, Labels], out: Labels) -> Any:
+    """Calls the function on this rank's part of each labelled tensor, and returns its results as DTensors.
+
+    Dimensions with one label are split alike, but for those that broadcast. Where tensors are sharded in
+    ways that clash, the first in `labels` stays as it is. A label that `out` lacks is summed over.
+    """
+    from gradops._core.distributed.dtensor import Split
+
+    tensors = {name: call[name] for name in labels}
+    labels = {name: fitted(labels[name], tensor.ndim) for name, tensor in tensors.items()}
+    split = Split(tensors, labels)
+    parts = {name: split.part(tensor, labels[name]) for name, tensor in tensors.items()}
+    results = function(**{**call, **parts})
+    if isinstance(results, Tensor):
+        return split.whole(results, fitted(out, results.ndim))
+    return tuple(split.whole(each, fitted(out, each.ndim)) for each in results)
 
 
-def shardable(rule: Rule) -> Callable[[_Function], _Function]:
-    """Hands the calls that hold a DTensor to `rule`, which will use `on_shards`."""
+def shardable(run: Run = on_shards, /, *, out: Rule, **rules: Rule) -> Callable[[_Function], _Function]:
+    """Lets a function take DTensors, by a rule for each tensor argument and one for the results.
+
+    Name the main input first. `run` replaces `on_shards`, for a function that needs more than its parts.
+    """
 
     def decorate(function: _Function) -> _Function:
-        def distribute(arguments: dict[str, Any]) -> Any:
-            _check_as_a_whole(function, arguments)
-            return rule(function, arguments)
+        parameters, record = Parameters(function), recorder(function)
+        if not rules or not rules.keys() <= set(parameters.names):
+            raise TypeError(f"shardable needs rules for {parameters.names} by name, got {tuple(rules)}")
 
-        made: dict[str, Any] = {}
-        exec(compile(_wrapper_source(function), f"<shardable {function.__name__}>", "exec"), globals(), made)
-        wrapper, original = made["wrap"](function, distribute, recorder(function)), inspect.unwrap(function)
-        wrapper.__defaults__, wrapper.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
-        return cast(_Function, functools.update_wrapper(wrapper, function))
+        def wrapper(*args: Any, **keywords: Any) -> Any:
+            if torch.jit.is_tracing():
+                return record(parameters.by_name(args, keywords))
+            for each in (*args, *keywords.values()) if keywords else args:
+                if type(each) not in _ORDINARY and is_dtensor(each):
+                    return _distribute(function, parameters.by_name(args, keywords), rules, out, run)
+            return function(*args, **keywords)
+
+        # With code in common, torch.compile would count the graphs of all functions against one limit.
+        wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
+        return cast(_Function, functools.update_wrapper(wrapper, function, updated=()))
 
     return decorate
 
@@ -58,78 +72,44 @@ def is_dtensor(value: Any) -> bool:
     return isinstance(value, Tensor) and hasattr(value, "device_mesh")
 
 
-def on_shards(
-    function: Function, arguments: Mapping[str, Any], labels: Mapping[str, Labels], result: Labels
-) -> Any:
-    """Calls the function on this rank's part of each labelled tensor, and returns its results as DTensors.
-
-    Dimensions with one label are split alike, but for those that broadcast. Where tensors are sharded in
-    ways that clash, the first in `labels` stays as it is. A label that `result` lacks is summed over.
-    """
-    from gradops._core.distributed.dtensor import Split
-
-    tensors = {name: arguments[name] for name in labels}
-    split = Split(tensors, labels)
-    parts = {name: split.part(tensor, labels[name]) for name, tensor in tensors.items()}
-    outputs = function(**{**arguments, **parts})
-    if isinstance(outputs, Tensor):
-        return split.whole(outputs, result)
-    return tuple(split.whole(each, result) for each in outputs)
+def _distribute(function: Function, call: Call, rules: Mapping[str, Rule], out: Rule, run: Run) -> Any:
+    _check_as_a_whole(function, call)
+    for name, value in list(call.items()):
+        if name not in rules and is_dtensor(value):
+            raise TypeError(f"{name} must not be a DTensor, since {function.__name__} has no rule for it")
+        if rules.get(name) and isinstance(value, (list, tuple, range, np.ndarray)):
+            call[name] = as_integers(name, value)  # lengths or indices, which are split too
+    tensors = {name: call[name] for name in rules if isinstance(call[name], Tensor)}
+    first = next(iter(tensors.values()))
+    labels = {name: labels_by(rules[name], call, first, tensor) for name, tensor in tensors.items()}
+    return run(function, call, labels, labels_by(out, call, first, None))
 
 
-def wholes_to_number(function: Function, arguments: dict[str, Any]) -> Any:
-    """The rule of a function that needs all of every tensor, and gives a 0-d result."""
-    labels = {name: [None] * each.ndim for name, each in arguments.items() if isinstance(each, Tensor)}
-    return on_shards(function, arguments, labels, [])
-
-
-def _wrapper_source(function: Function) -> str:
-    parameters = inspect.signature(function).parameters.values()
-    tensors = [
-        each.name for each in parameters if {Tensor, Any} & {each.annotation, *get_args(each.annotation)}
-    ]
-    return _WRAPPER.format(
-        name=function.__name__,
-        signature=inspect.Signature([inspect.Parameter(each.name, each.kind) for each in parameters]),
-        holds_dtensor=" or ".join(
-            f"type({name}) not in _ORDINARY and is_dtensor({name})" for name in tensors
-        ),
-        by_name=", ".join(f"{each.name}={each.name}" for each in parameters),
-        handed_on=", ".join(
-            f"{each.name}={each.name}" if each.kind == each.KEYWORD_ONLY else each.name for each in parameters
-        ),
-    )
-
-
-class _Outline(NamedTuple):
+class _Meta(NamedTuple):
     shape: tuple[int, ...]
     dtype: torch.dtype
 
 
-def _check_as_a_whole(function: Function, arguments: Mapping[str, Any]) -> None:
+def _check_as_a_whole(function: Function, call: Call) -> None:
     """Has the function check the global shapes, so that all ranks raise alike, before any communicates.
 
     Local shapes would not do: they differ between ranks, and may agree with each other by accident.
     """
-    outlines = {
-        name: _Outline(tuple(each.shape), each.dtype) if isinstance(each, Tensor) else each
-        for name, each in arguments.items()
+    key = {
+        name: _Meta(tuple(each.shape), each.dtype) if isinstance(each, Tensor) else each
+        for name, each in call.items()
     }
     can_remember = not torch.compiler.is_compiling() and all(
-        type(each) in _CONSTANTS or type(each) is _Outline for each in outlines.values()
+        type(each) in _CONSTANTS or type(each) is _Meta for each in key.values()
     )
-    (_call_on_meta_once if can_remember else _call_on_meta)(function, **outlines)
+    (_call_on_meta_once if can_remember else _call_on_meta)(function, **key)
 
 
-def _call_on_meta(function: Function, **outlines: Any) -> None:
-    function(
-        **{
-            name: torch.empty(each.shape, dtype=each.dtype, device="meta")
-            if isinstance(each, _Outline)
-            else each
-            for name, each in outlines.items()
-        }
-    )
+def _call_on_meta(function: Function, /, **key: Any) -> None:
+    for name, each in list(key.items()):
+        if isinstance(each, _Meta):
+            key[name] = torch.empty(each.shape, dtype=each.dtype, device="meta")
+    function(**key)
 
 
 _call_on_meta_once = functools.lru_cache(maxsize=1024, typed=True)(_call_on_meta)

@@ -46,7 +46,7 @@ def mask_as_bool(name: str, mask: Tensor) -> Tensor:
         return mask
     _require_integers(name, mask)
     if is_dtensor(mask):
-        dims = list(range(mask.ndim))
+        dims = range(mask.ndim)
         return on_shards(mask_as_bool, {"name": name, "mask": mask}, {"mask": dims}, dims)
     return to_bool(mask, name, None)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gradops._core.hints import MASK_OF_INTEGERS
+from gradops._core.private.torch import assert_on_device
 
 # Short, since every failing thread prints one.
 MASK_ASSERTION = "gradops: an integer mask must hold only 0 and 1, not lengths, ids or an additive mask"
@@ -24,7 +25,7 @@ def check(values: Tensor, name: str, rate: str | None) -> None:
         return
     valid = _are_flags(values) if rate else _are_mask(values)
     if values.is_cuda:
-        torch._assert_async(valid.all(), FLAGS_ASSERTION if rate else MASK_ASSERTION)
+        assert_on_device(valid.all(), FLAGS_ASSERTION if rate else MASK_ASSERTION)
     elif not valid.all():
         first = values.flatten()[int(valid.flatten().byte().argmin())].item()
         raise ValueError(_refusal(name, rate, f"{first:.7g}" if isinstance(first, float) else str(first)))

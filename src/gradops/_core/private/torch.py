@@ -1,4 +1,4 @@
-"""Every private name of torch that the kit uses.
+"""Every private name of torch that gradops uses.
 
 A torch that lacks one still imports: the name lands in `MISSING`, and operators take the public route.
 """
@@ -12,12 +12,11 @@ from torch.autograd import forward_ad
 MISSING: list[str] = []
 
 
-def _find(path: str, is_needed: bool = True) -> Any:
+def _find(path: str) -> Any:
     try:
         return functools.reduce(getattr, path.split("."), torch)
     except AttributeError:
-        if is_needed:
-            MISSING.append(f"torch.{path}")
+        MISSING.append(f"torch.{path}")
         return None
 
 
@@ -32,6 +31,9 @@ _is_subclass_like = _find("_C._dispatch_isTensorSubclassLike")
 _is_zero_tensor = _find("Tensor._is_zerotensor")
 _find("autograd.forward_ad._current_level")
 _active_fake_mode = _find("_guards.active_fake_mode")
+_assert_async = _find("_assert_async")
+_find("Tensor._version")
+DispatchMode = _find("utils._python_dispatch.TorchDispatchMode")
 
 
 def is_plain_eager() -> bool:
@@ -60,10 +62,21 @@ def is_tracing_with_fakes() -> bool:
     return _active_fake_mode is None or _active_fake_mode() is not None
 
 
+def assert_on_device(condition: torch.Tensor, message: str) -> None:
+    """Without waiting for the GPU, where torch has the means."""
+    if _assert_async:
+        _assert_async(condition, message)
+    elif not condition:
+        raise ValueError(message)
+
+
 def extend_compile_cache_key(digests: dict[str, str]) -> None:
     """For the graphs that this thread compiles from here on."""
     from torch._inductor import config  # it takes seconds, unless the compiler is loaded already
 
+    if not hasattr(config, "unsafe_marked_cacheable_functions"):
+        torch.compiler.config.force_disable_caches = True
+        return
     # A new dict, since the config does not notice a change in place. Its order counts too.
     merged = config.unsafe_marked_cacheable_functions | digests
     config.unsafe_marked_cacheable_functions = dict(sorted(merged.items()))
@@ -78,4 +91,4 @@ def version_counter(tensor: torch.Tensor) -> Any:
 
 
 def version(tensor: torch.Tensor) -> int:
-    return tensor._version
+    return getattr(tensor, "_version", 0)

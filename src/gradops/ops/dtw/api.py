@@ -5,10 +5,9 @@ from torch import Tensor
 from gradops._core.arguments import as_flag
 from gradops._core.distributed.sharding import shardable
 from gradops.ops.dtw.pairs import Lengths, Metric, pairs_of_costs, pairs_of_series
-from gradops.ops.dtw.sharding import all_pairs, pairs_to_matrices, pairs_to_numbers
 
 
-@shardable(pairs_to_numbers)
+@shardable(x="b", y="b", x_lengths="b", y_lengths="b", out="b")
 def soft_dtw(
     x: Tensor,
     y: Tensor,
@@ -40,7 +39,7 @@ def soft_dtw(
     return pairs_of_series(x, y, gamma, metric, band, x_lengths, y_lengths).value()
 
 
-@shardable(pairs_to_numbers)
+@shardable(x="b", y="b", x_lengths="b", y_lengths="b", out="b")
 def soft_dtw_divergence(
     x: Tensor,
     y: Tensor,
@@ -62,7 +61,7 @@ def soft_dtw_divergence(
     return pairs_of_series(x, y, gamma, metric, band, x_lengths, y_lengths).divergence()
 
 
-@shardable(pairs_to_matrices)
+@shardable(x="b", y="b", x_lengths="b", y_lengths="b", out="b")
 def soft_dtw_alignment(
     x: Tensor,
     y: Tensor,
@@ -86,7 +85,7 @@ def soft_dtw_alignment(
     return pairs_of_series(x, y, gamma, metric, band, x_lengths, y_lengths).alignment()
 
 
-@shardable(all_pairs)
+@shardable(x="i", y="j", x_lengths="i", y_lengths="j", out="ij")
 def soft_dtw_pairwise(
     x: Tensor,
     y: Tensor,
@@ -111,7 +110,7 @@ def soft_dtw_pairwise(
     return pairs.divergence() if as_flag("divergence", divergence) else pairs.value()
 
 
-@shardable(pairs_to_numbers)
+@shardable(cost="b", x_lengths="b", y_lengths="b", out="b")
 def soft_dtw_from_cost(
     cost: Tensor,
     *,

@@ -19,7 +19,7 @@ from gradops._core.arguments import (
 )
 from gradops._core.distributed.sharding import shardable
 from gradops.ops.gather.operator import take
-from gradops.ops.gather.sharding import slices
+from gradops.ops.gather.sharding import gathered_dims, index_dims, table_dims
 
 _PART_TYPES = {
     torch.complex32: torch.float16,
@@ -28,7 +28,7 @@ _PART_TYPES = {
 }
 
 
-@shardable(slices)
+@shardable(x=table_dims, index=index_dims, out=gathered_dims)
 def gather(
     x: Tensor, index: Any, *, dim: int | None = None, batch_dims: int = 0, fill_value: complex | None = None
 ) -> Tensor:

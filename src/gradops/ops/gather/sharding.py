@@ -1,20 +1,31 @@
 """How `gather` takes DTensors: every dimension but the indexed one may stay sharded."""
 
-from typing import Any
+from torch import Tensor
 
-from gradops._core.arguments import as_integers
-from gradops._core.distributed.sharding import Function, on_shards
+from gradops._core.distributed.labels import Call, Labels
 
 
-def slices(function: Function, arguments: dict[str, Any]) -> Any:
-    x, index = arguments["x"], as_integers("index", arguments["index"])
-    batch = arguments["batch_dims"] + (index.ndim if arguments["batch_dims"] < 0 else 0)
-    axis = batch if arguments["dim"] is None else arguments["dim"] % x.ndim
-    before, after = [*range(axis)], [*range(axis + 1, x.ndim)]
-    picks = [*range(x.ndim, x.ndim + index.ndim - batch)]
-    return on_shards(
-        function,
-        {**arguments, "index": index},
-        {"x": [*before, None, *after], "index": before[:batch] + picks},
-        before + picks + after,
-    )
+def table_dims(call: Call, x: Tensor, _: Tensor | None) -> Labels:
+    return [None if dim == _axis(call) else dim for dim in range(x.ndim)]
+
+
+def index_dims(call: Call, x: Tensor, _: Tensor | None) -> Labels:
+    batch = _batch_dims(call)
+    return [*range(batch), *range(x.ndim, x.ndim + _index_rank(call) - batch)]
+
+
+def gathered_dims(call: Call, x: Tensor, _: Tensor | None) -> Labels:
+    axis = _axis(call)
+    return [*range(axis), *index_dims(call, x, None)[_batch_dims(call) :], *range(axis + 1, x.ndim)]
+
+
+def _index_rank(call: Call) -> int:
+    return call["index"].ndim if isinstance(call["index"], Tensor) else 0
+
+
+def _batch_dims(call: Call) -> int:
+    return call["batch_dims"] + (_index_rank(call) if call["batch_dims"] < 0 else 0)
+
+
+def _axis(call: Call) -> int:
+    return _batch_dims(call) if call["dim"] is None else call["dim"] % call["x"].ndim

@@ -27,7 +27,7 @@ from gradops.ops.histogram.fit import is_open
 from gradops.ops.histogram.groups import batch_of_group, loss_of_group
 from gradops.ops.histogram.loss import share_inverted, wide_counts
 from gradops.ops.histogram.operator import fitted_loss, histogram, pair_loss
-from gradops.ops.histogram.sharding import counts_to_loss, values_to_counts, whole_batch
+from gradops.ops.histogram.sharding import counts_to_loss, every_dim, uncounted_dims, without_group
 
 MOST_BINS = 65_536
 # Each of these histograms takes a GPU program of its own.
@@ -36,7 +36,7 @@ MOST_PRECISE_HISTOGRAMS = 2**31 - 1
 MOST_EMBEDDINGS = 2**26
 
 
-@shardable(values_to_counts)
+@shardable(x=every_dim, weight=every_dim, out=uncounted_dims)
 def soft_histogram(
     x: Tensor, bins: int, low: float, high: float, *, weight: Tensor | None = None, dim: int | None = None
 ) -> Tensor:
@@ -74,7 +74,7 @@ def soft_histogram(
     return counts if counts.dtype == dtype else counts.to(dtype)
 
 
-@shardable(counts_to_loss)
+@shardable(counts_to_loss, positive=every_dim, negative=every_dim, out="")
 def histogram_loss(
     positive: Tensor,
     negative: Tensor,
@@ -117,7 +117,7 @@ def histogram_loss(
     return share_inverted(p, q, max(comparisons, 1), dtype)
 
 
-@shardable(whole_batch)
+@shardable(without_group, embeddings="", labels="", out="")
 def embedding_histogram_loss(
     embeddings: Tensor, labels: Tensor | Sequence[int], *, bins: int = 101, group: Group | None = None
 ) -> Tensor:

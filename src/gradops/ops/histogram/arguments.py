@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import INTEGERS, as_float, as_number, as_tensor, on_device_of, widest_float
-from gradops._core.private.torch import is_plain_eager, is_plain_tensor
+from gradops._core.private.torch import assert_on_device, is_plain_eager, is_plain_tensor
 
 # Most losses take (scores, labels).
 _SPLIT_BY_LABELS = "If 1 labels a matching pair, pass `scores[labels == 1]` and then `scores[labels == 0]`"
@@ -67,7 +67,7 @@ def _refuse_integer_labels(name: str, side: Tensor, other: Tensor) -> None:
     problem = f"{name} must hold similarities, not labels, got an integer 0 or 1 for each score"
     holds_others = (side.long() >> 1).any()
     if side.is_cuda:
-        torch._assert_async(holds_others, problem)
+        assert_on_device(holds_others, problem)
     elif side.is_cpu and not holds_others:
         raise ValueError(f"{problem}. {_SPLIT_BY_LABELS}. If they are similarities, pass `{name}.float()`")
 

@@ -1,31 +1,32 @@
 """How the histograms take DTensors. Counts add up, so a dimension that is counted may stay sharded too."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradops._core.distributed.sharding import Function, Labels, is_dtensor, on_shards, wholes_to_number
+from gradops._core.distributed.labels import Call, Labels
+from gradops._core.distributed.sharding import Function, is_dtensor, on_shards
 from gradops.ops.histogram.arguments import as_ends, as_similarities
 from gradops.ops.histogram.fit import fit_range, is_open
 from gradops.ops.histogram.loss import share_inverted, wide_counts
 from gradops.ops.histogram.shards import counts_of, reach_of, tally_of
 
 
-def values_to_counts(function: Function, arguments: dict[str, Any]) -> Any:
-    x, weight, dim = arguments["x"], arguments["weight"], arguments["dim"]
-    labels: dict[str, Labels] = {"x": [*range(x.ndim)]}
-    if weight is not None:
-        labels["weight"] = [*range(weight.ndim)]
-    batch = [] if dim is None else [each for each in range(x.ndim) if each != dim % x.ndim]
-    return on_shards(function, arguments, labels, [*batch, None])
+def every_dim(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
+    return range((first if tensor is None else tensor).ndim)
 
 
-def counts_to_loss(function: Function, arguments: dict[str, Any]) -> Any:
+def uncounted_dims(call: Call, x: Tensor, _: Tensor | None) -> Labels:
+    return [] if call["dim"] is None else [dim for dim in range(x.ndim) if dim != call["dim"] % x.ndim]
+
+
+def counts_to_loss(function: Function, call: Call, labels: Mapping[str, Labels], out: Labels) -> Any:
     """Only histograms travel, and the extreme values if the range is to be fitted."""
-    _refuse_group(arguments)
-    bins, (low, high) = int(arguments["bins"]), as_ends(arguments["low"], arguments["high"])
-    *sides, dtype = as_similarities({name: arguments[name] for name in ("positive", "negative")}, low, high)
+    _refuse_group(call)
+    bins, (low, high) = int(call["bins"]), as_ends(call["low"], call["high"])
+    *sides, dtype = as_similarities({name: call[name] for name in ("positive", "negative")}, low, high)
     comparisons = sides[0].numel() * sides[1].numel()
     is_fitted = is_open(low, high) and comparisons > 0
     if is_fitted:
@@ -44,20 +45,16 @@ def counts_to_loss(function: Function, arguments: dict[str, Any]) -> Any:
             p, q = counts_of(torch.stack([p, q]))
         return share_inverted(p, q, max(comparisons, 1), dtype)
 
-    result = [None, None] if is_fitted else [None]
     p, q = (
-        on_shards(count, {"values": side}, {"values": [*range(side.ndim)]}, result)
-        if is_dtensor(side)
-        else count(side)
-        for side in sides
+        on_shards(count, {"values": side}, {"values": dims}, "") if is_dtensor(side) else count(side)
+        for side, dims in zip(sides, labels.values(), strict=True)
     )
-    return wholes_to_number(compare, {"p": p, "q": q})
+    return on_shards(compare, {"p": p, "q": q}, {"p": "", "q": ""}, out)
 
 
-def whole_batch(function: Function, arguments: dict[str, Any]) -> Any:
-    """Every embedding is paired with every other."""
-    _refuse_group(arguments)
-    return wholes_to_number(function, arguments)
+def without_group(function: Function, call: Call, labels: Mapping[str, Labels], out: Labels) -> Any:
+    _refuse_group(call)
+    return on_shards(function, call, labels, out)
 
 
 def _whole_reach(side: Any) -> Tensor:
@@ -72,6 +69,6 @@ def _whole_reach(side: Any) -> Tensor:
     return DTensor.from_local(own, side.device_mesh, partial).full_tensor()
 
 
-def _refuse_group(arguments: dict[str, Any]) -> None:
-    if arguments["group"] is not None:
+def _refuse_group(call: Call) -> None:
+    if call["group"] is not None:
         raise ValueError("group must be None with DTensors, which already stand for the whole batch")

@@ -16,10 +16,10 @@ from gradops._core.arguments import (
     number_or_tensor,
     on_device_of,
 )
+from gradops._core.distributed.labels import per_row, rows
 from gradops._core.distributed.sharding import shardable
 from gradops._core.layout import without_dim
 from gradops._core.masks import flags_as_bool
-from gradops.ops.rows import rows_to_rows
 from gradops.ops.scan import operator
 from gradops.ops.scan.reference import GAE_RATES
 
@@ -35,7 +35,7 @@ _FLAG_TYPES = (
 )
 
 
-@shardable(rows_to_rows)
+@shardable(x=rows, gates=rows, initial=per_row, out=rows)
 def linear_scan(
     gates: float | Tensor, x: Tensor, dim: int = -1, *, initial: Tensor | None = None, reverse: bool = False
 ) -> Tensor:
@@ -61,7 +61,7 @@ def linear_scan(
     return operator.scan(x, gate_tensor, None, initial, constant, dim, as_flag("reverse", reverse))
 
 
-@shardable(rows_to_rows)
+@shardable(x=rows, discount=rows, dones=rows, out=rows)
 def discounted_cumsum(
     x: Tensor, discount: float | Tensor, dim: int = -1, *, reverse: bool = False, dones: Tensor | None = None
 ) -> Tensor:
@@ -87,7 +87,16 @@ def discounted_cumsum(
     return operator.scan(x, gates, dones, None, constant, dim, as_flag("reverse", reverse))
 
 
-@shardable(rows_to_rows)
+@shardable(
+    rewards=rows,
+    values=rows,
+    next_values=rows,
+    terminated=rows,
+    truncated=rows,
+    gamma=rows,
+    lam=rows,
+    out=rows,
+)
 def gae(
     rewards: Tensor,
     values: Tensor,

@@ -7,29 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import (
-    INTEGERS,
+from gradops.kit import (
     as_flag,
     as_float,
-    as_integers,
+    as_lengths,
+    as_mask,
     as_real,
-    fits,
-    from_any_device,
     from_end,
     number_or_tensor,
     widest_float,
 )
-from gradops._core.distributed.sharding import shardable
-from gradops._core.layout import without_dim
-from gradops._core.masks import as_mask
 from gradops.ops.softmax.operator import softmax
 from gradops.ops.softmax.reference import filled
-from gradops.ops.softmax.sharding import softmax_rows
+from gradops.ops.softmax.sharding import shardable_rows
 
 _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 
 
-@shardable(softmax_rows)
+@shardable_rows
 def masked_softmax(
     x: Tensor,
     mask: Tensor | None = None,
@@ -62,7 +57,7 @@ def masked_softmax(
     return _softmax(x, mask, lengths, causal, scale, dim, None)
 
 
-@shardable(softmax_rows)
+@shardable_rows
 def masked_log_softmax(
     x: Tensor,
     mask: Tensor | None = None,
@@ -105,27 +100,11 @@ def _softmax(
     x, constant, scales = number_or_tensor(x, "scale", scale, constant_along=dim)
     if abs(constant) > _LARGEST_FLOAT32 and x.dtype != torch.float64:
         raise ValueError(f"scale must fit in float32 unless x is float64, got {constant}")
-    kept_lengths = None if lengths is None else _broadcasting_lengths(x, as_integers("lengths", lengths), dim)
+    kept_lengths = None if lengths is None else as_lengths(x, lengths, dim)
     mask = as_mask(x, mask, dim)
-    if given_x.dtype not in INTEGERS:
+    if given_x.is_floating_point() or given_x.dtype == torch.bool:
         return softmax(x, mask, kept_lengths, scales, constant, causal, dim, fill)
     # float32 would round large integers together. The fill is 1 at first, which no logarithm can be.
     exact, marker = given_x.to(widest_float(x.device)), None if fill is None else 1.0
     wide = softmax(exact, mask, kept_lengths, scales, constant, causal, dim, marker)
     return wide.to(x.dtype) if fill is None else filled(wide, wide != marker, fill, x.dtype)
-
-
-def _broadcasting_lengths(x: Tensor, lengths: Tensor, dim: int) -> Tensor:
-    """The lengths with x's rank, on its device."""
-    batch = without_dim(x.shape, dim)
-    if fits(lengths.shape, batch):
-        return from_any_device(x, "lengths", lengths).unsqueeze(dim)
-    if lengths.ndim == 1 and dim != -x.ndim and lengths.shape[0] == x.shape[0]:
-        return from_any_device(x, "lengths", lengths).reshape([x.shape[0]] + [1] * len(batch))
-    per_item = (
-        f", or shape ({x.shape[0]},) for the first dimension" if dim != -x.ndim and len(batch) > 1 else ""
-    )
-    raise ValueError(
-        f"lengths must have x's shape without dim, {batch}, with any size 1{per_item}; "
-        f"got shape {tuple(lengths.shape)}"
-    )

@@ -8,7 +8,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gradops._core.cpu import (
+from gradops.kit.cpu import (
     Array,
     Kernel,
     as_rows,

@@ -4,10 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gradops._core.arguments import at_least_float32
-from gradops._core.definition import like_first
-from gradops._core.layout import resized
-from gradops._core.saved import Saved
+from gradops.kit import Saved, at_least_float32, like_first, resized
 from gradops.ops.primitive import primitive
 from gradops.ops.softmax import reference
 

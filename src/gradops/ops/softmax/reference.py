@@ -12,8 +12,7 @@ import math
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import at_least_float32, widest_float
-from gradops._core.layout import positions_along
+from gradops.kit import at_least_float32, positions_along, widest_float
 
 
 def softmax(

@@ -20,9 +20,9 @@ from gradops._core.arguments import (
     float_parameter,
     widest_float,
 )
+from gradops._core.distributed.labels import per_row, rows
 from gradops._core.distributed.sharding import shardable
 from gradops._core.layout import positions_along
-from gradops.ops.rows import rows_to_rows
 from gradops.ops.sort.arguments import (
     Regularization,
     as_rows,
@@ -37,7 +37,7 @@ from gradops.ops.sort.ranges import power_of_two_into
 from gradops.ops.sort.reference import kept_count
 
 
-@shardable(rows_to_rows)
+@shardable(x=rows, strength=rows, mask=rows, out=rows)
 def soft_rank(
     x: Tensor,
     dim: int = -1,
@@ -79,7 +79,7 @@ def soft_rank(
     return from_last(ranks, dim, at_least_float32(dtype))
 
 
-@shardable(rows_to_rows)
+@shardable(x=rows, strength=rows, mask=rows, out=rows)
 def soft_sort(
     x: Tensor,
     dim: int = -1,
@@ -116,7 +116,7 @@ def soft_sort(
     return from_last(values, dim, dtype)
 
 
-@shardable(rows_to_rows)
+@shardable(x=rows, k=per_row, strength=rows, mask=rows, out=rows)
 def soft_topk_mask(
     x: Tensor, k: float | Tensor, dim: int = -1, *, strength: float | Tensor = 1.0, mask: Tensor | None = None
 ) -> Tensor:
@@ -143,7 +143,7 @@ def soft_topk_mask(
     return from_last(torch.where(saturated, weights.detach().clamp(0, 1), weights), dim, dtype)
 
 
-@shardable(rows_to_rows)
+@shardable(y=rows, weight=rows, out=rows)
 def isotonic_regression(
     y: Tensor, dim: int = -1, *, weight: Tensor | None = None, increasing: bool = True
 ) -> Tensor:

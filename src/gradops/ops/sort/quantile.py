@@ -16,15 +16,20 @@ from gradops._core.arguments import (
     widest_float,
 )
 from gradops._core.dispatch import is_inspectable
+from gradops._core.distributed.labels import Call, Labels, per_row, rows
 from gradops._core.distributed.sharding import shardable
 from gradops.ops.gather.api import gather
 from gradops.ops.sort.arguments import Regularization, as_rows, is_kl
 from gradops.ops.sort.operator import quantile_window, sort
 from gradops.ops.sort.reference import kept_count
-from gradops.ops.sort.sharding import rows_to_quantiles
 
 
-@shardable(rows_to_quantiles)
+def _quantile_dims(call: Call, x: Tensor, _: Tensor | None) -> Labels:
+    levels = call["q"].ndim if isinstance(call["q"], Tensor) else 0
+    return [*[None] * levels, *(rows if call["keepdim"] else per_row)(call, x, None)]
+
+
+@shardable(x=rows, q="", strength=rows, mask=rows, out=_quantile_dims)
 def soft_quantile(
     x: Tensor,
     q: float | Tensor,

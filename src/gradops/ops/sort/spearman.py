@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import as_float, as_tensor, at_least_float32, broadcasting, widest_float
+from gradops._core.distributed.labels import per_row, rows
 from gradops._core.distributed.sharding import shardable
-from gradops.ops.rows import rows_to_numbers
 from gradops.ops.sort.arguments import Regularization, as_rows, is_kl, to_last, unrounded
 from gradops.ops.sort.operator import masked, rank, rank_in_gaps
 from gradops.ops.sort.reference import kept_count
@@ -16,7 +16,7 @@ from gradops.ops.sort.reference import kept_count
 _FLOAT32_STRENGTH = 30.0
 
 
-@shardable(rows_to_numbers)
+@shardable(prediction=rows, target=rows, strength=rows, mask=rows, out=per_row)
 def spearman(
     prediction: Tensor,
     target: Tensor,
@@ -47,7 +47,7 @@ def spearman(
     return _correlation(prediction, target, dim, strength, regularization, mask)[0]
 
 
-@shardable(rows_to_numbers)
+@shardable(prediction=rows, target=rows, strength=rows, mask=rows, out=per_row)
 def spearman_losses(
     prediction: Tensor,
     target: Tensor,

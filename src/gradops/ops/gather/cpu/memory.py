@@ -4,7 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gradops._core.cpu import inlined
@@ -12,6 +11,7 @@ from gradops._core.cpu import inlined
 # How many picks ahead a slice is asked for, since the processor cannot guess it.
 LOOK_AHEAD = 16
 CACHE_LINE = 64
+_POINTER, _INT32 = ir.IntType(8).as_pointer(), ir.IntType(32)
 
 
 @intrinsic
@@ -19,8 +19,10 @@ def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
     """memcpy between two addresses. Numba's own loop is slower on short slices."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
-        cgutils.raw_memcpy(builder, target, source, args[2], 1)
+        target, source = (builder.inttoptr(address, _POINTER) for address in args[:2])
+        memcpy = builder.module.declare_intrinsic("llvm.memcpy", [_POINTER, _POINTER, args[2].type])
+        is_volatile = ir.IntType(1)(0)
+        builder.call(memcpy, [target, source, args[2], is_volatile])
 
     return types.void(types.intp, types.intp, types.intp), generate
 
@@ -30,10 +32,10 @@ def _prefetch(typing: Any, address: Any) -> Any:
     """A hint, which is harmless at any address."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-        for_reading, keep_close, data = map(cgutils.int32_t, (0, 3, 1))
-        builder.call(hint, [builder.inttoptr(args[0], cgutils.voidptr_t), for_reading, keep_close, data])
+        kind = ir.FunctionType(ir.VoidType(), [_POINTER, *[_INT32] * 3])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [_POINTER], kind)
+        for_reading, keep_close, data = map(_INT32, (0, 3, 1))
+        builder.call(hint, [builder.inttoptr(args[0], _POINTER), for_reading, keep_close, data])
 
     return types.void(types.intp), generate
 

@@ -20,10 +20,11 @@ from torch import Tensor
 from gradops._core import gpu
 from gradops._core.gpu import Launch
 from gradops._core.layout import cdiv, next_power_of_two
+from gradops._core.private.triton import CAN_LIFT_SHARED_LIMIT
 from gradops.ops.histogram.gpu import shared_memory
 from gradops.ops.histogram.gpu.nodes import position_of, shares_of
 
-SHARED_WORDS = 8192 if gpu.CAN_RUN_PTX else 0
+SHARED_WORDS = 8192 if gpu.CAN_RUN_PTX and CAN_LIFT_SHARED_LIMIT else 0
 SHARED_BITS, GLOBAL_BITS = 21, 31
 # A share is at most 1, so this many fit a signed word.
 SHARES_A_WORD = 2 ** (30 - SHARED_BITS)

@@ -9,22 +9,14 @@ import triton
 import triton.language as tl
 
 from gradops._core.gpu import Launch
-
-DEFAULT_LIMIT_BYTES = 48 * 1024
+from gradops._core.private.triton import lift_shared_limit
 
 
 class SharedLaunch(Launch):
-    """For a kernel that calls `allocate`.
-
-    Triton lifts CUDA's default limit on shared memory only if its own share passes it, and cannot see ours.
-    So before the kernel is loaded, we overstate that share. The launch still asks for the true one.
-    """
+    """For a kernel that calls `allocate`."""
 
     def through_triton(self, *args: Any) -> Any:
-        compiled = self.kernel.run(*args, grid=(self.programs,), warmup=True, **self.fixed)
-        compiled.metadata = compiled.metadata._replace(
-            shared=max(compiled.metadata.shared, DEFAULT_LIMIT_BYTES + 1)
-        )
+        lift_shared_limit(self.kernel, *args, **self.fixed)
         return super().through_triton(*args)
 
 

@@ -14,7 +14,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
-from gradops.testing.compare import Mismatch, new_tensors_poisoned
+from gradops._core.faults import Mismatch, new_tensors_poisoned
 
 # The least among each vendor's recent cards.
 SHARED_BYTES = {"cuda": 99 * 1024, "hip": 64 * 1024}

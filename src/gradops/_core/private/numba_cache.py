@@ -1,10 +1,13 @@
-"""All that Numba compiles into a kernel: beside code and values, each helper's options and overloads."""
+"""Numba's disk cache, keyed by all that it compiles into a kernel: code, values, options and overloads."""
 
+import secrets
 import types
 from collections import defaultdict
 from typing import Any
 
 import numba
+from numba.core.bytecode import FunctionIdentity
+from numba.core.caching import FunctionCache
 from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
 from numba.core.typing.templates import builtin_registry
@@ -20,6 +23,36 @@ from gradops._core.fingerprint import (
     package_of,
     unwrapped,
 )
+
+# Were either renamed, replacing it would silently do nothing. So reading them first is the guard.
+_REPLACED = FunctionIdentity._unique_ids, FunctionCache._index_key
+# Only this number tells two closures' machine code apart, and Numba counts it from 1 in every process.
+# Loaded from the cache, one could then run in place of the other: github.com/numba/numba/issues/10486.
+FunctionIdentity._unique_ids = iter(lambda: secrets.randbits(63), None)
+
+
+class CheckedCache(FunctionCache):
+    """Numba's own watches only the kernel's file, and not the helpers or the globals that it compiles in."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        super().__init__(dispatcher.py_func)
+        self._dispatcher = dispatcher
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            self._fingerprint = compiled_fingerprint(self._dispatcher)
+        except AttributeError:  # this Numba keeps a helper's options elsewhere
+            self._fingerprint = None
+        compiled = self._fingerprint and super().load_overload(sig, target_context)
+        # Processes that compile at once can file one signature's code under another, where it would crash.
+        return compiled if compiled and tuple(compiled.signature.args) == tuple(sig) else None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        if self._fingerprint:
+            super().save_overload(sig, data)
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return super()._index_key(sig, codegen), self._fingerprint
 
 
 def compiled_fingerprint(dispatcher: Dispatcher) -> str | None:

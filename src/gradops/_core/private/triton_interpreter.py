@@ -9,7 +9,7 @@ import dataclasses
 import inspect
 import math
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -17,15 +17,14 @@ from unittest import mock
 import numpy as np
 import triton.language as tl
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import GridExecutor, InterpretedFunction, TensorHandle
 from triton.runtime.jit import JITFunction, _normalize_ty
 
-from gradops.testing.compare import Mismatch, Skip
-from gradops.testing.compiler import untuned
+from gradops._core.faults import Mismatch, Skip
+from gradops._core.private.triton_compiler import untuned
 
 _builder = interpreter.interpreter_builder
 _patch_language = interpreter._patch_lang
@@ -97,6 +96,14 @@ def _as_compiled(kernel: Any, name: str, value: Any) -> Any:
         return tl.tensor(TensorHandle(np.array([value], in_numpy), dtype), dtype)
 
 
+def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, (tuple, list)):
+            yield from _tensors_in(value)
+
+
 def _functions_of(module: types.ModuleType) -> list[str]:
     return [name for name, member in vars(module).items() if inspect.isfunction(member)]
 
@@ -113,7 +120,7 @@ class _Memory:
         self._spans: list[tuple[int, int]] = []
 
     def admit(self, arguments: Any) -> None:
-        storages = [each.untyped_storage() for each in tree_leaves(arguments) if isinstance(each, Tensor)]
+        storages = [each.untyped_storage() for each in _tensors_in(arguments.values())]
         self._spans = [(each.data_ptr(), each.data_ptr() + each.nbytes()) for each in storages]
         self._accesses = 0
 

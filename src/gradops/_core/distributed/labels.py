@@ -1,0 +1,37 @@
+"""Rules that say which dimensions of a tensor may stay sharded."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+Call = dict[str, Any]
+"""Every argument, by name."""
+Labels = Sequence[int | str | None]
+"""For the leading dimensions, as in `einsum`. None, a dot or no label marks one that is needed whole."""
+Rule = Labels | Callable[[Call, Tensor, Tensor | None], Labels]
+"""Labels, or a function of the call, its main input and the tensor to label, which is None for a result."""
+
+
+def rows(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
+    """The main input's dimensions, all but `dim` of which stay sharded. A lower rank is needed whole."""
+    if tensor is not None and tensor.ndim < first.ndim:
+        return ""
+    return [None if dim == call.get("dim", -1) % first.ndim else dim for dim in range(first.ndim)]
+
+
+def per_row(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
+    """As `rows`, where a lower rank, or a result, lacks `dim`."""
+    labels = rows(call, first, None)
+    if tensor is not None and tensor.ndim == first.ndim:
+        return labels
+    return [dim for dim in labels if dim is not None]
+
+
+def labels_by(rule: Rule, call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
+    return rule(call, first, tensor) if callable(rule) else rule
+
+
+def fitted(labels: Labels, rank: int) -> Labels:
+    """One for each dimension."""
+    return [None if each == "." else each for each in [*labels, *[None] * rank][:rank]]
