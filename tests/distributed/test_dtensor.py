@@ -319,6 +319,23 @@ def operators_of_users_are_right_or_refuse(mesh):
 
 @CHECKS
 @on_the_line
+def users_declare_a_rule_for_each_argument(mesh):
+    @gradops.kit.Operator
+    def products(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return x @ y
+
+    products.output(lambda x, y: x.new_empty(len(x), y.shape[1]))
+    declared, y = gradops.kit.shardable(x="ik", y="k", out="i")(products), X.T.contiguous()
+    for dim, placement in (0, Shard(0)), (1, Partial()):
+        result = declared(place(X, mesh, [Shard(dim)]), y=y)
+        assert result.placements == (placement,)
+        torch.testing.assert_close(result.full_tensor(), X @ y)
+    with pytest.raises(TypeError, match="y must not be a DTensor"):
+        gradops.kit.shardable(x="i", out="i")(products)(X, place(y, mesh, [Shard(0)]))
+
+
+@CHECKS
+@on_the_line
 def integer_masks_are_checked(mesh):
     @gradops.kit.Operator
     def kept(x: torch.Tensor, mask: gradops.kit.Mask) -> torch.Tensor:

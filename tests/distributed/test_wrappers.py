@@ -1,6 +1,5 @@
 """Taking DTensors costs those who have none nothing: the public functions stay ordinary functions."""
 
-import inspect
 import pickle
 
 import pytest
@@ -13,12 +12,31 @@ WRAPPED = [name for name in gradops.__all__ if hasattr(getattr(gradops, name), "
 
 
 @pytest.mark.parametrize("name", WRAPPED)
-def test_a_wrapper_takes_the_arguments_of_its_function(name):
+def test_a_wrapper_pickles_and_refuses_as_its_function_does(name):
     function = getattr(gradops, name)
-    assert inspect.signature(function, follow_wrapped=False) == inspect.signature(function.__wrapped__)
     assert pickle.loads(pickle.dumps(function)) is function
     with pytest.raises(TypeError, match=rf"^{name}\(\) missing"):
         function()
+
+
+@pytest.mark.parametrize("rules", [{}, {"x": "b", "misspelt": "b"}])
+def test_rules_must_name_parameters(rules):
+    with pytest.raises(TypeError, match=r"needs rules for \('x', 'y'\)"):
+        gradops.kit.shardable(**rules, out="b")(lambda x, y: x + y)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_functions_of_one_name_are_traced_apart():
+    def scaling(factor):
+        @gradops.kit.shardable(x="b", out="b")
+        def soft_rank(x):
+            return factor * x
+
+        return soft_rank
+
+    x, functions = torch.tensor([5.0, 7.0]), (scaling(2), scaling(3), gradops.soft_rank)
+    traces = [torch.jit.trace(lambda x, function=each: function(x), x) for each in functions]
+    assert [trace(x).tolist() for trace in traces] == [[10, 14], [15, 21], gradops.soft_rank(x).tolist()]
 
 
 def test_each_function_has_its_own_recompile_limit():

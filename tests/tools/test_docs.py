@@ -8,7 +8,7 @@ from test_docstrings import assert_examples_pass
 
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 }
 # The tutorial's examples import the file that the reader writes, so test_tutorial.py runs them.
 WITH_EXAMPLES = [page for page, text in PAGES.items() if ">>>" in text and page != "docs/tutorial.md"]

@@ -12,12 +12,8 @@ from support import ROOT
 import gradops
 
 PACKAGE = Path(gradops.__file__).parent
-SOURCES = {
-    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
-        ".__init__"
-    ): path.read_text()
-    for path in PACKAGE.rglob("*.py")
-}
+PATHS = {path.relative_to(PACKAGE.parent).with_suffix(""): path for path in PACKAGE.rglob("*.py")}
+SOURCES = {".".join(name.parts).removesuffix(".__init__"): path.read_text() for name, path in PATHS.items()}
 FAMILIES = sorted(path.parent.name for path in PACKAGE.glob("ops/*/api.py"))
 KIT = ("gradops.kit", "gradops.kit.cpu", "gradops.kit.gpu")
 MAY_IMPORT = {
@@ -44,10 +40,8 @@ def imports_of(source):
 
 def own_imports(source):
     """The modules of gradops among them. Reading the package's version does not count."""
-    names = (name for name in imports_of(source) if name.partition(".")[0] == "gradops")
-    return {
-        name if name in SOURCES else name.rpartition(".")[0] for name in names if "__version__" not in name
-    }
+    names = {name for name in imports_of(source) if name.partition(".")[0] == "gradops"}
+    return {name if name in SOURCES else name.rpartition(".")[0] for name in names - {"gradops.__version__"}}
 
 
 def private_names(source):
