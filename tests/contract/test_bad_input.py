@@ -1,7 +1,7 @@
 """Each argument in turn is replaced with odd things. The call gives the right result or a clear error."""
 
-import importlib
-import pkgutil
+import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,25 +10,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import INF, NAN, assert_values
 from support import odd_values as odd
+from support.parameters import ITEMS, LENGTH, parameters, respellings
+from support.records import INFOS, for_each, for_every_function
 from support.trials import Trial, check_each, moved
-from support.valid_calls import CALLS, FUNCTIONS, WRAPPERS, call, name_of, parameters_of
+from support.wrappers import WRAPPERS
 from torch import Tensor
 
 import gradops
 from gradops._core.cases import Draw
 from gradops._core.dispatch import RUNNERS
+from gradops.testing.compare import results_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(nested tensors|quantize_per_tensor)")
-everything_public = pytest.mark.parametrize("public", CALLS, ids=name_of)
-every_function = pytest.mark.parametrize("public", FUNCTIONS, ids=name_of)
-
-MAY_STAY_ON_THE_HOST = {"lengths", "x_lengths", "y_lengths", "index", "labels", "q"}
-# Beside the input, these have shapes of their own. The others stand for a tensor of the valid one's shape.
-OF_FREE_SHAPE = {"y", "negative", "index", "q"}
+everything_public = for_each([*INFOS.values(), *WRAPPERS])
 
 
 def of_tensors(replacements):
-    return lambda valid: replacements(valid) if isinstance(valid, Tensor) else ()
+    return lambda parameter: replacements(parameter.valid) if isinstance(parameter.valid, Tensor) else ()
 
 
 def with_odd_entries(valid):
@@ -45,97 +43,118 @@ def written_out(value, valid):
     return (value.squeeze(-1) if value.ndim > valid.ndim else value).expand_as(valid)
 
 
-def may_have_shape(name, shape, valid):
-    """The documented rules, for the valid calls' inputs of shape (3, 4)."""
-    if name in ("values", "next_values", "labels"):
-        return shape == valid.shape
-    if (name, shape) in [("mask", (4,)), ("k", (3, 1)), ("k", (1, 1))] or not shape:
-        return True
-    return len(shape) == valid.ndim and all(
-        size in (1, full) for size, full in zip(shape, valid.shape, strict=True)
-    )
+def in_types(types):
+    return of_tensors(lambda valid: [odd.converted(valid, dtype) for dtype in types])
 
 
-def test_the_table_leaves_nothing_out():
-    members = [getattr(gradops, name) for name in gradops.__all__]
-    assert set(FUNCTIONS) == {
-        each for each in members if getattr(each, "__module__", "").startswith("gradops.ops")
-    }
-    drop_ins = pkgutil.iter_modules(gradops.compat.__path__, "gradops.compat.")
-    modules = [gradops.nn, *[importlib.import_module(each.name) for each in drop_ins]]
-    wrappers = [getattr(module, name) for module in modules for name in module.__all__]
-    assert set(WRAPPERS) == {
-        each if hasattr(each, "forward") else getattr(each, "apply", each) for each in wrappers
-    }
-    for public, arguments in CALLS.items():
-        assert arguments.keys() == parameters_of(public).keys() - {"group"}, name_of(public)
+@pytest.mark.parametrize(
+    ("info", "refusal"),
+    [
+        pytest.param(info, each, id=f"{info.name}-{each.message}")
+        for info in INFOS.values()
+        for each in info.refusals
+    ],
+)
+def test_declared_refusals(info, refusal):
+    valid = info.arguments(info.usual, Draw("cpu"), items=ITEMS, length=LENGTH)
+    info.function(**valid)
+    with pytest.raises(refusal.error, match=refusal.message):
+        info.function(**{name: each for name, each in (valid | refusal.changes).items() if each is not ...})
 
 
 @everything_public
-def test_the_valid_call_is_right(device, public):
-    name, value = next(iter(CALLS[public].items()))
-    trial = Trial(public, device, name, value.to(device))
-    assert not trial.is_refused()
-    trial.check()
+def test_the_valid_call_is_right(device, info):
+    first = parameters(info, device)[0]
+    assert first.must_accept(first.valid)
+    Trial(first, first.valid).check()
 
 
 @everything_public
-def test_other_python_objects(device, public):
-    check_each(public, device, lambda valid: [moved(each, device) for each in odd.OBJECTS])
+def test_other_ways_to_write_a_valid_value(device, info):
+    check_each(info, device, respellings)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_refused", "replacements"),
+    [
+        ("dim", lambda value: isinstance(value, np.integer), respellings),
+        ("scale", lambda value: isinstance(value, np.float32), respellings),
+        ("lengths", lambda value: isinstance(value, list), respellings),
+        ("mask", lambda value: value is None, respellings),
+        ("mask", lambda value: value is not None and value.ndim == 0, respellings),
+        ("mask", lambda value: value.dtype == torch.uint8, in_types(odd.TYPES["int"])),
+        ("lengths", lambda value: value.dtype == torch.int16, in_types(odd.TYPES["int"])),
+        ("x", lambda value: value.dtype == torch.bfloat16, in_types(odd.TYPES["float"])),
+    ],
+)
+def test_a_refusal_of_valid_input_would_be_noticed(name, is_refused, replacements):
+    @functools.wraps(gradops.masked_softmax)
+    def picky(**arguments):
+        if is_refused(arguments[name]):
+            raise TypeError(f"{name} must be something else")
+        return gradops.masked_softmax(**arguments)
+
+    with pytest.raises(AssertionError, match=f"{name} = .*it must be accepted"):
+        check_each(replace(INFOS["masked_softmax"], function=picky), "cpu", replacements)
 
 
 @everything_public
-def test_odd_numbers(device, public):
-    check_each(public, device, lambda valid: odd.NUMBERS)
+def test_other_python_objects(device, info):
+    check_each(info, device, lambda _: [moved(each, device) for each in odd.OBJECTS])
 
 
 @everything_public
-def test_extreme_numbers(device, public):
+def test_odd_numbers(device, info):
+    check_each(info, device, lambda _: odd.NUMBERS)
+
+
+@everything_public
+def test_extreme_numbers(device, info):
     extremes = odd.EXTREME_FLOATS + odd.EXTREME_INTEGERS + odd.PAST_EVERY_TYPE
-    check_each(public, device, lambda valid: extremes, Trial.check_extreme)
+    check_each(info, device, lambda _: extremes, Trial.check_extreme)
 
 
-@every_function
+@for_every_function
 @pytest.mark.parametrize("types", odd.TYPES.values(), ids=odd.TYPES)
-def test_tensors_of_every_type(device, public, types):
-    check_each(public, device, of_tensors(lambda valid: [odd.converted(valid, dtype) for dtype in types]))
+def test_tensors_of_every_type(device, info, types):
+    check_each(info, device, in_types(types))
 
 
 @everything_public
-def test_tensors_that_cannot_be_read_are_refused(device, public):
+def test_tensors_that_cannot_be_read_are_refused(device, info):
     def check(trial):
         if not trial.is_refused():
-            assert (trial.is_input, trial.value.is_meta) == (True, True), "it must be refused"
-            assert call(public, trial.arguments)[0].is_meta
+            assert (trial.parameter.is_input, trial.value.is_meta) == (True, True), "it must be refused"
+            assert results_of(info.function(**trial.arguments))[0].is_meta
 
-    check_each(public, device, of_tensors(odd.unreadable_forms), check)
+    check_each(info, device, of_tensors(odd.unreadable_forms), check)
 
 
-@every_function
-def test_cpu_tensors_beside_gpu_ones(gpu, public):
+@for_every_function
+def test_cpu_tensors_beside_gpu_ones(gpu, info):
     def check(trial):
-        if not trial.is_input:
-            assert trial.is_refused() == (trial.name not in MAY_STAY_ON_THE_HOST)
+        if not trial.parameter.is_input:
+            assert trial.is_refused() != trial.parameter.may_stay_on_the_host
         trial.check()
 
-    check_each(public, gpu, of_tensors(lambda valid: [valid.cpu()]), check)
+    check_each(info, gpu, of_tensors(lambda valid: [valid.cpu()]), check)
 
 
-@every_function
-def test_odd_entries(device, public):
-    check_each(public, device, of_tensors(with_odd_entries))
+@for_every_function
+def test_odd_entries(device, info):
+    check_each(info, device, of_tensors(with_odd_entries))
 
 
-@every_function
-def test_extreme_entries_leave_other_items_alone(device, public):
-    check_each(public, device, of_tensors(with_extreme_entries), Trial.check_other_items)
+@for_every_function
+def test_extreme_entries_leave_other_items_alone(device, info):
+    check_each(info, device, of_tensors(with_extreme_entries), Trial.check_other_items)
 
 
-@every_function
-def test_hostile_entries_move_no_memory_access(kernels, public, monkeypatch):
+@for_every_function
+def test_hostile_entries_move_no_memory_access(kernels, info, monkeypatch):
     """The interpreter fails any stray access. As on a GPU, no check of values stands before its kernels."""
-    if public in (gradops.soft_dtw_divergence, gradops.soft_dtw_pairwise):
-        kernels.skip_if_interpreted("slow, and runs the kernels of soft_dtw")
+    if info.borrows_kernels:
+        kernels.skip_if_interpreted("slow, and runs the kernels of another function")
     if kernels.interpreted:
         for runner in RUNNERS:
             monkeypatch.setattr(runner.definition, "check_values", None)
@@ -145,38 +164,37 @@ def test_hostile_entries_move_no_memory_access(kernels, public, monkeypatch):
         numbers = [NAN, -3e38] if valid.is_floating_point() else [-1, 99, 2**32 + 1]
         return [] if valid.dtype == torch.bool else [odd.with_first_entry(valid, each) for each in numbers]
 
-    check_each(public, kernels.device, of_tensors(hostile), Trial.check_other_items)
+    check_each(info, kernels.device, of_tensors(hostile), Trial.check_other_items)
 
 
-@every_function
+@for_every_function
 @given(data=st.data())
-def test_odd_shapes(device, public, data):
-    tensors = {name: each for name, each in CALLS[public].items() if isinstance(each, Tensor)}
-    name = data.draw(st.sampled_from(list(tensors)))
-    valid = tensors[name].to(device)
+def test_odd_shapes(device, info, data):
+    tensors = {each.name: each for each in parameters(info, device) if isinstance(each.valid, Tensor)}
+    parameter = tensors[data.draw(st.sampled_from(list(tensors)))]
+    valid = parameter.valid
     near_misses = st.tuples(*[st.sampled_from([size, 1, 0, size + 1]) for size in valid.shape])
     shape = data.draw(near_misses | st.lists(st.sampled_from([3, 4, 1, 0]), max_size=4).map(tuple))
     value = valid.flatten()[Draw(device).integers(*shape, high=valid.numel())]
-    trial = Trial(public, device, name, value)
-    if trial.is_input or name in OF_FREE_SHAPE:
+    trial = Trial(parameter, value)
+    if parameter.has_own_shape:
         trial.check()
-    elif may_have_shape(name, shape, valid):
+    elif parameter.may_have_shape(shape):
         trial.check(meaning=written_out(value, valid))
     else:
         assert trial.is_refused()
 
 
-@every_function
-def test_lower_ranks_are_refused_or_read_as_documented(device, public):
+@for_every_function
+def test_lower_ranks_are_refused_or_read_as_documented(device, info):
     def check(trial):
-        valid = trial.valid[trial.name]
-        if trial.is_input or trial.name in OF_FREE_SHAPE or trial.is_refused():
+        if trial.parameter.has_own_shape or trial.is_refused():
             return
-        assert may_have_shape(trial.name, trial.value.shape, valid), "it must be refused"
-        trial.check(meaning=written_out(trial.value, valid))
+        assert trial.parameter.may_have_shape(trial.value.shape), "it must be refused"
+        trial.check(meaning=written_out(trial.value, trial.parameter.valid))
 
     check_each(
-        public,
+        info,
         device,
         of_tensors(lambda valid: [valid.select(dim, 1 % valid.shape[dim]) for dim in range(valid.ndim)]),
         check,

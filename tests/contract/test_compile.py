@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 import torch
-from support.public_calls import CALLS, for_every_function
+from support.records import for_every_function, usual
 
 import gradops
 from gradops._core.cases import Draw
@@ -14,10 +14,6 @@ from gradops.testing.compare import run_with_gradients
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     torch.compiler.reset()
-
-
-def test_every_function_has_a_call():
-    assert set(CALLS) == set(gradops.__all__) - {"active_backend", "backend", "kit", "nn"}
 
 
 @pytest.mark.parametrize("dim", [0, 1, 2, -2])
@@ -35,49 +31,53 @@ def test_dim_as_an_argument_of_the_compiled_function(dim):
     )
 
 
-def assert_same_step(compiled, call, inputs):
-    torch.testing.assert_close(
-        run_with_gradients(compiled, inputs), run_with_gradients(call.function, inputs)
-    )
+def assert_same_step(compiled, sample, draw):
+    inputs = sample.inputs(draw)
+    torch.testing.assert_close(*[run_with_gradients(each, inputs) for each in (compiled, sample.function)])
 
 
+@pytest.mark.slow
 @for_every_function
-def test_inductor_compiles_a_full_graph(device, call):
-    compiled = torch.compile(call.function, fullgraph=True, dynamic=False)
-    assert_same_step(compiled, call, call.inputs(Draw(device), 4, 11))
+def test_inductor_compiles_a_full_graph(device, info):
+    compiled = torch.compile(usual(info).function, fullgraph=True, dynamic=False)
+    assert_same_step(compiled, usual(info), Draw(device))
 
 
+@pytest.mark.slow
 @for_every_function
-def test_inductor_compiles_once_for_all_sizes(device, call):
-    compiled, draw = torch.compile(call.function, fullgraph=True, dynamic=True), Draw(device)
-    assert_same_step(compiled, call, call.inputs(draw, 4, 11))
+def test_inductor_compiles_once_for_all_sizes(device, info):
+    compiled, draw = torch.compile(usual(info).function, fullgraph=True, dynamic=True), Draw(device)
+    assert_same_step(compiled, usual(info), draw)
     with torch.compiler.set_stance("fail_on_recompile"):
         for items, length in (4, 14), (6, 37):
-            assert_same_step(compiled, call, call.inputs(draw, items, length))
+            assert_same_step(compiled, usual(info, items, length), draw)
 
 
+@pytest.mark.slow
 @for_every_function
-def test_inductor_replays_cuda_graphs(gpu, call):
-    compiled = torch.compile(call.function, fullgraph=True, dynamic=False, mode="reduce-overhead")
+def test_inductor_replays_cuda_graphs(gpu, info):
+    compiled = torch.compile(usual(info).function, fullgraph=True, dynamic=False, mode="reduce-overhead")
     with torch._inductor.config.patch({"triton.cudagraph_or_error": True}):
         for seed in range(4):  # it warms up, records, and then replays
             torch.compiler.cudagraph_mark_step_begin()
-            assert_same_step(compiled, call, call.inputs(Draw(gpu, seed=seed), 4, 11))
+            assert_same_step(compiled, usual(info), Draw(gpu, seed=seed))
 
 
 @for_every_function
-def test_a_saved_program_takes_other_sizes(device, call, tmp_path):
+def test_a_saved_program_takes_other_sizes(device, info, tmp_path):
+    small, larger = usual(info), usual(info, 6, 37)
+
     class Model(torch.nn.Module):
         def forward(self, *inputs):
-            return call.function(*inputs)
+            return small.function(*inputs)
 
-    example, others = (tuple(call.inputs(Draw(device), *sizes)) for sizes in ((4, 11), (6, 37)))
+    example, others = (tuple(each.inputs(Draw(device))) for each in (small, larger))
     varying = tuple(
         {dim: torch.export.Dim.DYNAMIC for dim in range(one.ndim) if one.shape[dim] != other.shape[dim]}
         for one, other in zip(example, others, strict=True)
     )
     torch.export.save(torch.export.export(Model(), example, dynamic_shapes=[varying]), tmp_path / "model.pt2")
-    assert_same_step(torch.export.load(tmp_path / "model.pt2").module(), call, others)
+    assert_same_step(torch.export.load(tmp_path / "model.pt2").module(), larger, Draw(device))
 
 
 def test_an_exported_graph_holds_the_operator_alone():

@@ -1,43 +1,41 @@
-"""Sizes 0 and 1, and the inputs that must be refused."""
+"""Sizes 0 and 1, and lazy views."""
 
 import pytest
 import torch
+from support.records import INFOS, is_declared_refusal
 
 import gradops
 from gradops._core.cases import Draw
-from gradops.testing.compare import check_call
-from gradops.testing.samples import declared_cases
+from gradops._core.info import varied
+from gradops.testing.compare import check_call, first_lines
+from gradops.testing.samples import built_in_sample
 
-ALONG_A_DIM = {
-    "soft_rank": gradops.soft_rank,
-    "soft_sort": lambda x: gradops.soft_sort(x, regularization="kl", mask=x > -1),
-    "soft_topk_mask": lambda x: gradops.soft_topk_mask(x, 0.5),
-    "soft_quantile": lambda x: gradops.soft_quantile(x, 0.5, strength=1.0),
-    "soft_quantile-default": lambda x: gradops.soft_quantile(x, 0.5, mask=x > -1),
-    "spearman": lambda x: gradops.spearman(x.T, (x * x).T, 0),
-    "isotonic_regression": gradops.isotonic_regression,
-    "masked_softmax": lambda x: gradops.masked_softmax(x, causal=True),
-    "masked_log_softmax": lambda x: gradops.masked_log_softmax(x, x > 0, scale=x.sum(-1, keepdim=True)),
-    "linear_scan": lambda x: gradops.linear_scan(x.sum(-1, keepdim=True) / 9, x, initial=x.sum(-1)),
-    "gae": lambda x: sum(gradops.gae(x, x * x, -x, x > 1, dim=-1, lam=x / 9, differentiable=True)),
-    "discounted_cumsum": lambda x: gradops.discounted_cumsum(x, x / 9, reverse=True, dones=x > 1),
-    "soft_histogram": lambda x: gradops.soft_histogram(x, 4, -1, 1, weight=x, dim=-1),
-    "histogram_loss": lambda x: gradops.histogram_loss(x, -x),
-    "embedding_histogram_loss": lambda x: gradops.embedding_histogram_loss(x, torch.arange(len(x)) // 2),
-    "gather": lambda x: gradops.gather(x, [0, 0], dim=-1, fill_value=1),
-}
+SIZED = [
+    pytest.param(info, recipe, id=f"{info.name}-{recipe.name}", marks=[pytest.mark.slow] * (place > 1))
+    for info in INFOS.values()
+    for place, recipe in enumerate(map(varied, [info.usual, info.full, *info.others]))
+    if {"items", "length"} <= set(recipe.sizes)
+]
 
 
-@pytest.mark.parametrize("function", ALONG_A_DIM.values(), ids=ALONG_A_DIM)
-@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0), (1, 1), (3, 1), (1, 3)], ids=str)
-def test_sizes_zero_and_one(kernels, function, shape):
-    check_call(function, [Draw(kernels.device).normal(*shape)])
+def refusal_of(sample):
+    """Found on the CPU, since a GPU's refusal of a value would end the process."""
+    try:
+        with gradops.backend("reference"):
+            sample.function(*sample.inputs(Draw("cpu")))
+    except (ValueError, IndexError) as error:
+        return first_lines(error, 1)
 
 
-@pytest.mark.parametrize("refusal", declared_cases("REFUSALS"), ids=lambda refusal: refusal.message)
-def test_bad_input_is_refused(refusal):
-    with pytest.raises(refusal.error, match=refusal.message):
-        refusal.call()
+@pytest.mark.parametrize(("info", "recipe"), SIZED)
+def test_sizes_zero_and_one(kernels, info, recipe):
+    for items, length in (0, 3), (3, 0), (0, 0), (1, 1), (3, 1), (1, 3):
+        sample = built_in_sample(info, recipe.resized(items=items, length=length))
+        if refusal := refusal_of(sample):
+            assert is_declared_refusal(info, refusal), (sample.name, refusal)
+        else:
+            inputs = sample.inputs(Draw(kernels.device))
+            check_call(sample.function, inputs, names=sample.names, twice=not kernels.interpreted)
 
 
 def test_lazy_views_are_resolved(device):

@@ -4,16 +4,12 @@ from functools import partial
 
 import pytest
 import torch
-from support.public_calls import for_every_function
+from support.records import for_every_function, for_every_sample, usual
 
 import gradops
 from gradops._core.cases import Draw
 from gradops.testing.compare import differentiable, results_of
-from gradops.testing.samples import declared_cases
 
-for_every_sample = pytest.mark.parametrize(
-    "sample", declared_cases("SAMPLES"), ids=lambda sample: sample.name
-)
 assert_equal = partial(torch.testing.assert_close, rtol=0, atol=0, equal_nan=True)
 
 
@@ -56,15 +52,16 @@ def test_the_host_never_waits(gpu, sample, forbid_waiting):
 
 
 @for_every_function
-def test_a_side_stream_is_followed(gpu, call):
-    inputs, others = (differentiable(call.inputs(Draw(gpu, seed=seed), 4, 11)) for seed in (0, 1))
-    expected, side = step(call.function, others), torch.cuda.Stream()
+def test_a_side_stream_is_followed(gpu, info):
+    sample = usual(info)
+    inputs, others = (differentiable(sample.inputs(Draw(gpu, seed=seed))) for seed in (0, 1))
+    expected, side = step(sample.function, others), torch.cuda.Stream()
     with torch.cuda.stream(side):
         torch.cuda.synchronize()
-        step(call.function, differentiable(inputs))  # a first allocation would wait for the whole device
+        step(sample.function, differentiable(inputs))  # a first allocation would wait for the whole device
         torch.cuda._sleep(200_000_000)  # a kernel on another stream would now run first, on the old values
         overwrite(inputs, others)
-        found = step(call.function, inputs)
+        found = step(sample.function, inputs)
     side.synchronize()
     assert_equal(found, expected)
 

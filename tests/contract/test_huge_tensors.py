@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 import torch
-from support.public_calls import CALLS, for_every_function
+from support.records import INFOS, for_every_function, usual
 
 import gradops
 from gradops._core.cases import Draw
@@ -16,10 +16,6 @@ HUGE = 2**31 + 2**20
 NEEDED_BYTES = 100 * 2**30
 # Odd, so that an offset which wraps round lands on another item.
 PERIOD = 3
-# Their inputs are made large by width, or the matrices of so many pairs would not fit.
-WIDE_SERIES = {"soft_dtw", "soft_dtw_divergence", "soft_dtw_pairwise"}
-# These would keep too many copies of their input for a backward pass.
-FORWARD_ONLY = {"spearman", "soft_dtw_alignment"}
 
 
 def last_items(function, inputs, backward):
@@ -30,26 +26,29 @@ def last_items(function, inputs, backward):
     return [each.detach()[-PERIOD:].clone() if each.ndim else each.detach() for each in (*outs, *grads)]
 
 
-def many_items(name, device):
-    call, draw = CALLS[name], Draw(device, torch.bfloat16)
-    small = call.inputs(draw, PERIOD, 3, 4096) if name in WIDE_SERIES else call.inputs(draw, PERIOD, 127)
-    backward = device == "cuda" and name not in FORWARD_ONLY  # on the CPU half precision is copied, too
-    expected = last_items(call.function, [each.clone() for each in small], backward)
+def many_items(info, device):
+    sample = usual(info, PERIOD, **info.huge_sizes)
+    small = sample.inputs(Draw(device, torch.bfloat16))
+    backward = device == "cuda" and info.huge_backward  # on the CPU half precision is copied, too
+    expected = last_items(sample.function, [each.clone() for each in small], backward)
     repeats = HUGE // max(small[0].numel(), expected[0].numel()) + 1
-    # The loss depends on shares alone, and each series of a pairwise matrix on all those of the other side.
-    varying = len(small) if call.by_item else 1
+    # One loss for all items depends on shares alone, and a crossed item on all those of the other side.
+    is_mean = expected[0].ndim == 0
+    varying = 1 if is_mean or info.crossed else len(small)
     huge = [each.repeat(repeats, *[1] * (each.ndim - 1)) for each in small[:varying]] + small[varying:]
-    found = last_items(call.function, huge, backward)
-    if name == "histogram_loss" and backward:
+    found = last_items(sample.function, huge, backward)
+    if is_mean and backward:
         found[1] = found[1].float() * repeats
     for ours, right in zip(found, expected, strict=True):
         assert right.any()
-        assert_close(name, ours, right, TOLERANCES[torch.bfloat16][0])
+        assert_close(info.name, ours, right, TOLERANCES[torch.bfloat16][0])
 
 
 def wide_embeddings(device):
     """Features that are all zero change no cosine."""
-    small, labels = CALLS["embedding_histogram_loss"].inputs(Draw(device, torch.bfloat16), 513, 8)
+    if device == "cpu":
+        pytest.skip("its float64 copies would not fit")
+    small, labels = usual(INFOS["embedding_histogram_loss"], 513, 8).inputs(Draw(device, torch.bfloat16))
     huge = torch.nn.functional.pad(small, (HUGE // len(small), 0))
     (loss, gradient), expected = (
         last_items(gradops.embedding_histogram_loss, [x, labels], True) for x in (huge, small)
@@ -71,18 +70,19 @@ def long_rows(device):
     assert gradops.soft_histogram(x, 4, -1, 1).sum().item() == pytest.approx(x.numel(), rel=1e-6)
 
 
-CASES = {name: partial(many_items, name) for name in CALLS} | {
-    "embedding_histogram_loss": wide_embeddings,
+CASES = {name: partial(many_items, info) for name, info in INFOS.items() if info.huge_sizes} | {
+    "wide embeddings": wide_embeddings,
     "long rows": long_rows,
 }
 
 
 @for_every_function
-def test_items_that_lie_two_to_the_31_apart(call):
+def test_items_that_lie_two_to_the_31_apart(info):
     """Pages that are never touched take no memory, so this runs on any machine."""
-    first, *others = call.inputs(Draw("cpu"), 2, 11)
+    sample = usual(info, items=2)
+    first, *others = sample.inputs(Draw("cpu"))
     spread = torch.empty_strided(first.shape, (HUGE, *first.stride()[1:])).copy_(first)
-    torch.testing.assert_close(*[run_with_gradients(call.function, [x, *others]) for x in (spread, first)])
+    torch.testing.assert_close(*[run_with_gradients(sample.function, [x, *others]) for x in (spread, first)])
 
 
 def free_bytes(device):
@@ -96,8 +96,6 @@ def test_every_function_past_two_to_the_31(device, subtests):
     if free_bytes(device) < NEEDED_BYTES:
         pytest.skip(f"needs {NEEDED_BYTES >> 30} GiB of free memory")
     for name, case in CASES.items():
-        if device == "cpu" and name == "embedding_histogram_loss":
-            continue  # its float64 copies would not fit
         with subtests.test(name):
             case(device)
         torch.cuda.empty_cache()

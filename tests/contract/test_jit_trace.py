@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 from support import runner_of
-from support.public_calls import for_every_function, ragged_series, rows, series
+from support.records import INFOS, for_each, usual
+from support.wrappers import WRAPPERS
 
 import gradops
 from gradops._core.cases import Draw
-from gradops.compat.soft_dtw_cuda import SoftDTW
 from gradops.ops.softmax.operator import softmax
 from gradops.testing.compare import run_with_gradients
 
@@ -24,32 +24,13 @@ def traced(function, *example):
     return torch.jit.load(io.BytesIO(file.getvalue()))
 
 
-def assert_right_at_other_sizes(function, inputs, device):
-    draw = Draw(device)
-    replay = traced(function, *inputs(draw, 1, 4))
+@for_each([*INFOS.values(), *WRAPPERS])
+def test_everything_public(device, info):
+    draw, first = Draw(device), usual(info, 1, 4)
+    replay = traced(first.function, *first.inputs(draw))
     for sizes in (1, 4), (3, 9), (5, 2):
-        others = inputs(draw, *sizes)
-        torch.testing.assert_close(run_with_gradients(replay, others), run_with_gradients(function, others))
-
-
-@for_every_function
-def test_every_function(device, call):
-    assert_right_at_other_sizes(call.function, call.inputs, device)
-
-
-@pytest.mark.parametrize(
-    ("module", "inputs"),
-    [
-        (gradops.nn.SoftDTWLoss(reduction="sum"), series),
-        (gradops.nn.SoftDTWLoss(band=1, divergence=False), ragged_series),
-        (gradops.nn.MaskedSoftmax(causal=True), rows),
-        (gradops.nn.SpearmanLoss(), lambda *sizes: rows(*sizes) + rows(*sizes)),
-        (gradops.nn.HistogramLoss(), lambda draw, *sizes: [*rows(draw, *sizes), torch.arange(sizes[0]) % 2]),
-        (SoftDTW(False, normalize=True, bandwidth=2), series),
-    ],
-)
-def test_every_module(device, module, inputs):
-    assert_right_at_other_sizes(module, inputs, device)
+        inputs = usual(info, *sizes).inputs(draw)
+        torch.testing.assert_close(*[run_with_gradients(each, inputs) for each in (replay, first.function)])
 
 
 def test_the_strides_of_the_example_are_not_kept():

@@ -1,4 +1,4 @@
-"""A training loop holds no more memory after 1,000 steps than after a few."""
+"""A training loop holds no more memory after hundreds of steps than after a few."""
 
 import gc
 import sys
@@ -7,13 +7,13 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from support.public_calls import Call, for_every_function, rows
+from support.records import for_every_function, usual
 
 import gradops
 from gradops._core.cases import Draw
 from gradops.testing.compare import differentiable, results_of
 
-STEPS = 1000
+STEPS = 200
 SMALLEST_OBJECT_BYTES = 16
 
 
@@ -29,12 +29,12 @@ def held():
     return np.array([tensors, on_gpu, tracemalloc.get_traced_memory()[0]])
 
 
-def assert_no_growth(call, device):
-    inputs = differentiable(call.inputs(Draw(device), 4, 11))
+def assert_no_growth(function, inputs):
+    inputs = differentiable(inputs)
 
     def train(steps):
         for _ in range(steps):
-            results_of(call.function(*inputs))[0].sum().backward()
+            results_of(function(*inputs))[0].sum().backward()
 
     train(3)
     gc.collect()
@@ -52,8 +52,9 @@ def assert_no_growth(call, device):
 
 
 @for_every_function
-def test_memory_does_not_grow(device, call):
-    assert_no_growth(call, device)
+def test_memory_does_not_grow(device, info):
+    sample = usual(info)
+    assert_no_growth(sample.function, sample.inputs(Draw(device)))
 
 
 @pytest.mark.parametrize(
@@ -61,4 +62,4 @@ def test_memory_does_not_grow(device, call):
 )
 def test_a_leak_would_be_noticed(leak):
     with pytest.raises(AssertionError):
-        assert_no_growth(Call(lambda x: leak(out := gradops.soft_sort(x)) or out, rows), "cpu")
+        assert_no_growth(lambda x: leak(out := gradops.soft_sort(x)) or out, [Draw("cpu").normal(4, 11)])

@@ -1,26 +1,66 @@
 """Every built-in sample goes through the checker that users get."""
 
 import pytest
+from support.records import INFOS, for_every_function, is_declared_refusal
 
-from gradops.kit.operator import DECLARED
-from gradops.testing import check_operator
-from gradops.testing.samples import family_cases
+from gradops._core.info import varied
+from gradops.testing.checker import Run
+from gradops.testing.samples import awkward, built_in_sample, declared_samples
+from gradops.testing.targets import targets_of
 
-SAMPLES = {
-    sample.name: (operator, sample) for operator in DECLARED for sample in family_cases(operator, "SAMPLES")
-}
+# These take a second or more each, and the quick tier gives them to each function's full sample alone.
+TRACING = {"compile", "compile_dynamic", "compile_jvp", "export", "opcheck"}
+
+SAMPLES = [(info, sample) for info in INFOS.values() for sample in declared_samples(info)]
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-def test_sample(on, name):
-    operator, sample = SAMPLES[name]
-    if sample.large:
-        on.skip_if_interpreted()
-        if on.backend == "reference":
-            pytest.skip("the kernels are compared with it")
-    backend = "interpreter" if on.interpreted else on.backend
-    report = check_operator(operator, only=f"{backend}/{name}/*")
+def for_samples(is_wanted):
+    wanted = [pytest.param(*each, id=each[1].name) for each in SAMPLES if is_wanted(*each)]
+    return pytest.mark.parametrize(("info", "sample"), wanted)
+
+
+def is_full(info, sample):
+    return sample.name == f"{info.name}-{varied(info.full).name}"
+
+
+def checked(on, info, samples, is_wanted):
+    """Fails on a fault, or if nothing was checked. Returns what was skipped."""
+    name = "interpreter" if on.interpreted else on.backend
+    target = next(each for each in targets_of(info.name, ("numba", "triton"), None) if each.name == name)
+    run = Run(samples)
+    cases = {case: each for case, each in run.cases_of(target).items() if is_wanted(case.rpartition("/")[2])}
+    report = run.check(target, cases)
+    assert not report.failed, "\n".join(f"{case}: {fault}" for case, fault in report.failed.items())
     assert report.passed
-    assert list(report.skipped) == [f"interpreter/{name}/bfloat16"] * on.interpreted
-    without_kernels = {note.split()[0] for note in report.notes if "kernel" in note}
-    assert without_kernels <= {"dtw_alignment_gradient"}
+    assert {note.split()[0] for note in report.notes if "kernel" in note} <= set(info.without_kernels)
+    return report.skipped
+
+
+@for_samples(lambda info, sample: not sample.large)
+def test_a_small_sample(on, info, sample):
+    skipped = checked(on, info, [sample], lambda check: check not in TRACING or is_full(info, sample))
+    assert list(skipped) == [f"interpreter/{sample.name}/bfloat16"] * on.interpreted
+
+
+@pytest.mark.slow
+@for_samples(lambda info, sample: not sample.large and not is_full(info, sample))
+def test_a_small_sample_is_traced(kernels, info, sample):
+    kernels.skip_if_interpreted("the interpreter's kernels are not traced")
+    assert not checked(kernels, info, [sample], lambda check: check in TRACING)
+
+
+@for_samples(lambda info, sample: sample.large)
+def test_a_large_sample(kernels, info, sample):
+    kernels.skip_if_interpreted()
+    assert not checked(kernels, info, [sample], lambda check: True)
+
+
+@for_every_function
+def test_awkward_sizes(kernels, info):
+    kernels.skip_if_interpreted("it gets the sizes 0 and 1, and tiles so small that every sample is awkward")
+    recipes = awkward(varied(info.full))
+    affordable = [
+        each for each in recipes if max(each.chosen.values()) <= (info.largest_size or float("inf"))
+    ]
+    skipped = checked(kernels, info, [built_in_sample(info, each) for each in affordable], lambda check: True)
+    assert not {case: why for case, why in skipped.items() if not is_declared_refusal(info, why)}

@@ -8,22 +8,23 @@ import sys
 
 import pytest
 from support import launched_kernels
+from support.records import INFOS
 
-from gradops.kit.operator import DECLARED
-
-FAMILIES = [operator._cases.split(".")[2] for operator in DECLARED if operator._cases]
+FAMILIES = sorted({info.function.__module__.split(".")[2] for info in INFOS.values()})
 
 PROGRAM = """
 import gradops, torch
 from gradops.kit import Draw
 from gradops._core.gpu import Launch
-from gradops.ops.{family}.cases import SAMPLES
+from gradops.ops.{family}.info import INFOS
 from gradops.testing.compare import run_with_gradients
+from gradops.testing.samples import declared_samples
 
 launch = Launch.through_triton
 Launch.through_triton = lambda self, *args: print("launched", self.kernel.__name__) or launch(self, *args)
-for sample in SAMPLES:
-    run_with_gradients(sample.function, sample.inputs(Draw("cuda")))
+for info in INFOS:
+    for sample in declared_samples(info):
+        run_with_gradients(sample.function, sample.inputs(Draw("cuda")))
 torch.cuda.synchronize()
 """
 STRAY_INDICES = """

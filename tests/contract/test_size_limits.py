@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 import torch
+from support.records import INFOS, for_each, parameters_of
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -16,29 +17,26 @@ from gradops._core.cases import Draw
 from gradops._core.layout import contiguous
 from gradops.testing.compare import check_call
 
-SORTS = {
-    "soft_rank": gradops.soft_rank,
-    "soft_sort": gradops.soft_sort,
-    "soft_quantile": partial(gradops.soft_quantile, q=0.5, strength=1.0),
-    "soft_topk_mask": partial(gradops.soft_topk_mask, k=1),
-    "spearman": lambda x: gradops.spearman(x, x),
-    "isotonic_regression": gradops.isotonic_regression,
-}
-OTHERS_ALONG_A_DIM = {
-    "masked_softmax": gradops.masked_softmax,
-    "masked_log_softmax": gradops.masked_log_softmax,
-    "linear_scan": partial(gradops.linear_scan, 0.5),
-    "discounted_cumsum": partial(gradops.discounted_cumsum, discount=0.5),
-    "gae": lambda x: gradops.gae(x, x, x, x > 0, dim=-1, differentiable=True)[1],
-    "soft_histogram": partial(gradops.soft_histogram, bins=3, low=-1, high=1, dim=-1),
-    "gather": partial(gradops.gather, index=[0]),
-}
-OF_SERIES = [
-    gradops.soft_dtw,
-    gradops.soft_dtw_divergence,
-    gradops.soft_dtw_alignment,
-    gradops.soft_dtw_pairwise,
-]
+SORTS = [info for info in INFOS.values() if info.function.__module__.startswith("gradops.ops.sort.")]
+OF_SERIES = [info for info in INFOS.values() if {"x", "y", "x_lengths"} <= set(parameters_of(info))]
+# Beside batch dimensions, `dim` cannot be just any one.
+ALONG_A_DIM = [info for info in INFOS.values() if {"dim", "batch_dims"} & set(parameters_of(info)) == {"dim"}]
+
+
+def of_one_tensor(info):
+    """The usual call, with x for each tensor that it needs, and without those that it does not."""
+    arguments = info.arguments(info.usual, Draw("cpu"))
+    tensors = {name: arguments.pop(name) for name, each in [*arguments.items()] if torch.is_tensor(each)}
+    needed = [
+        name for name, each in parameters_of(info).items() if name in tensors and each.default is each.empty
+    ]
+
+    def function(x):
+        return info.function(
+            **arguments, **{name: x > 0 if tensors[name].dtype == torch.bool else x for name in needed}
+        )
+
+    return function
 
 
 class OnlyViews(TorchDispatchMode):
@@ -58,9 +56,9 @@ def assert_limit(function, inputs_of_size, limit, device="cpu"):
             function(*inputs)
 
 
-@pytest.mark.parametrize("function", SORTS.values(), ids=SORTS)
-def test_the_longest_row_to_sort(function):
-    assert_limit(function, lambda empty, size: [empty(2, size)], 2**30)
+@for_each(SORTS)
+def test_the_longest_row_to_sort(info):
+    assert_limit(of_one_tensor(info), lambda empty, size: [empty(2, size)], 2**30)
 
 
 def test_the_most_embeddings():
@@ -74,10 +72,12 @@ def test_the_most_weighted_histograms_on_a_gpu():
     assert_limit(weighted, lambda empty, size: [empty(size, 1)], 2**31 - 1, "cuda")
 
 
-@pytest.mark.parametrize("function", OF_SERIES)
+@for_each(OF_SERIES)
 @pytest.mark.parametrize("order", [1, -1], ids=["x", "y"])
-def test_the_longest_series_on_a_gpu(function, order):
-    assert_limit(function, lambda empty, size: [empty(1, size, 1), empty(1, 2, 1)][::order], 2**29, "cuda")
+def test_the_longest_series_on_a_gpu(info, order):
+    assert_limit(
+        info.function, lambda empty, size: [empty(1, size, 1), empty(1, 2, 1)][::order], 2**29, "cuda"
+    )
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["rows", "columns"])
@@ -101,16 +101,20 @@ def test_the_most_picks_for_a_gradient_on_a_gpu(gpu):
         taken.backward(x.detach()[0].expand_as(taken))
 
 
-@pytest.mark.parametrize("name", SORTS | OTHERS_ALONG_A_DIM)
-def test_the_most_dimensions(name):
-    function, most = (SORTS[name], 63) if name in SORTS else (OTHERS_ALONG_A_DIM[name], 64)
+def assert_most_dimensions(function, most):
     x = Draw("cpu").normal(*[1] * (most - 2), 2, 3)
     check_call(function, [x])
     with pytest.raises(ValueError, match=f"at most {most} dimensions, got {most + 1}"):
         function(x[None])
 
 
-def test_the_most_dimensions_of_a_gathered_result():
+@for_each(ALONG_A_DIM)
+def test_the_most_dimensions(info):
+    assert_most_dimensions(of_one_tensor(info), info.most_dimensions)
+
+
+def test_the_most_dimensions_to_gather():
+    assert_most_dimensions(partial(gradops.gather, index=[0]), 64)
     x, index = torch.ones([1] * 33), torch.zeros([1] * 32, dtype=torch.int64)
     assert gradops.gather(x, index).ndim == 64
     with pytest.raises(ValueError, match="the result must have at most 64 dimensions"):

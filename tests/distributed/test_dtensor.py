@@ -10,7 +10,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from support.ranks import Checks, run_on_ranks
-from support.sharded_calls import Call, calls
+from support.records import INFOS, Call, sharded_calls
+from support.wrappers import WRAPPERS
 from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.experimental import local_map
@@ -24,7 +25,7 @@ from gradops.compat.gpucodeforces import ModelNew
 from gradops.testing.compare import TOLERANCES, assert_close, differentiable, output_gradient, results_of
 
 CHECKS = Checks()
-CALLS = calls("cpu")
+CALLS = sharded_calls([*INFOS.values(), *WRAPPERS], "cpu")
 X = Draw("cpu", torch.float64).normal(6, 2)
 
 
@@ -163,7 +164,7 @@ def modules_reduce_over_uneven_shards(mesh):
         (gradops.nn.SoftDTWLoss(), "soft_dtw"),
         (gradops.nn.SoftDTWLoss(reduction="sum"), "soft_dtw"),
         (gradops.nn.HistogramLoss(), "embedding_histogram_loss"),
-        (gradops.nn.MaskedSoftmax(causal=True), "compat.torchsort"),
+        (gradops.nn.MaskedSoftmax(causal=True), "torchsort.soft_rank"),
         (ModelNew(5, -1, 1), "histogram_loss"),
     ]:
         inputs = CALLS[name].inputs
@@ -292,7 +293,7 @@ def meshes_must_agree_and_hold_the_rank():
 def compiled(mesh):
     for name, placements, dynamic in [
         ("masked_softmax", [Shard(2), Shard(2), Replicate(), Replicate()], False),
-        ("gather-table", [Replicate(), Shard(0)], True),
+        ("gather", [Replicate(), Shard(0)], True),
         ("histogram_loss", [Shard(0), Shard(0)], False),
     ]:
         call, placements = CALLS[name], [[each] for each in placements]
@@ -333,8 +334,3 @@ def integer_masks_are_checked(mesh):
 
 def test_on_four_ranks(tmp_path):
     run_on_ranks(__name__, 4, tmp_path)
-
-
-def test_every_public_function_is_called():
-    functions = set(gradops.__all__) - {"active_backend", "backend", "kit", "nn"}
-    assert functions <= {name.partition("-")[0] for name in CALLS}

@@ -5,7 +5,8 @@ from functools import partial
 import torch
 import torch.distributed as dist
 from support.ranks import Checks, run_on_ranks
-from support.sharded_calls import calls
+from support.records import INFOS, sharded_calls
+from support.wrappers import WRAPPERS
 from test_dtensor import compare
 from torch.distributed.tensor import DeviceMesh, Shard
 
@@ -19,7 +20,7 @@ CHECKS = Checks()
 @CHECKS
 def every_call_on_dtensors():
     mesh = DeviceMesh("cuda", [0])
-    for call in calls("cuda").values():
+    for call in sharded_calls([*INFOS.values(), *WRAPPERS], "cuda").values():
         compare(call, mesh, [[Shard(0)] if each.ndim else None for each in call.inputs])
 
 

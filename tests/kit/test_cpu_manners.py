@@ -16,7 +16,7 @@ from gradops._core.cases import Draw
 from gradops._core.private.numba_fingerprint import compiled_fingerprint
 from gradops.ops.sort.cpu import order
 from gradops.testing.compare import run_with_gradients
-from gradops.testing.samples import declared_cases
+from gradops.testing.samples import built_in_samples
 
 # Each script starts with this. Its sums are exact, and large enough for the parallel kernel.
 PRELUDE = """
@@ -54,7 +54,7 @@ def parallel_runs(monkeypatch):
     torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("sample", declared_cases("SAMPLES"), ids=lambda sample: sample.name)
+@pytest.mark.parametrize("sample", built_in_samples(), ids=lambda sample: sample.name)
 def test_parallel_kernels_give_the_serial_bits(sample, parallel_runs):
     inputs = sample.inputs(Draw("cpu"))
     # Not one thread, which would also change the order of torch's own sums.

@@ -15,7 +15,7 @@ from gradops._core.backends import Forcing
 from gradops._core.cases import Draw
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.compiler import compiling
-from gradops.testing.samples import declared_cases
+from gradops.testing.samples import built_in_samples
 
 UNCACHED_LOAD = r"ld\.volatile\.global|_load_.* sc0 sc1"
 
@@ -54,7 +54,7 @@ def main(architecture):
 
     with Forcing("offline"), compiling(architecture, is_new) as built:
         for dtype in torch.float32, torch.bfloat16, torch.float64:
-            for sample in declared_cases("SAMPLES"):
+            for sample in built_in_samples():
                 run_with_gradients(sample.function, sample.inputs(Draw("cpu", dtype)))
     if architecture in ("sm_80", "gfx942"):
         with Forcing("offline"), compiling(architecture):

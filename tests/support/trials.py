@@ -7,35 +7,32 @@ import torch
 from torch import Tensor
 
 import gradops
-from gradops.compat import tcop
-from gradops.testing.compare import TOLERANCES, assert_close, output_gradient
+from gradops._core.info import Trait
+from gradops.testing.compare import TOLERANCES, assert_close, output_gradient, results_of
 from support import odd_values as odd
-from support.valid_calls import CALLS, call, forms_of
+from support.parameters import parameters, valid_arguments
 
 ERRORS = (ValueError, TypeError, IndexError)
-# With the input, these decide which shapes fit, so a change to one may be blamed on another argument.
-SETS_SHAPES = {"dim", "batch_dims", "y", "Y"}
-FLAGS = {"descending", "increasing", "causal", "reverse", "differentiable", "divergence", "keepdim"}
-EPISODE_ENDS = {"dones", "terminated", "truncated"}
-# As in the project that the drop-in replaces, any object will do for these.
-UNCHECKED = {"use_cuda", "normalize"}
 
 
 class Trial:
     """A valid call with one argument replaced."""
 
-    def __init__(self, public, device, name, value):
-        self.public, self.name, self.value = public, name, value
-        self.valid = {key: moved(each, device) for key, each in CALLS[public].items()}
-        self.arguments = self.valid | {name: value}
-        self.is_input = name == next(iter(self.valid))
-        self.sets_shapes = self.is_input or name in SETS_SHAPES
-        self.runs_triton = gradops.active_backend(device) == "triton"
+    def __init__(self, parameter, value):
+        self.parameter, self.value = parameter, value
+        self.info, self.name = parameter.info, parameter.name
+        self.valid = valid_arguments(self.info, parameter.device)
+        self.arguments = self.valid | {self.name: value}
+        # These decide which shapes fit, so a change to one may be blamed on another argument.
+        self.sets_shapes = parameter.has_own_shape or self.name.endswith(("dim", "dims"))
+        self.runs_triton = gradops.active_backend(parameter.device) == "triton"
 
     def is_refused(self):
+        """Fails if the value was valid, or the message is poor."""
         try:
-            call(self.public, self.arguments)
+            self.info.function(**self.arguments)
         except ERRORS as error:
+            assert not self.parameter.must_accept(self.value), f"it must be accepted, but {error}"  # noqa: PT017
             self.check_message(error)
             return True
         return False
@@ -51,12 +48,12 @@ class Trial:
         assert re.search(r"\b(must|needs)\b", str(error)), f"{error!r} does not say what is wanted"
 
     def check(self, meaning=None):
-        """Refused, or else of a form that the parameter takes, and equal to the reference of its meaning."""
+        """Rightly refused, or of a form that the parameter takes and equal to its meaning's reference."""
         if self.is_refused():
             return
-        assert odd.form_of(self.value) in forms_of(self.public, self.name), "it must be refused"
-        assert self.name not in FLAGS or self.value in (0, 1), "it must be refused"
-        actual = outcome(self.public, self.arguments)
+        assert odd.form_of(self.value) in self.parameter.forms(), "it must be refused"
+        assert self.parameter.annotation is not bool or self.value in (0, 1), "it must be refused"
+        actual = outcome(self.info, self.arguments)
         expected = self.reference(self.value if meaning is None else meaning)
         if expected is None:
             assert self.runs_triton, "the reference refuses it"
@@ -80,11 +77,11 @@ class Trial:
         """For a first item that is outside the contract of accuracy."""
         if self.is_refused():
             return
-        actual, expected = outcome(self.public, self.arguments), self.reference(self.valid[self.name])
+        actual, expected = outcome(self.info, self.arguments), self.reference(self.valid[self.name])
         assert actual["result 0"].shape == expected["result 0"].shape
         if not (isinstance(self.value, Tensor) and self.value.ndim and actual["result 0"].ndim):
             return  # all items share the value, or one loss
-        if self.public is gradops.soft_dtw_pairwise:  # every series meets the first of the other side
+        if self.info.crossed:  # every item meets the first of the other side
             actual, expected = ({"result": each["result 0"][:, 1:]} for each in (actual, expected))
         assert_agree(*[{what: each[what][1:] for what in actual} for each in (actual, expected)])
 
@@ -92,22 +89,22 @@ class Trial:
         """None if it refuses."""
         plain = {name: odd.plainly(each) for name, each in (self.valid | {self.name: value}).items()}
         with gradops.backend("reference"), contextlib.suppress(*ERRORS):
-            return outcome(self.public, plain)
+            return outcome(self.info, plain)
 
 
 def moved(value, device):
     return value.to(device) if isinstance(value, Tensor) else value
 
 
-def outcome(public, arguments):
+def outcome(info, arguments):
     """The results and gradients, by name. Fails if an input is written to."""
     learned = {
         name: each.detach().requires_grad_()
         for name, each in arguments.items()
-        if odd.form_of(each) == "float tensor" and name not in ("q", "k")
+        if odd.form_of(each) == "float tensor" and not info.has(name, Trait.CONSTANT)
     }
     before = {name: odd.plainly(each).clone() for name, each in arguments.items() if isinstance(each, Tensor)}
-    results = call(public, arguments | learned)
+    results = results_of(info.function(**arguments | learned))
     found = {f"result {place}": each.detach() for place, each in enumerate(results)}
     if outs := [each for each in results if each.requires_grad]:
         given = [*map(output_gradient, outs)]
@@ -128,28 +125,26 @@ def assert_agree(actual, expected):
         assert_close(what, ours, right, tolerances["gradient" in what])
 
 
-def trips_an_assertion(public, name, value):
+def trips_an_assertion(parameter, value):
     """Whether these are invalid masks or flags on a GPU, which would end the process."""
     form = odd.form_of(value)
     if not form.endswith("tensor") or form == "None tensor" or not value.is_cuda:
         return False
-    if name == "mask" and form == "int tensor" and public is not tcop.MaskedSoftmax.apply:
+    if parameter.is_mask and form == "int tensor":
         return not set(odd.plainly(value).flatten().tolist()) <= {0, 1}
-    entries = odd.plainly(value).flatten().tolist() if name in EPISODE_ENDS else []
+    entries = odd.plainly(value).flatten().tolist() if parameter.has(Trait.FLAGS) else []
     return not all(each.imag == 0 and each.real >= 0 and each.real % 1 == 0 for each in entries)
 
 
-def check_each(public, device, replacements, check=Trial.check):
-    """`replacements` maps a valid argument to others. Every failure is reported, not only the first."""
+def check_each(info, device, replacements, check=Trial.check):
+    """`replacements` maps a Parameter to other values. Every failure is reported, not only the first."""
     failures = []
-    for name, valid in CALLS[public].items():
-        if name in UNCHECKED:
-            continue
-        for value in replacements(moved(valid, device)):
-            if trips_an_assertion(public, name, value):
+    for parameter in parameters(info, device):
+        for value in replacements(parameter):
+            if trips_an_assertion(parameter, value):
                 continue
             try:
-                check(Trial(public, device, name, value))
+                check(Trial(parameter, value))
             except Exception as error:
-                failures.append(f"{name} = {odd.describe(value)}: {repr(error)[:200]}")
+                failures.append(f"{parameter.name} = {odd.describe(value)}: {repr(error)[:200]}")
     assert not failures, "\n".join(failures)

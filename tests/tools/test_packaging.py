@@ -22,8 +22,8 @@ CHECK_THE_SMALL_SAMPLES = """
 from gradops.cli import main
 from gradops.testing import machine
 
-samples = [each for each in machine.declared_cases("SAMPLES") if not each.large]
-machine.declared_cases = lambda kind: samples
+samples = [each for each in machine.built_in_samples() if not each.large]
+machine.built_in_samples = lambda: samples
 raise SystemExit(main(["check", "--device", "cpu"]))
 """
 

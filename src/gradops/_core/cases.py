@@ -37,6 +37,8 @@ class Draw:
         return self._drawn(partial(torch.randint, low, high), shape).to(self.device)
 
     def _drawn(self, sampler: Callable[..., Tensor], shape: Sequence[int]) -> Tensor:
+        if self.device.type == "meta":
+            return sampler(shape, device=self.device)
         generator = self._for_small if math.prod(shape) <= MOST_ON_HOST else self._for_large
         return sampler(shape, generator=generator, device=generator.device)
 
@@ -74,6 +76,8 @@ class Recipe:
     function: Callable[..., Arguments]
     sizes: tuple[str, ...]
     chosen: Mapping[str, int] = field(default_factory=dict)
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """Other defaults for its sizes, and arguments in the place of those that it gives. `...` omits one."""
 
     @classmethod
     def of(cls, function: Callable[..., Arguments]) -> "Recipe":
@@ -87,7 +91,9 @@ class Recipe:
 
     @property
     def name(self) -> str:
-        return ",".join([self.function.__name__, *(f"{name}={size}" for name, size in self.chosen.items())])
+        changes = [f"no_{name}" if new is ... else f"{name}={new}" for name, new in self.changes.items()]
+        declared = "-".join([self.function.__name__, *changes])
+        return ",".join([declared, *(f"{name}={size}" for name, size in self.chosen.items())])
 
     def resized(self, **sizes: int) -> "Recipe":
         if unknown := [name for name in sizes if name not in self.sizes]:
@@ -96,19 +102,13 @@ class Recipe:
 
     def arguments(self, draw: Draw, names: Sequence[str]) -> dict[str, Any]:
         """By name, for an operator with these parameters."""
-        given = self.function(draw, **self.chosen)
-        if isinstance(given, Mapping):
-            return dict(given)
-        values = given if isinstance(given, (tuple, list)) else [given]
-        if len(values) > len(names):
-            raise TypeError(f"{self.function.__name__} gave {len(values)} arguments for ({', '.join(names)})")
-        return dict(zip(names, values, strict=False))
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """An invalid call on the CPU, with the error that it must raise and a pattern for its message."""
-
-    error: type[Exception]
-    message: str
-    call: Callable[[], object]
+        settings = {**self.changes, **self.chosen}
+        given = self.function(draw, **{name: settings.pop(name) for name in self.sizes if name in settings})
+        if not isinstance(given, Mapping):
+            values = given if isinstance(given, (tuple, list)) else [given]
+            if len(values) > len(names):
+                raise TypeError(
+                    f"{self.function.__name__} gave {len(values)} arguments for ({', '.join(names)})"
+                )
+            given = dict(zip(names, values, strict=False))
+        return {name: value for name, value in {**given, **settings}.items() if value is not ...}

@@ -70,9 +70,9 @@ def run_checks(operator: Operator, only: str, device: torch.device | None) -> Re
         and not (device.type == "cuda" and torch.cuda.is_available())
     ):
         raise ValueError(f"device must be the CPU or a CUDA GPU of this machine, got {str(device)!r}")
-    run = _Run(operator, only)
+    run = Run(list(samples_of(operator)), only, operator.reference.__code__.co_filename)
     reports: list[Report] = []
-    for target in targets_of(operator, device):
+    for target in targets_of(operator.name, operator.definition.loaders, device):
         if cases := run.cases_of(target):
             if not reports:
                 print(operator.name)
@@ -82,12 +82,11 @@ def run_checks(operator: Operator, only: str, device: torch.device | None) -> Re
     return merged(reports)
 
 
-class _Run:
+class Run:
     """Once a sample fails, the rest of its cases on that backend would only say the same, or crash."""
 
-    def __init__(self, operator: Operator, only: str) -> None:
-        self._operator, self._only = operator, only
-        self._samples = list(samples_of(operator))
+    def __init__(self, samples: list[Sample], only: str = "*", own_file: str | None = None) -> None:
+        self._samples, self._only, self._own_file = samples, only, own_file
         self._failed: set[tuple[str, str]] = set()
         self._refusal = functools.cache(self._find_refusal)
 
@@ -147,7 +146,7 @@ class _Run:
     def _describe(self, error: Exception) -> str:
         """The error, and the last line of the operator's own file that it passed through."""
         text = str(error) if isinstance(error, Mismatch) else first_lines(error, MOST_LINES)
-        own_file = self._operator.reference.__code__.co_filename
-        frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == own_file]
+        stack = traceback.extract_tb(error.__traceback__)
+        frames = [each for each in stack if each.filename == self._own_file]
         where = [f"at {each.filename}:{each.lineno}: {each.line}" for each in frames[-1:]]
         return "\n  ".join([*text.splitlines(), *where])

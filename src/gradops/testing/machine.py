@@ -8,7 +8,7 @@ import torch
 from gradops._core.backends import KERNELS_OF_DEVICE, active_backend, import_problem
 from gradops._core.cases import Draw, Sample
 from gradops.testing.compare import check_call
-from gradops.testing.samples import declared_cases
+from gradops.testing.samples import built_in_samples
 
 
 def available_devices() -> list[torch.device]:
@@ -31,7 +31,7 @@ def describe(device: torch.device) -> str:
 
 def check_machine(devices: Sequence[torch.device]) -> bool:
     """Prints a line for each function on each device, and returns whether all passed."""
-    samples = sorted(declared_cases("SAMPLES"), key=lambda sample: sample.function_name)
+    samples = sorted(built_in_samples(), key=lambda sample: sample.function_name)
     passed = failed = 0
     for device in devices:
         backend = active_backend(device)

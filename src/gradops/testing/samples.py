@@ -1,16 +1,21 @@
-"""Turns what an operator declares into calls that take tensors alone."""
+"""Turns what an operator or a built-in record declares into calls that take tensors alone."""
 
+import inspect
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
+from gradops import ops
 from gradops._core.backends import Backend, backend
-from gradops._core.cases import Draw, Function, Recipe, Sample
+from gradops._core.cases import Draw, Function, Inputs, Recipe, Sample
 from gradops._core.conversion import converted
 from gradops._core.definition import Definition
 from gradops._core.dispatch import RUNNERS
+from gradops._core.info import Drawn, Info, Trait, varied
 from gradops.kit import Operator
 from gradops.testing.compare import run_with_gradients
 
@@ -20,13 +25,36 @@ AWKWARD_SIZES = (0, 1, 37, 320, 2051)
 UNEQUAL_SIZES = (37, 19, 11, 7, 5)
 
 
-def family_cases(family: str, kind: str) -> list[Any]:
-    return pkgutil.resolve_name(f"gradops.ops.{family}.cases:{kind}")
+def built_in_infos() -> list[Info]:
+    families = [each.name for each in pkgutil.iter_modules(ops.__path__, "gradops.ops.") if each.ispkg]
+    return [info for family in families for info in pkgutil.resolve_name(f"{family}.info:INFOS")]
 
 
-def declared_cases(kind: str) -> list[Any]:
-    families = "dtw", "gather", "histogram", "scan", "softmax", "sort"
-    return [case for family in families for case in family_cases(family, kind)]
+def built_in_samples() -> list[Sample]:
+    """Those declared, with each function's usual one first."""
+    return [sample for info in built_in_infos() for sample in declared_samples(info)]
+
+
+def declared_samples(info: Info) -> list[Sample]:
+    small = [built_in_sample(info, each) for each in (info.usual, info.full, *info.others)]
+    return [*small, *[replace(built_in_sample(info, each), large=True) for each in info.large]]
+
+
+def built_in_sample(info: Info, drawn: Drawn) -> Sample:
+    """Constants travel as integers, since the checks differentiate every floating input."""
+    recipe, parameters = varied(drawn), list(inspect.signature(info.function).parameters)
+    names, draw_tensors, call = _of_tensors(recipe, parameters)
+    constant = [info.has(name, Trait.CONSTANT) for name in names]
+
+    def inputs(draw: Draw) -> list[Tensor]:
+        tensors = zip(draw_tensors(draw), constant, strict=True)
+        return [(each * 128).long() if is_constant else each for each, is_constant in tensors]
+
+    def function(*tensors: Tensor) -> Any:
+        values = [each / 128 if constant[place] else each for place, each in enumerate(tensors)]
+        return call(info.function, *values)
+
+    return Sample(f"{info.name}-{recipe.name}", function, inputs, names=names, resized=bool(recipe.chosen))
 
 
 def operators_used(call: Callable[[], object]) -> list[Definition]:
@@ -38,41 +66,27 @@ def operators_used(call: Callable[[], object]) -> list[Definition]:
 
 
 def samples_of(operator: Operator) -> Iterator[Sample]:
-    """Those declared, each followed by itself with one size at a time made awkward, and then with all."""
+    """Those declared, each followed by itself at awkward sizes."""
     for recipe in operator.definition.samples.values():
-        yield as_sample(operator, recipe)
-        for name in recipe.sizes:
-            for size in AWKWARD_SIZES:
-                yield as_sample(operator, recipe.resized(**{name: size}))
-        if len(recipe.sizes) > 1:
-            yield as_sample(operator, recipe.resized(**dict(zip(recipe.sizes, UNEQUAL_SIZES, strict=False))))
+        yield from (as_sample(operator, each) for each in (recipe, *awkward(recipe)))
+
+
+def awkward(recipe: Recipe) -> Iterator[Recipe]:
+    """With one size at a time made awkward, and then with all."""
+    for name in recipe.sizes:
+        for size in AWKWARD_SIZES:
+            yield recipe.resized(**{name: size})
+    if len(recipe.sizes) > 1:
+        yield recipe.resized(**dict(zip(recipe.sizes, UNEQUAL_SIZES, strict=False)))
 
 
 def as_sample(operator: Operator, recipe: Recipe) -> Sample:
     signature, by_products = operator.definition.signature, operator.definition.by_products
-    # An argument that is no tensor may depend on a size, but a benchmark's tensors are too large to draw.
-    try:
-        arguments = recipe.arguments(Draw("meta"), signature.names)
-    except Exception:  # it looks at values, or refuses this size: if so, drawing its inputs will say why
-        arguments = _on_the_cpu(recipe, signature.names)
-    names = [name for name, value in arguments.items() if isinstance(value, Tensor)]
-    others = {name: value for name, value in arguments.items() if name not in names}
+    names, inputs, call = _of_tensors(recipe, signature.names)
 
-    def inputs(draw: Draw) -> list[Tensor]:
-        drawn = recipe.arguments(draw, signature.names)
-        tensors = [drawn[name] for name in names]
-        if not any(each.dtype == draw.dtype and each.device.type == draw.device.type for each in tensors):
-            raise TypeError(
-                f"{recipe.function.__name__} must take its floats from the Draw, for its type and device"
-            )
-        return tensors
-
-    def of_tensors(function: Function) -> Function:
-        def call(*tensors: Tensor) -> Any:
-            result = function(**dict(zip(names, tensors, strict=True)), **others)
-            return result[: -len(by_products)] if by_products else result
-
-        return call
+    def results(function: Function, *tensors: Tensor) -> Any:
+        result = call(function, *tensors)
+        return result[: -len(by_products)] if by_products else result
 
     def plain_reference(**keywords: Any) -> Any:
         """Torch differentiates this itself, so that it shares no fault with a declared derivative."""
@@ -80,10 +94,33 @@ def as_sample(operator: Operator, recipe: Recipe) -> Sample:
         with backend("reference"):
             return signature.call_reference(*(args if signature.raw else converted(signature, args)))
 
-    expected = of_tensors(plain_reference)
-    return Sample(
-        recipe.name, of_tensors(operator), inputs, expected=expected, names=names, resized=bool(recipe.chosen)
-    )
+    function, expected = partial(results, operator), partial(results, plain_reference)
+    return Sample(recipe.name, function, inputs, expected=expected, names=names, resized=bool(recipe.chosen))
+
+
+def _of_tensors(recipe: Recipe, parameters: Sequence[str]) -> tuple[list[str], Inputs, Function]:
+    """The names of its tensors, what draws them, and what calls a function with them and the rest."""
+    # An argument that is no tensor may depend on a size, but a benchmark's tensors are too large to draw.
+    try:
+        arguments = recipe.arguments(Draw("meta"), parameters)
+    except Exception:  # it looks at values, or refuses this size: if so, drawing its inputs will say why
+        arguments = _on_the_cpu(recipe, parameters)
+    names = [name for name, value in arguments.items() if isinstance(value, Tensor)]
+    others = {name: value for name, value in arguments.items() if name not in names}
+
+    def inputs(draw: Draw) -> list[Tensor]:
+        drawn = recipe.arguments(draw, parameters)
+        tensors = [drawn[name] for name in names]
+        if not any(each.dtype == draw.dtype and each.device.type == draw.device.type for each in tensors):
+            raise TypeError(
+                f"{recipe.function.__name__} must take its floats from the Draw, for its type and device"
+            )
+        return tensors
+
+    def call(function: Function, *tensors: Tensor) -> Any:
+        return function(**dict(zip(names, tensors, strict=True)), **others)
+
+    return names, inputs, call
 
 
 def _on_the_cpu(recipe: Recipe, names: Sequence[str]) -> dict[str, Any]:

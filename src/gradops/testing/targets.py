@@ -1,7 +1,7 @@
 """The ways in which an operator can run, and which checks each gets."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from functools import partial
 from unittest import mock
@@ -10,7 +10,6 @@ import torch
 
 from gradops._core.backends import Backend, Choice, import_problem, triton_is_interpreted
 from gradops._core.cases import Draw, Sample
-from gradops.kit import Operator
 from gradops.testing import accuracy, transforms
 from gradops.testing.accuracy import Check
 from gradops.testing.compare import TOLERANCES, Mismatch, Skip, run_with_gradients
@@ -32,9 +31,9 @@ class Target:
     """Why none of its checks can run."""
 
 
-def targets_of(operator: Operator, device: torch.device | None) -> Iterator[Target]:
+def targets_of(name: str, with_kernels: Container[Backend], device: torch.device | None) -> Iterator[Target]:
     """The reference comes first: it finds a wrong shape rule, by which a kernel would write astray."""
-    no_numba, no_triton = _obstacle(operator, "numba"), _obstacle(operator, "triton")
+    no_numba, no_triton = _obstacle(name, with_kernels, "numba"), _obstacle(name, with_kernels, "triton")
     yield Target("reference", "reference", "cpu", "reference", _all_checks if no_numba else _accuracy_checks)
     if device is None or device.type == "cpu":
         yield Target("numba", "numba", "cpu", None, _numba_checks, no_numba)
@@ -44,14 +43,14 @@ def targets_of(operator: Operator, device: torch.device | None) -> Iterator[Targ
         return
     yield Target("interpreter", "triton", "cpu", "offline", _interpreted_checks)
     no_compiler = "TRITON_INTERPRET is set, so nothing compiles" if triton_is_interpreted() else None
-    for name in ARCHITECTURES:
-        yield Target(name, "triton", "cpu", "offline", partial(_compiled_checks, name), no_compiler)
+    for each in ARCHITECTURES:
+        yield Target(each, "triton", "cpu", "offline", partial(_compiled_checks, each), no_compiler)
 
 
-def _obstacle(operator: Operator, kernels: Backend) -> str | None:
+def _obstacle(name: str, with_kernels: Container[Backend], kernels: Backend) -> str | None:
     if problem := import_problem(kernels):
         return problem
-    return None if kernels in operator.definition.loaders else f"{operator.name} has no {kernels} kernel"
+    return None if kernels in with_kernels else f"{name} has no {kernels} kernel"
 
 
 def _why_no_gpu(device: torch.device | None) -> str | None:

@@ -1,0 +1,20 @@
+"""What the families' records draw alike."""
+
+from torch import Tensor
+
+from gradops._core.cases import Draw
+
+
+def rows(draw: Draw, items: int = 3, length: int = 11) -> Tensor:
+    return draw.normal(items, length)
+
+
+def mask_of(draw: Draw, items: int, length: int) -> Tensor:
+    """It keeps each row's first entry, where the tests put odd values."""
+    mask = draw.flags(items, length)
+    mask[:, :1] = True
+    return mask
+
+
+def lengths_of(draw: Draw, items: int, length: int) -> Tensor:
+    return draw.integers(items, low=(length + 1) // 2, high=length + 1)
