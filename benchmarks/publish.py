@@ -1,58 +1,85 @@
-"""Writes the committed results of `gradops bench` into the README, the performance page and its picture.
+"""Writes the stored results into the README, the performance page and its picture.
 
-Run it after replacing gpu.json or cpu.json. Each table goes between `<!-- NAME -->` and `<!-- end -->`.
+Run it after measure.py. Each table goes between `<!-- NAME -->` and `<!-- end -->`.
 """
 
-import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import store
+from targets import targets_of
+from verdicts import Verdict, verdicts
+
 from gradops.bench.cold import FirstCall
-from gradops.bench.measure import OURS, Result, Timing
+from gradops.bench.measure import OURS, Result
 from gradops.bench.report import write_plot
-from gradops.bench.targets import verdicts
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs" / "performance.md"
 PICTURE = ROOT / "docs" / "images" / "benchmark.png"
 
-FAMILIES = {
-    "sorting": "soft_rank|soft_sort|soft_topk_mask|soft_quantile|spearman|isotonic_regression",
-    "softmax": "masked_.*",
-    "scans": "discounted_cumsum|linear_scan|gae",
-    "histograms": ".*histogram.*",
-    "gather": "gather|select",
-    "dtw": "soft_dtw.*",
-}
 HEADLINES = [
-    ("soft_rank", "65,536 x 128, l2"),
-    ("soft_rank", "4,096 x 1,024, l2"),
-    ("soft_rank", "1 x 1,048,576, l2"),
-    ("masked_softmax", "causal, 8 x 16 x 1,024^2, float32"),
-    ("discounted_cumsum", "131,072 x 1,024, last dim, float32"),
-    ("linear_scan", "32,768 x 4,096, last dim"),
-    ("gae", "2,048 steps x 4,096 environments"),
-    ("soft_histogram", "2^26 values, 101 bins"),
-    ("embedding_histogram_loss", "8,192 x 128"),
-    ("gather", "1,048,576 x 32 float32, 4,194,304 uniform"),
-    ("soft_dtw", "512 x 256 x 2"),
+    "soft_rank, 65,536 x 128, l2",
+    "soft_rank, 4,096 x 1,024, l2",
+    "soft_rank, 1 x 1,048,576, l2",
+    "masked_softmax, causal, 8 x 16 x 1,024^2, float32",
+    "discounted_cumsum, 131,072 x 1,024, last dim, float32",
+    "linear_scan, 32,768 x 4,096, last dim",
+    "gae, 2,048 steps x 4,096 environments",
+    "soft_histogram, 2^26 values, 101 bins",
+    "embedding_histogram_loss, 8,192 x 128",
+    "gather, 1,048,576 x 32 float32, 4,194,304 uniform",
+    "soft_dtw, 512 x 256 x 2",
 ]
 # A peer that is nearer than this is level with us.
 NOISE = 1.03
 
 
-class Run:
-    def __init__(self, name: str) -> None:
-        self.setting = json.loads(Path(__file__).with_name(f"{name}.json").read_text())
-        self.first_calls = [FirstCall(**each) for each in self.setting.pop("first_calls")]
-        self.results = [
-            Result(**each | {"timings": {name: Timing(**own) for name, own in each["timings"].items()}})
-            for each in self.setting.pop("results")
-        ]
+class Device:
+    """All that is stored for the GPU or for the CPU, in the order of the benchmarks."""
 
-    def find(self, name: str, case: str) -> Result:
-        return next(each for each in self.results if (each.name, each.case) == (name, case))
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.rows: dict[str, store.Row] = {}
+        self.setting_of: dict[str, dict[str, str]] = {}
+        self.families = store.row_names(name)
+        for family in self.families:
+            for run in store.load(name, family):
+                for row in *run.results, *run.first_calls:
+                    self.rows[store.name_of(row)] = row
+                    self.setting_of[store.name_of(row)] = run.setting
+        counts = Counter(tuple(each.items()) for each in self.setting_of.values())
+        self.settings = [dict(each) for each, _ in counts.most_common()]
+
+    def results(self, *families: str) -> list[Result]:
+        return [each for each in self._rows_of(families or self.families) if isinstance(each, Result)]
+
+    def first_calls(self) -> dict[str, FirstCall]:
+        return {each.name: each for each in self._rows_of(self.families) if isinstance(each, FirstCall)}
+
+    def _rows_of(self, families: Iterable[str]) -> list[store.Row]:
+        return [self.rows[name] for each in families for name in self.families[each] if name in self.rows]
+
+    def card(self, result: Result) -> str:
+        return self.setting_of[store.name_of(result)]["hardware"]
+
+    def run_name(self, setting: dict[str, str]) -> str:
+        place = self.settings.index(setting)
+        return self.name.upper() + (f" {place + 1}" if place else "")
+
+    def mark(self, row: store.Row) -> str:
+        """Names the row's setting, unless that is the commonest."""
+        setting = self.setting_of[store.name_of(row)]
+        return "" if setting == self.settings[0] else f" ({self.run_name(setting)})"
+
+    def marked_label(self, result: Result) -> list[str]:
+        function, case = label(result)
+        return [function, case + self.mark(result)]
+
+    def verdicts(self, result: Result) -> Iterator[Verdict]:
+        return verdicts(result, targets_of(self.name, store.name_of(result)))
 
 
 def duration(seconds: float | None) -> str:
@@ -86,124 +113,132 @@ def against_the_limit(result: Result) -> str:
     return f"{result.ratio():.2f}\N{MULTIPLICATION SIGN} {result.limit}"
 
 
-def met(result: Result) -> str:
-    found = {each.is_met for each in verdicts(result)}
+def met(device: Device, result: Result) -> str:
+    found = {each.is_met for each in device.verdicts(result)}
     return "missed" if False in found else "met" if True in found else ""
 
 
-def timings(results: Iterable[Result]) -> str:
+def timings(device: Device, results: Iterable[Result]) -> str:
     def row(result: Result) -> list[str]:
         ours = result.timings[OURS]
         training = filter(None, (ours.training, ours.training_one_thread, ours.training_graph))
         return [
-            *label(result),
+            *device.marked_label(result),
             duration(ours.forward),
             against_the_limit(result),
             " / ".join(map(duration, training)),
             f"{ours.peak_bytes / 2**20:,.0f}",
             peer_cell(result, "forward"),
             peer_cell(result, "training"),
-            met(result),
+            met(device, result),
         ]
 
     heading = "Function | Case | Forward | Against the limit | With backward | MiB"
     return table(f"{heading} | Best peer, forward | Best peer, with backward | Targets", map(row, results))
 
 
-def headlines(gpu: Run) -> str:
-    rows = (
-        [
-            *label(each),
-            duration(each.timings[OURS].forward),
-            peer_cell(each, "forward"),
-            against_the_limit(each),
-        ]
-        for each in (gpu.find(*key) for key in HEADLINES)
-    )
-    card = gpu.setting["hardware"]
-    return table(
-        "Function | Case | gradops | Best peer | Against the limit | Card", ([*row, card] for row in rows)
-    )
+def headlines(gpu: Device) -> str:
+    def row(result: Result) -> list[str]:
+        times = duration(result.timings[OURS].forward), peer_cell(result, "forward")
+        return [*label(result), *times, against_the_limit(result), gpu.card(result)]
+
+    heading = "Function | Case | gradops | Best peer | Against the limit | Card"
+    return table(heading, (row(gpu.rows[name]) for name in HEADLINES))
 
 
-def hard_inputs(gpu: Run) -> str:
+def hard_inputs(gpu: Device) -> str:
+    patterns = [each for each in gpu.results("sort") if each.name == "sort_patterns"]
     slowest: dict[str, dict[str, Result]] = {}
-    for result in sorted((each for each in gpu.results if each.name == "sort_patterns"), key=Result.ratio):
+    for result in sorted(patterns, key=Result.ratio):
         shape, function, _ = label(result)[1].split(", ")
         slowest.setdefault(shape, {})[function] = result
 
     def cell(result: Result) -> str:
-        return f"{result.ratio():.2f} ({result.case.rpartition(', ')[2]})"
+        return f"{result.ratio():.2f} ({result.case.rpartition(', ')[2]}){gpu.mark(result)}"
 
-    shapes = dict.fromkeys(
-        label(each)[1].split(", ")[0] for each in gpu.results if each.name == "sort_patterns"
-    )
+    shapes = dict.fromkeys(label(each)[1].split(", ")[0] for each in patterns)
     rows = ([shape, *[cell(slowest[shape][each]) for each in ("l2", "kl", "isotonic")]] for shape in shapes)
     return table("Shape | `soft_rank`, l2 | `soft_rank`, kl | `isotonic_regression`", rows)
 
 
-def call_cost(results: Iterable[Result]) -> str:
+def call_cost(device: Device, results: Iterable[Result]) -> str:
     def row(result: Result) -> list[str]:
         cells = [
             f"{duration(getattr(result.timings[OURS], kind))}, {result.ratio(OURS, kind):.2f}"
             for kind in ("forward", "training", "training_one_thread")
         ]
-        return [f"`{result.name}`", *cells, met(result)]
+        return [f"`{result.name}`{device.mark(result)}", *cells, met(device, result)]
 
     return table(
         "Function | Forward | With backward | With backward, one thread | Targets", map(row, results)
     )
 
 
-def first_calls(gpu: Run, cpu: Run) -> str:
-    def cells(call: FirstCall) -> list[str]:
-        return [duration(call.seconds), duration(call.slowest()[1])]
+def first_calls(gpu: Device, cpu: Device) -> str:
+    def cells(device: Device, name: str) -> list[str]:
+        call = device.first_calls().get(name)
+        return [duration(call.seconds) + device.mark(call), duration(call.slowest()[1])] if call else ["", ""]
 
-    pairs = zip(gpu.first_calls, cpu.first_calls, strict=True)
-    rows = ([f"`{one.name}`", *cells(one), *cells(other)] for one, other in pairs)
+    names = gpu.first_calls() | cpu.first_calls()
+    rows = ([f"`{name}`", *cells(gpu, name), *cells(cpu, name)] for name in names)
     return table(
         "Function | GPU, first call | GPU, slowest kernel | CPU, first call | CPU, slowest kernel", rows
     )
 
 
-def setbacks(result: Result) -> Iterator[str]:
+def setbacks(device: Device, result: Result) -> Iterator[str]:
     for kind, passes in ("forward", "forward"), ("training", "with backward"):
         best, ours = fastest_peer(result, kind), getattr(result.timings[OURS], kind)
         if best and ours > NOISE * best[1]:
             yield f"{ours / best[1]:.2f}\N{MULTIPLICATION SIGN} the time of {best[0]}, {passes}"
-    for verdict in verdicts(result):
+    for verdict in device.verdicts(result):
         if verdict.is_met is False:
             yield f"{verdict.target} ({verdict.figures})"
 
 
-def losses(run: Run) -> str:
-    rows = ([*label(each), "; ".join(found)] for each in run.results if (found := [*setbacks(each)]))
+def losses(device: Device) -> str:
+    rows = (
+        [*device.marked_label(each), "; ".join(found)]
+        for each in device.results()
+        if (found := [*setbacks(device, each)])
+    )
     return table("Function | Case | Slower than a peer, or past a target", rows)
 
 
-def settings(gpu: Run, cpu: Run) -> str:
-    def row(run: Run) -> list[str]:
-        versions = [f"{key} {run.setting[key]}" for key in ("gradops", "torch", run.setting["backend"])]
-        hardware = f"{run.setting['hardware']}; {run.setting['processor']}"
-        return [hardware, ", ".join(versions), run.setting["peers"]]
+def settings(*devices: Device) -> str:
+    def shares(device: Device, setting: dict[str, str]) -> Iterator[str]:
+        for family, names in device.families.items():
+            if count := sum(device.setting_of.get(name) == setting for name in names):
+                yield family if count == len(names) else f"{family} ({count} of {len(names)})"
 
-    return table("Run | Hardware | Versions | Peers", [["GPU", *row(gpu)], ["CPU", *row(cpu)]])
+    def row(device: Device, setting: dict[str, str]) -> list[str]:
+        versions = [f"{key} {setting[key]}" for key in ("gradops", "torch", setting["backend"])]
+        if "date" in setting:
+            versions[0] = f"gradops as of {setting['date']}"
+        hardware = f"{setting['hardware']}; {setting['processor']}"
+        rows = ", ".join(shares(device, setting))
+        return [device.run_name(setting), rows, hardware, ", ".join(versions), setting["peers"]]
+
+    rows = (row(device, setting) for device in devices for setting in device.settings)
+    return table("Run | Rows | Hardware | Versions | Peers", rows)
 
 
 def tables() -> dict[str, str]:
-    gpu, cpu = Run("gpu"), Run("cpu")
-    tiny = [each for each in gpu.results if each.case.startswith("tiny call")]
+    gpu, cpu = Device("gpu"), Device("cpu")
+    tiny = [each for each in gpu.results() if each.case.startswith("tiny call")]
     families = {
-        name: timings(each for each in gpu.results if re.fullmatch(pattern, each.name) and each not in tiny)
-        for name, pattern in FAMILIES.items()
+        name: timings(
+            gpu, (each for each in gpu.results(name) if each not in tiny and each.name != "sort_patterns")
+        )
+        for name in gpu.families
     }
     return families | {
         "headlines": headlines(gpu),
         "settings": settings(gpu, cpu),
         "hard inputs": hard_inputs(gpu),
-        "call cost": call_cost(tiny),
+        "call cost": call_cost(gpu, tiny),
         "first calls": first_calls(gpu, cpu),
-        "cpu": timings(cpu.results),
+        "cpu": timings(cpu, cpu.results()),
         "gpu losses": losses(gpu),
         "cpu losses": losses(cpu),
     }
@@ -218,8 +253,10 @@ def filled(page: str) -> str:
 def main() -> None:
     for page in PAGES:
         page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
-    gpu = Run("gpu")
-    write_plot([gpu.find(*key) for key in HEADLINES], gpu.setting, PICTURE)
+    gpu = Device("gpu")
+    results = [gpu.rows[name] for name in HEADLINES]
+    cards = " and ".join(dict.fromkeys(map(gpu.card, results)))
+    write_plot(results, {"device": "cuda", "hardware": cards}, PICTURE)
 
 
 if __name__ == "__main__":

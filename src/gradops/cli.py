@@ -3,6 +3,7 @@
 import argparse
 import builtins
 import importlib.util
+import json
 import keyword
 import symtable
 import sys
@@ -13,7 +14,8 @@ import torch
 
 import gradops
 from gradops.bench.operators import benchmarks_of, how_to_add
-from gradops.bench.run import default_device, run_benchmarks, size_for
+from gradops.bench.report import write_plot
+from gradops.bench.run import built_in_benchmarks, default_device, run_benchmarks
 from gradops.kit import Operator
 from gradops.testing.checker import has_samples
 from gradops.testing.files import check_file, operators_in
@@ -77,7 +79,7 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
     device = options.device or default_device()
     files = [name for name in options.names if name.endswith(".py")]
     names = [name for name in options.names if name not in files]
-    built_in = [each for each in declared_cases("BENCHMARKS") if size_for(device) in each.devices]
+    built_in = [each for family in built_in_benchmarks(device).values() for each in family]
     known = sorted({each.name for each in built_in})
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no benchmark of {', '.join(unknown)} on {device.type}; choose from {', '.join(known)}")
@@ -91,7 +93,12 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
         dict.fromkeys(each.function_name for each in declared_cases("SAMPLES")) if options.cold else ()
     )
     cold = [name for name in functions if name in names or not options.names]
-    return run_benchmarks(chosen, device, options.json, options.plot, cold)
+    run = run_benchmarks(chosen, device, cold)
+    if options.json:
+        options.json.write_text(json.dumps(run.as_json(), indent=1) + "\n")
+    if options.plot and run.results:
+        write_plot(run.results, run.setting, options.plot)
+    return len(run.results) == len(chosen)
 
 
 def _new(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:

@@ -15,10 +15,8 @@ from support import runner_of
 import gradops
 from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer
 from gradops._core.cases import Sample
-from gradops.bench.measure import Result, Timing
-from gradops.bench.targets import verdicts
+from gradops.bench.run import built_in_benchmarks
 from gradops.cli import main
-from gradops.ops.gather import cases as gather_cases
 from gradops.ops.scan.cpu import scan as scan_kernel
 from gradops.ops.scan.operator import scan
 
@@ -128,10 +126,11 @@ def benchmarks(monkeypatch):
     both = ("cpu", "cuda")
     chosen = [
         Benchmark("discounted_cumsum", "4 x 16", running_sum, rows, COPY, peers, both),
-        Benchmark("masked_softmax", "4 x 16", gradops.masked_softmax, rows, COPY, (), both, target=2.0),
+        Benchmark("masked_softmax", "4 x 16", gradops.masked_softmax, rows, COPY, (), both),
         Benchmark("soft_rank", "GPU only", gradops.soft_rank, rows, COPY),
     ]
-    monkeypatch.setattr("gradops.cli.declared_cases", lambda kind: chosen)
+    for family in built_in_benchmarks(torch.device("cpu")):
+        monkeypatch.setattr(f"gradops.ops.{family}.benchmarks.BENCHMARKS", chosen if family == "scan" else [])
     monkeypatch.setattr("gradops.bench.timing.ROUNDS", 3)
     return chosen
 
@@ -152,50 +151,6 @@ def test_bench_prints_a_table(device, capsys):
 
 
 @pytest.mark.usefixtures("benchmarks")
-@pytest.mark.parametrize(("seconds", "verdict"), [(1.5, "met"), (2.5, "MISSED")])
-def test_bench_judges_a_target(seconds, verdict, monkeypatch, capsys):
-    times = {("gradops", "forward"): seconds, ("copy", "forward"): 1.0}
-    monkeypatch.setattr("gradops.bench.measure.median_seconds", lambda calls, device: times)
-    assert main(["bench", "masked_softmax", "--device", "cpu"]) == 0
-    assert f"target 2 x limit: {verdict}" in capsys.readouterr().out
-
-
-def test_bench_judges_each_pass_by_its_own_target(benchmarks, monkeypatch, capsys):
-    benchmarks[1] = dataclasses.replace(benchmarks[1], backward_target=2.5, training_target=3.0)
-    times = {("gradops", "forward"): 3.0, ("gradops", "training"): 7.0, ("copy", "forward"): 2.0}
-    monkeypatch.setattr("gradops.bench.measure.median_seconds", lambda calls, device: times)
-    assert main(["bench", "masked_softmax", "--device", "cpu"]) == 0
-    assert capsys.readouterr().out.splitlines()[-3:] == [
-        "  forward target 2 x limit: met (1.50)",
-        "  backward target 2.5 x limit: met (2.00)",
-        "  both target 3 x limit: MISSED (3.50)",
-    ]
-
-
-@pytest.mark.parametrize(("target", "verdict"), [(1, "met"), (3, "MISSED")])
-def test_bench_judges_the_lead_the_time_and_the_memory(target, verdict, benchmarks, monkeypatch, capsys):
-    for place in 0, 1:
-        benchmarks[place] = dataclasses.replace(
-            benchmarks[place],
-            speedup_target=target,
-            memory_target=(4 - target) * 2**20,
-            seconds_target=2 / target,
-        )
-
-    def seconds(calls, device):
-        return {(name, kind): {"gradops": 1.0, "doubled": 2.0}.get(name, 9.0) for name, kind in calls}
-
-    monkeypatch.setattr("gradops.bench.measure.median_seconds", seconds)
-    monkeypatch.setattr("gradops.bench.measure.peak_bytes", lambda call, device: 2**21)
-    assert main(["bench", "--device", "cpu"]) == 0
-    printed = capsys.readouterr().out
-    assert f"{target} x faster than every peer, with backward: {verdict} (2.00)" in printed
-    assert f"target {2e3 / target:g} ms with backward: {verdict} (1000.00)" in printed
-    assert "not judged, no peer ran" in printed
-    assert f"memory target {4 - target} MiB: {verdict} (2.0)" in printed
-
-
-@pytest.mark.usefixtures("benchmarks")
 def test_bench_writes_json(tmp_path):
     path = tmp_path / "results.json"
     assert main(["bench", "--device", "cpu", "--json", str(path)]) == 0
@@ -209,24 +164,14 @@ def test_bench_writes_json(tmp_path):
     assert list(first["absent"]) == ["absent", "broken"]
 
 
-def test_bench_times_a_first_call_with_empty_caches(benchmarks, monkeypatch, device, tmp_path, capsys):
-    cases = {
-        "BENCHMARKS": [dataclasses.replace(benchmarks[0], name="select")],
-        "SAMPLES": gather_cases.SAMPLES,
-    }
-    monkeypatch.setattr("gradops.cli.declared_cases", cases.get)
+def test_bench_times_a_first_call_with_empty_caches(benchmarks, device, tmp_path, capsys):
+    benchmarks[0] = dataclasses.replace(benchmarks[0], name="select")
     path = tmp_path / "results.json"
     assert main(["bench", "select", "--cold", "--device", device, "--json", str(path)]) == 0
-    assert re.search(r"\n  select .* target 5 s a kernel: (met|MISSED)", capsys.readouterr().out)
+    assert re.search(r"\n  select( +[\d.]+ [um]?s){2}  \w+\n$", capsys.readouterr().out)
     (written,) = json.loads(path.read_text())["first_calls"]
     assert len(written["kernels"]) >= 2  # one for each pass
     assert sum(written["kernels"].values()) <= written["seconds"]
-
-
-def test_bench_holds_both_passes_against_both_of_a_trained_limit():
-    ours, limit = Timing(forward=2.0, training=12.0), Timing(forward=1.0, training=4.0)
-    result = Result("", "", "cumsum", 2.5, None, 2.5, None, None, None, {"gradops": ours, "cumsum": limit})
-    assert [each[1:] for each in verdicts(result)] == [(True, "2.00"), (False, "3.00")]
 
 
 @pytest.mark.usefixtures("benchmarks")

@@ -1,23 +1,162 @@
-"""The published tables are those of the committed results."""
+"""The scripts in benchmarks/: our targets, the stored results, and the tables that are made from them."""
 
-import runpy
+import re
+import shutil
+from collections import Counter
+from datetime import date
+from fnmatch import filter as matching
 
 import pytest
 from support import ROOT
 
-from gradops.testing.samples import declared_cases
+import gradops
+from gradops._core.benchmarks import COPY, Benchmark
+from gradops.bench.cold import FirstCall
+from gradops.bench.measure import Result, Timing
+from gradops.bench.run import Run
 
-PUBLISH = runpy.run_path(ROOT / "benchmarks" / "publish.py")
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(ROOT / "benchmarks")
+    import measure
+    import publish
+    import store
+    from targets import TARGETS, Targets
+    from verdicts import first_call_verdict, verdicts
 
 
-@pytest.mark.parametrize("page", PUBLISH["PAGES"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
 def test_the_tables_are_up_to_date(page):
     text = page.read_text(encoding="utf-8")
     assert "<!-- end -->" in text
-    assert PUBLISH["filled"](text) == text
+    assert publish.filled(text) == text
 
 
-@pytest.mark.parametrize(("run", "device"), [("gpu", "cuda"), ("cpu", "cpu")])
-def test_every_result_is_of_a_benchmark_that_still_exists(run, device):
-    declared = {(each.name, each.case) for each in declared_cases("BENCHMARKS") if device in each.devices}
-    assert {(each.name, each.case) for each in PUBLISH["Run"](run).results} <= declared
+def stored_rows(device, family):
+    """Each row's name, with the row and its setting."""
+    runs = store.load(device, family)
+    return [(store.name_of(row), (row, run.setting)) for run in runs for row in run.results + run.first_calls]
+
+
+@pytest.mark.parametrize("device", store.DEVICES)
+def test_every_stored_row_still_exists_and_is_stored_once(device):
+    declared = store.row_names(device)
+    assert {path.stem for path in (store.FOLDER / device).iterdir()} == set(declared)
+    for family, names in declared.items():
+        assert Counter(name for name, _ in stored_rows(device, family)) <= Counter(set(names))
+
+
+@pytest.mark.parametrize("device", store.DEVICES)
+def test_every_target_names_benchmarks_that_no_other_names(device):
+    names = [name for family in store.row_names(device).values() for name in family]
+    named = {
+        key: set(matching(names, key)) - set(matching(names, "*, first call")) for key in TARGETS[device]
+    }
+    assert [key for key, found in named.items() if not found] == []
+    assert [name for name in names if sum(name in found for found in named.values()) > 1] == []
+
+
+def judged(targets, **timings):
+    return [str(each) for each in verdicts(Result("", "", "limit", timings), targets)]
+
+
+def test_each_pass_is_judged_by_its_own_target():
+    targets = Targets(forward=2, backward=2.5, both=3)
+    assert judged(targets, gradops=Timing(3.0, 7.0), limit=Timing(2.0)) == [
+        "forward target 2 x limit: met (1.50)",
+        "backward target 2.5 x limit: met (2.00)",
+        "both target 3 x limit: MISSED (3.50)",
+    ]
+
+
+def test_both_passes_are_held_against_both_of_a_trained_limit():
+    assert judged(Targets(forward=1.5, both=3.5), gradops=Timing(2.0, 12.0), limit=Timing(1.0, 4.0)) == [
+        "forward target 1.5 x limit: MISSED (2.00)",
+        "both target 3.5 x limit: met (3.00)",
+    ]
+
+
+@pytest.mark.parametrize(("lead", "most", "verdict"), [(1, 3, "met"), (3, 1, "MISSED")])
+def test_the_lead_and_the_times_and_the_memory_are_judged(lead, most, verdict):
+    ours = {"gradops": Timing(1e-3, 2e-3, peak_bytes=2**21), "limit": Timing(1e-3)}
+    peers = {"slow": Timing(1e-3, 9e-3), "fast": Timing(2e-3, 4e-3)}
+    assert judged(Targets(lead=lead, ms=most, mib=most), **ours, **peers) == [
+        f"target {lead} x faster than every peer, with backward: {verdict} (2.00)",
+        f"target {most} ms with backward: {verdict} (2.00)",
+        f"memory target {most} MiB: {verdict} (2.0)",
+    ]
+    assert judged(Targets(lead=lead), **ours)[0].endswith("not judged, no peer ran")
+    call = FirstCall("", 9.0, {"quick": 1.0, "slow": 3.0 + lead})
+    assert str(first_call_verdict(call)) == f"target 5 s a kernel: {verdict} ({3 + lead}.00, slow)"
+
+
+@pytest.fixture
+def results(monkeypatch, tmp_path):
+    """A copy of the stored results, for a test to change."""
+    monkeypatch.setattr(store, "FOLDER", shutil.copytree(store.FOLDER, tmp_path / "results"))
+    monkeypatch.setattr("gradops.bench.timing.ROUNDS", 3)
+
+
+@pytest.mark.usefixtures("results")
+def test_measuring_one_row_keeps_the_others_with_their_settings(capsys):
+    name, before = "gae, 4,096 x 1,024, first dim", dict(stored_rows("cpu", "scan"))
+    assert measure.main(["scan", "--device", "cpu", "--only", "gae, *, first dim"]) == 0
+    assert re.search(f"\n{name}: forward target 1 x limit: (met|MISSED)", capsys.readouterr().out)
+
+    after = dict(stored_rows("cpu", "scan"))
+    assert len(after) == len(stored_rows("cpu", "scan"))
+    result, setting = after.pop(name)
+    assert result != before.pop(name)[0]
+    assert (setting["date"], setting["peers"]) == (str(date.today()), "none")
+    assert after == before
+
+
+@pytest.mark.usefixtures("results")
+def test_measuring_a_family_replaces_all_its_rows_and_reports_a_wrong_one(monkeypatch):
+    def case(name, **options):
+        return Benchmark("masked_softmax", name, gradops.masked_softmax, rows, COPY, (), ("cpu",), **options)
+
+    def rows(draw):
+        return [draw.normal(4, 16)]
+
+    def first_calls(names, device):
+        return [FirstCall(name, 1.0, {"kernel": 0.5}) for name in names]
+
+    monkeypatch.setattr(
+        "gradops.ops.softmax.benchmarks.BENCHMARKS", [case("right"), case("wrong", expected=abs)]
+    )
+    monkeypatch.setattr("gradops.bench.run.first_calls", first_calls)
+    assert measure.main(["softmax", "--device", "cpu"]) == 1
+    (run,) = store.load("cpu", "softmax")
+    assert [each.case for each in run.results] == ["right"]
+    assert [each.name for each in run.first_calls] == ["masked_log_softmax", "masked_softmax"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["sorting"], "no family sorting; choose from dtw"),
+        (["scan", "--only", "soft_rank*"], "no row on the"),
+    ],
+)
+def test_an_unknown_family_or_row_is_refused(arguments, message, capsys):
+    with pytest.raises(SystemExit):
+        measure.main(arguments)
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("results")
+def test_rows_from_another_setting_are_published_as_such():
+    setting = store.load("gpu", "sort")[0].setting | {"hardware": "Abacus", "date": "2001-02-03"}
+    timings = {"gradops": Timing(2e-3, 3e-3, peak_bytes=0), "limit": Timing(1e-3, 3e-3)}
+    cases = "4,096 x 1,024, default", "4,096 x 1,024, l2"
+    store.add(
+        "gpu", "sort", Run(setting, [Result("soft_rank", each, "limit", timings) for each in cases], [])
+    )
+
+    tables = publish.tables()
+    (run,) = re.findall(
+        r"\| (GPU \d+) \| sort \(2 of \d+\) \| Abacus; .* as of 2001-02-03,", tables["settings"]
+    )
+    assert re.findall(rf"1,024, (\w+) \({run}\) \| 2 ms \|", tables["sort"]) == ["l2", "default"]
+    assert f"default ({run}) | forward target 1.3 x limit (2.00) |" in tables["gpu losses"]
+    assert tables["headlines"].count("Abacus") == 1

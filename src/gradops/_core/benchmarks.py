@@ -32,7 +32,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """A timed call. `target` is the most that our forward pass may take, as a multiple of the limit."""
+    """A timed call, beside its limit and its peers."""
 
     name: str
     case: str
@@ -41,21 +41,10 @@ class Benchmark:
     limit: Limit
     peers: Sequence[Peer] = ()
     devices: tuple[str, ...] = ("cuda",)
-    target: float | None = None
-    backward_target: float | None = None
-    """The same for what the backward pass adds to the forward."""
-    training_target: float | None = None
-    """The same for both passes together."""
     expected: Function | None = None
     """What to check the result against, where the reference would take too long."""
     notes: Sequence[str] = ()
     """Where a reference runs in the place of a kernel. It may synchronise, so no CUDA graph is timed."""
-    speedup_target: float | None = None
-    """How many times faster than the fastest peer both passes together must be."""
-    memory_target: int | None = None
-    """The most bytes that both passes may hold, beyond their inputs."""
-    seconds_target: float | None = None
-    """The longest that both passes may take on an H100 or H200."""
     brief: bool = False
     """Whether only the eager forward pass is timed."""
 
@@ -67,16 +56,10 @@ CALL_COST = Limit(
 
 
 def tiny_call(
-    name: str,
-    function: Function,
-    inputs: Inputs = lambda draw: [draw.normal(8, 128)],
-    one_kernel: bool = True,
+    name: str, function: Function, inputs: Inputs = lambda draw: [draw.normal(8, 128)]
 ) -> Benchmark:
     """A call so small that its time is the host's."""
-    target = 2.5 if one_kernel else None
-    return Benchmark(
-        name, "tiny call, 8 x 128", function, inputs, CALL_COST, target=target, training_target=target
-    )
+    return Benchmark(name, "tiny call, 8 x 128", function, inputs, CALL_COST)
 
 
 def via_cpu(function: Function) -> Function:

@@ -19,8 +19,6 @@ from gradops.bench.timing import seconds_of
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.samples import declared_cases
 
-MOST_SECONDS_A_KERNEL = 5.0
-
 
 @dataclass
 class FirstCall:

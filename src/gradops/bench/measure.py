@@ -42,12 +42,6 @@ class Result:
     name: str
     case: str
     limit: str
-    target: float | None
-    backward_target: float | None
-    training_target: float | None
-    speedup_target: float | None
-    memory_target: int | None
-    seconds_target: float | None
     timings: dict[str, Timing] = field(default_factory=dict)
     absent: dict[str, str] = field(default_factory=dict)
     """Why each peer that has no timing could not run."""
@@ -66,8 +60,7 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
     inputs = benchmark.inputs(Draw(device))
     out = check_against_reference(benchmark.function, inputs, benchmark.expected)[0]
     grad = _output_gradients(benchmark.function, inputs)
-    targets = {name: value for name, value in vars(benchmark).items() if name.endswith("target")}
-    result = Result(benchmark.name, benchmark.case, benchmark.limit.name, **targets)
+    result = Result(benchmark.name, benchmark.case, benchmark.limit.name)
 
     contenders = {OURS: _passes(benchmark.function, inputs, grad)}
     result.timings[OURS] = Timing()

@@ -26,7 +26,7 @@ def bench_operator(operator: Operator, *, device: torch.device | str | None = No
     device = default_device() if device is None else torch.device(device)
     if not (benchmarks := benchmarks_of(operator, device)):
         raise ValueError(how_to_add(operator, device))
-    if not run_benchmarks(benchmarks, device, None, None):
+    if len(run_benchmarks(benchmarks, device).results) < len(benchmarks):
         raise Mismatch(f"{operator.name} gave a wrong result")
 
 

@@ -1,14 +1,11 @@
-"""Shows benchmark results as a table, as JSON and as a picture."""
+"""Shows benchmark results as a table and as a picture."""
 
-import dataclasses
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gradops.bench.cold import MOST_SECONDS_A_KERNEL, FirstCall
+from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result
-from gradops.bench.targets import Verdict, verdicts
 
 
 def _row(*cells: str) -> str:
@@ -51,24 +48,12 @@ def table(result: Result) -> str:
                 ),
             ]
     lines += [f"  {name}: not run, {reason}" for name, reason in result.absent.items()]
-    lines += [f"  {verdict}" for verdict in verdicts(result)]
     return "\n".join(line.rstrip() for line in lines)
 
 
 def first_call_row(call: FirstCall) -> str:
     kernel, seconds = call.slowest()
-    verdict = Verdict(
-        f"target {MOST_SECONDS_A_KERNEL:g} s a kernel", seconds <= MOST_SECONDS_A_KERNEL, kernel
-    )
-    return _row(call.name, duration(call.seconds), duration(seconds)) + f"  {verdict}"
-
-
-def write_json(
-    results: Sequence[Result], cold: Sequence[FirstCall], setting: Mapping[str, str], path: Path
-) -> None:
-    lists: dict[str, Sequence[Any]] = {"results": results, "first_calls": cold}
-    records = {name: [dataclasses.asdict(each) for each in items] for name, items in lists.items()}
-    path.write_text(json.dumps({**setting, **records}, indent=1) + "\n")
+    return _row(call.name, duration(call.seconds), duration(seconds)) + f"  {kernel}"
 
 
 def write_plot(results: Sequence[Result], setting: Mapping[str, str], path: Path) -> None:

@@ -3,20 +3,48 @@
 import contextlib
 import importlib
 import importlib.metadata
+import pkgutil
 import platform
 import re
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
-import gradops
+import gradops.ops
 from gradops._core.benchmarks import Benchmark
 from gradops.bench import report
-from gradops.bench.cold import first_calls
-from gradops.bench.measure import measure
+from gradops.bench.cold import FirstCall, first_calls
+from gradops.bench.measure import Result, measure
 from gradops.testing.compare import Mismatch
 from gradops.testing.machine import describe
+
+
+@dataclass
+class Run:
+    """What was measured in one setting: on the same hardware, with the same versions."""
+
+    setting: dict[str, str]
+    results: list[Result]
+    first_calls: list[FirstCall]
+
+    def as_json(self) -> dict[str, Any]:
+        lists = asdict(self)
+        return lists.pop("setting") | lists
+
+
+def built_in_benchmarks(device: torch.device) -> dict[str, list[Benchmark]]:
+    """Each family's benchmarks for the device."""
+    declared = {
+        family.name: importlib.import_module(f"gradops.ops.{family.name}.benchmarks").BENCHMARKS
+        for family in pkgutil.iter_modules(gradops.ops.__path__)
+        if family.ispkg
+    }
+    return {
+        name: [each for each in own if size_for(device) in each.devices] for name, own in declared.items()
+    }
 
 
 def default_device() -> torch.device:
@@ -28,14 +56,8 @@ def size_for(device: torch.device) -> str:
     return "cuda" if device.type == "cuda" else "cpu"
 
 
-def run_benchmarks(
-    benchmarks: Sequence[Benchmark],
-    device: torch.device,
-    json: Path | None,
-    plot: Path | None,
-    cold: Sequence[str] = (),
-) -> bool:
-    """Prints each table as it is ready, and returns whether every result was right.
+def run_benchmarks(benchmarks: Sequence[Benchmark], device: torch.device, cold: Sequence[str] = ()) -> Run:
+    """Prints each table as it is ready. A benchmark that gives a wrong result is left out of the run.
 
     `cold` names the functions whose first calls are timed too.
     """
@@ -60,11 +82,7 @@ def run_benchmarks(
     if cold and setting["backend"] != "reference":
         compiled = first_calls(cold, device)
         print(report.COLD_HEADER, *map(report.first_call_row, compiled), sep="\n")
-    if json:
-        report.write_json(results, compiled, setting, json)
-    if plot and results:
-        report.write_plot(results, setting, plot)
-    return len(results) == len(benchmarks)
+    return Run(setting, results, compiled)
 
 
 def _setting(device: torch.device, benchmarks: Sequence[Benchmark]) -> dict[str, str]:

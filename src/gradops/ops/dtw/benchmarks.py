@@ -49,19 +49,13 @@ def _series(
     return partial(Benchmark, name, case, function, _noise(items, length, features), _PRODUCT)
 
 
-def _within(seconds: float, items: int, length: int, features: int) -> Benchmark:
-    # From 1,024 frames pysdtw fails to launch.
-    peers = [Peer("pysdtw", _pysdtw, "pysdtw")] if length < 1024 else []
-    return _series(items, length, features)(
-        peers, seconds_target=seconds, memory_target=3 * 4 * items * length**2
-    )
-
-
+_PYSDTW = Peer("pysdtw", _pysdtw, "pysdtw")
 BENCHMARKS = [
-    _within(0.7e-3, 512, 256, 2),
-    _within(1.3e-3, 64, 512, 64),
-    _within(2.5e-3, 64, 1024, 16),
-    _within(15e-3, 8, 4096, 16),
+    _series(512, 256, 2)([_PYSDTW]),
+    _series(64, 512, 64)([_PYSDTW]),
+    # From 1,024 frames pysdtw fails to launch.
+    _series(64, 1024, 16)(),
+    _series(8, 4096, 16)(),
     # No tile of the alignment is empty here, so none is skipped.
     _series(64, 1024, 16, ", gamma 1,000", partial(soft_dtw, gamma=1e3))(),
     _series(512, 1024, 2)(expected=via_cpu(soft_dtw)),
@@ -70,7 +64,7 @@ BENCHMARKS = [
     ),
     _series(64, 1024, 13)(),
     _series(64, 1024, 16, ", cosine", partial(soft_dtw, metric="cosine"))(),
-    _series(64, 1024, 16, "", soft_dtw_divergence, "soft_dtw_divergence")(memory_target=3 * 4 * 64 * 1024**2),
+    _series(64, 1024, 16, "", soft_dtw_divergence, "soft_dtw_divergence")(),
     # Its gradient runs on the reference.
     _series(64, 512, 16, "", soft_dtw_alignment, "soft_dtw_alignment")(brief=True),
     Benchmark(
@@ -87,10 +81,6 @@ BENCHMARKS = [
         _noise(100, 128, 1),
         Limit("x @ y.mT", lambda x, y: partial(torch.matmul, x.flatten(0, 1), y.flatten(0, 1).T)),
     ),
-    _series(32, 256, 16)(
-        [Peer("pysdtw", _pysdtw, "pysdtw"), Peer("tslearn", _tslearn, "tslearn")],
-        ("cpu",),
-        speedup_target=5.0,
-    ),
-    tiny_call("soft_dtw", soft_dtw, _noise(8, 128, 1), one_kernel=False),
+    _series(32, 256, 16)([_PYSDTW, Peer("tslearn", _tslearn, "tslearn")], ("cpu",)),
+    tiny_call("soft_dtw", soft_dtw, _noise(8, 128, 1)),
 ]

@@ -48,36 +48,26 @@ def _lookup(
     return partial(Benchmark, "gather", f"{table}, {picks:,} {'Zipf' if zipf else 'uniform'}", gather, inputs)
 
 
-def _on_the_gpu(lookup: partial[Benchmark], speedup: float | None = None) -> Benchmark:
-    return lookup(_OUTPUT_COPY, _LOOKUPS, target=1.15, speedup_target=speedup)
+def _on_the_gpu(lookup: partial[Benchmark]) -> Benchmark:
+    return lookup(_OUTPUT_COPY, _LOOKUPS)
 
 
 def _on_the_cpu(lookup: partial[Benchmark]) -> Benchmark:
     limit = Limit("index_select, forward", lambda *inputs: partial(_index_select, *inputs))
-    return lookup(limit, _LOOKUPS, ("cpu",), target=1.1)
+    return lookup(limit, _LOOKUPS, ("cpu",))
 
 
-def _batched(
-    name: str,
-    case: str,
-    ours: Function,
-    inputs: Inputs,
-    peer: str,
-    theirs: Function,
-    speedup: float | None = 1.0,
-) -> Benchmark:
+def _batched(name: str, case: str, ours: Function, inputs: Inputs, peer: str, theirs: Function) -> Benchmark:
     limit = Limit(f"{peer}, forward", lambda *inputs: partial(theirs, *inputs))
-    return Benchmark(
-        name, case, ours, inputs, limit, [Peer(peer, theirs)], target=1.0, speedup_target=speedup
-    )
+    return Benchmark(name, case, ours, inputs, limit, [Peer(peer, theirs)])
 
 
 BENCHMARKS = [
-    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072), 1.2),
-    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072, zipf=True), 1.8),
-    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072, torch.bfloat16, zipf=True), 2.0),
-    _on_the_gpu(_lookup(16, 768, 131_072, torch.bfloat16), 2.0),
-    _on_the_gpu(_lookup(1_048_576, 32, 4_194_304), 3.0),
+    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072)),
+    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072, zipf=True)),
+    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072, torch.bfloat16, zipf=True)),
+    _on_the_gpu(_lookup(16, 768, 131_072, torch.bfloat16)),
+    _on_the_gpu(_lookup(1_048_576, 32, 4_194_304)),
     _on_the_gpu(_lookup(400_000, 300, 262_144)),
     _on_the_gpu(_lookup(1_048_576, 33, 2_097_152)),
     _on_the_gpu(_lookup(8192, VOCABULARY, 4096, torch.bfloat16)),
@@ -104,7 +94,6 @@ BENCHMARKS = [
         lambda draw: [draw.normal(8192, 4096), draw.integers(8192, 4096, high=4096)],
         "torch.gather",
         lambda x, index: x.gather(1, index),
-        speedup=None,
     ),
     _on_the_cpu(_lookup(65_536, 32, 262_144)),
     _on_the_cpu(_lookup(VOCABULARY, 768, 8192, zipf=True)),

@@ -26,23 +26,21 @@ def _uniform(bins: int, limit: Limit, power: int = 26) -> partial[Benchmark]:
     )
 
 
-def _on_the_gpu(bins: int, target: float | None = None) -> Benchmark:
+def _on_the_gpu(bins: int) -> Benchmark:
     histc = Peer("torch.histc, hard bins", partial(_hard_bins, bins=bins), same_result=False)
-    return _uniform(bins, _SUM)(f"2^26 values, {bins:,} bins", peers=[histc], target=target)
+    return _uniform(bins, _SUM)(f"2^26 values, {bins:,} bins", peers=[histc])
 
 
 def _in_one_bin(bins: int) -> Benchmark:
     spread = Limit("uniform values", lambda x: partial(soft_histogram, torch.rand_like(x), bins, 0.0, 1.0))
     return _uniform(bins, spread)(
-        f"2^26 values in one of {bins} bins",
-        inputs=lambda draw: [draw.uniform(2**26, low=0.503, high=0.507)],
-        target=2.0,
+        f"2^26 values in one of {bins} bins", inputs=lambda draw: [draw.uniform(2**26, low=0.503, high=0.507)]
     )
 
 
 def _on_the_cpu(bins: int) -> Benchmark:
     histc = Limit("torch.histc", lambda x: partial(_hard_bins, x, bins))
-    return _uniform(bins, histc, 23)(f"2^23 values, {bins} bins", devices=("cpu",), target=1.0)
+    return _uniform(bins, histc, 23)(f"2^23 values, {bins} bins", devices=("cpu",))
 
 
 def _metric_learning(embeddings: Tensor, labels: Tensor) -> Tensor:
@@ -72,13 +70,13 @@ def _embedding(count: int) -> partial[Benchmark]:
 
 
 BENCHMARKS = [
-    _on_the_gpu(10, 3.0),
-    _on_the_gpu(101, 6.0),
+    _on_the_gpu(10),
+    _on_the_gpu(101),
     _on_the_gpu(2000),
     _on_the_gpu(65_536),
     _in_one_bin(10),
     _in_one_bin(101),
-    _uniform(101, COPY)("2^26 values, 101 bins, against a copy", backward_target=1.2),
+    _uniform(101, COPY)("2^26 values, 101 bins, against a copy"),
     Benchmark(
         "soft_histogram",
         "2^26 weighted values, 101 bins",
@@ -91,17 +89,14 @@ BENCHMARKS = [
         function=partial(soft_histogram, bins=101, low=0.0, high=1.0, dim=-1),
         inputs=lambda draw: [draw.uniform(65_536, 1024)],
     ),
-    _embedding(1024)(_METRIC_LEARNING, speedup_target=5.0),
-    _embedding(8192)(_METRIC_LEARNING, speedup_target=5.0),
-    _embedding(65_536)(memory_target=2**30),
+    _embedding(1024)(_METRIC_LEARNING),
+    _embedding(8192)(_METRIC_LEARNING),
+    _embedding(65_536)(),
     _on_the_cpu(10),
     _on_the_cpu(101),
     _embedding(512)(_METRIC_LEARNING, ("cpu",)),
     tiny_call("soft_histogram", lambda x: soft_histogram(x, 10, -1.0, 1.0)),
     tiny_call(
-        "histogram_loss",
-        histogram_loss,
-        lambda draw: [draw.uniform(8, 128), draw.uniform(8, 128, low=-1)],
-        one_kernel=False,
+        "histogram_loss", histogram_loss, lambda draw: [draw.uniform(8, 128), draw.uniform(8, 128, low=-1)]
     ),
 ]

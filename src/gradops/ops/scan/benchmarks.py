@@ -39,7 +39,7 @@ def _cumsum(dim: int) -> Limit:
     return Limit("torch.cumsum", lambda x, *others: partial(torch.cumsum, x, dim))
 
 
-def _constant_discount(shape: tuple[int, int], dim: int, target: float, dtype: torch.dtype) -> Benchmark:
+def _constant_discount(shape: tuple[int, int], dim: int, dtype: torch.dtype) -> Benchmark:
     return Benchmark(
         "discounted_cumsum",
         f"{_label(shape, dim)}, {str(dtype).removeprefix('torch.')}",
@@ -47,8 +47,6 @@ def _constant_discount(shape: tuple[int, int], dim: int, target: float, dtype: t
         lambda draw: [draw.normal(*shape).to(dtype)],
         COPY,
         [Peer("torch.cumsum, no discount", partial(torch.cumsum, dim=dim), same_result=False)],
-        target=target,
-        backward_target=target,
     )
 
 
@@ -60,7 +58,6 @@ def _gate_for_each_step(shape: tuple[int, int]) -> Benchmark:
         lambda draw: [draw.uniform(*shape, low=0.9), draw.normal(*shape)],
         Limit("gates + x", lambda gates, x: partial(torch.add, gates, x)),  # the same bytes
         [Peer("accelerated-scan", _accelerated_scan, "accelerated_scan", ("cuda",))],
-        target=1.15,
     )
 
 
@@ -74,7 +71,7 @@ def _advantages(*rollout: Tensor, dim: int) -> Tensor:
 
 
 def _on_the_cpu(shape: tuple[int, int], dim: int) -> list[Benchmark]:
-    timed = partial(Benchmark, case=_label(shape, dim), limit=_cumsum(dim), devices=("cpu",), target=1.0)
+    timed = partial(Benchmark, case=_label(shape, dim), limit=_cumsum(dim), devices=("cpu",))
     discounted = partial(discounted_cumsum, discount=DISCOUNT, dim=dim)
     return [
         timed("discounted_cumsum", function=discounted, inputs=lambda draw: [draw.normal(*shape)]),
@@ -83,20 +80,19 @@ def _on_the_cpu(shape: tuple[int, int], dim: int) -> list[Benchmark]:
 
 
 _LAYOUTS = [
-    ((4_194_304, 32), -1, 1.1),
-    ((131_072, 1024), -1, 1.1),
-    ((89_344, 1500), -1, 1.2),
-    ((1024, 131_072), 0, 1.15),
-    ((2048, 4096), 0, 2.5),
-    ((8, 16_777_216), -1, 1.7),
+    ((4_194_304, 32), -1),
+    ((131_072, 1024), -1),
+    ((89_344, 1500), -1),
+    ((1024, 131_072), 0),
+    ((2048, 4096), 0),
+    ((8, 16_777_216), -1),
 ]
 _TORCHRL = [
     Peer("TorchRL, loop", partial(_torchrl, "generalized_advantage_estimate"), "torchrl"),
     Peer("TorchRL, vectorised", partial(_torchrl, "vec_generalized_advantage_estimate"), "torchrl"),
 ]
 BENCHMARKS = [
-    *[_constant_discount(shape, dim, target, torch.float32) for shape, dim, target in _LAYOUTS],
-    *[_constant_discount(shape, dim, 1.2 * target, torch.bfloat16) for shape, dim, target in _LAYOUTS],
+    *[_constant_discount(*layout, dtype) for dtype in (torch.float32, torch.bfloat16) for layout in _LAYOUTS],
     *map(_gate_for_each_step, [(131_072, 1024), (32_768, 4096), (2048, 65_536)]),
     Benchmark(
         "gae",

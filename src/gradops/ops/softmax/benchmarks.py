@@ -52,7 +52,7 @@ def _in_pytorch(expression: Function) -> list[Peer]:
     ]
 
 
-def _causal_case(batch: int, heads: int, length: int, dtype: torch.dtype, target: float) -> Benchmark:
+def _causal_case(batch: int, heads: int, length: int, dtype: torch.dtype) -> Benchmark:
     return Benchmark(
         "masked_softmax",
         f"causal, {batch} x {heads} x {length:,}^2, {str(dtype).removeprefix('torch.')}",
@@ -60,8 +60,6 @@ def _causal_case(batch: int, heads: int, length: int, dtype: torch.dtype, target
         lambda draw: [draw.normal(batch, heads, length, length).to(dtype)],
         COPY,
         _in_pytorch(_causal),
-        target=target,
-        training_target=2.2,
     )
 
 
@@ -78,12 +76,10 @@ def _padded_case(name: str, function: Function, expression: Function, batch: int
         partial(_scores_and_padding, batch, length),
         COPY,
         _in_pytorch(expression),
-        target=1.2,
-        training_target=3.0,
     )
 
 
-def _unmasked_case(rows: int, length: int, target: float) -> Benchmark:
+def _unmasked_case(rows: int, length: int) -> Benchmark:
     return Benchmark(
         "masked_softmax",
         f"no mask, {rows:,} x {length:,}",
@@ -91,14 +87,13 @@ def _unmasked_case(rows: int, length: int, target: float) -> Benchmark:
         lambda draw: [draw.normal(rows, length)],
         COPY,
         [*_in_pytorch(_unmasked), Peer("Liger-Kernel", _liger, "liger_kernel", ("cuda",))],
-        target=target,
     )
 
 
 BENCHMARKS = [
-    _causal_case(128, 16, 256, torch.float32, 0.85),
-    _causal_case(8, 16, 1024, torch.float32, 0.85),
-    _causal_case(2, 8, 4096, torch.bfloat16, 1.0),
+    _causal_case(128, 16, 256, torch.float32),
+    _causal_case(8, 16, 1024, torch.float32),
+    _causal_case(2, 8, 4096, torch.bfloat16),
     Benchmark(
         "masked_softmax",
         "causal lengths, 8 x 16 x 1,024^2",
@@ -106,13 +101,12 @@ BENCHMARKS = [
         lambda draw: [draw.normal(8, 16, 1024, 1024), torch.arange(1, 1025, device=draw.device)[None, None]],
         COPY,
         _in_pytorch(_prefixes),
-        target=0.85,
     ),
     _padded_case("masked_softmax", masked_softmax, _padded, 216, 197),
     _padded_case("masked_softmax", masked_softmax, _padded, 32, 512),
     _padded_case("masked_softmax", masked_softmax, _padded, 8, 1000),
-    _unmasked_case(8_388_608, 16, 1.2),
-    _unmasked_case(1024, 131_072, 1.6),
+    _unmasked_case(8_388_608, 16),
+    _unmasked_case(1024, 131_072),
     _padded_case("masked_log_softmax", masked_log_softmax, _padded_log, 32, 512),
     Benchmark(
         "masked_softmax",
@@ -122,7 +116,6 @@ BENCHMARKS = [
         Limit("torch.softmax, no mask", lambda x: partial(_unmasked, x)),
         _in_pytorch(_causal),
         ("cpu",),
-        target=1.0,
     ),
     *[
         tiny_call(each.__name__, each, lambda draw: [draw.normal(8, 128), draw.flags(8, 128)])

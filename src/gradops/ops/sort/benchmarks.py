@@ -20,8 +20,7 @@ from gradops.ops.sort.spearman import spearman
 
 _SORT = Limit("torch.sort", lambda x: x.sort)
 
-# Each shape, with the most that soft_rank may take there as a multiple of torch.sort.
-_SHAPES = {(65_536, 128): 0.6, (4096, 1024): 2.0, (64, 16_384): 2.0, (1, 1_048_576): 3.0}
+_SHAPES = (65_536, 128), (4096, 1024), (64, 16_384), (1, 1_048_576)
 
 # n times the typical gap of n standard normal values.
 _NORMAL_GAP = 2.73
@@ -56,7 +55,6 @@ def _benchmark(
     *,
     limit: Limit = _SORT,
     peer: Peer | None = None,
-    target: float | None = None,
     pattern: Callable[[Tensor], Tensor] = lambda x: x,
 ) -> Benchmark:
     label = f"{shape[0]:,} x {shape[1]:,}{case and ', '}{case}"
@@ -69,22 +67,18 @@ def _benchmark(
         limit,
         peers,
         (device,),
-        target,
         expected=via_cpu(function) if device == "cuda" else None,
         brief=limit is not _SORT,
     )
 
 
-def _headlines(shape: tuple[int, int], device: str, target: float) -> Iterator[Benchmark]:
+def _headlines(shape: tuple[int, int], device: str) -> Iterator[Benchmark]:
     for function, strength in (soft_rank, 8 / shape[1]), (soft_sort, shape[1] / 8):
         for regularization in "l2", "kl":
             name = function.__name__
             ours = partial(function, strength=strength, regularization=regularization)
             peer = Peer("torchsort", partial(_torchsort, name, regularization, strength), "torchsort")
-            has_target = function is soft_rank and regularization == "l2"
-            yield _benchmark(
-                name, regularization, ours, shape, device, peer=peer, target=target if has_target else None
-            )
+            yield _benchmark(name, regularization, ours, shape, device, peer=peer)
     peer = Peer("torchisotonic", _torchisotonic, "torchisotonic")
     yield _benchmark("isotonic_regression", "", isotonic_regression, shape, device, peer=peer)
 
@@ -104,12 +98,11 @@ def _defaults(shape: tuple[int, int], *functions: Function) -> Iterator[Benchmar
         call = partial(function, q=0.5) if function is soft_quantile else function
         explicit = partial(call, strength=strength)
         limit = Limit("a given strength", partial(lambda call, x: partial(call, x), explicit), explicit)
-        timed = _benchmark(function.__name__, "default", call, shape, limit=limit, target=1.3)
-        yield replace(timed, brief=False, training_target=1.3)
+        yield replace(_benchmark(function.__name__, "default", call, shape, limit=limit), brief=False)
 
 
 def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
-    """No pattern or strength may take more than twice as long as normal data at strength 8 / n."""
+    """Each pattern and strength against normal data at strength 8 / n."""
     usual = partial(soft_rank, strength=8 / shape[1])
     functions: dict[str, Function] = {
         "l2": usual,
@@ -120,7 +113,7 @@ def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
         limit = Limit(
             "normal data", partial(lambda call, x: partial(call, Draw(x.device).normal(*shape)), function)
         )
-        timed = partial(_benchmark, "sort_patterns", shape=shape, limit=limit, target=2.0)
+        timed = partial(_benchmark, "sort_patterns", shape=shape, limit=limit)
         for case, pattern in _PATTERNS.items():
             yield timed(f"{label}, {case}", function, pattern=pattern)
         for strength in (1e-6, 1e-4, 1e-3, 1e-2, 1.0, 1e3) if label != "isotonic" else ():
@@ -128,11 +121,11 @@ def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
 
 
 BENCHMARKS = [
-    *[each for shape, target in _SHAPES.items() for each in _headlines(shape, "cuda", target)],
+    *[each for shape in _SHAPES for each in _headlines(shape, "cuda")],
     *_composed((4096, 1024), "cuda"),
     *[each for shape in _SHAPES for each in _defaults(shape, soft_rank)],
     *_defaults((4096, 1024), soft_sort, soft_quantile),
-    *_headlines((1024, 1024), "cpu", 0.8),
+    *_headlines((1024, 1024), "cpu"),
     *_composed((1024, 1024), "cpu"),
     tiny_call("soft_rank", partial(soft_rank, strength=8 / 128)),
     tiny_call("soft_sort", partial(soft_sort, strength=128 / 8)),

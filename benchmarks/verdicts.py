@@ -1,9 +1,12 @@
-"""Judges a benchmark's result against its targets."""
+"""Judges a result against its targets."""
 
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from targets import SECONDS_A_KERNEL, Targets
+
+from gradops.bench.cold import FirstCall
 from gradops.bench.measure import OURS, Result
 
 # The names of a forward time and of a training time, for each way of calling.
@@ -27,7 +30,7 @@ class Verdict(NamedTuple):
         return f"{self.target}: {'met' if self.is_met else 'MISSED'} ({self.figures})"
 
 
-def verdicts(result: Result) -> Iterator[Verdict]:
+def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
     ours = result.timings[OURS]
 
     def judge(target: str, figure: Figure, least: float = -math.inf, most: float = math.inf) -> Verdict:
@@ -39,26 +42,31 @@ def verdicts(result: Result) -> Iterator[Verdict]:
         return Verdict(target, least <= figure(*EAGER) <= most, ", ".join(figures))
 
     ratios: dict[str, tuple[float | None, Figure]] = {
-        "forward": (result.target, lambda forward, both: result.ratio(OURS, forward)),
+        "forward": (targets.forward, lambda forward, both: result.ratio(OURS, forward)),
         "backward": (
-            result.backward_target,
+            targets.backward,
             lambda forward, both: result.ratio(OURS, both) - result.ratio(OURS, forward),
         ),
-        "both": (result.training_target, lambda forward, both: result.ratio(OURS, both)),
+        "both": (targets.both, lambda forward, both: result.ratio(OURS, both)),
     }
     for passes, (most, ratio) in ratios.items():
         if most:
             yield judge(f"{passes} target {most:g} x limit", ratio, most=most)
-    if lead := result.speedup_target:
+    if lead := targets.lead:
         target = f"target {lead:g} x faster than every peer, with backward"
         if peers := [seconds for name in result.peers() if (seconds := result.timings[name].training)]:
             yield judge(target, lambda forward, both: min(peers) / getattr(ours, both), least=lead)
         else:
             yield Verdict(target, None, "no peer ran")
-    if result.seconds_target:
-        most = 1e3 * result.seconds_target
+    if most := targets.ms:
         target = f"target {most:g} ms with backward"
         yield judge(target, lambda forward, both: 1e3 * getattr(ours, both), most=most)
-    if result.memory_target and ours.peak_bytes is not None:
-        target = f"memory target {result.memory_target / 2**20:g} MiB"
-        yield Verdict(target, ours.peak_bytes <= result.memory_target, f"{ours.peak_bytes / 2**20:.1f}")
+    if targets.mib and ours.peak_bytes is not None:
+        peak = ours.peak_bytes / 2**20
+        yield Verdict(f"memory target {targets.mib:g} MiB", peak <= targets.mib, f"{peak:.1f}")
+
+
+def first_call_verdict(call: FirstCall) -> Verdict:
+    kernel, seconds = call.slowest()
+    target = f"target {SECONDS_A_KERNEL:g} s a kernel"
+    return Verdict(target, seconds <= SECONDS_A_KERNEL, f"{seconds:.2f}, {kernel}")

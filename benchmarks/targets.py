@@ -1,0 +1,110 @@
+"""The speed that we aim for. The GPU's targets are for an H100 or H200."""
+
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+
+class Targets(NamedTuple):
+    forward: float | None = None
+    """The most that our forward pass may take, as a multiple of the benchmark's limit."""
+    backward: float | None = None
+    """The same for what the backward pass adds to the forward."""
+    both: float | None = None
+    """The same for both passes together."""
+    lead: float | None = None
+    """How many times faster than the fastest peer both passes together must be."""
+    ms: float | None = None
+    """The longest that both passes may take."""
+    mib: float | None = None
+    """The most memory that both passes may hold, beyond their inputs."""
+
+
+# The longest that any one kernel may take to compile, on either device.
+SECONDS_A_KERNEL = 5.0
+
+_ONE_LAUNCH = Targets(forward=2.5, both=2.5)
+
+# A key names a benchmark as `gradops bench` prints it, or several with a *. None may be named twice.
+TARGETS = {
+    "gpu": {
+        # dtw. The memory is that of three float32 cost matrices.
+        "soft_dtw, 512 x 256 x 2": Targets(ms=0.7, mib=384),
+        "soft_dtw, 64 x 512 x 64": Targets(ms=1.3, mib=192),
+        "soft_dtw, 64 x 1,024 x 16": Targets(ms=2.5, mib=768),
+        "soft_dtw, 8 x 4,096 x 16": Targets(ms=15, mib=1536),
+        "soft_dtw_divergence, 64 x 1,024 x 16": Targets(mib=768),
+        # gather
+        "gather, 50,257 x 768 float32, 131,072 uniform": Targets(forward=1.15, lead=1.2),
+        "gather, 50,257 x 768 float32, 131,072 Zipf": Targets(forward=1.15, lead=1.8),
+        "gather, 50,257 x 768 bfloat16, 131,072 Zipf": Targets(forward=1.15, lead=2),
+        "gather, 16 x 768 bfloat16, 131,072 uniform": Targets(forward=1.15, lead=2),
+        "gather, 1,048,576 x 32 float32, 4,194,304 uniform": Targets(forward=1.15, lead=3),
+        "gather, 400,000 x 300 float32, 262,144 uniform": Targets(forward=1.15),
+        "gather, 1,048,576 x 33 float32, 2,097,152 uniform": Targets(forward=1.15),
+        "gather, 8,192 x 50,257 bfloat16, 4,096 uniform": Targets(forward=1.15),
+        "gather, 256 of 4,096 tokens of width 1,024, in 64 items": Targets(forward=1, lead=1),
+        "gather, single elements, 8,192 x 4,096": Targets(forward=1),
+        "select, one logit in 50,257, for 8,192 tokens": Targets(forward=1, lead=1),
+        "gather, tiny call, *": _ONE_LAUNCH,
+        "select, tiny call, *": _ONE_LAUNCH,
+        # histogram
+        "soft_histogram, 2^26 values, 10 bins": Targets(forward=3),
+        "soft_histogram, 2^26 values, 101 bins": Targets(forward=6),
+        "soft_histogram, 2^26 values in one of * bins": Targets(forward=2),
+        "soft_histogram, 2^26 values, 101 bins, against a copy": Targets(backward=1.2),
+        "embedding_histogram_loss, 1,024 x 128": Targets(lead=5),
+        "embedding_histogram_loss, 8,192 x 128": Targets(lead=5),
+        "embedding_histogram_loss, 65,536 x 128": Targets(mib=1024),
+        "soft_histogram, tiny call, *": _ONE_LAUNCH,
+        # scan. bfloat16 may take a fifth more than float32.
+        "discounted_cumsum, 4,194,304 x 32, last dim, float32": Targets(forward=1.1, backward=1.1),
+        "discounted_cumsum, 131,072 x 1,024, last dim, float32": Targets(forward=1.1, backward=1.1),
+        "discounted_cumsum, 89,344 x 1,500, last dim, float32": Targets(forward=1.2, backward=1.2),
+        "discounted_cumsum, 1,024 x 131,072, first dim, float32": Targets(forward=1.15, backward=1.15),
+        "discounted_cumsum, 2,048 x 4,096, first dim, float32": Targets(forward=2.5, backward=2.5),
+        "discounted_cumsum, 8 x 16,777,216, last dim, float32": Targets(forward=1.7, backward=1.7),
+        "discounted_cumsum, 4,194,304 x 32, last dim, bfloat16": Targets(forward=1.32, backward=1.32),
+        "discounted_cumsum, 131,072 x 1,024, last dim, bfloat16": Targets(forward=1.32, backward=1.32),
+        "discounted_cumsum, 89,344 x 1,500, last dim, bfloat16": Targets(forward=1.44, backward=1.44),
+        "discounted_cumsum, 1,024 x 131,072, first dim, bfloat16": Targets(forward=1.38, backward=1.38),
+        "discounted_cumsum, 2,048 x 4,096, first dim, bfloat16": Targets(forward=3, backward=3),
+        "discounted_cumsum, 8 x 16,777,216, last dim, bfloat16": Targets(forward=2.04, backward=2.04),
+        "linear_scan, *, last dim": Targets(forward=1.15),
+        "discounted_cumsum, tiny call, *": _ONE_LAUNCH,
+        "linear_scan, tiny call, *": _ONE_LAUNCH,
+        "gae, tiny call, *": _ONE_LAUNCH,
+        # softmax
+        "masked_softmax, causal, *, float32": Targets(forward=0.85, both=2.2),
+        "masked_softmax, causal, *, bfloat16": Targets(forward=1, both=2.2),
+        "masked_softmax, causal lengths, *": Targets(forward=0.85),
+        "masked_*softmax, padding mask, *": Targets(forward=1.2, both=3),
+        "masked_softmax, no mask, 8,388,608 x 16": Targets(forward=1.2),
+        "masked_softmax, no mask, 1,024 x 131,072": Targets(forward=1.6),
+        "masked_*softmax, tiny call, *": _ONE_LAUNCH,
+        # sort
+        "soft_rank, 65,536 x 128, l2": Targets(forward=0.6),
+        "soft_rank, 4,096 x 1,024, l2": Targets(forward=2),
+        "soft_rank, 64 x 16,384, l2": Targets(forward=2),
+        "soft_rank, 1 x 1,048,576, l2": Targets(forward=3),
+        "soft_rank, *, default": Targets(forward=1.3, both=1.3),
+        "soft_sort, *, default": Targets(forward=1.3, both=1.3),
+        "soft_quantile, *, default": Targets(forward=1.3, both=1.3),
+        "sort_patterns, *": Targets(forward=2),
+        "soft_rank, tiny call, *": _ONE_LAUNCH,
+        "soft_sort, tiny call, *": _ONE_LAUNCH,
+        "isotonic_regression, tiny call, *": _ONE_LAUNCH,
+    },
+    "cpu": {
+        "soft_dtw, 32 x 256 x 16": Targets(lead=5),
+        "gather, *": Targets(forward=1.1),
+        "soft_histogram, *": Targets(forward=1),
+        "discounted_cumsum, *": Targets(forward=1),
+        "gae, *": Targets(forward=1),
+        "masked_softmax, causal, 4 x 1,024^2": Targets(forward=1),
+        "soft_rank, 1,024 x 1,024, l2": Targets(forward=0.8),
+    },
+}
+
+
+def targets_of(device: str, name: str) -> Targets:
+    return next((each for key, each in TARGETS[device].items() if fnmatchcase(name, key)), Targets())
