@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections import Counter
+from dataclasses import replace
 from datetime import date
 from fnmatch import filter as matching
 
@@ -14,6 +15,7 @@ from gradops._core.benchmarks import COPY, Benchmark
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result, Timing
 from gradops.bench.run import Run
+from gradops.ops.scan import benchmarks as scans
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(ROOT / "benchmarks")
@@ -89,6 +91,10 @@ def test_the_lead_and_the_times_and_the_memory_are_judged(lead, most, verdict):
     assert str(first_call_verdict(call)) == f"target 5 s a kernel: {verdict} ({3 + lead}.00, slow)"
 
 
+def rows(draw):
+    return [draw.normal(4, 16)]
+
+
 @pytest.fixture
 def results(monkeypatch, tmp_path):
     """A copy of the stored results, for a test to change."""
@@ -97,9 +103,10 @@ def results(monkeypatch, tmp_path):
 
 
 @pytest.mark.usefixtures("results")
-def test_measuring_one_row_keeps_the_others_with_their_settings(capsys):
-    name, before = "gae, 4,096 x 1,024, first dim", dict(stored_rows("cpu", "scan"))
-    assert measure.main(["scan", "--device", "cpu", "--only", "gae, *, first dim"]) == 0
+def test_measuring_one_row_keeps_the_others_with_their_settings(monkeypatch, capsys):
+    monkeypatch.setattr(scans, "BENCHMARKS", [replace(each, inputs=rows) for each in scans.BENCHMARKS])
+    name, before = "discounted_cumsum, 4,096 x 1,024, first dim", dict(stored_rows("cpu", "scan"))
+    assert measure.main(["scan", "--device", "cpu", "--only", "disc*, first dim"]) == 0
     assert re.search(f"\n{name}: forward target 1 x limit: (met|MISSED)", capsys.readouterr().out)
 
     after = dict(stored_rows("cpu", "scan"))
@@ -114,9 +121,6 @@ def test_measuring_one_row_keeps_the_others_with_their_settings(capsys):
 def test_measuring_a_family_replaces_all_its_rows_and_reports_a_wrong_one(monkeypatch):
     def case(name, **options):
         return Benchmark("masked_softmax", name, gradops.masked_softmax, rows, COPY, (), ("cpu",), **options)
-
-    def rows(draw):
-        return [draw.normal(4, 16)]
 
     def first_calls(names, device):
         return [FirstCall(name, 1.0, {"kernel": 0.5}) for name in names]
