@@ -43,7 +43,8 @@ def softmax_backward(
     by_scales: Tensor,
 ) -> None:
     inputs = grad, result, x, scales
-    planned = _plan_backward(grad.dtype, dim, causal, fill is not None, *map(layout_of, inputs))
+    held = 2 if x is None else 4
+    planned = _plan_backward(grad.dtype, dim, causal, fill is not None, held, *map(layout_of, inputs))
     numbers = scale, fill_arguments(fill, result.dtype)[0]
     if x is None or planned.segments == 1:
         planned.run(by_x, None if x is None else by_scales, *inputs, *numbers)
@@ -62,6 +63,7 @@ def _plan(
 
 
 @plan
-def _plan_backward(dtype: torch.dtype, dim: int, causal: bool, is_log: bool, *inputs: Layout) -> Pass:
-    held = 2 if inputs[2] is None else 4
+def _plan_backward(
+    dtype: torch.dtype, dim: int, causal: bool, is_log: bool, held: int, *inputs: Layout
+) -> Pass:
     return row_launch(backward.softmax_backward, dtype, dim, causal, inputs, held=held, LOG=is_log)

@@ -4,22 +4,44 @@ A term is the output's gradient, times the probability unless the output is a lo
 """
 
 import math
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from gradops.ops.softmax.gpu.tiles import (
-    first_column,
-    load,
-    load_summaries,
-    own_part,
-    row_limits,
-    row_scales,
-    store,
-    store_summary,
-    tile_count,
-    within,
-)
+from gradops.ops.softmax.gpu import tiles
+
+
+class _Strides(NamedTuple):
+    by_x: tl.tuple
+    grad: tl.tuple
+    result: tl.tuple
+    x: tl.tuple
+    scales: tl.tuple
+
+
+class _Source(NamedTuple):
+    grad_ptr: tl.tensor
+    result_ptr: tl.tensor
+    x_ptr: tl.tensor
+    strides: _Strides
+    part: tiles.Part
+    limits: tl.tensor
+    fill: tl.tensor
+    half: tl.tensor
+
+
+class _Cells(NamedTuple):
+    kept: tl.tensor
+    terms: tl.tensor
+    p: tl.tensor
+    scores: tl.tensor
+
+
+class _Sums(NamedTuple):
+    terms: tl.tensor
+    p: tl.tensor
+    peak: tl.tensor
 
 
 @triton.jit
@@ -33,69 +55,70 @@ def softmax_backward(
     constant_scale: tl.float64,
     fill: tl.float64,
     summaries_ptr: tl.tensor,
-    extent: tl.tuple,
-    sizes: tl.tuple,
+    extent: tiles.Extent,
     strides: tl.tuple,
     TILING: tl.constexpr,
     LOG: tl.constexpr,
 ) -> None:
-    """Given x, it also writes the scale's gradient by row and segment. `strides` has no entry for that."""
-    part = own_part(extent, sizes, TILING)
-    scale = row_scales(constant_scale, scales_ptr, strides[4], part, TILING)
+    """Given x, it also writes the scale's gradient by row and segment."""
+    strides, part = _Strides(*strides), tiles.own_part(extent, TILING)
+    scale = tiles.row_scales(constant_scale, scales_ptr, strides.scales, part, TILING)
     half = tl.where(scale < 0, -0.5, 0.5).to(TILING.FLOAT)
-    source = grad_ptr, result_ptr, x_ptr, strides, part, row_limits(part, TILING), fill, half
-    target = by_x_ptr, strides[0], part, scale
+    source = _Source(grad_ptr, result_ptr, x_ptr, strides, part, tiles.row_limits(part, TILING), fill, half)
     zeros = tl.full((TILING.ROWS, 1), 0, TILING.FLOAT)
-    sums, by_scale = (zeros, zeros, zeros - math.inf), zeros
+    sums, by_scale = _Sums(zeros, zeros, zeros - math.inf), zeros
 
     if TILING.ONE_TILE:
         cells = _load_cells(source, 0, TILING, LOG)
-        by_scale = _store_gradient(target, 0, cells, _add_cells(sums, cells), TILING)
+        sums = _add_cells(sums, cells)
+        tiles.store(by_x_ptr, strides.by_x, _by_x(cells, sums, scale), part, 0, TILING)
+        by_scale = _by_scale(cells, sums)
     else:
-        tiles = tile_count(part, TILING)
+        count = tiles.tile_count(part, TILING)
         if summaries_ptr is None or TILING.SUMMARISE:
-            for tile in range(tiles):
-                sums = _add_cells(sums, _load_cells(source, first_column(tile, part, TILING), TILING, LOG))
+            for tile in range(count):
+                cells = _load_cells(source, tiles.first_column(tile, part, TILING), TILING, LOG)
+                sums = _add_cells(sums, cells)
         else:
-            sums = (
-                tl.sum(load_summaries(summaries_ptr, 0, 0, part, TILING), 1, keep_dims=True),
-                tl.sum(load_summaries(summaries_ptr, 1, 0, part, TILING), 1, keep_dims=True),
-                tl.max(load_summaries(summaries_ptr, 2, -math.inf, part, TILING), 1, keep_dims=True),
+            sums = _Sums(
+                tl.sum(tiles.load_summaries(summaries_ptr, 0, 0, part, TILING), 1, keep_dims=True),
+                tl.sum(tiles.load_summaries(summaries_ptr, 1, 0, part, TILING), 1, keep_dims=True),
+                tl.max(tiles.load_summaries(summaries_ptr, 2, -math.inf, part, TILING), 1, keep_dims=True),
             )
         if TILING.SUMMARISE:
             for which in tl.static_range(3):
-                store_summary(summaries_ptr, which, sums[which], part)
+                tiles.store_summary(summaries_ptr, which, sums[which], part)
         else:
-            for done in range(tiles):  # backwards, to meet what is still in the cache
-                first = first_column(tiles - 1 - done, part, TILING)
-                by_scale += _store_gradient(
-                    target, first, _load_cells(source, first, TILING, LOG), sums, TILING
-                )
+            for done in range(count):  # backwards, to meet what is still in the cache
+                first = tiles.first_column(count - 1 - done, part, TILING)
+                cells = _load_cells(source, first, TILING, LOG)
+                tiles.store(by_x_ptr, strides.by_x, _by_x(cells, sums, scale), part, first, TILING)
+                by_scale += _by_scale(cells, sums)
     if x_ptr is not None and not TILING.SUMMARISE:
-        store_summary(by_scales_ptr, 0, by_scale / half, part)
+        tiles.store_summary(by_scales_ptr, 0, by_scale / half, part)
 
 
 @triton.jit
-def _load_cells(source: tl.tuple, first: tl.tensor, TILING: tl.constexpr, LOG: tl.constexpr) -> tl.tuple:
+def _load_cells(source: _Source, first: tl.tensor, TILING: tl.constexpr, LOG: tl.constexpr) -> _Cells:
     """Which cells are kept, their terms and probabilities (else 0), and their scores (else -inf).
 
     A score is x times `half`, which has the scale's sign. The difference of two cannot overflow.
     """
-    grad_ptr, result_ptr, x_ptr, strides, part, limits, fill, half = source
-    grad = load(grad_ptr, strides[1], part, first, limits, TILING).to(TILING.FLOAT)
-    result = load(result_ptr, strides[2], part, first, limits, TILING).to(TILING.FLOAT)
-    kept = within(limits, first, TILING, TILING.VECTOR)
+    strides, part, limits = source.strides, source.part, source.limits
+    grad = tiles.load(source.grad_ptr, strides.grad, part, first, limits, TILING).to(TILING.FLOAT)
+    result = tiles.load(source.result_ptr, strides.result, part, first, limits, TILING).to(TILING.FLOAT)
+    kept = tiles.within(limits, first, TILING, TILING.VECTOR)
     if LOG:
-        kept &= _bits(result) != _bits(tl.full((), fill, TILING.FLOAT))
+        kept &= _bits(result) != _bits(tl.full((), source.fill, TILING.FLOAT))
         p = tl.where(kept, tl.exp(result), 0)
     else:
         p = tl.where(kept, result, 0)
         kept = p != 0
     scores = tl.zeros_like(p)
-    if x_ptr is not None:
-        x = load(x_ptr, strides[3], part, first, limits, TILING).to(TILING.FLOAT)
-        scores = tl.where(kept, x * half, -math.inf)
-    return kept, tl.where(kept, grad if LOG else grad * p, 0), p, scores
+    if source.x_ptr is not None:
+        x = tiles.load(source.x_ptr, strides.x, part, first, limits, TILING).to(TILING.FLOAT)
+        scores = tl.where(kept, x * source.half, -math.inf)
+    return _Cells(kept, tl.where(kept, grad if LOG else grad * p, 0), p, scores)
 
 
 @triton.jit
@@ -104,24 +127,22 @@ def _bits(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _add_cells(sums: tl.tuple, cells: tl.tuple) -> tl.tuple:
-    """The sums of the terms and of the probabilities, and the highest score."""
-    _, terms, p, scores = cells
-    return (
-        sums[0] + tl.sum(terms, 1, keep_dims=True),
-        sums[1] + tl.sum(p, 1, keep_dims=True),
-        tl.maximum(sums[2], tl.max(scores, 1, keep_dims=True)),
+def _add_cells(sums: _Sums, cells: _Cells) -> _Sums:
+    return _Sums(
+        sums.terms + tl.sum(cells.terms, 1, keep_dims=True),
+        sums.p + tl.sum(cells.p, 1, keep_dims=True),
+        tl.maximum(sums.peak, tl.max(cells.scores, 1, keep_dims=True)),
     )
 
 
 @triton.jit
-def _store_gradient(
-    target: tl.tuple, first: tl.tensor, cells: tl.tuple, sums: tl.tuple, TILING: tl.constexpr
-) -> tl.tensor:
-    """Returns the tile's share of the scale's gradient, times `half`."""
-    by_x_ptr, strides, part, scale = target
-    kept, terms, p, scores = cells
-    total, mass, peak = sums
-    store(by_x_ptr, strides, tl.where(kept, (terms - p * total) * scale, 0), part, first, TILING)
+def _by_x(cells: _Cells, sums: _Sums, scale: tl.tensor) -> tl.tensor:
+    return tl.where(cells.kept, (cells.terms - cells.p * sums.terms) * scale, 0)
+
+
+@triton.jit
+def _by_scale(cells: _Cells, sums: _Sums) -> tl.tensor:
+    """The tile's share of the scale's gradient, times `half`."""
     # Rounded probabilities miss a sum of 1. Mended, a row sums to 0, so scores may be shifted.
-    return tl.sum(tl.where(kept, (terms - p * (total / mass)) * (scores - peak), 0), 1, keep_dims=True)
+    by_scores = cells.terms - cells.p * (sums.terms / sums.p)
+    return tl.sum(tl.where(cells.kept, by_scores * (cells.scores - sums.peak), 0), 1, keep_dims=True)

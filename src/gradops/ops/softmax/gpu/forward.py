@@ -1,25 +1,33 @@
 """The forward kernel. A score is x times the scale's sign, or -inf where it is dropped."""
 
 import math
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from gradops.ops.softmax.gpu.tiles import (
-    first_column,
-    load,
-    load_summaries,
-    own_part,
-    row_limits,
-    row_scales,
-    row_values,
-    store,
-    store_summary,
-    tile_count,
-    within,
-)
+from gradops.ops.softmax.gpu import tiles
 
 LOG2_E = tl.constexpr(math.log2(math.e))
+
+
+class _Source(NamedTuple):
+    x_ptr: tl.tensor
+    x_strides: tl.tuple
+    mask_ptr: tl.tensor
+    mask_strides: tl.tuple
+    part: tiles.Part
+    limits: tl.tensor
+    scale: tl.tensor
+
+
+class _Target(NamedTuple):
+    ptr: tl.tensor
+    strides: tl.tuple
+    part: tiles.Part
+    fill: tl.tensor
+    minus_stand_in: tl.tensor
+    least: tl.tensor
 
 
 @triton.jit
@@ -33,25 +41,22 @@ def softmax(
     fill: tl.float64,
     minus_stand_in: tl.float64,
     summaries_ptr: tl.tensor,
-    extent: tl.tuple,
-    sizes: tl.tuple,
+    extent: tiles.Extent,
     strides: tl.tuple,
     TILING: tl.constexpr,
     LOG: tl.constexpr,
     POSITIVE: tl.constexpr,
     LEAST: tl.constexpr,
 ) -> None:
-    """`strides` holds those of the first five operands. A POSITIVE scale needs no care for infinities.
-
-    LEAST is the least finite number of the output's type.
-    """
-    part = own_part(extent, sizes, TILING)
-    limits = row_limits(part, TILING)
+    """A POSITIVE scale needs no care for infinities. LEAST is the output type's least finite number."""
+    out_strides, x_strides, mask_strides, length_strides, scale_strides = strides
+    part = tiles.own_part(extent, TILING)
+    limits = tiles.row_limits(part, TILING)
     if lengths_ptr is not None:
-        limits = tl.minimum(limits, row_values(lengths_ptr, strides[3], part))
-    scale = row_scales(constant_scale, scales_ptr, strides[4], part, TILING)
-    source = x_ptr, mask_ptr, strides, part, limits, scale
-    target = out_ptr, strides[0], part, fill, minus_stand_in, tl.full((), LEAST, TILING.FLOAT)
+        limits = tl.minimum(limits, tiles.row_values(lengths_ptr, length_strides, part))
+    scale = tiles.row_scales(constant_scale, scales_ptr, scale_strides, part, TILING)
+    source = _Source(x_ptr, x_strides, mask_ptr, mask_strides, part, limits, scale)
+    target = _Target(out_ptr, out_strides, part, fill, minus_stand_in, tl.full((), LEAST, TILING.FLOAT))
 
     if TILING.ONE_TILE:
         scores = _load_scores(source, 0, TILING, POSITIVE)
@@ -59,53 +64,52 @@ def softmax(
         total = tl.sum(_weights(scores, peak, scale, POSITIVE), 1, keep_dims=True)
         _store_result(target, 0, scores, peak, total, scale, TILING, LOG, POSITIVE)
     else:
-        tiles = tile_count(part, TILING)
+        count = tiles.tile_count(part, TILING)
         if summaries_ptr is None or TILING.SUMMARISE:
-            peak, total = _peak_and_total(source, tiles, TILING, POSITIVE)
+            peak, total = _online_softmax(source, count, TILING, POSITIVE)
         else:
-            peaks = load_summaries(summaries_ptr, 0, -math.inf, part, TILING)
+            peaks = tiles.load_summaries(summaries_ptr, 0, -math.inf, part, TILING)
             peak = tl.max(peaks, 1, keep_dims=True)
-            totals = load_summaries(summaries_ptr, 1, 0, part, TILING)
+            totals = tiles.load_summaries(summaries_ptr, 1, 0, part, TILING)
             total = tl.sum(totals * _weights(peaks, peak, scale, POSITIVE), 1, keep_dims=True)
         if TILING.SUMMARISE:
-            store_summary(summaries_ptr, 0, peak, part)
-            store_summary(summaries_ptr, 1, total, part)
+            tiles.store_summary(summaries_ptr, 0, peak, part)
+            tiles.store_summary(summaries_ptr, 1, total, part)
         else:
-            for done in range(tiles):  # backwards, to meet what is still in the cache
-                first = first_column(tiles - 1 - done, part, TILING)
+            for done in range(count):  # backwards, to meet what is still in the cache
+                first = tiles.first_column(count - 1 - done, part, TILING)
                 scores = _load_scores(source, first, TILING, POSITIVE)
                 _store_result(target, first, scores, peak, total, scale, TILING, LOG, POSITIVE)
 
 
 @triton.jit
-def _peak_and_total(
-    source: tl.tuple, tiles: tl.tensor, TILING: tl.constexpr, POSITIVE: tl.constexpr
+def _online_softmax(
+    source: _Source, count: tl.tensor, TILING: tl.constexpr, POSITIVE: tl.constexpr
 ) -> tl.tuple:
-    """In one pass, rescaling the total whenever the peak rises (Milakov and Gimelshein, 2018)."""
-    _, _, _, part, _, scale = source
+    """The peak and total in one pass, rescaling as the peak rises (Milakov and Gimelshein, 2018)."""
     peak = tl.full((TILING.ROWS, 1), -math.inf, TILING.FLOAT)
     total = tl.full((TILING.ROWS, 1), 0, TILING.FLOAT)
-    for tile in range(tiles):
-        scores = _load_scores(source, first_column(tile, part, TILING), TILING, POSITIVE)
+    for tile in range(count):
+        scores = _load_scores(source, tiles.first_column(tile, source.part, TILING), TILING, POSITIVE)
         new_peak = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
-        total *= _weights(peak, new_peak, scale, POSITIVE)
-        total += tl.sum(_weights(scores, new_peak, scale, POSITIVE), 1, keep_dims=True)
+        total *= _weights(peak, new_peak, source.scale, POSITIVE)
+        total += tl.sum(_weights(scores, new_peak, source.scale, POSITIVE), 1, keep_dims=True)
         peak = new_peak
     return peak, total
 
 
 @triton.jit
 def _load_scores(
-    source: tl.tuple, first: tl.tensor, TILING: tl.constexpr, POSITIVE: tl.constexpr
+    source: _Source, first: tl.tensor, TILING: tl.constexpr, POSITIVE: tl.constexpr
 ) -> tl.tensor:
-    x_ptr, mask_ptr, strides, part, limits, scale = source
-    scores = load(x_ptr, strides[1], part, first, limits, TILING).to(TILING.FLOAT)
-    kept = within(limits, first, TILING)
-    if mask_ptr is not None:
-        kept &= load(mask_ptr, strides[2], part, first, limits, TILING) != 0
+    part, limits = source.part, source.limits
+    scores = tiles.load(source.x_ptr, source.x_strides, part, first, limits, TILING).to(TILING.FLOAT)
+    kept = tiles.within(limits, first, TILING)
+    if source.mask_ptr is not None:
+        kept &= tiles.load(source.mask_ptr, source.mask_strides, part, first, limits, TILING) != 0
     if not POSITIVE:
         kept &= scores != -math.inf
-        scores = tl.where(scores == math.inf, math.nan, tl.where(scale < 0, -scores, scores))
+        scores = tl.where(scores == math.inf, math.nan, tl.where(source.scale < 0, -scores, scores))
     return tl.where(kept, scores, -math.inf)
 
 
@@ -126,7 +130,7 @@ def _weights(scores: tl.tensor, peak: tl.tensor, scale: tl.tensor, POSITIVE: tl.
 
 @triton.jit
 def _store_result(
-    target: tl.tuple,
+    target: _Target,
     first: tl.tensor,
     scores: tl.tensor,
     peak: tl.tensor,
@@ -136,13 +140,13 @@ def _store_result(
     LOG: tl.constexpr,
     POSITIVE: tl.constexpr,
 ) -> None:
-    out_ptr, strides, part, fill, minus_stand_in, least = target
     if LOG:
-        fill, stand_in = tl.full((), fill, TILING.FLOAT), tl.full((), minus_stand_in, TILING.FLOAT) * -1.0
+        fill = tl.full((), target.fill, TILING.FLOAT)
+        stand_in = tl.full((), target.minus_stand_in, TILING.FLOAT) * -1.0
         result = _exponents(scores, peak, scale, 1, POSITIVE) - tl.log(total)
-        result = tl.maximum(result, least + 0 * total)  # it gives NaN only if both sides are
-        is_fill = result.to(out_ptr.dtype.element_ty).to(TILING.FLOAT) == fill
+        result = tl.maximum(result, target.least + 0 * total)  # it gives NaN only if both sides are
+        is_fill = result.to(target.ptr.dtype.element_ty).to(TILING.FLOAT) == fill
         result = tl.where(scores == -math.inf, fill, tl.where(is_fill, stand_in, result))
     else:
         result = tl.where(scores == -math.inf, 0, _weights(scores, peak, scale, POSITIVE) * (1 / total))
-    store(out_ptr, strides, result, part, first, TILING)
+    tiles.store(target.ptr, target.strides, result, target.part, first, TILING)

@@ -10,6 +10,7 @@ import torch
 from gradops.kit.gpu import arithmetic_type, index_type, rows_side_by_side, segmented_launch, vector_rows
 from gradops.kit.layout import Layout, blocks_of, contiguous, power_of_two
 from gradops.ops.softmax.gpu import tile_sizes
+from gradops.ops.softmax.gpu.tiles import Extent
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +67,6 @@ def row_launch(
         ROW_INDEX=index_type(row_count),
     )
     programs = blocks_of(chosen.rows, row_count) * segments
-    extent = row_count, length, shape[-2] if causal else 0, span, segments
-    fixed |= {"extent": extent, "sizes": sizes, "strides": strides, "num_warps": chosen.warps}
+    extent = Extent(row_count, length, shape[-2] if causal else 0, span, segments, sizes)
+    fixed |= {"extent": extent, "strides": strides, "num_warps": chosen.warps}
     return Pass(segmented_launch(kernel, programs, tiling, row_count, segments, **fixed), segments)

@@ -1,9 +1,6 @@
-"""Addressing for both passes.
+"""Addressing for both passes. An operand's strides lack the last if it is constant along a row."""
 
-A program owns a part: (rows, which of them exist, their segment, the batch sizes, the extent). The extent is
-(the number of rows, their length, the number of queries, a segment's length, the segments in a row).
-An operand's strides lack the last if it is constant along a row.
-"""
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -11,50 +8,63 @@ import triton.language as tl
 from gradops.kit.gpu import block_rows, offset_of, round_down, tile_offsets, vector_range
 
 
+class Extent(NamedTuple):
+    row_count: int
+    length: int
+    queries: int
+    span: int
+    """A segment's length."""
+    segments: int
+    sizes: tuple[int, ...]
+
+
+class Part(NamedTuple):
+    """What a program owns: one segment of some rows, of which the `real` ones exist."""
+
+    rows: tl.tensor
+    real: tl.tensor
+    segment: tl.tensor
+    extent: Extent
+
+
 @triton.jit
-def own_part(extent: tl.tuple, sizes: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
-    row_count, _, _, _, segments = extent
+def own_part(extent: Extent, TILING: tl.constexpr) -> Part:
     block, segment = tl.program_id(0).to(tl.int64), tl.full((), 0, tl.int64)
     if TILING.SEGMENTS > 1:
         if not TILING.SUMMARISE:  # what the first launch read last is still in the cache
             block = tl.num_programs(0) - 1 - block
-        block, segment = block // segments, block % segments
-    rows = block_rows(block.to(TILING.ROW_INDEX), sizes, TILING.ROWS, TILING.ROW_VECTOR)
-    return rows, rows < row_count, segment, sizes, extent
+        block, segment = block // extent.segments, block % extent.segments
+    rows = block_rows(block.to(TILING.ROW_INDEX), extent.sizes, TILING.ROWS, TILING.ROW_VECTOR)
+    return Part(rows, rows < extent.row_count, segment, extent)
 
 
 @triton.jit
-def tile_count(part: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
-    _, _, segment, _, extent = part
-    _, length, _, span, _ = extent
-    return tl.cdiv(tl.minimum(span, length - segment * span), TILING.COLUMNS)
+def tile_count(part: Part, TILING: tl.constexpr) -> tl.tensor:
+    span = part.extent.span
+    return tl.cdiv(tl.minimum(span, part.extent.length - part.segment * span), TILING.COLUMNS)
 
 
 @triton.jit
-def first_column(tile: tl.tensor, part: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
-    _, _, segment, _, extent = part
-    _, _, _, span, _ = extent
-    return segment * span + tl.cast(tile, tl.int64) * TILING.COLUMNS
+def first_column(tile: tl.tensor, part: Part, TILING: tl.constexpr) -> tl.tensor:
+    return part.segment * part.extent.span + tl.cast(tile, tl.int64) * TILING.COLUMNS
 
 
 @triton.jit
-def row_limits(part: tl.tuple, TILING: tl.constexpr) -> tl.tensor:
+def row_limits(part: Part, TILING: tl.constexpr) -> tl.tensor:
     """How many leading entries causality leaves each row. It may be negative."""
-    rows, real, _, _, extent = part
-    _, length, queries, _, _ = extent
-    limits = (rows % queries).to(tl.int64) + 1 + length - queries if TILING.CAUSAL else length
-    return tl.where(real, limits, 0).to(tl.int64)[:, None]
+    length, queries = part.extent.length, part.extent.queries
+    limits = (part.rows % queries).to(tl.int64) + 1 + length - queries if TILING.CAUSAL else length
+    return tl.where(part.real, limits, 0).to(tl.int64)[:, None]
 
 
 @triton.jit
-def row_values(ptr: tl.tensor, strides: tl.tuple, part: tl.tuple) -> tl.tensor:
-    rows, real, _, sizes, _ = part
-    return tl.load(ptr + offset_of(rows, sizes, strides)[:, None], real[:, None], 0)
+def row_values(ptr: tl.tensor, strides: tl.tuple, part: Part) -> tl.tensor:
+    return tl.load(ptr + offset_of(part.rows, part.extent.sizes, strides)[:, None], part.real[:, None], 0)
 
 
 @triton.jit
 def row_scales(
-    scale: tl.tensor, scales_ptr: tl.tensor, strides: tl.tuple, part: tl.tuple, TILING: tl.constexpr
+    scale: tl.tensor, scales_ptr: tl.tensor, strides: tl.tuple, part: Part, TILING: tl.constexpr
 ) -> tl.tensor:
     if scales_ptr is None:
         return tl.full((TILING.ROWS, 1), scale, TILING.FLOAT)
@@ -73,24 +83,17 @@ def within(
 
 
 @triton.jit
-def _offsets(strides: tl.tuple, part: tl.tuple, first: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    rows, _, _, sizes, _ = part
+def _offsets(strides: tl.tuple, part: Part, first: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
     columns = round_down(first, TILING.VECTOR) + vector_range(TILING.COLUMNS, TILING.VECTOR)
-    return tile_offsets(rows, columns, sizes, strides, TILING.VECTOR)
+    return tile_offsets(part.rows, columns, part.extent.sizes, strides, TILING.VECTOR)
 
 
 @triton.jit
 def load(
-    ptr: tl.tensor,
-    strides: tl.tuple,
-    part: tl.tuple,
-    first: tl.tensor,
-    limits: tl.tensor,
-    TILING: tl.constexpr,
+    ptr: tl.tensor, strides: tl.tuple, part: Part, first: tl.tensor, limits: tl.tensor, TILING: tl.constexpr
 ) -> tl.tensor:
     """A tile whose cells past the limits hold anything."""
-    _, _, _, sizes, _ = part
-    if len(strides) == len(sizes):
+    if len(strides) == len(part.extent.sizes):
         return tl.broadcast_to(row_values(ptr, strides, part), (TILING.ROWS, TILING.COLUMNS))
     else:
         wanted = within(limits, first, TILING, TILING.VECTOR)
@@ -99,34 +102,24 @@ def load(
 
 @triton.jit
 def store(
-    ptr: tl.tensor,
-    strides: tl.tuple,
-    values: tl.tensor,
-    part: tl.tuple,
-    first: tl.tensor,
-    TILING: tl.constexpr,
+    ptr: tl.tensor, strides: tl.tuple, values: tl.tensor, part: Part, first: tl.tensor, TILING: tl.constexpr
 ) -> None:
-    _, real, _, _, extent = part
-    _, length, _, _, _ = extent
-    exists = within(tl.where(real, length, 0)[:, None], first, TILING, TILING.VECTOR)
+    exists = within(tl.where(part.real, part.extent.length, 0)[:, None], first, TILING, TILING.VECTOR)
     tl.store(ptr + _offsets(strides, part, first, TILING), values, exists)
 
 
 @triton.jit
-def store_summary(summaries_ptr: tl.tensor, WHICH: tl.constexpr, values: tl.tensor, part: tl.tuple) -> None:
+def store_summary(summaries_ptr: tl.tensor, WHICH: tl.constexpr, values: tl.tensor, part: Part) -> None:
     """Stores one value for each row of this segment, in a (which, row, segment) array."""
-    rows, real, segment, _, extent = part
-    row_count, _, _, _, segments = extent
-    place = (rows + tl.cast(row_count, tl.int64) * WHICH) * segments + segment
-    tl.store(summaries_ptr + place[:, None], values, real[:, None])
+    row = part.rows + tl.cast(part.extent.row_count, tl.int64) * WHICH
+    place = row * part.extent.segments + part.segment
+    tl.store(summaries_ptr + place[:, None], values, part.real[:, None])
 
 
 @triton.jit
 def load_summaries(
-    summaries_ptr: tl.tensor, WHICH: tl.constexpr, padding: tl.constexpr, part: tl.tuple, TILING: tl.constexpr
+    summaries_ptr: tl.tensor, WHICH: tl.constexpr, padding: tl.constexpr, part: Part, TILING: tl.constexpr
 ) -> tl.tensor:
-    rows, real, _, _, extent = part
-    row_count, _, _, _, segments = extent
-    each = tl.arange(0, TILING.SEGMENTS)[None, :]
-    places = (rows + tl.cast(row_count, tl.int64) * WHICH)[:, None] * segments + each
-    return tl.load(summaries_ptr + places, real[:, None] & (each < segments), padding)
+    each, segments = tl.arange(0, TILING.SEGMENTS)[None, :], part.extent.segments
+    places = (part.rows + tl.cast(part.extent.row_count, tl.int64) * WHICH)[:, None] * segments + each
+    return tl.load(summaries_ptr + places, part.real[:, None] & (each < segments), padding)
