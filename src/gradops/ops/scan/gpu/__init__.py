@@ -21,7 +21,7 @@ def scan(
 ) -> None:
     layouts = layout_of(x), layout_of(gates), layout_of(dones), layout_of(initial)
     known = Gates(memory_of(discount)) if gates is None else _tensor_gates(gates, x, dim)
-    sweep = _plan_scan(x.dtype, _widest(x, gates), known, dim, reverse, *layouts)
+    sweep = _plan_scan(x.dtype, _widest(x, gates), known, dim, reverse, dones is not None, *layouts)
     sweep.run(out, x, gates, dones, initial, discount)
 
 
@@ -37,8 +37,8 @@ def scan_backward(
     by_gates: Tensor,
 ) -> None:
     inputs = grad, gates, dones, initial, states
-    known = _tensor_gates(gates, grad, dim)
-    sweep = _plan_backward(grad.dtype, _widest(grad, gates), known, dim, reverse, *map(layout_of, inputs))
+    known, layouts = _tensor_gates(gates, grad, dim), map(layout_of, inputs)
+    sweep = _plan_backward(grad.dtype, _widest(grad, gates), known, dim, reverse, dones is not None, *layouts)
     if states is None:
         sweep.run(by_x, *inputs, None, None)
     elif by_gates.shape == grad.shape:
@@ -90,26 +90,17 @@ def _widest(*tensors: Tensor | None) -> int:
 
 @plan
 def _plan_scan(
-    dtype: torch.dtype, widest: int, gates: Gates, dim: int, reverse: bool, *inputs: Layout
+    dtype: torch.dtype, widest: int, gates: Gates, dim: int, reverse: bool, cuts: bool, *inputs: Layout
 ) -> Sweep:
-    return sweep_launch(
-        kernels.scan, dtype, widest, gates, dim, inputs, descending=reverse, cuts=inputs[2] is not None
-    )
+    return sweep_launch(kernels.scan, dtype, widest, gates, dim, inputs, descending=reverse, cuts=cuts)
 
 
 @plan
 def _plan_backward(
-    dtype: torch.dtype, widest: int, gates: Gates, dim: int, reverse: bool, *inputs: Layout
+    dtype: torch.dtype, widest: int, gates: Gates, dim: int, reverse: bool, cuts: bool, *inputs: Layout
 ) -> Sweep:
     return sweep_launch(
-        kernels.scan_backward,
-        dtype,
-        widest,
-        gates,
-        dim,
-        inputs,
-        descending=not reverse,
-        cuts=inputs[2] is not None,
+        kernels.scan_backward, dtype, widest, gates, dim, inputs, descending=not reverse, cuts=cuts
     )
 
 

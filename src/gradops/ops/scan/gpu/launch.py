@@ -16,6 +16,7 @@ from gradops.kit.masks.gpu import ASSERTING
 from gradops.ops.scan.gpu import tile_sizes
 from gradops.ops.scan.gpu.arithmetic import Gates, choose_arithmetic
 from gradops.ops.scan.gpu.segments import SUMMARY_SIZE, join
+from gradops.ops.scan.gpu.sweep import Extent
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,8 +112,7 @@ def sweep_launch(
             kernel,
             blocks_of(chosen.rows, row_count) * segments,
             gate_limit=limit,
-            extent=(row_count, length, span, segments),
-            sizes=sizes,
+            extent=Extent(row_count, length, span, segments, sizes),
             strides=strides,
             TILING=first,
             RETRY=retry and dataclasses.replace(retry, SUMMARISE=first.SUMMARISE),

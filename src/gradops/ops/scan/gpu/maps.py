@@ -1,31 +1,38 @@
-"""Scans one tile.
+"""Scans one tile, by composing the maps of its steps."""
 
-A stretch of steps acts on the state before it as h -> gate * h + value, unless an episode ends within it.
-Such maps compose associatively. A tile of them is (gates, extras, values, links), where the extras
-keep what a plain product of gates would lose: `wide` exponents in a careful pass, or else distances from ±1.
-"""
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from gradops.ops.scan.gpu.wide import split, times
+from gradops.ops.scan.gpu.wide import frexp, times
+
+
+class Map(NamedTuple):
+    """A stretch of steps takes the state h to gate * h + value, or just to value if it is not `linked`."""
+
+    gate: tl.tensor
+    extra: tl.tensor
+    """What a plain product would lose: a `wide` exponent in a careful pass, or else the distance from ±1."""
+    value: tl.tensor
+    linked: tl.tensor
 
 
 @triton.jit
 def scan_tile(gates: tl.tensor, values: tl.tensor, linked: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
     """Every state, and the one map that the whole tile comes to."""
     if TILING.CAREFUL:
-        gates, extras = split(gates, TILING.LOGARITHMS)
+        gates, extras = frexp(gates, TILING.LOGARITHMS)
     else:
         extras = 1 - tl.abs(gates)
-    maps = gates, extras, values, linked
+    maps = Map(gates, extras, values, linked)
     if TILING.RUN > 1:
-        states, prefixes = _scan_in_runs(maps, TILING)
+        states, maps = _scan_in_runs(maps, TILING)
     else:
-        prefixes = _scan(maps, TILING)
-        states = prefixes[2]
-    gates, extras, values, linked = prefixes
-    return states, (last(gates), last(extras), last(values), last(linked.to(tl.int32)) != 0)
+        maps = _scan(maps, TILING)
+        states = maps.value
+    whole = Map(last(maps.gate), last(maps.extra), last(maps.value), last(maps.linked.to(tl.int32)) != 0)
+    return states, whole
 
 
 @triton.jit
@@ -40,27 +47,19 @@ def as_runs(values: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _scan_in_runs(maps: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+def _scan_in_runs(maps: Map, TILING: tl.constexpr) -> tl.tuple:
     """Each thread scans a run of steps alone, and only the runs' ends are scanned across threads.
 
     Returns every state, and the maps up to each run's end.
     """
     RUNS: tl.constexpr = TILING.STEPS // TILING.RUN
-    gates, extras, values, linked = maps
-    gates, extras, values, linked = _scan(
-        (
-            as_runs(gates, TILING),
-            as_runs(extras, TILING),
-            as_runs(values, TILING),
-            as_runs(linked, TILING),
-        ),
-        TILING,
-    )
-    ends = _scan((_end(gates), _end(extras), _end(values), _end(linked.to(tl.int32)) != 0), TILING)
+    runs = _scan(Map(*[as_runs(field, TILING) for field in maps]), TILING)
+    ends = Map(_end(runs.gate), _end(runs.extra), _end(runs.value), _end(runs.linked.to(tl.int32)) != 0)
+    ends = _scan(ends, TILING)
     run = tl.broadcast_to(tl.arange(0, RUNS)[None, :], (TILING.ROWS, RUNS))
-    before = tl.gather(ends[2], tl.maximum(run - 1, 0), 1)[:, None, :]
-    carried = times(before, gates, extras) if TILING.CAREFUL else gates * before
-    states = tl.where((run > 0)[:, None, :] & linked, carried + values, values)
+    before = tl.gather(ends.value, tl.maximum(run - 1, 0), 1)[:, None, :]
+    carried = times(before, runs.gate, runs.extra) if TILING.CAREFUL else runs.gate * before
+    states = tl.where((run > 0)[:, None, :] & runs.linked, carried + runs.value, runs.value)
     return tl.reshape(states, (TILING.ROWS, TILING.STEPS)), ends
 
 
@@ -70,10 +69,10 @@ def _end(runs: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _scan(maps: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+def _scan(maps: Map, TILING: tl.constexpr) -> Map:
     gates, extras, values, linked = maps
     if TILING.CAREFUL:
-        gates, extras, values, linked = scan_wide(gates, extras, values, linked)
+        gates, extras, values, linked = scan_wide(maps)
     elif TILING.DISTANCES and TILING.CUTS:
         gates, extras, values, linked = tl.associative_scan(maps, 1, _compose_near_one_linked)
     elif TILING.DISTANCES:
@@ -82,12 +81,12 @@ def _scan(maps: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
         gates, values, linked = tl.associative_scan((gates, values, linked), 1, _compose_linked)
     else:
         gates, values = tl.associative_scan((gates, values), 1, _compose)
-    return gates, extras, values, linked
+    return Map(gates, extras, values, linked)
 
 
 @triton.jit
-def scan_wide(mantissas: tl.tensor, exponents: tl.tensor, values: tl.tensor, linked: tl.tensor) -> tl.tuple:
-    return tl.associative_scan((mantissas, exponents, values, linked), 1, _compose_wide)
+def scan_wide(maps: Map) -> Map:
+    return Map(*tl.associative_scan(maps, 1, _compose_wide))
 
 
 @triton.jit

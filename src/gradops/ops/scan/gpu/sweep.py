@@ -4,6 +4,8 @@ The quick pass multiplies gates as plain floats. Where that may not do, it watch
 that has doubts goes over its rows again in the careful pass. `arithmetic` decides which passes a kernel has.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
@@ -11,6 +13,16 @@ from gradops.kit.gpu import block_rows
 from gradops.kit.masks.gpu import assert_flags
 from gradops.ops.scan.gpu.maps import as_runs, scan_tile
 from gradops.ops.scan.gpu.segments import empty_summary, extend, state_after, store_summary
+from gradops.ops.scan.gpu.tiles import Tile
+
+
+class Extent(NamedTuple):
+    row_count: int
+    length: int
+    span: int
+    """A segment's length."""
+    segments: int
+    sizes: tuple[int, ...]
 
 
 @triton.jit
@@ -18,10 +30,11 @@ def sweep(
     read: tl.constexpr,
     write: tl.constexpr,
     operands: tl.tuple,
+    strides: tl.tuple,
     totals_ptr: tl.tensor,
     summaries_ptr: tl.tensor,
     gate_limit: tl.tensor,
-    geometry: tl.tuple,
+    extent: Extent,
     TILING: tl.constexpr,
     RETRY: tl.constexpr,
 ) -> None:
@@ -29,11 +42,11 @@ def sweep(
 
     Given `totals_ptr`, what `write` returns is summed there, by row and segment.
     """
-    doubts = _pass(read, write, operands, totals_ptr, summaries_ptr, gate_limit, geometry, TILING)
+    doubts = _pass(read, write, operands, strides, totals_ptr, summaries_ptr, gate_limit, extent, TILING)
     if RETRY is not None:  # noqa: SIM102, since only this one is decided when compiling
         if tl.max(tl.max(doubts.to(tl.int32), 1), 0) > 0:
             tl.debug_barrier()  # other threads wrote these cells the first time
-            _pass(read, write, operands, totals_ptr, summaries_ptr, None, geometry, RETRY)
+            _pass(read, write, operands, strides, totals_ptr, summaries_ptr, None, extent, RETRY)
 
 
 @triton.jit
@@ -41,15 +54,15 @@ def _pass(
     read: tl.constexpr,
     write: tl.constexpr,
     operands: tl.tuple,
+    strides: tl.tuple,
     totals_ptr: tl.tensor,
     summaries_ptr: tl.tensor,
     gate_limit: tl.tensor,
-    geometry: tl.tuple,
+    extent: Extent,
     TILING: tl.constexpr,
 ) -> tl.tensor:
     """Returns whether each window was in doubt in any tile."""
-    extent, sizes, strides = geometry
-    row_count, length, span, segments = extent
+    row_count, length, span, segments, sizes = extent
     block = tl.program_id(0).to(tl.int64)
     segment = tl.full((), 0, tl.int64)
     if summaries_ptr is not None:
@@ -69,7 +82,7 @@ def _pass(
     tiles = 1 if TILING.ONE_TILE else tl.cdiv(tl.minimum(span, length - start), TILING.STEPS)
     for done in tl.range(tiles, num_stages=TILING.STAGES):
         first = start + tl.cast(done, tl.int64) * TILING.STEPS
-        tile = rows, real, first, length, sizes
+        tile = Tile(rows, real, first, length, sizes)
         gates, values, linked, kept, valid_flags = read(operands, strides, tile, TILING)
         are_valid &= valid_flags
         if not TILING.ONE_TILE:
@@ -77,7 +90,7 @@ def _pass(
         if gate_limit is not None:
             doubts |= _doubts(gates, values, linked, gate_limit, TILING)
         states, tile_map = scan_tile(gates, values, linked, TILING)
-        state = tile_map[2]
+        state = tile_map.value
         if TILING.SUMMARISE:
             summary = extend(summary, tile_map, TILING.CAREFUL)
         elif totals_ptr is not None:

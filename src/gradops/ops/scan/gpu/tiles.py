@@ -1,14 +1,23 @@
 """Loads and stores tiles in the order of the sweep, so that the arithmetic always runs forward.
 
-A tile is (rows, which of them exist, its first position, the rows' length, the batch sizes), where positions
-count steps in the sweep's order. An operand's strides lack the last if it is constant along a row.
+Positions count steps in that order. An operand's strides lack the last if it is constant along a row.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from gradops.kit.gpu import offset_of, round_down, tile_offsets
 from gradops.kit.masks.gpu import are_flags
+
+
+class Tile(NamedTuple):
+    rows: tl.tensor
+    real: tl.tensor
+    first: tl.tensor
+    length: tl.tensor
+    sizes: tl.tuple
 
 
 @triton.jit
@@ -20,13 +29,13 @@ def step_order(TILING: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _cells(tile: tl.tuple, strides: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr) -> tl.tuple:
+def _cells(tile: Tile, strides: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr) -> tl.tuple:
     """The offsets of the cells AHEAD positions on, and which exist.
 
     Memory is vectorised only upwards. So a descending sweep takes whole vectors from the end, and `_flip`
     turns each around in registers, which costs far less than a reversed `associative_scan`.
     """
-    rows, real, first, length, sizes = tile
+    first, length = tile.first, tile.length
     VECTOR: tl.constexpr = TILING.STEP_VECTOR
     slots = step_order(TILING)
     vectors, places = round_down(slots, VECTOR), slots % VECTOR
@@ -45,7 +54,7 @@ def _cells(tile: tl.tuple, strides: tl.tuple, TILING: tl.constexpr, AHEAD: tl.co
         exists = order + AHEAD < remaining
     if AHEAD < 0:
         exists &= (order + AHEAD >= 0) | (first > 0)
-    return tile_offsets(rows, steps, sizes, strides, VECTOR), real[:, None] & exists[None, :]
+    return tile_offsets(tile.rows, steps, tile.sizes, strides, VECTOR), tile.real[:, None] & exists[None, :]
 
 
 @triton.jit
@@ -59,11 +68,10 @@ def _flip(values: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _load_unflipped(
-    ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr
+    ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr
 ) -> tl.tensor:
-    rows, real, _, _, sizes = tile
-    if len(strides) == len(sizes):
-        values = tl.load(ptr + offset_of(rows, sizes, strides)[:, None], real[:, None], 0)
+    if len(strides) == len(tile.sizes):
+        values = tl.load(ptr + offset_of(tile.rows, tile.sizes, strides)[:, None], tile.real[:, None], 0)
     else:
         offsets, exists = _cells(tile, strides, TILING, AHEAD)
         values = tl.load(ptr + offsets, exists, 0)
@@ -72,14 +80,14 @@ def _load_unflipped(
 
 @triton.jit
 def load(
-    ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
+    ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
 ) -> tl.tensor:
     return _flip(_load_unflipped(ptr, strides, tile, TILING, AHEAD).to(TILING.FLOAT), TILING)
 
 
 @triton.jit
 def load_or(
-    number: tl.tensor, ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr
+    number: tl.tensor, ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr
 ) -> tl.tensor:
     """The operand, or the number if there is none."""
     if ptr is None:
@@ -90,7 +98,7 @@ def load_or(
 
 @triton.jit
 def load_flags(
-    ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
+    ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
 ) -> tl.tuple:
     """Where flags of any type, or None, are not set. Then which are valid, in no particular order."""
     if ptr is None:
@@ -103,13 +111,14 @@ def load_flags(
 
 @triton.jit
 def continues(
-    dones_ptr: tl.tensor, strides: tl.tuple, tile: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
+    dones_ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
 ) -> tl.tensor:
     """Whether a position is linked to the one before. Of the two, the lower index holds the flag."""
-    return load_flags(dones_ptr, strides, tile, TILING, AHEAD if TILING.DESCENDING else AHEAD - 1)[0]
+    is_linked, _ = load_flags(dones_ptr, strides, tile, TILING, AHEAD if TILING.DESCENDING else AHEAD - 1)
+    return is_linked
 
 
 @triton.jit
-def store(ptr: tl.tensor, strides: tl.tuple, values: tl.tensor, tile: tl.tuple, TILING: tl.constexpr) -> None:
+def store(ptr: tl.tensor, strides: tl.tuple, values: tl.tensor, tile: Tile, TILING: tl.constexpr) -> None:
     offsets, exists = _cells(tile, strides, TILING, 0)
     tl.store(ptr + offsets, _flip(values, TILING), exists)

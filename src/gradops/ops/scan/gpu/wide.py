@@ -10,7 +10,7 @@ import triton.language as tl
 
 
 @triton.jit
-def split(gates: tl.tensor, LOGARITHMS: tl.constexpr) -> tl.tuple:
+def frexp(gates: tl.tensor, LOGARITHMS: tl.constexpr) -> tl.tuple:
     """The mantissas and exponents. A gate that is 0, infinite or NaN has such a mantissa."""
     sizes = tl.abs(gates)
     if LOGARITHMS:
@@ -20,7 +20,7 @@ def split(gates: tl.tensor, LOGARITHMS: tl.constexpr) -> tl.tuple:
     else:
         biased = ((sizes * 2**0.5).to(tl.int64, bitcast=True) >> 52).to(tl.int32)
         exponents = _clamp(biased - 1023, 1022)
-        return gates * _power_of_two(-exponents), exponents
+        return gates * _exp2(-exponents), exponents
 
 
 @triton.jit
@@ -29,17 +29,17 @@ def times(values: tl.tensor, mantissas: tl.tensor, exponents: tl.tensor) -> tl.t
     if exponents.dtype == tl.int32:
         whole = _clamp(exponents, 2044)
         half = whole >> 1
-        return values * mantissas * _power_of_two(half) * _power_of_two(whole - half)
+        return values * mantissas * _exp2(half) * _exp2(whole - half)
     else:
         exponents = _clamp(exponents, 3000)
         whole = exponents.to(tl.int32)
         third = whole // 3
-        first = mantissas * tl.exp2(exponents - whole) * _power_of_two(whole - 2 * third)
-        return values * first * _power_of_two(third) * _power_of_two(third)
+        first = mantissas * tl.exp2(exponents - whole) * _exp2(whole - 2 * third)
+        return values * first * _exp2(third) * _exp2(third)
 
 
 @triton.jit
-def _power_of_two(exponents: tl.tensor) -> tl.tensor:
+def _exp2(exponents: tl.tensor) -> tl.tensor:
     return ((exponents + 1023).to(tl.int64) << 52).to(tl.float64, bitcast=True)
 
 
