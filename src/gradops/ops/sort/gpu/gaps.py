@@ -1,13 +1,10 @@
-"""A row's typical gap, which `sort.gaps` defines. A window is (first, length, trimmed), as float64."""
-
-from typing import TypeAlias
+"""A row's typical gap, which `sort.gaps` defines."""
 
 import triton
 import triton.language as tl
 
 from gradops.ops.sort import gaps, ranges
-
-Window: TypeAlias = tl.tuple
+from gradops.ops.sort.gaps import Window
 
 GAP = tl.constexpr(gaps.GAP)
 FIELDS = tl.constexpr(gaps.FIELDS)
@@ -35,7 +32,7 @@ def beside_a_cliff(
 
 @triton.jit
 def window_of(first: tl.tensor, length: tl.tensor, trimmed: tl.tensor) -> Window:
-    return first.to(tl.float64), length.to(tl.float64), trimmed.to(tl.float64)
+    return Window(first.to(tl.float64), length.to(tl.float64), trimmed.to(tl.float64))
 
 
 @triton.jit
@@ -50,7 +47,7 @@ def weights(position: tl.tensor, window: Window) -> tl.tensor:
 
 @triton.jit
 def total_weight(window: Window) -> tl.tensor:
-    _, length, trimmed = window
+    length, trimmed = window.length, window.trimmed
     size = length - 2 * trimmed
     taper = tl.where(trimmed > 0, 16 * length * length - 15 * size * size + 35, 1)
     return tl.maximum(size * (size * size - 1), 1) * taper / 6
@@ -63,11 +60,11 @@ def unit(gap: tl.tensor, length: tl.tensor, KL: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def load(gaps_ptr: tl.tensor, rows: tl.tensor, real: tl.tensor) -> tuple[Window, tl.tensor]:
-    window: Window = ()
+def load_window(gaps_ptr: tl.tensor, rows: tl.tensor, real: tl.tensor) -> Window:
+    window: tl.tuple = ()
     for field in tl.static_range(GAP):
         window += (tl.load(gaps_ptr + rows * FIELDS + field, real, 0),)
-    return window, tl.load(gaps_ptr + rows * FIELDS + GAP, real, 0)
+    return Window(*window)
 
 
 @triton.jit

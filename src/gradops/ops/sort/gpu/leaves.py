@@ -37,24 +37,23 @@ def fit_leaves(
     lane = block_range(tl.program_id(0), LANES)
     rows, chunk = lane // chunks, (lane % chunks).to(tl.int32)
     real = rows < row_count
-    row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, real, n, SIGN)
-    rate, first, end = row[5], chunk * CHUNK, leaf_end(chunk, length, CHUNK)
+    row = open_rows(values_ptr, weights_ptr, notes_ptr, rows, real, n, SIGN)
+    rate, first, end = row.rate, chunk * CHUNK, leaf_end(chunk, row.length, CHUNK)
     stack_ptr = blocks.record_ptr(table_ptr, lane, 0, CHUNK)
 
     # The two newest blocks stay in registers; `depth` blocks lie under the top one.
     top, below = blocks.element(row, first, first < end, MODE), blocks.empty(lane)
     position, depth, starts = first + 1, tl.zeros_like(first), tl.zeros_like(first) + 1
-    valid = _is_valid(top, first < end) & _is_valid(
-        blocks.element(row, end, end < length, MODE), end < length
-    )
+    valid = _is_valid(top, first < end)
+    valid &= _is_valid(blocks.element(row, end, end < row.length, MODE), end < row.length)
     working = any_lane(position < end)
     while working:
         pops = (depth > 0) & (blocks.excess(top, below, rate, MODE) >= 0)
-        starts ^= tl.where(pops, 1 << (top[3].to(tl.int32) - first & 31), 0)
-        top = blocks.choose(pops, blocks.pool(below, top, rate, MODE), top)
+        starts ^= tl.where(pops, 1 << (top.start.to(tl.int32) - first & 31), 0)
+        top = blocks.where(pops, blocks.pool(below, top, rate, MODE), top)
         depth -= pops.to(tl.int32)
         reloads = pops & (depth > 0)
-        below = blocks.choose(
+        below = blocks.where(
             reloads, blocks.load(stack_ptr + (depth - 1) * blocks.RECORD_STEP, reloads), below
         )
 
@@ -64,8 +63,8 @@ def fit_leaves(
         joins = reads & (blocks.excess(new, top, rate, MODE) >= 0)
         pushes = reads & ~joins
         blocks.store(stack_ptr + depth * blocks.RECORD_STEP, top, pushes)
-        below = blocks.choose(pushes, top, below)
-        top = blocks.choose(pushes, new, blocks.choose(joins, blocks.pool(top, new, rate, MODE), top))
+        below = blocks.where(pushes, top, below)
+        top = blocks.where(pushes, new, blocks.where(joins, blocks.pool(top, new, rate, MODE), top))
         starts |= tl.where(pushes, 1 << (position - first & 31), 0)
         depth += pushes.to(tl.int32)
         position += reads.to(tl.int32)
@@ -79,5 +78,4 @@ def fit_leaves(
 
 @triton.jit
 def _is_valid(element: blocks.Block, wanted: tl.tensor) -> tl.tensor:
-    _, total, weight, _, _ = element
-    return ~wanted | (tl.abs(total) < math.inf) & (weight > 0) & (weight < math.inf)
+    return ~wanted | (tl.abs(element.total) < math.inf) & (element.weight > 0) & (element.weight < math.inf)

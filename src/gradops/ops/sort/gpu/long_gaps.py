@@ -58,15 +58,13 @@ def find_windows(
 ) -> None:
     rows = block_range(tl.program_id(0), LANES)[:, None]
     real = rows < row_count
-    row, length = open_rows(values_ptr, values_ptr, notes_ptr, rows, real, n, SIGN)
-    finite_ptr, _, factor, _, _, _ = row
+    row = open_rows(values_ptr, values_ptr, notes_ptr, rows, real, n, SIGN)
+    finite_ptr, factor, length = row.values_ptr, row.factor, row.length
     top, bottom = _value(finite_ptr, factor, length > 0), _value(finite_ptr + length - 1, factor, length > 0)
     # Only the gap across the middle of the range can be a cliff.
     upper = count_above(finite_ptr, factor, length, (top + bottom) / 2, False)
-    above, below = (
-        _value(finite_ptr + upper - 1, factor, upper > 0),
-        _value(finite_ptr + upper, factor, upper > 0),
-    )
+    above = _value(finite_ptr + upper - 1, factor, upper > 0)
+    below = _value(finite_ptr + upper, factor, upper > 0)
     upper = tl.where(above - below > (top - bottom) * gaps.CLIFF, upper, 0)
     skipped, length = gaps.beside_a_cliff(0, length, upper, (upper > 0) & (top > above), below > bottom)
 
@@ -92,7 +90,7 @@ def sum_gaps(
     tiles = tl.cdiv(n, TILE)
     row = (tl.program_id(0) // tiles).to(tl.int64)
     position = tl.program_id(0) % tiles * TILE + tl.arange(0, TILE)
-    window, scale = gaps.load(gaps_ptr, row, True)[0], tl.load(notes_ptr + row * NOTES + SCALE)
+    window, scale = gaps.load_window(gaps_ptr, row, True), tl.load(notes_ptr + row * NOTES + SCALE)
     weight = gaps.weights(position, window) * (1 / gaps.total_weight(window))
     values_ptr += row * n + position
     steps = _value(values_ptr - 1, SIGN * scale, weight > 0) - _value(values_ptr, SIGN * scale, weight > 0)
@@ -110,7 +108,7 @@ def note_gaps(
 ) -> None:
     rows = block_range(tl.program_id(0), LANES)
     real = rows < row_count
-    _, length, _ = gaps.load(gaps_ptr, rows, real)[0]
+    length = gaps.load_window(gaps_ptr, rows, real).length
     gap = tl.minimum(tl.load(sums_ptr + rows, real, 0), tl.full((), gaps.LARGEST_FLOAT, tl.float64))
     tl.store(gaps_ptr + rows * gaps.FIELDS + gaps.GAP, gap, real)
     notes_ptr += rows * NOTES

@@ -5,24 +5,14 @@ import math
 import triton
 import triton.language as tl
 
-from gradops.ops.sort.gpu import blocks
-from gradops.ops.sort.gpu.problem import (
-    FIT,
-    HARD_SORT,
-    KL_RANK,
-    KL_SORT,
-    SORT,
-    TOP_K,
-    WEIGHTED_FIT,
-    Mode,
-    is_saturated,
-    mean_target,
-)
-from gradops.ops.sort.gpu.rows import COUNT, FIRST, NOTES, SPOILED, open_rows
+from gradops.ops.sort.gpu import blocks, problem
+from gradops.ops.sort.gpu.bridges import Tree
+from gradops.ops.sort.gpu.problem import FIT, HARD_SORT, KL_RANK, KL_SORT, SORT, TOP_K, WEIGHTED_FIT, Mode
+from gradops.ops.sort.gpu.rows import COUNT, FIRST, NOTES, SPOILED, Row, open_rows
 
 
 @triton.jit
-def _count_bits(bits: tl.tensor) -> tl.tensor:
+def _popcount(bits: tl.tensor) -> tl.tensor:
     """The usual sum of fields, which compilers turn into one instruction."""
     bits = bits.to(tl.uint32)
     bits -= bits >> 1 & 0x55555555
@@ -37,24 +27,16 @@ def _ancestor(chunk: tl.tensor, level: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _final_block(
-    table_ptr: tl.tensor,
-    leaves_ptr: tl.tensor,
-    first_chunk: tl.tensor,
-    chunk: tl.tensor,
-    length: tl.tensor,
-    CHUNK: tl.constexpr,
-    LEVELS: tl.constexpr,
-) -> blocks.Block:
+def _final_block(tree: Tree, chunk: tl.tensor, CHUNK: tl.constexpr, LEVELS: tl.constexpr) -> blocks.Block:
     """The highest bridge that covers each element of the chunks, or else its leaf's block."""
+    row, table_ptr, leaves_ptr, first_chunk = tree
     # Bridges nest, so of those that enter a chunk from one side the highest reaches furthest.
     levels = tl.minimum(tl.arange(0, LEVELS), 29)[None, :]
     owners = _ancestor(chunk, levels)
-    exists = owners < tl.cdiv(length, CHUNK) - 1
-    bridges = blocks.load(
-        blocks.record_ptr(table_ptr, first_chunk + owners, CHUNK + blocks.BRIDGE, CHUNK), exists
-    )
-    start, end = bridges[3].to(tl.int32) - chunk * CHUNK, bridges[4].to(tl.int32) - chunk * CHUNK
+    exists = owners < tl.cdiv(row.length, CHUNK) - 1
+    bridges_ptr = blocks.record_ptr(table_ptr, first_chunk + owners, CHUNK + blocks.BRIDGE, CHUNK)
+    bridges = blocks.load(bridges_ptr, exists)
+    start, end = bridges.start.to(tl.int32) - chunk * CHUNK, bridges.end.to(tl.int32) - chunk * CHUNK
     reach = tl.where(exists, tl.minimum(tl.where(owners < chunk, end, CHUNK - start), CHUNK), 0)
     from_left = tl.max(tl.where(owners < chunk, reach << 5 | levels, 0), 1, keep_dims=True)
     from_right = tl.max(tl.where(owners < chunk, 0, reach << 5 | levels), 1, keep_dims=True)
@@ -62,30 +44,27 @@ def _final_block(
     offset = tl.arange(0, CHUNK)[None, :]
     level = tl.where(offset < from_left >> 5, from_left & 31, -1)
     level = tl.maximum(level, tl.where(CHUNK - offset <= from_right >> 5, from_right & 31, -1))
-    starts = tl.load(leaves_ptr + 2 * (first_chunk + chunk) + 1, chunk * CHUNK < length, 1)
+    starts = tl.load(leaves_ptr + 2 * (first_chunk + chunk) + 1, chunk * CHUNK < row.length, 1)
     owner = tl.where(level < 0, chunk, _ancestor(chunk, level & 31))
-    record = tl.where(level < 0, _count_bits(starts << 31 - offset) - 1, CHUNK + blocks.BRIDGE)
-    return blocks.load(
-        blocks.record_ptr(table_ptr, first_chunk + owner, record, CHUNK), chunk * CHUNK + offset < length
-    )
+    record = tl.where(level < 0, _popcount(starts << 31 - offset) - 1, CHUNK + blocks.BRIDGE)
+    block_ptr = blocks.record_ptr(table_ptr, first_chunk + owner, record, CHUNK)
+    return blocks.load(block_ptr, chunk * CHUNK + offset < row.length)
 
 
 @triton.jit
 def _soft_value(
-    row: blocks.Row, position: tl.tensor, start: tl.tensor, level: tl.tensor, mean: tl.tensor, MODE: Mode
+    row: Row, position: tl.tensor, start: tl.tensor, level: tl.tensor, mean: tl.tensor, MODE: Mode
 ) -> tl.tensor:
-    rate = row[5]
     if MODE == KL_SORT:
-        value = level - tl.log(mean) - (position - start) * rate
+        value = level - tl.log(mean) - (position - start) * row.rate
     else:
-        value = -(level + mean + position) * rate
+        value = -(level + mean + position) * row.rate
     return value
 
 
 @triton.jit
-def _soft_rank(row: blocks.Row, offset: tl.tensor, mean: tl.tensor, MODE: Mode) -> tl.tensor:
-    rate = row[5]
-    return tl.exp(offset * rate) / mean if MODE == KL_RANK else (offset - mean) * rate
+def _soft_rank(row: Row, offset: tl.tensor, mean: tl.tensor, MODE: Mode) -> tl.tensor:
+    return tl.exp(offset * row.rate) / mean if MODE == KL_RANK else (offset - mean) * row.rate
 
 
 @triton.jit
@@ -110,13 +89,14 @@ def write_results(
     tiles = tl.cdiv(chunks, TILE_CHUNKS)
     rows = (tl.program_id(0) // tiles).to(tl.int64)
     chunk = tl.program_id(0) % tiles * TILE_CHUNKS + tl.arange(0, TILE_CHUNKS)[:, None]
-    row, length = open_rows(values_ptr, weights_ptr, notes_ptr, rows, True, n, SIGN)
+    row = open_rows(values_ptr, weights_ptr, notes_ptr, rows, True, n, SIGN)
     position = chunk * CHUNK + tl.arange(0, CHUNK)[None, :]
     if MODE == HARD_SORT:
         start, end = position, position + 1
     else:
-        block = _final_block(table_ptr, leaves_ptr, rows * chunks, chunk, length, CHUNK, LEVELS)
-        level, mean, start, end = block[0], block[1] / block[2], block[3].to(tl.int32), block[4].to(tl.int32)
+        block = _final_block(Tree(row, table_ptr, leaves_ptr, rows * chunks), chunk, CHUNK, LEVELS)
+        level, mean = block.level, block.total / block.weight
+        start, end = block.start.to(tl.int32), block.end.to(tl.int32)
     notes_ptr += rows * NOTES
     spoiled = tl.load(notes_ptr + SPOILED) != 0
     inside = position < n
@@ -128,11 +108,11 @@ def write_results(
     else:
         first, count = tl.load(notes_ptr + FIRST).to(tl.int32), tl.load(notes_ptr + COUNT).to(tl.int32)
         # Positions count from the first finite value, so the leading infinities come round last.
-        is_finite = position < length
+        is_finite = position < row.length
         position = tl.where(position + first < n, position, position - n)
         place = first + position
         start, end = tl.where(is_finite, start, position), tl.where(is_finite, end, position + 1)
-        s = row[2] * tl.load(values_ptr + rows * n + place, inside, 0).to(tl.float64)
+        s = row.factor * tl.load(values_ptr + rows * n + place, inside, 0).to(tl.float64)
         order = tl.load(order_ptr + rows * n + place, inside, 0).to(tl.int32)
         if MODE == HARD_SORT:
             result, destination = OUT_SIGN * s, place
@@ -141,12 +121,12 @@ def write_results(
             result, destination = OUT_SIGN * tl.where(end - start > 1, softened, s), place
         else:
             # Equal infinities share their ranks, as all ties do.
-            tie_start = tl.where(is_finite, start, tl.where(position < 0, -first, length))
+            tie_start = tl.where(is_finite, start, tl.where(position < 0, -first, row.length))
             tie_end = tl.where(is_finite, end, tl.where(position < 0, 0, count - first))
-            is_hard = (tl.broadcast_to(row[4], s.shape) == 0) | (end - start == 1)
+            is_hard = (tl.broadcast_to(row.strength, s.shape) == 0) | (end - start == 1)
             if MODE == TOP_K:
-                is_hard |= is_saturated(row[3], start, end)
-            hard = mean_target(row[3], tie_start, tie_end, MODE)
+                is_hard |= problem.is_saturated(row.top, start, end)
+            hard = problem.mean_target(row.top, tie_start, tie_end, MODE)
             result = tl.where(is_hard, hard, _soft_rank(row, s - level, mean, MODE))
             destination = order
         result = tl.where(place < count, tl.where(spoiled, math.nan, result), 0)

@@ -1,26 +1,14 @@
 """Finds each long row's finite values and parameters once, for all the kernels that fit it."""
 
 import math
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from gradops.kit.gpu import block_range
-from gradops.ops.sort.gpu.blocks import Row
-from gradops.ops.sort.gpu.problem import (
-    FIT,
-    KL_RANK,
-    LARGEST,
-    RANK,
-    SHRINK,
-    SORT,
-    TOP_K,
-    WEIGHTED_FIT,
-    Mode,
-    are_valid,
-    reciprocal,
-    row_parameter,
-)
+from gradops.ops.sort.gpu import problem
+from gradops.ops.sort.gpu.problem import FIT, KL_RANK, LARGEST, RANK, SHRINK, SORT, TOP_K, WEIGHTED_FIT, Mode
 
 # What is noted for each row, as float64.
 FIRST = tl.constexpr(0)  # where its finite values start
@@ -34,6 +22,18 @@ SCALE = tl.constexpr(7)  # what its values are multiplied by, as the strength ha
 NOTES = tl.constexpr(8)
 
 
+class Row(NamedTuple):
+    """All that turns a row's finite values into blocks."""
+
+    values_ptr: tl.tensor
+    weights_ptr: tl.tensor
+    factor: tl.tensor
+    top: tl.tensor
+    strength: tl.tensor
+    rate: tl.tensor
+    length: tl.tensor
+
+
 @triton.jit
 def count_above(
     values_ptr: tl.tensor, sign: tl.tensor, count: tl.tensor, bound: tl.tensor, OR_AT: tl.constexpr
@@ -45,10 +45,8 @@ def count_above(
         searching = low < high
         value = sign * tl.load(values_ptr + middle, searching, 0).to(tl.float64)
         is_above = value >= bound if OR_AT else value > bound
-        low, high = (
-            tl.where(searching & is_above, middle + 1, low),
-            tl.where(searching & ~is_above, middle, high),
-        )
+        low = tl.where(searching & is_above, middle + 1, low)
+        high = tl.where(searching & ~is_above, middle, high)
         middle = (low + high) // 2
     return low
 
@@ -73,9 +71,9 @@ def note_rows(
     rows = block_range(tl.program_id(0), LANES)
     real = rows < row_count
     count = tl.where(real, n, 0) if counts_ptr is None else tl.load(counts_ptr + rows, real, 0).to(tl.int32)
-    strength = row_parameter(strengths_ptr, constant_strength, rows, real, sizes, strength_strides)
-    k = row_parameter(k_ptr, 0.0, rows, real, sizes, k_strides)
-    first, last, valid = tl.zeros_like(count), count, are_valid(strength, k, strengths_ptr)
+    strength = problem.row_parameter(strengths_ptr, constant_strength, rows, real, sizes, strength_strides)
+    k = problem.row_parameter(k_ptr, 0.0, rows, real, sizes, k_strides)
+    first, last, valid = tl.zeros_like(count), count, problem.are_valid(strength, k, strengths_ptr)
     scale = tl.full(rows.shape, 1, tl.float64)
     if MODE != FIT and MODE != WEIGHTED_FIT:
         values_ptr += rows * n
@@ -85,10 +83,8 @@ def note_rows(
         searched = tl.where(valid, count, 0)
         first = count_above(values_ptr, SIGN, searched, math.inf, True)
         last = count_above(values_ptr, SIGN, searched, -math.inf, False)
-        top, bottom = (
-            tl.load(values_ptr + first, first < last, 0),
-            tl.load(values_ptr + last - 1, first < last, 0),
-        )
+        top = tl.load(values_ptr + first, first < last, 0)
+        bottom = tl.load(values_ptr + last - 1, first < last, 0)
         size = tl.maximum(tl.abs(top.to(tl.float64)), tl.abs(bottom.to(tl.float64)))
         largest = tl.full((), LARGEST, tl.float64)
         if MODE == SORT:
@@ -102,7 +98,7 @@ def note_rows(
     tl.store(notes_ptr + COUNT, count, real)
     tl.store(notes_ptr + TOP, (k if MODE == TOP_K else count) - first, real)
     tl.store(notes_ptr + STRENGTH, strength, real)
-    tl.store(notes_ptr + RATE, reciprocal(strength), real)
+    tl.store(notes_ptr + RATE, problem.reciprocal(strength), real)
     tl.store(notes_ptr + SPOILED, tl.where(valid, 0, 1), real)
     tl.store(notes_ptr + SCALE, scale, real)
 
@@ -116,11 +112,11 @@ def open_rows(
     real: tl.tensor,
     n: tl.int32,
     SIGN: tl.constexpr,
-) -> tuple[Row, tl.tensor]:
-    """The rows as `blocks` wants them, and their lengths, which are 0 for rows that are not real."""
+) -> Row:
+    """Rows that are not real have length 0."""
     notes_ptr += rows * NOTES
     first, length = tl.load(notes_ptr + FIRST, real, 0), tl.load(notes_ptr + LENGTH, real, 0)
     top, strength = tl.load(notes_ptr + TOP, real, 0), tl.load(notes_ptr + STRENGTH, real, 0)
     values_ptr += rows * n + first.to(tl.int32)
     factor, rate = SIGN * tl.load(notes_ptr + SCALE, real, 1), tl.load(notes_ptr + RATE, real, 0)
-    return (values_ptr, weights_ptr + rows * n, factor, top, strength, rate), length.to(tl.int32)
+    return Row(values_ptr, weights_ptr + rows * n, factor, top, strength, rate, length.to(tl.int32))

@@ -10,20 +10,9 @@ from torch import Tensor
 from gradops.kit.gpu import Launch, any_lane, own_rows, tile_offsets
 from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
 from gradops.ops.sort.gpu import gaps as typical
-from gradops.ops.sort.gpu.problem import (
-    HARD_SORT,
-    KL_RANK,
-    LARGEST,
-    SORT,
-    TOP_K,
-    Mode,
-    are_valid,
-    is_saturated,
-    reciprocal,
-    row_parameter,
-    target,
-)
-from gradops.ops.sort.gpu.shuffle import POSITION_BITS, at, before, positions, stable_sort, store_unsorted
+from gradops.ops.sort.gpu import problem
+from gradops.ops.sort.gpu.problem import HARD_SORT, KL_RANK, LARGEST, SORT, TOP_K, Mode, reciprocal, target
+from gradops.ops.sort.gpu.shuffle import POSITION_BITS, before, gather, positions, scatter, stable_sort
 from gradops.ops.sort.gpu.split import certain_blocks, least_squares, split
 
 LONGEST = 1 << POSITION_BITS.value
@@ -85,7 +74,7 @@ def _launch(kernel: Any, operands: dict[str, Layout], **fixed: Any) -> Launch:
 
 
 @triton.jit
-def _in_each_row(flags: tl.tensor) -> tl.tensor:
+def _count_nonzero(flags: tl.tensor) -> tl.tensor:
     return tl.sum(flags.to(tl.int32), 1, keep_dims=True)
 
 
@@ -120,8 +109,8 @@ def _typical_gap(s: tl.tensor, previous: tl.tensor, count: tl.tensor) -> tl.tupl
     is_cliff = steps > tl.sum(steps, 1, keep_dims=True) * typical.CLIFF
     if any_lane(is_cliff):
         upper = tl.sum(tl.where(is_cliff, place, 0), 1, keep_dims=True)
-        upper_varies = _in_each_row((steps > 0) & (place < upper)) > 0
-        lower_varies = _in_each_row((steps > 0) & (place > upper)) > 0
+        upper_varies = _count_nonzero((steps > 0) & (place < upper)) > 0
+        lower_varies = _count_nonzero((steps > 0) & (place > upper)) > 0
         first, length = typical.beside_a_cliff(first, length, upper, upper_varies, lower_varies)
     trimmed = typical.trimmed_of(length)
     total = _weighted_sum(steps, typical.window_of(first, length, trimmed))
@@ -142,11 +131,9 @@ def _weighted_sum(steps: tl.tensor, window: typical.Window) -> tl.tensor:
 def _soft_sort(s: tl.tensor, previous: tl.tensor, count: tl.tensor, strength: tl.tensor) -> tl.tuple:
     position = positions(s)
     is_finite = (position < count) & (tl.abs(s) < math.inf)
-    first = _in_each_row((position < count) & (s == math.inf))
-    last = first + _in_each_row(is_finite)
-    strength = tl.minimum(
-        strength, tl.full((), LARGEST / 2**128, tl.float64)
-    )  # float32 values lie below 2^128
+    first = _count_nonzero((position < count) & (s == math.inf))
+    last = first + _count_nonzero(is_finite)
+    strength = tl.minimum(strength, tl.full((), LARGEST / 2**128, tl.float64))  # no float32 reaches 2^128
     rise = tl.where(is_finite & (position > first), (previous.to(tl.float64) - s) * strength - 1, 0)
     y = tl.cumsum(rise, 1)
     start, end = tl.where(is_finite, first, position), tl.where(is_finite, last, position + 1)
@@ -170,7 +157,7 @@ def _soft_rank(
         # Between certain cuts the level falls by about 2 log n at most, so its exponential is well scaled.
         y = level - tl.log(tl.maximum(count - position, 1).to(tl.float32))
         start, end = certain_blocks(y - 1e-5, y + 1e-5, start)
-        y = tl.exp(level - at(level, start))
+        y = tl.exp(level - gather(level, start))
         start, end, total, weight = split(y, start, end, count)
         ranks = y * weight / total
     else:
@@ -178,7 +165,7 @@ def _soft_rank(
         start, end, fit = least_squares(level - target(top, position, MODE), falls, start, end, MODE != TOP_K)
         ranks = level - fit
         if MODE == TOP_K:
-            ranks = tl.where(is_saturated(top, start, end), target(top, position, MODE), ranks)
+            ranks = tl.where(problem.is_saturated(top, start, end), target(top, position, MODE), ranks)
     # Equal infinities share their ranks, but no gradient.
     is_finite = tl.abs(s) < math.inf
     return tl.where(is_finite, start, position), tl.where(is_finite, end, position + 1), ranks
@@ -220,16 +207,16 @@ def _project(
     kept, count = inside, tl.where(real, length, 0)[:, None]
     if mask_ptr is not None:
         kept &= tl.load(mask_ptr + tile_offsets(rows, columns, sizes, mask_strides), inside, 0) != 0
-        count = _in_each_row(kept)
+        count = _count_nonzero(kept)
     x = tl.load(x_ptr + tile_offsets(rows, columns, sizes, x_strides), inside, 0).to(tl.float32)
-    strength = row_parameter(strengths_ptr, constant_strength, rows, real, sizes, strength_strides)[:, None]
-    k = row_parameter(k_ptr, 0.0, rows, real, sizes, k_strides)[:, None]
-    spoiled = (_in_each_row(kept & (x != x)) > 0) | ~are_valid(strength, k, strengths_ptr)
+    strength = problem.row_parameter(strengths_ptr, constant_strength, rows, real, sizes, strength_strides)
+    strength, k = strength[:, None], problem.row_parameter(k_ptr, 0.0, rows, real, sizes, k_strides)[:, None]
+    spoiled = (_count_nonzero(kept & (x != x)) > 0) | ~problem.are_valid(strength, k, strengths_ptr)
 
     s, previous, order = _sort_descending(tl.where(x == x, SIGN * x, 0), kept)
     if IN_GAPS:
         window, gap = _typical_gap(s, previous, count)
-        strength *= typical.unit(gap, window[1], MODE == KL_RANK)
+        strength *= typical.unit(gap, window.length, MODE == KL_RANK)
         if gaps_ptr is not None:
             typical.store(gaps_ptr, rows[:, None], real[:, None], window, gap)
     if MODE == HARD_SORT:
@@ -246,7 +233,7 @@ def _project(
     if MODE == SORT or MODE == HARD_SORT:
         tl.store(out_ptr + position, result, inside)
     else:
-        store_unsorted(out_ptr, result, order, inside)
+        scatter(out_ptr, result, order, inside)
     if blocks_ptr is not None:
         fields = start, tl.where(spoiled, start, end), order
         _store_fields(blocks_ptr + rows[:, None] * 3 * length, length, fields, inside)
@@ -268,7 +255,7 @@ def _fit(
     rows, columns, inside = own_rows(row_count, length, ROWS, COLUMNS)
     y = SIGN * tl.load(x_ptr + tile_offsets(rows, columns, sizes, x_strides), inside, 0).to(tl.float32)
     is_finite, position = tl.abs(y) < math.inf, positions(y)
-    spoiled = _in_each_row(~is_finite) > 0
+    spoiled = _count_nonzero(~is_finite) > 0
     y = tl.where(inside, tl.where(is_finite, y, 0), -math.inf)
     start, end = tl.where(inside, 0, position), tl.where(inside, length, position + 1)
     start, end, fit = least_squares(y.to(tl.float64), (y < before(y)) | ~inside, start, end)

@@ -16,7 +16,7 @@ def positions(like: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def at(values: tl.tensor, position: tl.tensor) -> tl.tensor:
+def gather(values: tl.tensor, position: tl.tensor) -> tl.tensor:
     """Each row's values at the given positions. Flattened, it takes shared memory, not shuffles."""
     row_start = tl.arange(0, values.shape[0])[:, None] * values.shape[1]
     return tl.gather(tl.ravel(values), tl.ravel(row_start + position), 0).reshape(values.shape)
@@ -25,28 +25,28 @@ def at(values: tl.tensor, position: tl.tensor) -> tl.tensor:
 @triton.jit
 def before(values: tl.tensor) -> tl.tensor:
     """Each value's left neighbour. The first is its own."""
-    return at(values, tl.maximum(positions(values) - 1, 0))
+    return gather(values, tl.maximum(positions(values) - 1, 0))
 
 
 @triton.jit
-def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+def _maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.maximum(a, b)
 
 
 @triton.jit
-def running_max(values: tl.tensor) -> tl.tensor:
-    return tl.associative_scan(values, 1, _larger)
+def cummax(values: tl.tensor) -> tl.tensor:
+    return tl.associative_scan(values, 1, _maximum)
 
 
 @triton.jit
-def max_from(values: tl.tensor, position: tl.tensor) -> tl.tensor:
+def suffix_max(values: tl.tensor, position: tl.tensor) -> tl.tensor:
     """The maximum from the given position to the row's end. Triton's own reversed scan is slower."""
     last = values.shape[1] - 1
-    return at(running_max(at(values, last - positions(values))), last - position)
+    return gather(cummax(gather(values, last - positions(values))), last - position)
 
 
 @triton.jit
-def _merge_runs(keys: tl.tensor, run: tl.tensor) -> tl.tensor:
+def _bitonic_merge(keys: tl.tensor, run: tl.tensor) -> tl.tensor:
     """One phase of a bitonic sort, which leaves runs of this length rising and falling by turns."""
     ROWS: tl.constexpr = keys.shape[0]
     COLUMNS: tl.constexpr = keys.shape[1]
@@ -71,22 +71,22 @@ def _bitonic_sort(keys: tl.tensor, UNROLLED: tl.constexpr) -> tl.tensor:
     """
     for phase in tl.static_range(1, POSITION_BITS + 1):
         if 1 << phase <= min(UNROLLED, keys.shape[1]):
-            keys = _merge_runs(keys, 1 << phase)
+            keys = _bitonic_merge(keys, 1 << phase)
     if keys.shape[1] > UNROLLED:
         run = 2 * UNROLLED
         while run <= keys.shape[1]:
-            keys = _merge_runs(keys, run)
+            keys = _bitonic_merge(keys, run)
             run *= 2
     return keys
 
 
 @triton.jit
-def _exchange_neighbours(key: tl.tensor, order: tl.tensor, parity: tl.tensor) -> tl.tuple:
+def _odd_even_step(key: tl.tensor, order: tl.tensor, parity: tl.tensor) -> tl.tuple:
     position = positions(key)
     partner = tl.minimum(tl.maximum((position + parity ^ 1) - parity, 0), key.shape[1] - 1)
-    other = at(key, partner)
+    other = gather(key, partner)
     swaps = tl.where(partner > position, other < key, other > key)
-    return tl.where(swaps, other, key), tl.where(swaps, at(order, partner), order)
+    return tl.where(swaps, other, key), tl.where(swaps, gather(order, partner), order)
 
 
 @triton.jit
@@ -100,23 +100,23 @@ def stable_sort(keys: tl.tensor) -> tl.tuple:
     LOW: tl.constexpr = keys.shape[1] - 1
     position = positions(keys)
     order = _bitonic_sort(keys & ~LOW | position, UNROLLED=keys.shape[1]) & LOW
-    key = at(keys, order)
+    key = gather(keys, order)
     previous = before(key)
     if any_lane(previous > key):
         for turn in range(4):
-            key, order = _exchange_neighbours(key, order, turn & 1)
+            key, order = _odd_even_step(key, order, turn & 1)
         previous = before(key)
         if any_lane(previous > key):
-            run = running_max(tl.where(previous ^ key | LOW != LOW, position, 0))
+            run = cummax(tl.where(previous ^ key | LOW != LOW, position, 0))
             finer_keys = (run << POSITION_BITS | key & LOW) << POSITION_BITS | order
             order = _bitonic_sort(finer_keys, UNROLLED=1) & LOW
-            key = at(keys, order)
+            key = gather(keys, order)
             previous = before(key)
     return key, previous, order
 
 
 @triton.jit
-def store_unsorted(row_ptr: tl.tensor, values: tl.tensor, order: tl.tensor, inside: tl.tensor) -> None:
+def scatter(row_ptr: tl.tensor, values: tl.tensor, order: tl.tensor, inside: tl.tensor) -> None:
     """Stores each value at its `order`, which must leave the positions that are not inside alone."""
     position = positions(values)
     if values.shape[1] <= 128:
@@ -124,4 +124,4 @@ def store_unsorted(row_ptr: tl.tensor, values: tl.tensor, order: tl.tensor, insi
     else:
         # Stores scattered over many cache lines cost more than sorting the order does.
         inverse = _bitonic_sort(order << POSITION_BITS | position, UNROLLED=128) & POSITION_MASK
-        tl.store(row_ptr + position, at(values, inverse), inside)
+        tl.store(row_ptr + position, gather(values, inverse), inside)

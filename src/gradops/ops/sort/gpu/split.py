@@ -11,11 +11,11 @@ from gradops.kit.gpu import any_lane, run_sums
 from gradops.ops.sort.gpu.shuffle import (
     POSITION_BITS,
     POSITION_MASK,
-    at,
     before,
-    max_from,
+    cummax,
+    gather,
     positions,
-    running_max,
+    suffix_max,
 )
 
 
@@ -23,11 +23,10 @@ from gradops.ops.sort.gpu.shuffle import (
 def certain_blocks(low: tl.tensor, high: tl.tensor, start: tl.tensor) -> tl.tuple:
     """Cuts the given blocks wherever all before lies above all after. The values lie from `low` to `high`."""
     position, COLUMNS = positions(start), start.shape[1]
-    opens = (-before(running_max(-low.to(tl.float32))) > max_from(high.to(tl.float32), position)) | (
-        position == start
-    )
-    end = -max_from(-tl.where(opens, position, COLUMNS), tl.minimum(position + 1, COLUMNS - 1))
-    return running_max(tl.where(opens, position, 0)), tl.where(position + 1 < COLUMNS, end, COLUMNS)
+    falls = -before(cummax(-low.to(tl.float32))) > suffix_max(high.to(tl.float32), position)
+    opens = falls | (position == start)
+    end = -suffix_max(-tl.where(opens, position, COLUMNS), tl.minimum(position + 1, COLUMNS - 1))
+    return cummax(tl.where(opens, position, 0)), tl.where(position + 1 < COLUMNS, end, COLUMNS)
 
 
 @triton.jit
@@ -47,7 +46,7 @@ def split(totals: tl.tensor, start: tl.tensor, end: tl.tensor, count: tl.tensor)
     while splitting:
         # Sums restart in each block, so an outlier stops blurring its neighbours once it is split off.
         prefix = run_sums(totals, start, 1)
-        total = at(prefix, end - 1)
+        total = gather(prefix, end - 1)
         line, point = total * _width(start, cut, count), prefix * _width(start, end, count)
         above = (point > line) & (cut < end)
         splitting = any_lane(above)
@@ -55,12 +54,10 @@ def split(totals: tl.tensor, start: tl.tensor, end: tl.tensor, count: tl.tensor)
             # With the block's start in the top bits, a running maximum finds each block's highest point.
             height = (point - line).to(tl.int64, bitcast=True) >> 2 * POSITION_BITS
             score = tl.where(above, height << POSITION_BITS | cut, 0)
-            best = running_max(start.to(tl.int64) << 63 - POSITION_BITS | score)
-            chosen = at(best.to(tl.int32) & POSITION_MASK, end - 1)
-            start, end = (
-                tl.where(cut > chosen, tl.maximum(start, chosen), start),
-                tl.where(cut > chosen, end, chosen),
-            )
+            best = cummax(start.to(tl.int64) << 63 - POSITION_BITS | score)
+            chosen = gather(best.to(tl.int32) & POSITION_MASK, end - 1)
+            start = tl.where(cut > chosen, tl.maximum(start, chosen), start)
+            end = tl.where(cut > chosen, end, chosen)
     return start, end, total, _width(start, end, count)
 
 

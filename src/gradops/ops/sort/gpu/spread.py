@@ -6,6 +6,7 @@ and a block that began in an earlier tile adds what that tile carries.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 import triton
@@ -15,7 +16,7 @@ from torch import Tensor
 from gradops.kit.arguments import at_least_float32
 from gradops.kit.gpu import Launch, arithmetic_type, block_range, offset_of, own_tile, run_sums
 from gradops.kit.layout import Layout, blocks_of, layout_of, plan, power_of_two, split_rows
-from gradops.ops.sort.gpu.shuffle import at, store_unsorted
+from gradops.ops.sort.gpu.shuffle import gather, scatter
 
 SMALLEST_TILE = 256
 LARGEST_TILE = 1024
@@ -67,6 +68,19 @@ def _plan(
     return launch, Launch(_carry, row_count * sums, SUMS=sums, **shared) if tiles > 1 else None
 
 
+class Tile(NamedTuple):
+    """Each sorted `position` has its `place` in the input, and its block's `start` and `end`."""
+
+    rows: tl.tensor
+    sizes: tl.tuple
+    length: tl.tensor
+    position: tl.tensor
+    place: tl.tensor
+    inside: tl.tensor
+    start: tl.tensor
+    end: tl.tensor
+
+
 @triton.jit
 def open_tile(
     blocks_ptr: tl.tensor,
@@ -76,8 +90,7 @@ def open_tile(
     PLANES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-) -> tl.tuple:
-    """What `operand` needs to read this program's tile, and where each position's block starts and ends."""
+) -> Tile:
     rows, columns, inside = own_tile(row_count, length, ROWS, COLUMNS)
     position = tl.broadcast_to(columns[None, :], (ROWS, COLUMNS))
     blocks_ptr += rows[:, None] * PLANES * length + position
@@ -85,37 +98,31 @@ def open_tile(
     place = position.to(tl.int32)
     if PLANES == 3:
         place = tl.where(inside, tl.load(blocks_ptr + length + length, inside), place)
-    return (rows, sizes, position, place, inside), start, tl.load(blocks_ptr + length, inside, 0)
+    return Tile(rows, sizes, length, position, place, inside, start, tl.load(blocks_ptr + length, inside, 0))
 
 
 @triton.jit
 def operand(
-    ptr: tl.tensor, strides: tl.tuple, access: tl.tuple, SORTS: tl.constexpr, WHOLE_ROWS: tl.constexpr
+    ptr: tl.tensor, strides: tl.tuple, tile: Tile, SORTS: tl.constexpr, WHOLE_ROWS: tl.constexpr
 ) -> tl.tensor:
     """A tile in sorted order. If it has to be sorted, whole rows are read straight and moved afterwards."""
-    rows, sizes, position, place, inside = access
-    source = place.to(tl.int64) if SORTS and not WHOLE_ROWS else position
-    tile = tl.load(ptr + offset_of(rows, sizes, strides)[:, None] + source * strides[len(sizes)], inside, 1)
-    return at(tile, place) if SORTS and WHOLE_ROWS else tile
+    source = tile.place.to(tl.int64) if SORTS and not WHOLE_ROWS else tile.position
+    ptr += offset_of(tile.rows, tile.sizes, strides)[:, None]
+    values = tl.load(ptr + source * strides[len(tile.sizes)], tile.inside, 1)
+    return gather(values, tile.place) if SORTS and WHOLE_ROWS else values
 
 
 @triton.jit
-def _block_sums(
-    terms: tl.tensor,
-    start: tl.tensor,
-    end: tl.tensor,
-    sums_ptr: tl.tensor,
-    inside: tl.tensor,
-    COLUMNS: tl.constexpr,
-) -> tl.tensor:
-    last = tl.maximum(end - 1, start)
+def _block_sums(terms: tl.tensor, tile: Tile, sums_ptr: tl.tensor) -> tl.tensor:
+    COLUMNS: tl.constexpr = terms.shape[1]
+    last = tl.maximum(tile.end - 1, tile.start)
     if sums_ptr is None:
-        total = at(run_sums(terms, start, 1), last)
+        total = gather(run_sums(terms, tile.start, 1), last)
     else:
         # `_carry` has already completed the sums at the ends of tiles.
         tile_start = last // COLUMNS * COLUMNS
-        carried = inside & (start < tile_start) & (last - tile_start < COLUMNS - 1)
-        total = tl.load(sums_ptr + last, inside, 1) + tl.load(sums_ptr + tile_start - 1, carried, 0)
+        carried = tile.inside & (tile.start < tile_start) & (last - tile_start < COLUMNS - 1)
+        total = tl.load(sums_ptr + last, tile.inside, 1) + tl.load(sums_ptr + tile_start - 1, carried, 0)
     return total
 
 
@@ -126,24 +133,14 @@ def _terms(value: tl.tensor, weight: tl.tensor, CENTRE: tl.constexpr) -> tl.tens
 
 @triton.jit
 def pooled_terms(
-    value: tl.tensor,
-    weight: tl.tensor,
-    start: tl.tensor,
-    end: tl.tensor,
-    sums_ptr: tl.tensor,
-    length: tl.int32,
-    inside: tl.tensor,
-    CENTRE: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    value: tl.tensor, weight: tl.tensor, tile: Tile, sums_ptr: tl.tensor, CENTRE: tl.constexpr
 ) -> tl.tensor:
     """What the elements of a block of several get, in sorted order. The weight may be None."""
-    total = _block_sums(_terms(value, weight, CENTRE), start, end, sums_ptr, inside, COLUMNS)
+    total = _block_sums(_terms(value, weight, CENTRE), tile, sums_ptr)
     if weight is None:
-        size = (end - start).to(value.dtype)
+        size = (tile.end - tile.start).to(value.dtype)
     else:
-        size = _block_sums(
-            weight, start, end, None if sums_ptr is None else sums_ptr + length, inside, COLUMNS
-        )
+        size = _block_sums(weight, tile, None if sums_ptr is None else sums_ptr + tile.length)
     share = value - total / size if CENTRE else total / size
     return share if weight is None else weight * share
 
@@ -168,28 +165,29 @@ def _spread(
     FLOAT: tl.constexpr,
 ) -> None:
     """Without `out`, only stores each tile's running sums. With both `sums` and `out`, reads them back."""
-    access, start, end = open_tile(blocks_ptr, row_count, length, sizes, PLANES, ROWS, COLUMNS)
-    rows, _, position, place, inside = access
+    tile = open_tile(blocks_ptr, row_count, length, sizes, PLANES, ROWS, COLUMNS)
     SORTS: tl.constexpr = CENTRE and PLANES == 3
-    value, weight = operand(values_ptr, value_strides, access, SORTS, sums_ptr is None).to(FLOAT), None
+    value, weight = operand(values_ptr, value_strides, tile, SORTS, sums_ptr is None).to(FLOAT), None
     if weight_ptr is not None:
-        weight = operand(weight_ptr, weight_strides, access, SORTS, sums_ptr is None).to(FLOAT)
+        weight = operand(weight_ptr, weight_strides, tile, SORTS, sums_ptr is None).to(FLOAT)
     if sums_ptr is not None:
-        sums_ptr += rows[:, None] * 2 * length
+        sums_ptr += tile.rows[:, None] * 2 * length
 
     if out_ptr is None:
-        tl.store(sums_ptr + position, run_sums(_terms(value, weight, CENTRE), start, 1), inside)
+        own_ptr = sums_ptr + tile.position
+        tl.store(own_ptr, run_sums(_terms(value, weight, CENTRE), tile.start, 1), tile.inside)
         if weight_ptr is not None:
-            tl.store(sums_ptr + length + position, run_sums(weight, start, 1), inside)
+            tl.store(sums_ptr + length + tile.position, run_sums(weight, tile.start, 1), tile.inside)
     else:
-        pooled = pooled_terms(value, weight, start, end, sums_ptr, length, inside, CENTRE, COLUMNS)
+        pooled = pooled_terms(value, weight, tile, sums_ptr, CENTRE)
         factor = tl.full((), scale, FLOAT)  # infinite for a tiny strength, so it must not meet the zeros
-        result = tl.where(end - start > 1, factor * pooled, 0 if CENTRE else factor * value)
-        result, out_ptr = tl.where(end > start, result, math.nan), out_ptr + rows[:, None] * length
+        result = tl.where(tile.end - tile.start > 1, factor * pooled, 0 if CENTRE else factor * value)
+        result = tl.where(tile.end > tile.start, result, math.nan)
+        out_ptr += tile.rows[:, None] * length
         if PLANES == 3 and sums_ptr is None:
-            store_unsorted(out_ptr, result, place, inside)
+            scatter(out_ptr, result, tile.place, tile.inside)
         else:
-            tl.store(out_ptr + place, result, inside)
+            tl.store(out_ptr + tile.place, result, tile.inside)
 
 
 @triton.jit

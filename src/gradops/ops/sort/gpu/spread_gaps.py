@@ -16,7 +16,7 @@ from gradops.kit.gpu import Launch, arithmetic_type, offset_of
 from gradops.kit.layout import Layout, blocks_of, layout_of, plan, split_rows
 from gradops.ops.sort.gpu import gaps
 from gradops.ops.sort.gpu.problem import reciprocal
-from gradops.ops.sort.gpu.shuffle import at, store_unsorted
+from gradops.ops.sort.gpu.shuffle import gather, scatter
 from gradops.ops.sort.gpu.spread import open_tile, operand, pooled_terms, spread, tiling
 
 
@@ -94,26 +94,27 @@ def _through_gaps(
     """Given `grad`, it does everything. Otherwise `by_x` holds the block sums, and it either stores each
     tile's `terms` of the gradient by the strength's logarithm, or finishes `by_x` from their `totals`.
     """
-    access, start, end = open_tile(blocks_ptr, row_count, length, sizes, 3, ROWS, COLUMNS)
-    rows, _, position, place, inside = access
+    tile = open_tile(blocks_ptr, row_count, length, sizes, 3, ROWS, COLUMNS)
+    rows, start, end = tile.rows, tile.start, tile.end
     real, by_x_ptr = (rows < row_count)[:, None], by_x_ptr + rows[:, None] * length
-    window, gap = gaps.load(gaps_ptr, rows[:, None], real)
-    rate = reciprocal(strength * gaps.unit(gap, window[1], weight_ptr is not None))
+    window = gaps.load_window(gaps_ptr, rows[:, None], real)
+    gap = tl.load(gaps_ptr + rows[:, None] * gaps.FIELDS + gaps.GAP, real, 0)
+    rate = reciprocal(strength * gaps.unit(gap, window.length, weight_ptr is not None))
     WHOLE_ROWS: tl.constexpr = grad_ptr is not None
     if WHOLE_ROWS:
-        grad, weight = operand(grad_ptr, grad_strides, access, True, True).to(FLOAT), None
+        grad, weight = operand(grad_ptr, grad_strides, tile, True, True).to(FLOAT), None
         if weight_ptr is not None:
-            weight = operand(weight_ptr, weight_strides, access, True, True).to(FLOAT)
-        pooled = pooled_terms(grad, weight, start, end, None, length, inside, True, COLUMNS)
+            weight = operand(weight_ptr, weight_strides, tile, True, True).to(FLOAT)
+        pooled = pooled_terms(grad, weight, tile, None, True)
         pooled = tl.where(end - start > 1, pooled, tl.where(end > start, 0, math.nan))
     else:
-        pooled = tl.load(by_x_ptr + place, inside, 0)
-    pooled = tl.where(inside, pooled, 0).to(tl.float64)
+        pooled = tl.load(by_x_ptr + tile.place, tile.inside, 0)
+    pooled = tl.where(tile.inside, pooled, 0).to(tl.float64)
 
     if totals_ptr is None:
-        x, follows = operand(x_ptr, x_strides, access, True, WHOLE_ROWS).to(FLOAT), start < position
+        x, follows = operand(x_ptr, x_strides, tile, True, WHOLE_ROWS).to(FLOAT), start < tile.position
         if WHOLE_ROWS:
-            leader = at(x, start)
+            leader = gather(x, start)
         else:
             source = tl.load(blocks_ptr + (3 * rows[:, None] + 2) * length + start, follows, 0).to(tl.int64)
             x_ptr += offset_of(rows, sizes, x_strides)[:, None]
@@ -126,11 +127,10 @@ def _through_gaps(
         by_logarithm = tl.load(totals_ptr + rows[:, None], real, 0)
 
     if WHOLE_ROWS or totals_ptr is not None:
-        slope = (gaps.weights(position + 1, window) - gaps.weights(position, window)) * (
-            1 / gaps.total_weight(window)
-        )
+        rise = gaps.weights(tile.position + 1, window) - gaps.weights(tile.position, window)
+        slope = rise * (1 / gaps.total_weight(window))
         by_x = (SIGN * (pooled * rate + by_logarithm / tl.where(gap > 0, gap, 1) * slope)).to(FLOAT)
         if WHOLE_ROWS:
-            store_unsorted(by_x_ptr, by_x, place, inside)
+            scatter(by_x_ptr, by_x, tile.place, tile.inside)
         else:
-            tl.store(by_x_ptr + place, by_x, inside)
+            tl.store(by_x_ptr + tile.place, by_x, tile.inside)
