@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import os
+import re
 from dataclasses import dataclass
 
 import pytest
@@ -82,6 +83,26 @@ class Target:
     def skip_if_interpreted(self, reason="too slow for the interpreter"):
         if self.interpreted:
             pytest.skip(reason)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--family", help="only this family's own tests, and the generic ones of its functions")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m reads the markers
+def pytest_collection_modifyitems(config, items):
+    for item in filter(_uses_a_gpu, items):
+        item.add_marker("gpu")
+    if family := config.getoption("family"):
+        names = [info.name for info in importlib.import_module(f"gradops.ops.{family}.info").INFOS]
+        named = re.compile(rf"tests/ops/{family}/|\[.*\b({'|'.join([family, *names])})\b")
+        items[:] = [item for item in items if named.search(item.nodeid)]
+
+
+def _uses_a_gpu(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    backends = params.get("on"), params.get("kernels")
+    return "gpu" in item.fixturenames or "triton" in backends or params.get("device") == "cuda"
 
 
 @functools.cache

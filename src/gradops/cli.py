@@ -20,7 +20,7 @@ from gradops.kit import Operator
 from gradops.testing.checker import has_samples
 from gradops.testing.files import check_file, operators_in
 from gradops.testing.machine import available_devices, check_machine
-from gradops.testing.samples import declared_cases
+from gradops.testing.samples import built_in_infos
 
 TEMPLATE, TEMPLATE_NAME = Path(__file__).with_name("template.py"), "swish"
 
@@ -89,11 +89,8 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
         if not (found := [each for operator in operators for each in benchmarks_of(operator, device)]):
             parser.error(how_to_add(operators[0], device))
         chosen += found
-    functions = (
-        dict.fromkeys(each.function_name for each in declared_cases("SAMPLES")) if options.cold else ()
-    )
-    cold = [name for name in functions if name in names or not options.names]
-    run = run_benchmarks(chosen, device, cold)
+    cold = [info.name for info in built_in_infos() if info.name in names or not options.names]
+    run = run_benchmarks(chosen, device, cold if options.cold else ())
     if options.json:
         options.json.write_text(json.dumps(run.as_json(), indent=1) + "\n")
     if options.plot and run.results:

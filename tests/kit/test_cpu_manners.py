@@ -13,7 +13,7 @@ from support import run_python
 from gradops import ops
 from gradops._core import cpu
 from gradops._core.cases import Draw
-from gradops._core.private.numba_fingerprint import compiled_fingerprint
+from gradops._core.private.numba_cache import compiled_fingerprint
 from gradops.ops.sort.cpu import order
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.samples import built_in_samples

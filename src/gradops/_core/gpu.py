@@ -1,8 +1,7 @@
 """Launching Triton kernels cheaply, and the addressing that they share."""
 
-import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 import triton
 import triton.language as tl
 
-from gradops._core.arguments import at_least_float32
 from gradops._core.layout import Ints, Layout, next_power_of_two, split_rows
 from gradops._core.private.triton import HAS_DIRECT_LAUNCH, Run, direct_launch
 
@@ -79,26 +77,6 @@ def _run_on(device: int, run: Run, operands: Sequence[Any]) -> None:
     else:
         with torch.cuda.device(device):
             run(operands)
-
-
-def segmented_launch(
-    kernel: Any, programs: int, tiling: Any, row_count: int, segments: int, **fixed: Any
-) -> Callable[..., None]:
-    """For a kernel whose rows may be split into segments, and whose last tensor is `summaries_ptr`.
-
-    Split rows take two launches. The first, with `TILING.SUMMARISE`, stores up to three numbers a segment.
-    """
-    if segments == 1:
-        return Launch(kernel, programs, summaries_ptr=None, TILING=tiling, **fixed)
-    summarise = Launch(kernel, programs, TILING=dataclasses.replace(tiling, SUMMARISE=True), **fixed)
-    finish = Launch(kernel, programs, TILING=tiling, **fixed)
-
-    def launch(out: torch.Tensor, *operands: Any) -> None:
-        summaries = out.new_empty(3 * row_count * segments, dtype=at_least_float32(out.dtype))
-        summarise(out, *operands, summaries)
-        finish(out, *operands, summaries)
-
-    return launch
 
 
 def tile_shape(elements: int, row_count: int, length: int, strides: Ints) -> tuple[int, int]:

@@ -17,7 +17,7 @@ import torch
 from gradops._core.cases import Draw, Sample
 from gradops.bench.timing import seconds_of
 from gradops.testing.compare import run_with_gradients
-from gradops.testing.samples import declared_cases
+from gradops.testing.samples import built_in_samples
 
 
 @dataclass
@@ -39,7 +39,7 @@ def first_calls(names: Sequence[str], device: torch.device) -> list[FirstCall]:
 
 
 def _samples_of(name: str) -> list[Sample]:
-    return [each for each in declared_cases("SAMPLES") if each.function_name == name]
+    return [each for each in built_in_samples() if each.function_name == name]
 
 
 def _in_a_new_process(name: str, device: torch.device) -> FirstCall:
@@ -53,7 +53,7 @@ def _in_a_new_process(name: str, device: torch.device) -> FirstCall:
 def print_times(name: str, device_name: str) -> None:
     device = torch.device(device_name)
     if device.type == "cuda":
-        from triton.runtime.jit import JITFunction
+        from triton import JITFunction
 
         owner, method = JITFunction, "run"
     else:

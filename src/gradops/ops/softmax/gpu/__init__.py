@@ -7,7 +7,7 @@ A longer row is read twice: first for its sums, then for the result.
 import torch
 from torch import Tensor
 
-from gradops._core.layout import Layout, layout_of, plan
+from gradops.kit.gpu import Layout, layout_of, plan
 from gradops.ops.softmax.fill import fill_arguments
 from gradops.ops.softmax.gpu import backward, forward
 from gradops.ops.softmax.gpu.launch import Pass, row_launch

@@ -7,8 +7,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gradops._core.gpu import arithmetic_type, index_type, rows_side_by_side, segmented_launch, vector_rows
-from gradops._core.layout import Layout, cdiv, contiguous, next_power_of_two
+from gradops.kit import at_least_float32
+from gradops.kit.gpu import (
+    Launch,
+    Layout,
+    arithmetic_type,
+    cdiv,
+    contiguous,
+    index_type,
+    next_power_of_two,
+    rows_side_by_side,
+    vector_rows,
+)
 from gradops.ops.softmax.gpu import tile_sizes
 from gradops.ops.softmax.gpu.tiles import Extent
 
@@ -29,6 +39,7 @@ class Tiling:
     FLOAT: Any
     ROW_INDEX: Any
     SUMMARISE: bool = False
+    """Split rows take two launches. The first stores up to three numbers for each segment."""
 
 
 class Pass(NamedTuple):
@@ -69,4 +80,14 @@ def row_launch(
     programs = cdiv(row_count, chosen.rows) * segments
     extent = Extent(row_count, length, shape[-2] if causal else 0, span, segments, sizes)
     fixed |= {"extent": extent, "strides": strides, "num_warps": chosen.warps}
-    return Pass(segmented_launch(kernel, programs, tiling, row_count, segments, **fixed), segments)
+    if segments == 1:
+        return Pass(Launch(kernel, programs, summaries_ptr=None, TILING=tiling, **fixed), segments)
+    summarise = Launch(kernel, programs, TILING=dataclasses.replace(tiling, SUMMARISE=True), **fixed)
+    finish = Launch(kernel, programs, TILING=tiling, **fixed)
+
+    def run_split(out: torch.Tensor, *operands: Any) -> None:
+        summaries = out.new_empty(3 * row_count * segments, dtype=at_least_float32(out.dtype))
+        summarise(out, *operands, summaries)
+        finish(out, *operands, summaries)
+
+    return Pass(run_split, segments)

@@ -3,8 +3,7 @@
 import math
 from typing import NamedTuple
 
-from gradops._core.gpu import MOST_WARPS
-from gradops._core.layout import cdiv, next_power_of_two
+from gradops.kit.gpu import MOST_WARPS, cdiv, next_power_of_two
 
 SMALLEST_TILE = 1024
 # As many float32 values as one program's registers hold.

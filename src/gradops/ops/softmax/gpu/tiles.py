@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import block_rows, offset_of, round_down, tile_offsets, vector_range
+from gradops.kit.gpu import block_rows, offset_of, round_down, tile_offsets, vector_range
 
 
 class Extent(NamedTuple):
