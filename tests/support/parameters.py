@@ -161,6 +161,7 @@ def respellings(parameter):
             tuple(array.tolist()),
             array,
             array[::-1].copy()[::-1],
+            array.astype(array.dtype.newbyteorder()),
             valid.flatten()[0],
         ]
     elif isinstance(valid, numbers.Real):

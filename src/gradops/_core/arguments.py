@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -176,6 +177,8 @@ def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
 
     A uint64 past int64 becomes the largest int64. With `wrap` it turns negative instead, and stays distinct.
     """
+    if isinstance(value, np.ndarray) and not torch.compiler.is_compiling():
+        value = value.astype(value.dtype.type)  # torch refuses negative strides, and the other byte order
     if not isinstance(value, Tensor):
         try:
             value = torch.tensor(value, device="cpu")

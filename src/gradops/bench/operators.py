@@ -1,6 +1,7 @@
 """The benchmarks that an operator declares with `Operator.benchmark`."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -47,18 +48,8 @@ def benchmarks_of(operator: Operator, device: torch.device) -> list[Benchmark]:
             notes = (
                 [] if kernels == "reference" else stand_ins(as_sample(operator, recipe.resized()), kernels)
             )
-            benchmarks.append(
-                Benchmark(
-                    operator.name,
-                    case,
-                    sample.function,
-                    sample.inputs,
-                    COPY,
-                    peers,
-                    expected=reference,
-                    notes=notes,
-                )
-            )
+            timed = Benchmark(operator.name, case, sample.function, sample.inputs, COPY, peers)
+            benchmarks.append(replace(timed, expected=reference, notes=notes))
     return benchmarks
 
 

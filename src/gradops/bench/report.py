@@ -30,23 +30,12 @@ def table(result: Result) -> str:
         peak = "" if timing.peak_bytes is None else f"{timing.peak_bytes / 2**20:.1f}"
         error = "" if timing.error is None else f"{timing.error:.1e}"
         label = f"limit: {name}" if name == result.limit else name
-        lines.append(
-            _row(
-                label,
-                duration(timing.forward),
-                f"{result.ratio(name):.2f}",
-                duration(timing.training),
-                peak,
-                error,
-            )
-        )
+        times = duration(timing.forward), f"{result.ratio(name):.2f}", duration(timing.training)
+        lines.append(_row(label, *times, peak, error))
         if timing.forward_graph:
-            lines += [
-                _row("  on one thread", "", "", duration(timing.training_one_thread)),
-                _row(
-                    "  as a CUDA graph", duration(timing.forward_graph), "", duration(timing.training_graph)
-                ),
-            ]
+            replays = duration(timing.forward_graph), "", duration(timing.training_graph)
+            lines.append(_row("  on one thread", "", "", duration(timing.training_one_thread)))
+            lines.append(_row("  as a CUDA graph", *replays))
     lines += [f"  {name}: not run, {reason}" for name, reason in result.absent.items()]
     return "\n".join(line.rstrip() for line in lines)
 

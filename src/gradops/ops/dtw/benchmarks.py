@@ -38,14 +38,9 @@ def _noise(*shape: int) -> Callable[[Draw], list[Tensor]]:
 
 
 def _series(
-    items: int,
-    length: int,
-    features: int,
-    label: str = "",
-    function: Function = soft_dtw,
-    name: str = "soft_dtw",
+    items: int, length: int, features: int, label: str = "", function: Function = soft_dtw
 ) -> partial[Benchmark]:
-    case = f"{items} x {length:,} x {features}{label}"
+    name, case = getattr(function, "func", function).__name__, f"{items} x {length:,} x {features}{label}"
     return partial(Benchmark, name, case, function, _noise(items, length, features), _PRODUCT)
 
 
@@ -64,9 +59,9 @@ BENCHMARKS = [
     ),
     _series(64, 1024, 13)(),
     _series(64, 1024, 16, ", cosine", partial(soft_dtw, metric="cosine"))(),
-    _series(64, 1024, 16, "", soft_dtw_divergence, "soft_dtw_divergence")(),
+    _series(64, 1024, 16, function=soft_dtw_divergence)(),
     # Its gradient runs on the reference.
-    _series(64, 512, 16, "", soft_dtw_alignment, "soft_dtw_alignment")(brief=True),
+    _series(64, 512, 16, function=soft_dtw_alignment)(brief=True),
     Benchmark(
         "soft_dtw_from_cost",
         "64 x 1,024 x 1,024",

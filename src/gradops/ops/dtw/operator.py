@@ -101,47 +101,31 @@ dtw = primitive(
     reference.dtw,
     output=_value,
     by_products={"by_x": _prepared_x, "by_y": _prepared_y},
-    cpu="gradops.ops.dtw.cpu:dtw",
-    gpu="gradops.ops.dtw.gpu:dtw",
     derivative=_derivative,
     saves=lambda call: {"out": False},
     check_values=_check_extents,
 )
 
-dtw_gradient = primitive(
-    reference.dtw_gradient,
-    output=_GRADIENTS,
-    cpu="gradops.ops.dtw.cpu:dtw_gradient",
-    gpu="gradops.ops.dtw.gpu:dtw_gradient",
-)
+dtw_gradient = primitive(reference.dtw_gradient, output=_GRADIENTS)
 
 dtw_divergence = primitive(
     reference.dtw_divergence,
     output=lambda x, y, extents, *options: x.new_empty(batch_shape(x, y, extents)),
     by_products={"by_x": _prepared_x, "by_y": _prepared_y},
-    cpu="gradops.ops.dtw.cpu:dtw_divergence",
-    gpu="gradops.ops.dtw.gpu:dtw_divergence",
     derivative=_divergence_derivative,
     saves=lambda call: {"out": False},
     check_values=_check_extents,
 )
 
-dtw_divergence_gradient = primitive(
-    reference.dtw_divergence_gradient,
-    output=_GRADIENTS,
-    cpu="gradops.ops.dtw.cpu:dtw_divergence_gradient",
-    gpu="gradops.ops.dtw.gpu:dtw_divergence_gradient",
-)
+dtw_divergence_gradient = primitive(reference.dtw_divergence_gradient, output=_GRADIENTS)
 
 dtw_alignment = primitive(
     reference.dtw_alignment,
     output=lambda x, y, extents, *options: _for_each_pair(x, y, extents, *matrix_shape(x, y)),
-    cpu="gradops.ops.dtw.cpu:dtw_alignment",
-    gpu="gradops.ops.dtw.gpu:dtw_alignment",
     derivative=_alignment_derivative,
     saves=lambda call: {"out": False},
     check_values=_check_extents,
 )
 
 # A second derivative, so it has no kernels. As an operator it keeps torch.compile from unrolling its loops.
-dtw_alignment_gradient = primitive(reference.dtw_alignment_gradient, output=_GRADIENTS)
+dtw_alignment_gradient = primitive(reference.dtw_alignment_gradient, output=_GRADIENTS, cpu=None, gpu=None)

@@ -65,8 +65,6 @@ def _sum_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
 take = primitive(
     reference.take,
     output=_take_output,
-    cpu="gradops.ops.gather.cpu:take",
-    gpu="gradops.ops.gather.gpu:take",
     derivative=_take_derivative,
     saves=lambda call: {"x": False, "out": False},
     check_values=_check_index,
@@ -75,8 +73,6 @@ take = primitive(
 segment_sum = primitive(
     reference.segment_sum,
     output=_sum_output,
-    cpu="gradops.ops.gather.cpu:segment_sum",
-    gpu="gradops.ops.gather.gpu:segment_sum",
     derivative=_sum_derivative,
     saves=lambda call: {"values": False, "out": False},
 )

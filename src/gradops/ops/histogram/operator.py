@@ -63,51 +63,27 @@ def _loss_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
 
 
 histogram = primitive(
-    reference.histogram,
-    output=_output,
-    cpu="gradops.ops.histogram.cpu:histogram",
-    gpu="gradops.ops.histogram.gpu:histogram",
-    derivative=_derivative,
-    saves=lambda call: {"out": False},
+    reference.histogram, output=_output, derivative=_derivative, saves=lambda call: {"out": False}
 )
 
-interpolate = primitive(
-    reference.interpolate,
-    output=like_first,
-    cpu="gradops.ops.histogram.cpu:interpolate",
-    gpu="gradops.ops.histogram.gpu:interpolate",
-)
+interpolate = primitive(reference.interpolate, output=like_first)
 
 fitted_loss = primitive(
     reference.fitted_loss,
     output=_fitted_output,
     by_products={"fit": _fit_output, "slopes": _fitted_slopes_output},
-    cpu="gradops.ops.histogram.cpu:fitted_loss",
-    gpu="gradops.ops.histogram.gpu:fitted_loss",
     derivative=_fitted_derivative,
     saves=lambda call: {"out": False},
 )
 
-fitted_gradient = primitive(
-    reference.fitted_gradient,
-    output=_like_both,
-    cpu="gradops.ops.histogram.cpu:fitted_gradient",
-    gpu="gradops.ops.histogram.gpu:fitted_gradient",
-)
+fitted_gradient = primitive(reference.fitted_gradient, output=_like_both)
 
 pair_loss = primitive(
     reference.pair_loss,
     output=_loss_output,
     by_products={"slopes": _slopes_output},
-    cpu="gradops.ops.histogram.cpu:pair_loss",
-    gpu="gradops.ops.histogram.gpu:pair_loss",
     derivative=_loss_derivative,
     saves=lambda call: {"out": False},
 )
 
-pair_gradient = primitive(
-    reference.pair_gradient,
-    output=like_first,
-    cpu="gradops.ops.histogram.cpu:pair_gradient",
-    gpu="gradops.ops.histogram.gpu:pair_gradient",
-)
+pair_gradient = primitive(reference.pair_gradient, output=like_first)

@@ -111,8 +111,6 @@ def _learns_a_factor(call: Saved) -> bool:
 scan: Operator = primitive(
     reference.scan,
     output=like_first,
-    cpu="gradops.ops.scan.cpu:scan",
-    gpu="gradops.ops.scan.gpu:scan",
     derivative=_scan_derivative,
     saves=lambda call: {"x": False, "initial": "gates" in call.wanted, "out": "gates" in call.wanted},
 )
@@ -120,8 +118,6 @@ scan: Operator = primitive(
 scan_backward: Operator = primitive(
     reference.scan_backward,
     output={"by_x": like_first, "by_gates": _gate_gradient},
-    cpu="gradops.ops.scan.cpu:scan_backward",
-    gpu="gradops.ops.scan.gpu:scan_backward",
     derivative=_scan_backward_derivative,
     saves=lambda call: {"grad": False, "by_gates": False},
 )
@@ -129,8 +125,6 @@ scan_backward: Operator = primitive(
 gae = primitive(
     reference.gae,
     output={"advantages": _estimate, "returns": _estimate},
-    cpu="gradops.ops.scan.cpu:gae",
-    gpu="gradops.ops.scan.gpu:gae",
     derivative=_gae_derivative,
     saves=lambda call: {
         "rewards": False,

@@ -68,9 +68,9 @@ def _scores_and_padding(batch: int, length: int, draw: Draw) -> list[Tensor]:
     return [draw.normal(batch, 16, length, length), torch.arange(length, device=draw.device) < lengths]
 
 
-def _padded_case(name: str, function: Function, expression: Function, batch: int, length: int) -> Benchmark:
+def _padded_case(function: Function, expression: Function, batch: int, length: int) -> Benchmark:
     return Benchmark(
-        name,
+        function.__name__,
         f"padding mask, {batch} x 16 x {length:,}^2",
         function,
         partial(_scores_and_padding, batch, length),
@@ -102,12 +102,12 @@ BENCHMARKS = [
         COPY,
         _in_pytorch(_prefixes),
     ),
-    _padded_case("masked_softmax", masked_softmax, _padded, 216, 197),
-    _padded_case("masked_softmax", masked_softmax, _padded, 32, 512),
-    _padded_case("masked_softmax", masked_softmax, _padded, 8, 1000),
+    _padded_case(masked_softmax, _padded, 216, 197),
+    _padded_case(masked_softmax, _padded, 32, 512),
+    _padded_case(masked_softmax, _padded, 8, 1000),
     _unmasked_case(8_388_608, 16),
     _unmasked_case(1024, 131_072),
-    _padded_case("masked_log_softmax", masked_log_softmax, _padded_log, 32, 512),
+    _padded_case(masked_log_softmax, _padded_log, 32, 512),
     Benchmark(
         "masked_softmax",
         "causal, 4 x 1,024^2",

@@ -26,15 +26,10 @@ def _scale_gradient(
 softmax = primitive(
     reference.softmax,
     output=like_first,
-    cpu="gradops.ops.softmax.cpu:softmax",
-    gpu="gradops.ops.softmax.gpu:softmax",
     derivative=_derivative,
     saves=lambda call: {"x": "scales" in call.wanted, "mask": False, "lengths": False},
 )
 
 softmax_backward = primitive(
-    reference.softmax_backward,
-    output={"by_x": like_first, "by_scales": _scale_gradient},
-    cpu="gradops.ops.softmax.cpu:softmax_backward",
-    gpu="gradops.ops.softmax.gpu:softmax_backward",
+    reference.softmax_backward, output={"by_x": like_first, "by_scales": _scale_gradient}
 )

@@ -9,12 +9,7 @@ from torch import Tensor
 
 from gradops._core.benchmarks import Benchmark, Limit, Peer, tiny_call, via_cpu
 from gradops._core.cases import Draw, Function
-from gradops.ops.sort.api import (
-    isotonic_regression,
-    soft_rank,
-    soft_sort,
-    soft_topk_mask,
-)
+from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort, soft_topk_mask
 from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
 

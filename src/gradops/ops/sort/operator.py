@@ -120,8 +120,6 @@ rank: Operator = primitive(
     reference.rank,
     output=_ranks_like,
     by_products=_blocks_with(3),
-    cpu="gradops.ops.sort.cpu:rank",
-    gpu="gradops.ops.sort.gpu:rank",
     derivative=_rank_derivative,
     saves=lambda call: {"out": call.kl, "x": "strengths" in call.wanted},
     forward_mode=lambda *args: reference.rank_given(_block_starts(rank, args), *args),
@@ -132,8 +130,6 @@ rank_in_gaps: Operator = primitive(
     reference.rank_in_gaps,
     output=_ranks_like,
     by_products={**_blocks_with(3), "gaps": _for_each_row(gaps.FIELDS)},
-    cpu="gradops.ops.sort.cpu:rank_in_gaps",
-    gpu="gradops.ops.sort.gpu:rank_in_gaps",
     derivative=_rank_in_gaps_derivative,
     saves=lambda call: {"out": call.kl},
     forward_mode=lambda *args: reference.rank_in_gaps_given(_block_starts(rank_in_gaps, args), *args),
@@ -144,8 +140,6 @@ sort: Operator = primitive(
     reference.sort,
     output=like_first,
     by_products=_blocks_with(3),
-    cpu="gradops.ops.sort.cpu:sort",
-    gpu="gradops.ops.sort.gpu:sort",
     derivative=_sort_derivative,
     saves=lambda call: {"out": False, "x": call.kl},
     forward_mode=lambda *args: reference.sort_given(_block_starts(sort, args), *args),
@@ -156,26 +150,16 @@ isotonic: Operator = primitive(
     reference.isotonic,
     output=like_first,
     by_products=_blocks_with(2),
-    cpu="gradops.ops.sort.cpu:isotonic",
-    gpu="gradops.ops.sort.gpu:isotonic",
     derivative=_isotonic_derivative,
     saves=lambda call: {"out": False, "y": "weight" in call.wanted},
     forward_mode=lambda *args: reference.isotonic_given(_block_starts(isotonic, args), *args),
     check_values=lambda y, weight, increasing: _require_positive("weight", weight),
 )
 
-spread = primitive(
-    reference.spread,
-    output=like_first,
-    cpu="gradops.ops.sort.cpu:spread",
-    gpu="gradops.ops.sort.gpu:spread",
-)
+spread = primitive(reference.spread, output=like_first)
 
 spread_in_gaps = primitive(
-    reference.spread_in_gaps,
-    output={"by_x": like_first, "by_logarithm": _for_each_row(1)},
-    cpu="gradops.ops.sort.cpu:spread_in_gaps",
-    gpu="gradops.ops.sort.gpu:spread_in_gaps",
+    reference.spread_in_gaps, output={"by_x": like_first, "by_logarithm": _for_each_row(1)}
 )
 
 quantile_window = primitive(

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, unexpanded
 from gradops._core.cpu import Array, finishing, item_numbers
-from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
+from gradops.ops.dtw.blocks import blocks, parts
 from gradops.ops.dtw.cpu.sweeps import sweep_pairs
-from gradops.ops.dtw.divergence import subtracting_terms
+from gradops.ops.dtw.kernels import kernels_from
 from gradops.ops.dtw.precision import OUTLYING, SWAMPING, negligible, temperature
 from gradops.ops.dtw.shapes import matrix_shape
 
@@ -20,37 +20,6 @@ PAIRS_A_BLOCK = 1 << 18
 # Chosen pairs are copied out, about this many entries at a time.
 ENTRIES_A_COPY = 1 << 20
 SAMPLED_COSTS = 32
-
-
-def dtw(
-    x: Tensor,
-    y: Tensor | None,
-    extents: Tensor | None,
-    below: int,
-    above: int,
-    gamma: float,
-    manhattan: bool,
-    wide: bool,
-    prepare: bool,
-    value: Tensor,
-    by_x: Tensor | None,
-    by_y: Tensor | None,
-) -> None:
-    results = () if by_x is None or not prepare else (by_x,) if y is None else (by_x, by_y)
-    _sweep_blocks(x, y, extents, (below, above, manhattan), gamma, None, value, *results)
-
-
-def dtw_alignment(
-    x: Tensor,
-    y: Tensor,
-    extents: Tensor | None,
-    below: int,
-    above: int,
-    gamma: float,
-    manhattan: bool,
-    out: Tensor,
-) -> None:
-    _sweep_blocks(x, y, extents, (below, above, manhattan), gamma, None, out.new_empty(out.shape[:-2]), out)
 
 
 def _sweep_blocks(
@@ -88,9 +57,7 @@ def _picked(tensor: Tensor | None, batch: torch.Size, pairs: tuple[Tensor, ...])
     return None if tensor is None else tensor.expand(*batch, *tensor.shape[len(batch) :])[pairs]
 
 
-dtw_gradient = summing_gradients(dtw, 3, False, True)
-dtw_divergence = subtracting_terms(_sweep_blocks)
-dtw_divergence_gradient = summing_gradients(dtw_divergence, 5, True)
+dtw, dtw_gradient, dtw_alignment, dtw_divergence, dtw_divergence_gradient = kernels_from(_sweep_blocks)
 
 
 def _sweep(

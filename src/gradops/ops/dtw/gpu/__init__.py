@@ -7,44 +7,13 @@ from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
 from gradops._core.layout import layout_of
-from gradops.ops.dtw.blocks import blocks, parts, summing_gradients
-from gradops.ops.dtw.divergence import subtracting_terms
+from gradops.ops.dtw.blocks import blocks, parts
 from gradops.ops.dtw.gpu.launch import Wanted, plan_sweep
+from gradops.ops.dtw.kernels import kernels_from
 from gradops.ops.dtw.precision import negligible, temperature
 
 # Each step of a path can lower a total by about gamma, and a path has up to 2^30 steps.
 LARGEST_FLOAT32_GAMMA = 1e29
-
-
-def dtw(
-    x: Tensor,
-    y: Tensor | None,
-    extents: Tensor | None,
-    below: int,
-    above: int,
-    gamma: float,
-    manhattan: bool,
-    wide: bool,
-    prepare: bool,
-    value: Tensor,
-    by_x: Tensor | None,
-    by_y: Tensor | None,
-) -> None:
-    results = () if by_x is None or not by_x.numel() else (by_x,) if y is None else (by_x, by_y)
-    _sweep(x, y, extents, (below, above, manhattan), gamma, None, value, *results)
-
-
-def dtw_alignment(
-    x: Tensor,
-    y: Tensor,
-    extents: Tensor | None,
-    below: int,
-    above: int,
-    gamma: float,
-    manhattan: bool,
-    out: Tensor,
-) -> None:
-    _sweep(x, y, extents, (below, above, manhattan), gamma, None, out.new_empty(out.shape[:-2]), out)
 
 
 def _sweep(
@@ -93,6 +62,4 @@ def _sweep(
         sweep.finish(*results, extents, state, weights)
 
 
-dtw_gradient = summing_gradients(dtw, 3, False, True)
-dtw_divergence = subtracting_terms(_sweep)
-dtw_divergence_gradient = summing_gradients(dtw_divergence, 5, True)
+dtw, dtw_gradient, dtw_alignment, dtw_divergence, dtw_divergence_gradient = kernels_from(_sweep)

@@ -13,14 +13,7 @@ from torch import Tensor
 
 from gradops._core.gpu import Launch, any_lane, round_down, widened
 from gradops._core.layout import Layout, layout_of, plan
-from gradops.ops.histogram.gpu.counters import (
-    Counting,
-    add_shares,
-    clear,
-    drain,
-    open_counters,
-    store_totals,
-)
+from gradops.ops.histogram.gpu.counters import Counting, add_shares, clear, drain, open_counters, store_totals
 from gradops.ops.histogram.gpu.nodes import shares_of
 from gradops.ops.histogram.gpu.spans import groups_and_lanes, load_tile, own_span, plan_spans, span_pointers
 

@@ -23,18 +23,8 @@ def rank(
     out: Tensor,
     blocks: Tensor | None,
 ) -> None:
-    _project(
-        RANK if k is None else TOP_K,
-        x,
-        mask,
-        k,
-        strengths,
-        strength,
-        kl,
-        -1 if descending else 1,
-        out,
-        blocks,
-    )
+    mode, sign = RANK if k is None else TOP_K, -1 if descending else 1
+    _project(mode, x, mask, k, strengths, strength, kl, sign, out, blocks)
 
 
 def rank_in_gaps(
@@ -76,15 +66,8 @@ def spread(
 ) -> None:
     weights = shared_rows(weight, values, dtype=values.dtype)
     with filling_rows(out) as result:
-        spread_rows(
-            as_rows(values),
-            *weights,
-            _planes(blocks, result, blocks.shape[-2]),
-            scale,
-            centre,
-            result,
-            work=values.numel(),
-        )
+        planes = _planes(blocks, result, blocks.shape[-2])
+        spread_rows(as_rows(values), *weights, planes, scale, centre, result, work=values.numel())
 
 
 def spread_in_gaps(
