@@ -35,7 +35,7 @@ def test_the_full_sample_gives_every_parameter(info):
 
 @for_every_function
 def test_a_record_has_refusals_shardings_and_distinct_samples(info):
-    assert info.refusals
-    assert info.shardings
+    assert info.refusals, "the record must list some refusals"
+    assert info.shardings, "the record must list some shardings"
     names = [sample.name for sample in declared_samples(info)]
     assert len(set(names)) == len(names)

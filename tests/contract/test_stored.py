@@ -15,13 +15,8 @@ WRITER = runpy.run_path(str(STORED / "write.py"))
 EXPECTED = torch.load(STORED / "expected.pt")
 INPUTS = EXPECTED["inputs"]
 
-_IN_GAPS = pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="SpearmanLoss now counts its strength in typical gaps"
-)
-MODULES = [
-    pytest.param(name, marks=[_IN_GAPS] if name in ("spearman", "kl spearman", "learned spearman") else [])
-    for name in WRITER["MODULES"]
-]
+# SpearmanLoss keeps its stored strength, but follows `spearman`, whose unit for it has changed since.
+SOFT_SPEARMAN = ["spearman", "kl spearman", "learned spearman"]
 
 
 def assert_same(actual, expected):
@@ -84,6 +79,15 @@ def test_a_stored_module_is_the_one_that_its_options_make(name, load):
 
 
 @pytest.mark.parametrize("load", [unpickled, from_its_state])
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", [name for name in WRITER["MODULES"] if name not in SOFT_SPEARMAN])
 def test_a_stored_module_gives_its_results(name, load):
     assert_same(WRITER["module_outcome"](name, load(name), INPUTS), EXPECTED["modules"][name])
+
+
+@pytest.mark.parametrize("load", [unpickled, from_its_state])
+@pytest.mark.parametrize("name", SOFT_SPEARMAN)
+def test_a_stored_spearman_loss_gives_the_correlation_at_its_strength(name, load):
+    _, options, own = WRITER["MODULES"][name]
+    x, y, *mask = [INPUTS[each] for each in own]
+    expected = 1 - gradops.spearman(x, y, mask=mask[0] if mask else None, **options).mean()
+    torch.testing.assert_close(load(name)(x, y, *mask), expected)

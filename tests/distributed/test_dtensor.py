@@ -5,6 +5,7 @@ import functools
 import itertools
 import random
 from functools import partial
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -331,8 +332,22 @@ def users_declare_a_rule_for_each_argument(mesh):
         result = declared(place(X, mesh, [Shard(dim)]), y=y)
         assert result.placements == (placement,)
         torch.testing.assert_close(result.full_tensor(), X @ y)
-    with pytest.raises(TypeError, match="y must not be a DTensor"):
-        gradops.kit.shardable(x="i", out="i")(products)(X, place(y, mesh, [Shard(0)]))
+    with pytest.raises(TypeError, match="needs a sharding rule for the tensor y"):
+        gradops.kit.shardable(x="i", out="i")(products)(place(X, mesh, [Shard(0)]), y)
+    with pytest.raises(ValueError, match="the sharding rules of products give shapes"):
+        gradops.kit.shardable(x="i", y="", out="j")(products)(place(X, mesh, [Shard(0)]), y)
+
+
+@CHECKS
+@on_the_line
+def named_results_keep_their_names(mesh):
+    class Sides(NamedTuple):
+        values: torch.Tensor
+        negated: torch.Tensor
+
+    along_rows = gradops.kit.shardable(x=gradops.kit.rows, out=gradops.kit.rows)
+    for function in lambda x, dim: x.cummax(dim), lambda x, dim: Sides(x.cumsum(dim), -x):
+        assert_equal(along_rows(function)(place(X, mesh, [Shard(0)]), 1).values, function(X, 1).values)
 
 
 @CHECKS

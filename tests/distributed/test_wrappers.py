@@ -21,8 +21,19 @@ def test_a_wrapper_pickles_and_refuses_as_its_function_does(name):
 
 @pytest.mark.parametrize("rules", [{}, {"x": "b", "misspelt": "b"}])
 def test_rules_must_name_parameters(rules):
-    with pytest.raises(TypeError, match=r"needs rules for \('x', 'y'\)"):
+    with pytest.raises(TypeError, match=r"must name the tensors among \('x', 'y'\)"):
         gradops.kit.shardable(**rules, out="b")(lambda x, y: x + y)
+
+
+@pytest.mark.parametrize("rule", [0, None, "rows", (gradops.kit.rows, gradops.kit.rows)])
+def test_what_is_no_rule_is_refused(rule):
+    with pytest.raises(TypeError, match="out needs one rule"):
+        gradops.kit.shardable(x="b", out=rule)(lambda x, dim: x.cummax(dim))
+
+
+def test_rows_does_not_guess_the_dimension():
+    with pytest.raises(TypeError, match="rows, the rule for x, needs a parameter named dim"):
+        gradops.kit.shardable(x=gradops.kit.rows, out="b")(lambda x, axis: x.cumsum(axis))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

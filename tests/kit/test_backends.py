@@ -1,4 +1,4 @@
-"""Which backend runs, and what happens when one, or a private name of torch, is missing."""
+"""Which backend runs, and what happens when one is missing."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,6 @@ import torch
 from support import assert_values, run_python, runner_of
 
 import gradops
-from gradops._core.private.torch import MISSING
 from gradops.ops.scan.operator import scan
 
 
@@ -214,64 +213,3 @@ def test_importing_loads_neither_numba_nor_triton():
 
         print([name for name in ("numba", "triton") if name in sys.modules and name not in before])
     """) == ["[]"]
-
-
-def test_this_torch_has_every_private_name():
-    assert not MISSING, f"torch {torch.__version__} lacks {', '.join(MISSING)}"
-
-
-def test_without_a_private_name_derivatives_are_right_or_raise():
-    missing, *lines = run_python("""
-        import torch
-        from torch.autograd import forward_ad
-        from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
-
-        hidden = vars(torch.autograd.function).pop("_SingleLevelFunction")
-        import gradops
-        from gradops._core.private.torch import MISSING
-
-        torch.autograd.function._SingleLevelFunction = hidden  # torch itself still needs it
-        print(*MISSING)
-        x, ones = torch.tensor([1.0, -2.0, 3.0]), torch.ones(3)
-
-        def backward(f):
-            leaf = x.clone().requires_grad_()
-            return torch.autograd.grad(f(leaf).sum(), leaf, materialize_grads=True)[0]
-
-        def dual(f):
-            with forward_ad.dual_level():
-                return forward_ad.unpack_dual(f(forward_ad.make_dual(x, ones))).tangent
-
-        def outer_tangent_only(f):
-            return jvp(lambda x: jvp(lambda y: y * f(x), (ones,), (ones,))[1], (x,), (ones,))[1]
-
-        uses = {
-            "value": lambda f: f(x),
-            "backward": backward,
-            "double_backward": lambda f: torch.autograd.functional.hessian(lambda x: f(x).sum(), x),
-            "dual": dual,
-            "jvp": lambda f: jvp(f, (x,), (ones,))[1],
-            "vmap": lambda f: vmap(f)(x[None]),
-            "backward_of_vmap": lambda f: backward(lambda x: vmap(f)(x[None])),
-            "grad": lambda f: grad(lambda x: f(x).sum())(x),
-            "jacrev": lambda f: jacrev(f)(x),
-            "jacfwd": lambda f: jacfwd(f)(x),
-            "hessian": lambda f: hessian(f)(x),
-            "jvp_of_vmap": lambda f: jvp(vmap(f), (x[None],), (ones[None],))[1],
-            "jvp_of_grad": lambda f: jvp(lambda x: grad(lambda y: y @ f(x))(ones), (x,), (ones,))[1],
-            "outer_tangent_only": outer_tangent_only,
-        }
-        for name, use in uses.items():
-            expected = use(lambda x: x.cumsum(-1).square())
-            try:
-                actual = use(lambda x: gradops.discounted_cumsum(x, 1.0).square())
-            except RuntimeError:
-                print(name, "raises")
-            else:
-                print(name, "right" if torch.equal(actual, expected) else "wrong")
-    """)
-    outcomes = dict(line.split() for line in lines)
-    assert missing == "torch.autograd.function._SingleLevelFunction"
-    assert [name for name, outcome in outcomes.items() if outcome == "wrong"] == []
-    for name in ("value", "backward", "double_backward", "dual", "jvp", "vmap", "backward_of_vmap"):
-        assert outcomes[name] == "right", name

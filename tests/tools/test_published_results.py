@@ -16,6 +16,7 @@ from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result, Timing
 from gradops.bench.run import Run
 from gradops.ops.scan import benchmarks as scans
+from gradops.ops.softmax.info import INFOS as SOFTMAXES
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(ROOT / "benchmarks")
@@ -132,7 +133,7 @@ def test_measuring_a_family_replaces_all_its_rows_and_reports_a_wrong_one(monkey
     assert measure.main(["softmax", "--device", "cpu"]) == 1
     (run,) = store.load("cpu", "softmax")
     assert [each.case for each in run.results] == ["right"]
-    assert [each.name for each in run.first_calls] == ["masked_log_softmax", "masked_softmax"]
+    assert sorted(each.name for each in run.first_calls) == sorted(info.name for info in SOFTMAXES)
 
 
 @pytest.mark.parametrize(

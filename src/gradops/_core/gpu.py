@@ -201,6 +201,6 @@ def any_lane(flags: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def own_rows(row_count: tl.int64, length: tl.int64, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
-    """As `own_tile`, where a tile holds whole rows."""
+    """This program's rows and columns, where a tile holds whole rows, and which of its cells exist."""
     rows, columns = block_range(tl.program_id(0), ROWS), block_range(0, COLUMNS)
     return rows, columns, (rows < row_count)[:, None] & (columns < length)[None, :]

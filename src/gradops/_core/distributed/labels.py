@@ -17,7 +17,7 @@ def rows(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
     """The main input's dimensions, all but `dim` of which stay sharded. A lower rank is needed whole."""
     if tensor is not None and tensor.ndim < first.ndim:
         return ""
-    return [None if dim == call.get("dim", -1) % first.ndim else dim for dim in range(first.ndim)]
+    return [None if dim == call["dim"] % first.ndim else dim for dim in range(first.ndim)]
 
 
 def per_row(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
@@ -26,6 +26,14 @@ def per_row(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
     if tensor is not None and tensor.ndim == first.ndim:
         return labels
     return [dim for dim in labels if dim is not None]
+
+
+def check_rule(name: str, rule: Any, parameters: Sequence[str]) -> None:
+    if rule in (rows, per_row) and "dim" not in parameters:
+        raise TypeError(f"{rule.__name__}, the rule for {name}, needs a parameter named dim")
+    are_labels = isinstance(rule, Sequence) and all(isinstance(each, int | str | None) for each in rule)
+    if not (are_labels or callable(rule)) or rule in ("rows", "per_row"):
+        raise TypeError(f"{name} needs one rule: letters, kit.rows, kit.per_row or a function; got {rule!r}")
 
 
 def labels_by(rule: Rule, call: Call, first: Tensor, tensor: Tensor | None) -> Labels:

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import as_integers
-from gradops._core.distributed.labels import Call, Labels, Rule, fitted, labels_by
+from gradops._core.distributed.labels import Call, Labels, Rule, check_rule, fitted, labels_by
 from gradops._core.jit_trace import recorder
 from gradops._core.signature import Parameters
 
 Function = Callable[..., Any]
+Shapes = list[tuple[int, ...]]
 Run = Callable[[Function, Call, Mapping[str, Labels], Labels], Any]
 
 _Function = TypeVar("_Function", bound=Function)
@@ -39,7 +40,8 @@ def on_shards(function: Function, call: Call, labels: Mapping[str, Labels], out:
     results = function(**{**call, **parts})
     if isinstance(results, Tensor):
         return split.whole(results, fitted(out, results.ndim))
-    return tuple(split.whole(each, fitted(out, each.ndim)) for each in results)
+    like_results = getattr(results, "_make", type(results))  # a named tuple stays one
+    return like_results([split.whole(each, fitted(out, each.ndim)) for each in results])
 
 
 def shardable(run: Run = on_shards, /, *, out: Rule, **rules: Rule) -> Callable[[_Function], _Function]:
@@ -51,7 +53,9 @@ def shardable(run: Run = on_shards, /, *, out: Rule, **rules: Rule) -> Callable[
     def decorate(function: _Function) -> _Function:
         parameters, record = Parameters(function), recorder(function)
         if not rules or not rules.keys() <= set(parameters.names):
-            raise TypeError(f"shardable needs rules for {parameters.names} by name, got {tuple(rules)}")
+            raise TypeError(f"rules must name the tensors among {parameters.names}, got {tuple(rules)}")
+        for name, rule in (rules | {"out": out}).items():
+            check_rule(name, rule, parameters.names)
 
         def wrapper(*args: Any, **keywords: Any) -> Any:
             if torch.jit.is_tracing():
@@ -73,16 +77,23 @@ def is_dtensor(value: Any) -> bool:
 
 
 def _distribute(function: Function, call: Call, rules: Mapping[str, Rule], out: Rule, run: Run) -> Any:
-    _check_as_a_whole(function, call)
+    expected = _check_as_a_whole(function, call)
     for name, value in list(call.items()):
-        if name not in rules and is_dtensor(value):
-            raise TypeError(f"{name} must not be a DTensor, since {function.__name__} has no rule for it")
+        if name not in rules and isinstance(value, Tensor):
+            raise TypeError(f"{function.__name__} needs a sharding rule for the tensor {name}")
         if rules.get(name) and isinstance(value, (list, tuple, range, np.ndarray)):
             call[name] = as_integers(name, value)  # lengths or indices, which are split too
     tensors = {name: call[name] for name in rules if isinstance(call[name], Tensor)}
     first = next(iter(tensors.values()))
     labels = {name: labels_by(rules[name], call, first, tensor) for name, tensor in tensors.items()}
-    return run(function, call, labels, labels_by(out, call, first, None))
+    results = run(function, call, labels, labels_by(out, call, first, None))
+    if (shapes := _shapes_of(results)) != expected:
+        raise ValueError(f"the sharding rules of {function.__name__} give shapes {shapes}, not {expected}")
+    return results
+
+
+def _shapes_of(results: Any) -> Shapes:
+    return [tuple(each.shape) for each in ([results] if isinstance(results, Tensor) else results)]
 
 
 class _Meta(NamedTuple):
@@ -90,7 +101,7 @@ class _Meta(NamedTuple):
     dtype: torch.dtype
 
 
-def _check_as_a_whole(function: Function, call: Call) -> None:
+def _check_as_a_whole(function: Function, call: Call) -> Shapes:
     """Has the function check the global shapes, so that all ranks raise alike, before any communicates.
 
     Local shapes would not do: they differ between ranks, and may agree with each other by accident.
@@ -102,14 +113,14 @@ def _check_as_a_whole(function: Function, call: Call) -> None:
     can_remember = not torch.compiler.is_compiling() and all(
         type(each) in _CONSTANTS or type(each) is _Meta for each in key.values()
     )
-    (_call_on_meta_once if can_remember else _call_on_meta)(function, **key)
+    return (_call_on_meta_once if can_remember else _call_on_meta)(function, **key)
 
 
-def _call_on_meta(function: Function, /, **key: Any) -> None:
+def _call_on_meta(function: Function, /, **key: Any) -> Shapes:
     for name, each in list(key.items()):
         if isinstance(each, _Meta):
             key[name] = torch.empty(each.shape, dtype=each.dtype, device="meta")
-    function(**key)
+    return _shapes_of(function(**key))
 
 
 _call_on_meta_once = functools.lru_cache(maxsize=1024, typed=True)(_call_on_meta)

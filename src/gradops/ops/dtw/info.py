@@ -123,6 +123,7 @@ INFOS = [
         soft_dtw_from_cost,
         usual=varied(costs, gamma=0.3, band=1),
         full=ragged_costs,
+        traits={},
         large=[signed_costs],
         refusals=[
             Refusal(ValueError, r"cost\.unsqueeze\(0\)", cost=_X[0]),

@@ -1,6 +1,7 @@
 """Timed calls of gather and select."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -42,19 +43,16 @@ def _table_and_ids(
 
 def _lookup(
     rows: int, width: int, picks: int, dtype: torch.dtype = torch.float32, zipf: bool = False
-) -> partial[Benchmark]:
+) -> Benchmark:
     table = f"{rows:,} x {width:,} {str(dtype).removeprefix('torch.')}"
     inputs = partial(_table_and_ids, rows, width, picks, dtype, zipf)
-    return partial(Benchmark, "gather", f"{table}, {picks:,} {'Zipf' if zipf else 'uniform'}", gather, inputs)
+    case = f"{table}, {picks:,} {'Zipf' if zipf else 'uniform'}"
+    return Benchmark("gather", case, gather, inputs, _OUTPUT_COPY, _LOOKUPS)
 
 
-def _on_the_gpu(lookup: partial[Benchmark]) -> Benchmark:
-    return lookup(_OUTPUT_COPY, _LOOKUPS)
-
-
-def _on_the_cpu(lookup: partial[Benchmark]) -> Benchmark:
+def _on_the_cpu(lookup: Benchmark) -> Benchmark:
     limit = Limit("index_select, forward", lambda *inputs: partial(_index_select, *inputs))
-    return lookup(limit, _LOOKUPS, ("cpu",))
+    return replace(lookup, limit=limit, devices=("cpu",))
 
 
 def _batched(name: str, case: str, ours: Function, inputs: Inputs, peer: str, theirs: Function) -> Benchmark:
@@ -63,14 +61,14 @@ def _batched(name: str, case: str, ours: Function, inputs: Inputs, peer: str, th
 
 
 BENCHMARKS = [
-    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072)),
-    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072, zipf=True)),
-    _on_the_gpu(_lookup(VOCABULARY, 768, 131_072, torch.bfloat16, zipf=True)),
-    _on_the_gpu(_lookup(16, 768, 131_072, torch.bfloat16)),
-    _on_the_gpu(_lookup(1_048_576, 32, 4_194_304)),
-    _on_the_gpu(_lookup(400_000, 300, 262_144)),
-    _on_the_gpu(_lookup(1_048_576, 33, 2_097_152)),
-    _on_the_gpu(_lookup(8192, VOCABULARY, 4096, torch.bfloat16)),
+    _lookup(VOCABULARY, 768, 131_072),
+    _lookup(VOCABULARY, 768, 131_072, zipf=True),
+    _lookup(VOCABULARY, 768, 131_072, torch.bfloat16, zipf=True),
+    _lookup(16, 768, 131_072, torch.bfloat16),
+    _lookup(1_048_576, 32, 4_194_304),
+    _lookup(400_000, 300, 262_144),
+    _lookup(1_048_576, 33, 2_097_152),
+    _lookup(8192, VOCABULARY, 4096, torch.bfloat16),
     _batched(
         "gather",
         "256 of 4,096 tokens of width 1,024, in 64 items",

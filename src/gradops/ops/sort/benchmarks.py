@@ -53,18 +53,9 @@ def _benchmark(
     pattern: Callable[[Tensor], Tensor] = lambda x: x,
 ) -> Benchmark:
     label = f"{shape[0]:,} x {shape[1]:,}{case and ', '}{case}"
-    peers = [peer] if peer else []
-    return Benchmark(
-        name,
-        label,
-        function,
-        lambda draw: [pattern(draw.normal(*shape))],
-        limit,
-        peers,
-        (device,),
-        expected=via_cpu(function) if device == "cuda" else None,
-        brief=limit is not _SORT,
-    )
+    timed = Benchmark(name, label, function, lambda draw: [pattern(draw.normal(*shape))], limit)
+    peers, expected = [peer] if peer else [], via_cpu(function) if device == "cuda" else None
+    return replace(timed, peers=peers, devices=(device,), expected=expected, brief=limit is not _SORT)
 
 
 def _headlines(shape: tuple[int, int], device: str) -> Iterator[Benchmark]:
