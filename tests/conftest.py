@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
@@ -93,6 +93,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     for item in filter(_uses_a_gpu, items):
         item.add_marker("gpu")
+        if not HAS_GPU and is_hypothesis_test(item.obj):  # each example is interpreted
+            item.add_marker("slow")
     if family := config.getoption("family"):
         names = [info.name for info in importlib.import_module(f"gradops.ops.{family}.info").INFOS]
         named = re.compile(rf"tests/ops/{family}/|\[.*\b({'|'.join([family, *names])})\b")

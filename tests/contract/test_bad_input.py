@@ -150,6 +150,7 @@ def test_extreme_entries_leave_other_items_alone(device, info):
     check_each(info, device, of_tensors(with_extreme_entries), Trial.check_other_items)
 
 
+@pytest.mark.slow
 @for_every_function
 def test_hostile_entries_move_no_memory_access(kernels, info, monkeypatch):
     """The interpreter fails any stray access. As on a GPU, no check of values stands before its kernels."""

@@ -16,6 +16,7 @@ def _fresh_compiler():
     torch.compiler.reset()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dim", [0, 1, 2, -2])
 def test_dim_as_an_argument_of_the_compiled_function(dim):
     def function(x, lengths, dim):

@@ -13,6 +13,7 @@ import gradops
 from gradops._core.cases import Draw
 from gradops.testing.compare import differentiable, results_of
 
+pytestmark = pytest.mark.slow
 STEPS = 200
 SMALLEST_OBJECT_BYTES = 16
 

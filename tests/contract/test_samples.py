@@ -8,7 +8,7 @@ from gradops.testing.checker import Run
 from gradops.testing.samples import awkward, built_in_sample, declared_samples
 from gradops.testing.targets import targets_of
 
-# These take a second or more each, and the quick tier gives them to each function's full sample alone.
+# These take a second or more each. The quick tier gives them, and the interpreter, to the full samples alone.
 TRACING = {"compile", "compile_dynamic", "compile_jvp", "export", "opcheck"}
 
 SAMPLES = [(info, sample) for info in INFOS.values() for sample in declared_samples(info)]
@@ -38,15 +38,17 @@ def checked(on, info, samples, is_wanted):
 
 @for_samples(lambda info, sample: not sample.large)
 def test_a_small_sample(on, info, sample):
+    if not is_full(info, sample):
+        on.skip_if_interpreted("the slow tier has it")
     skipped = checked(on, info, [sample], lambda check: check not in TRACING or is_full(info, sample))
     assert list(skipped) == [f"interpreter/{sample.name}/bfloat16"] * on.interpreted
 
 
 @pytest.mark.slow
 @for_samples(lambda info, sample: not sample.large and not is_full(info, sample))
-def test_a_small_sample_is_traced(kernels, info, sample):
-    kernels.skip_if_interpreted("the interpreter's kernels are not traced")
-    assert not checked(kernels, info, [sample], lambda check: check in TRACING)
+def test_the_slow_checks_of_a_small_sample(kernels, info, sample):
+    skipped = checked(kernels, info, [sample], lambda check: kernels.interpreted or check in TRACING)
+    assert list(skipped) == [f"interpreter/{sample.name}/bfloat16"] * kernels.interpreted
 
 
 @for_samples(lambda info, sample: sample.large)

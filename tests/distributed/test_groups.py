@@ -216,6 +216,7 @@ def test_a_module_without_a_group_can_be_copied_and_unpickled():
         assert each(EMBEDDINGS, LABELS) == embedding_loss(EMBEDDINGS, LABELS)
 
 
+@pytest.mark.slow
 def test_the_torchrun_example_trains_as_one_process_would():
     pytest.importorskip("sklearn")
     from test_examples import EXAMPLES, numbers_after

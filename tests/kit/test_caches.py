@@ -152,6 +152,7 @@ for function in running_sum, lambda x: total(x), program:
 """
 
 
+@pytest.mark.slow
 def test_an_upgrade_reaches_compiled_functions_and_saved_programs(tmp_path, cache_tag):
     package = tmp_path / "gradops"
     shutil.copytree(Path(gradops.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))

@@ -54,6 +54,7 @@ def parallel_runs(monkeypatch):
     torch.set_num_threads(threads)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", built_in_samples(), ids=lambda sample: sample.name)
 def test_parallel_kernels_give_the_serial_bits(sample, parallel_runs):
     inputs = sample.inputs(Draw("cpu"))
@@ -68,6 +69,7 @@ def test_parallel_kernels_give_the_serial_bits(sample, parallel_runs):
     torch.testing.assert_close(parallel, serial, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("threads", "pool"), [(2, 2), (3, 5), (3, 2)])
 def test_the_first_parallel_call_leaves_the_thread_counts(threads, pool):
     script = f"""
@@ -98,6 +100,7 @@ def test_forked_workers_after_a_parallel_kernel():
     """) == ["True True", "[True, True, True, True]", "[0.0, 3.0, 6.0, 9.0]", "True"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", ["default", "workqueue"])
 def test_several_python_threads_at_once(layer):
     script = """
@@ -144,6 +147,7 @@ def test_every_kernel_can_be_cached_on_disk():
     assert [each for each in kernels if not compiled_fingerprint(each)] == []
 
 
+@pytest.mark.slow
 def test_a_cache_that_racing_processes_mixed_up(tmp_path):
     script = """
         for dtype in torch.float32, torch.float64:
@@ -184,6 +188,7 @@ def show(kernel):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_closures_that_two_processes_cached_stay_apart(tmp_path):
     (tmp_path / "closures.py").write_text(TWO_CLOSURES)

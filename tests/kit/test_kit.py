@@ -415,6 +415,7 @@ def test_a_compiled_function_notices_a_new_derivative():
     assert torch.autograd.grad(compiled(x), x)[0].item() == 5
 
 
+@pytest.mark.slow
 def test_an_edited_script_uses_nothing_stale_from_disk(tmp_path):
     script = tmp_path / "script.py"
     for factor in 2, 30:
@@ -437,6 +438,7 @@ PLAIN, FROM_A_GLOBAL = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("helper", [PLAIN, FROM_A_GLOBAL], ids=["another file", "a global"])
 def test_what_an_unedited_script_reads_is_never_stale(tmp_path, helper):
     script = tmp_path / "script.py"

@@ -1,6 +1,7 @@
 """Compiles the Triton kernels for a GPU that need not be here: `python compile_kernels.py sm_90`.
 
 It runs the samples with every launch replaced by a compilation, and prints the name of each kernel built.
+Each is built once, in float32. With the words `types` and `branches`, it is built for each of those too.
 It is a program of its own because the tests set TRITON_INTERPRET, and because ROCm needs other constants.
 """
 
@@ -32,9 +33,8 @@ def call_with_the_largest_tiles():
     gradops.gae(wide, wide, wide, wide, wide, dim=1, gamma=wide, lam=wide)
 
 
-def variant_of(kernel, arguments, dtype, architecture):
-    # A branch that does not compile fails for every target alike, so one target builds them all.
-    if architecture != "sm_90" or dtype != torch.float32:
+def variant_of(kernel, arguments, dtype, options):
+    if "branches" not in options or dtype != torch.float32:
         return kernel, dtype
     bundle = arguments.get("TILING") or arguments.get("COUNTERS")
     constants = arguments | (vars(bundle) if bundle else {})
@@ -43,17 +43,17 @@ def variant_of(kernel, arguments, dtype, architecture):
     return kernel, is_wide_sort, *flags, *[value is None for value in arguments.values()]
 
 
-def main(architecture):
+def main(architecture, *options):
     if not architecture.startswith("sm_"):
         gpu.MOST_WARPS, gpu.CAN_FETCH_AHEAD, gpu.CAN_RUN_PTX = 16, False, False
     seen = set()
 
     def is_new(kernel, arguments):
-        variant = variant_of(kernel, arguments, dtype, architecture)
+        variant = variant_of(kernel, arguments, dtype, options)
         return variant not in seen and not seen.add(variant)
 
     with Forcing("offline"), compiling(architecture, is_new) as built:
-        for dtype in torch.float32, torch.bfloat16, torch.float64:
+        for dtype in [torch.float32] + [torch.bfloat16, torch.float64] * ("types" in options):
             for sample in built_in_samples():
                 run_with_gradients(sample.function, sample.inputs(Draw("cpu", dtype)))
     if architecture in ("sm_80", "gfx942"):

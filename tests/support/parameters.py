@@ -156,14 +156,9 @@ def respellings(parameter):
     valid = parameter.valid
     if isinstance(valid, Tensor):
         array, number = valid.cpu().numpy(), valid.flatten()[0].item()
-        spellings = [
-            array.tolist(),
-            tuple(array.tolist()),
-            array,
-            array[::-1].copy()[::-1],
-            array.astype(array.dtype.newbyteorder()),
-            valid.flatten()[0],
-        ]
+        reversed_, swapped = np.flip(np.flip(array).copy()), array.astype(array.dtype.newbyteorder())
+        sequences = [array.tolist(), tuple(array.tolist()), array, reversed_, swapped] if valid.ndim else []
+        spellings = [*sequences, valid.flatten()[0]]
     elif isinstance(valid, numbers.Real):
         spellings, number = [torch.tensor(valid, device=parameter.device)], valid
     else:

@@ -43,6 +43,7 @@ def refusal(command, capsys):
     return capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_new_operator_passes_on_every_backend(monkeypatch):
     pytest.importorskip("triton")
     assert main(["new", "my_gate"]) == 0

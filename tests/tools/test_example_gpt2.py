@@ -11,6 +11,7 @@ from support import ROOT
 import gradops
 from gradops import masked_softmax
 
+pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
 
 

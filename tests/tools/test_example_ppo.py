@@ -6,9 +6,11 @@ import subprocess
 import sys
 
 import gymnasium as gym
+import pytest
 import torch
 from support import ROOT
 
+pytestmark = pytest.mark.slow
 EXAMPLE = ROOT / "examples" / "ppo_cartpole.py"
 
 

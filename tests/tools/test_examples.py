@@ -9,6 +9,7 @@ import torch
 from matplotlib.image import imread
 from support import ROOT
 
+pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
 
 

@@ -15,6 +15,7 @@ from support import ROOT
 
 import gradops
 
+pytestmark = pytest.mark.slow
 PIP = sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"
 OFFLINE = "--no-index", "--no-deps", "--no-build-isolation"
 # The large ones are for the kernels, and take the reference a minute.

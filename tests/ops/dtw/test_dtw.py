@@ -79,6 +79,7 @@ def test_the_gradient_of_the_alignment_agrees_with_forward_mode(rows, columns, g
     torch.testing.assert_close(*jacobians)
 
 
+@pytest.mark.slow
 def test_agreement_with_tslearn(on):
     metrics = pytest.importorskip("tslearn.metrics")
     draw = Draw(on.device, torch.float64)

@@ -16,8 +16,8 @@ from triton.runtime.jit import JITFunction
 
 from gradops._core.faults import Mismatch, new_tensors_poisoned
 
-# The least among each vendor's recent cards.
-SHARED_BYTES = {"cuda": 99 * 1024, "hip": 64 * 1024}
+# The least among each vendor's recent cards. But only data-centre cards have sm_100's larger matrix tiles.
+SHARED_BYTES = {"cuda": 99 * 1024, "hip": 64 * 1024, "sm_100": 227 * 1024}
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,14 @@ def compiling(
     Nothing runs, so floating outputs are left NaN, and integer ones zero.
     """
     device, run = _AbsentDevice(architecture), JITFunction.run
+    room = SHARED_BYTES.get(architecture) or SHARED_BYTES[device.get_current_target().backend]
     built: list[Any] = []
 
     def build(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
         arguments = dict(zip(kernel.arg_names, args, strict=False)) | keywords
         if is_wanted(kernel, arguments):
             built.append(run(kernel, *args, grid=grid, warmup=True, **keywords))
-            _check_shared_memory(built[-1], SHARED_BYTES[device.get_current_target().backend])
+            _check_shared_memory(built[-1], room)
         for each in arguments.values():
             if isinstance(each, Tensor) and _is_unwritten_integers(each):
                 each.data.zero_()  # a derivative may use it as indices

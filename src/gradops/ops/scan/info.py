@@ -66,7 +66,7 @@ def learned(draw: Draw, items: int = 2, length: int = 4) -> Arguments:
     return rollout(draw, items, length) | {name: draw.uniform(items, length) for name in ("gamma", "lam")}
 
 
-def one_gamma(draw: Draw, items: int = 2, length: int = 8) -> Arguments:
+def one_gamma(draw: Draw, items: int = 2, length: int = 7) -> Arguments:
     return rollout(draw, items, length) | {"gamma": draw.uniform(low=0.5), "lam": draw.uniform(items, length)}
 
 

@@ -16,13 +16,9 @@ def padded(draw: Draw, items: int = 3, length: int = 5) -> Arguments:
     return {"x": draw.normal(items, length), "lengths": draw.integers(items, high=length + 1)}
 
 
-def full(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
-    x, mask, lengths = (
-        draw.normal(items, length),
-        mask_of(draw, items, length),
-        lengths_of(draw, items, length),
-    )
-    scale = draw.uniform(items, 1, low=1.1, high=1.9)
+def full(draw: Draw, items: int = 3, length: int = 5) -> Arguments:
+    x, mask = draw.normal(items, length), mask_of(draw, items, length)
+    lengths, scale = lengths_of(draw, items, length), draw.uniform(items, 1, low=1.1, high=1.9)
     return {"x": x, "mask": mask, "lengths": lengths, "causal": True, "scale": scale, "dim": -1}
 
 

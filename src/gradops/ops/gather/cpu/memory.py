@@ -11,7 +11,6 @@ from gradops._core.cpu import inlined
 # How many picks ahead a slice is asked for, since the processor cannot guess it.
 LOOK_AHEAD = 16
 CACHE_LINE = 64
-_POINTER, _INT32 = ir.IntType(8).as_pointer(), ir.IntType(32)
 
 
 @intrinsic
@@ -19,8 +18,8 @@ def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
     """memcpy between two addresses. Numba's own loop is slower on short slices."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, source = (builder.inttoptr(address, _POINTER) for address in args[:2])
-        memcpy = builder.module.declare_intrinsic("llvm.memcpy", [_POINTER, _POINTER, args[2].type])
+        target, source = (builder.inttoptr(address, ir.IntType(8).as_pointer()) for address in args[:2])
+        memcpy = builder.module.declare_intrinsic("llvm.memcpy", [target.type, source.type, args[2].type])
         is_volatile = ir.IntType(1)(0)
         builder.call(memcpy, [target, source, args[2], is_volatile])
 
@@ -32,10 +31,11 @@ def _prefetch(typing: Any, address: Any) -> Any:
     """A hint, which is harmless at any address."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [_POINTER, *[_INT32] * 3])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [_POINTER], kind)
-        for_reading, keep_close, data = map(_INT32, (0, 3, 1))
-        builder.call(hint, [builder.inttoptr(args[0], _POINTER), for_reading, keep_close, data])
+        pointer, int32 = builder.inttoptr(args[0], ir.IntType(8).as_pointer()), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, *[int32] * 3])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        for_reading, keep_close, data = map(int32, (0, 3, 1))
+        builder.call(hint, [pointer, for_reading, keep_close, data])
 
     return types.void(types.intp), generate
 
