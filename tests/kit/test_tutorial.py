@@ -13,7 +13,7 @@ from support import ROOT, run_python
 from gradops.testing.compare import TOLERANCES
 from gradops.testing.files import operators_in
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.gpu]
 pytest.importorskip("triton")
 tutorial = runpy.run_path(str(ROOT / "examples" / "tutorial.py"))
 STEPS, blocks, code = dict(enumerate(tutorial["steps"](), 1)), tutorial["blocks"], tutorial["code"]

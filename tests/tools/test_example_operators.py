@@ -9,7 +9,7 @@ from support import INF, ROOT, assert_values
 from gradops.testing import check_operator
 from gradops.testing.files import operators_in
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.gpu]
 
 
 @functools.cache
