@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import re
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from hypothesis import HealthCheck, is_hypothesis_test, settings
+from hypothesis import HealthCheck, settings
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
@@ -93,12 +94,18 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     for item in filter(_uses_a_gpu, items):
         item.add_marker("gpu")
-        if not HAS_GPU and is_hypothesis_test(item.obj):  # each example is interpreted
-            item.add_marker("slow")
+        if not HAS_GPU and item.nodeid.startswith("tests/ops/") and "gpu" not in item.fixturenames:
+            item.add_marker("slow")  # it is interpreted
     if family := config.getoption("family"):
         names = [info.name for info in importlib.import_module(f"gradops.ops.{family}.info").INFOS]
         named = re.compile(rf"tests/ops/{family}/|\[.*\b({'|'.join([family, *names])})\b")
         items[:] = [item for item in items if named.search(item.nodeid)]
+
+
+def pytest_collection_finish():
+    """Compilers make many objects, and each full collection would walk all that has been imported."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _uses_a_gpu(item):

@@ -8,7 +8,7 @@ from gradops.testing.checker import Run
 from gradops.testing.samples import awkward, built_in_sample, declared_samples
 from gradops.testing.targets import targets_of
 
-# These take a second or more each. The quick tier gives them, and the interpreter, to the full samples alone.
+# These take a second or more each.
 TRACING = {"compile", "compile_dynamic", "compile_jvp", "export", "opcheck"}
 
 SAMPLES = [(info, sample) for info in INFOS.values() for sample in declared_samples(info)]
@@ -19,8 +19,8 @@ def for_samples(is_wanted):
     return pytest.mark.parametrize(("info", "sample"), wanted)
 
 
-def is_full(info, sample):
-    return sample.name == f"{info.name}-{varied(info.full).name}"
+def is_sample(info, drawn, sample):
+    return sample.name == f"{info.name}-{varied(drawn).name}"
 
 
 def checked(on, info, samples, is_wanted):
@@ -38,17 +38,23 @@ def checked(on, info, samples, is_wanted):
 
 @for_samples(lambda info, sample: not sample.large)
 def test_a_small_sample(on, info, sample):
-    if not is_full(info, sample):
-        on.skip_if_interpreted("the slow tier has it")
-    skipped = checked(on, info, [sample], lambda check: check not in TRACING or is_full(info, sample))
-    assert list(skipped) == [f"interpreter/{sample.name}/bfloat16"] * on.interpreted
+    if on.interpreted and not is_sample(info, info.full, sample):
+        assert not checked(on, info, [sample], lambda check: check == "float32")
+    else:
+        skipped = checked(on, info, [sample], lambda check: check not in TRACING)
+        assert list(skipped) == [f"interpreter/{sample.name}/bfloat16"] * on.interpreted
 
 
 @pytest.mark.slow
-@for_samples(lambda info, sample: not sample.large and not is_full(info, sample))
+@for_samples(lambda info, sample: not sample.large and not is_sample(info, info.usual, sample))
 def test_the_slow_checks_of_a_small_sample(kernels, info, sample):
-    skipped = checked(kernels, info, [sample], lambda check: kernels.interpreted or check in TRACING)
-    assert list(skipped) == [f"interpreter/{sample.name}/bfloat16"] * kernels.interpreted
+    """test_compile.py traces the usual samples, and test_edges.py interprets them."""
+    if not kernels.interpreted:
+        assert not checked(kernels, info, [sample], lambda check: check in TRACING)
+    elif is_sample(info, info.full, sample):
+        pytest.skip("the quick tier has them all")
+    else:
+        assert not checked(kernels, info, [sample], lambda check: check not in ("float32", "bfloat16"))
 
 
 @for_samples(lambda info, sample: sample.large)

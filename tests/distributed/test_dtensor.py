@@ -364,5 +364,6 @@ def integer_masks_are_checked(mesh):
             function(place(x, mesh, [Shard(0)]), place(2 * mask, mesh, [Shard(0)]))
 
 
+@pytest.mark.slow
 def test_on_four_ranks(tmp_path):
     run_on_ranks(__name__, 4, tmp_path)

@@ -198,6 +198,7 @@ def compiled_with_graph_breaks():
         compare(torch.compile(function, backend="aot_eager"), tensors, [[4, 0, 5]] * 2)
 
 
+@pytest.mark.slow
 def test_on_three_ranks(tmp_path):
     run_on_ranks(__name__, 3, tmp_path)
 

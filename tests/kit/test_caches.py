@@ -103,6 +103,7 @@ def cache_tag():
         yield tag
 
 
+@pytest.mark.slow
 def test_an_operator_with_a_namespace_notices_an_edit(cache_tag):
     helpers = types.ModuleType("helpers")
     names = {"torch": torch, "helpers": helpers, "__name__": "operators"}

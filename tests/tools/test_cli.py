@@ -164,6 +164,7 @@ def test_bench_writes_json(tmp_path):
     assert list(first["absent"]) == ["absent", "broken"]
 
 
+@pytest.mark.slow
 def test_bench_times_a_first_call_with_empty_caches(benchmarks, device, tmp_path, capsys):
     benchmarks[0] = dataclasses.replace(benchmarks[0], name="select")
     path = tmp_path / "results.json"

@@ -113,6 +113,7 @@ def test_a_check_that_only_skips_is_no_success(capsys):
     assert "0 passed, 0 failed" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_bench_times_the_reference_eager_and_compiled(device, capsys):
     main(["new", "gate"])
     Path("gate.py").write_text(re.sub(r"rows=\d{4,}, length=\d+", "rows=8", Path("gate.py").read_text()))

@@ -132,16 +132,16 @@ class Run:
     def _find_refusal(self, place: int) -> str | None:
         """An operator may refuse a size: by any error in its reference, or a ValueError in its shape rule."""
         sample = self._samples[place]
-        try:
-            inputs = sample.inputs(Draw("cpu"))
-            (sample.expected or sample.function)(*inputs)
-        except Exception as error:
-            return f"the sample or the reference refuses {sample.name} ({first_lines(error, 1)})"
-        try:
-            with backend("reference"):
+        with backend("reference"):
+            try:
+                inputs = sample.inputs(Draw("cpu"))
+                (sample.expected or sample.function)(*inputs)
+            except Exception as error:
+                return f"the sample or the reference refuses {sample.name} ({first_lines(error, 1)})"
+            try:
                 sample.function(*inputs)
-        except Exception as error:  # any other kind is a fault, which the checks will meet
-            return f"{sample.name} is refused ({error})" if isinstance(error, ValueError) else None
+            except Exception as error:  # any other kind is a fault, which the checks will meet
+                return f"{sample.name} is refused ({error})" if isinstance(error, ValueError) else None
         return None
 
     def _describe(self, error: Exception) -> str:

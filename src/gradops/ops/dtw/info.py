@@ -94,6 +94,7 @@ INFOS = [
         ],
         shardings={"...,a..->a": varied(unequal, xs=1, n=4, ys=4, y_lengths=[3, 1, 2, 3], metric="cosine")},
         huge_sizes=_WIDE,
+        huge_backward=False,
         borrows_kernels=True,
     ),
     _info(

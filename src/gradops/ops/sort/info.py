@@ -172,9 +172,12 @@ INFOS = [
     ),
     _info(
         spearman,
-        usual=varied(tied, strength=0.937),
+        usual=varied(scores, length=11, strength=0.937),
         full=varied(scores, regularization="l2"),
-        others=[varied(scores, items=5, length=2, dim=0, strength=..., mask=...)],
+        others=[
+            varied(tied, strength=0.937),
+            varied(scores, items=5, length=2, dim=0, strength=..., mask=...),
+        ],
         refusals=[
             Refusal(ValueError, r"target\.unsqueeze\(0\)", target=_X[0]),
             Refusal(ValueError, "squeeze its last dimension", prediction=_X[:, :1], mask=None),
