@@ -5,12 +5,12 @@ function's first call. It lies in just one run, whose setting says where it was 
 """
 
 import json
+import pkgutil
 from pathlib import Path
 from typing import Any
 
 import torch
 
-import gradops
 from gradops._core.benchmarks import Benchmark
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result, Timing
@@ -31,8 +31,7 @@ def first_call_name(function: str) -> str:
 
 
 def functions_of(family: str) -> list[str]:
-    modules = {name: getattr(getattr(gradops, name), "__module__", "") for name in gradops.__all__}
-    return [name for name, module in modules.items() if module.startswith(f"gradops.ops.{family}.")]
+    return sorted(info.name for info in pkgutil.resolve_name(f"gradops.ops.{family}.info:INFOS"))
 
 
 def row_names(device: str) -> dict[str, list[str]]:

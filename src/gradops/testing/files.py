@@ -57,7 +57,7 @@ def check_file(path: Path, operators: Sequence[Operator], only: str, device: tor
         if report.failed:
             print(failures(report, again))
         elif only == "*":
-            small = [sample for sample in samples_of(operator) if not (sample.resized or sample.large)]
+            small = [sample for sample in samples_of(operator) if not sample.resized]
             reached.update(*[operators_behind(sample)[1] for sample in small])
     if only == "*" and not whole.failed:
         for operator in operators:

@@ -70,7 +70,7 @@ def _is_small(sample: Sample) -> bool:
 
 
 def _has_several_inputs(sample: Sample) -> bool:
-    return _is_small(sample) and len(sample.names or sample.inputs(Draw("cpu"))) > 1
+    return _is_small(sample) and len(sample.names) > 1
 
 
 def _accuracy_checks(sample: Sample) -> dict[str, Check]:

@@ -33,7 +33,7 @@ class Directions(NamedTuple):
 
 def padded_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
     """Batches, vectors and features."""
-    return (math.prod(shape[:-2]), cdiv(shape[-2], VECTORS) * VECTORS, cdiv(max(shape[-1], 1), DEPTH) * DEPTH)
+    return math.prod(shape[:-2]), cdiv(shape[-2], VECTORS) * VECTORS, cdiv(max(shape[-1], 1), DEPTH) * DEPTH
 
 
 def directions(x: Tensor) -> Directions:
