@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 import store
 import torch
 from targets import targets_of
-from verdicts import first_call_verdict, verdicts
+from verdicts import first_call_verdict, ragged_verdicts, verdicts
 
 import gradops
 from gradops.bench.run import Run, built_in_benchmarks, run_benchmarks
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     runs = [measure(device, family, chosen) for family in families if chosen.intersection(known[family])]
     for run in runs:
         print_verdicts(device, run)
-    return 0 if sum(len(run.results) + len(run.first_calls) for run in runs) == len(chosen) else 1
+    return 0 if sum(len(run.rows()) for run in runs) == len(chosen) else 1
 
 
 def measure(device: str, family: str, chosen: set[str]) -> Run:
@@ -54,7 +54,10 @@ def measure(device: str, family: str, chosen: set[str]) -> Run:
     run = run_benchmarks(
         [each for each in benchmarks if store.name_of(each) in chosen],
         store.DEVICES[device],
-        [name for name in store.functions_of(family) if store.first_call_name(name) in chosen],
+        *[
+            [name for name in store.functions_of(family) if f"{name}, {case}" in chosen]
+            for case in store.CASES.values()
+        ],
     )
     run.setting["date"] = str(date.today())  # between releases, the version does not tell sources apart
     store.add(device, family, run)
@@ -68,6 +71,9 @@ def print_verdicts(device: str, run: Run) -> None:
             print(f"{name}: {verdict}")
     for call in run.first_calls:
         print(f"{store.name_of(call)}: {first_call_verdict(call)}")
+    for training in run.ragged:
+        for verdict in ragged_verdicts(training):
+            print(f"{store.name_of(training)}: {verdict}")
 
 
 if __name__ == "__main__":

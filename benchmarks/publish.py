@@ -10,10 +10,11 @@ from pathlib import Path
 
 import store
 from targets import targets_of
-from verdicts import Verdict, verdicts
+from verdicts import Verdict, ragged_verdicts, verdicts
 
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import OURS, Result
+from gradops.bench.ragged import RaggedTraining
 from gradops.bench.report import write_plot
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -47,7 +48,7 @@ class Device:
         self.families = store.row_names(name)
         for family in self.families:
             for run in store.load(name, family):
-                for row in *run.results, *run.first_calls:
+                for row in run.rows():
                     self.rows[store.name_of(row)] = row
                     self.setting_of[store.name_of(row)] = run.setting
         counts = Counter(tuple(each.items()) for each in self.setting_of.values())
@@ -58,6 +59,9 @@ class Device:
 
     def first_calls(self) -> dict[str, FirstCall]:
         return {each.name: each for each in self._rows_of(self.families) if isinstance(each, FirstCall)}
+
+    def ragged(self) -> list[RaggedTraining]:
+        return [each for each in self._rows_of(self.families) if isinstance(each, RaggedTraining)]
 
     def _rows_of(self, families: Iterable[str]) -> list[store.Row]:
         return [self.rows[name] for each in families for name in self.families[each] if name in self.rows]
@@ -186,6 +190,19 @@ def first_calls(gpu: Device, cpu: Device) -> str:
     )
 
 
+def ragged(gpu: Device) -> str:
+    def row(run: RaggedTraining) -> list[str]:
+        missed = [each.target for each in ragged_verdicts(run) if not each.is_met]
+        figures = str(run.compiles), str(run.last_stall), duration(run.seconds_lost)
+        return [
+            f"`{run.name}`{gpu.mark(run)}",
+            *figures,
+            f"missed the {' and '.join(missed)}" if missed else "met",
+        ]
+
+    return table("Function | Compiles | The last, at step | Time lost | Targets", map(row, gpu.ragged()))
+
+
 def setbacks(device: Device, result: Result) -> Iterator[str]:
     for kind, passes in ("forward", "forward"), ("training", "with backward"):
         best, ours = fastest_peer(result, kind), getattr(result.timings[OURS], kind)
@@ -238,6 +255,7 @@ def tables() -> dict[str, str]:
         "hard inputs": hard_inputs(gpu),
         "call cost": call_cost(gpu, tiny),
         "first calls": first_calls(gpu, cpu),
+        "ragged training": ragged(gpu),
         "cpu": timings(cpu, cpu.results()),
         "gpu losses": losses(gpu),
         "cpu losses": losses(cpu),

@@ -1,7 +1,7 @@
 """Reads and writes results/DEVICE/FAMILY.json.
 
-A file is a list of runs, each in the form of `gradops bench --json`. A row is a benchmark's result or a
-function's first call. It lies in just one run, whose setting says where it was measured.
+A file is a list of runs, each in the form of `gradops bench --json`. A row is a benchmark's result, or a
+function's first call or ragged training. It lies in just one run, whose setting says where it was measured.
 """
 
 import json
@@ -14,20 +14,19 @@ import torch
 from gradops._core.benchmarks import Benchmark
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result, Timing
+from gradops.bench.ragged import RaggedTraining
 from gradops.bench.run import Run, built_in_benchmarks
 
 FOLDER = Path(__file__).with_name("results")
 DEVICES = {"gpu": torch.device("cuda"), "cpu": torch.device("cpu")}
 
-Row = Result | FirstCall
+Row = Result | FirstCall | RaggedTraining
+Records = list[dict[str, Any]]
+CASES = {FirstCall: "first call", RaggedTraining: "ragged training"}
 
 
 def name_of(row: Row | Benchmark) -> str:
-    return first_call_name(row.name) if isinstance(row, FirstCall) else f"{row.name}, {row.case}"
-
-
-def first_call_name(function: str) -> str:
-    return f"{function}, first call"
+    return f"{row.name}, {CASES.get(type(row)) or row.case}"
 
 
 def functions_of(family: str) -> list[str]:
@@ -36,8 +35,12 @@ def functions_of(family: str) -> list[str]:
 
 def row_names(device: str) -> dict[str, list[str]]:
     """Each family's rows, whether or not they have been measured."""
+    cases = CASES.values() if device == "gpu" else [CASES[FirstCall]]
     return {
-        family: [*map(name_of, benchmarks), *map(first_call_name, functions_of(family))]
+        family: [
+            *map(name_of, benchmarks),
+            *[f"{name}, {case}" for case in cases for name in functions_of(family)],
+        ]
         for family, benchmarks in built_in_benchmarks(DEVICES[device]).items()
     }
 
@@ -49,12 +52,12 @@ def load(device: str, family: str) -> list[Run]:
 
 def add(device: str, family: str, new: Run) -> None:
     """Earlier runs lose the rows that the new one has, and those that no longer exist."""
-    kept = set(row_names(device)[family]) - set(map(name_of, [*new.results, *new.first_calls]))
+    kept = set(row_names(device)[family]) - set(map(name_of, new.rows()))
     runs = load(device, family)
     for run in runs:
-        run.results = [each for each in run.results if name_of(each) in kept]
-        run.first_calls = [each for each in run.first_calls if name_of(each) in kept]
-    records = [run.as_json() for run in (*runs, new) if run.results or run.first_calls]
+        for rows in run.results, run.first_calls, run.ragged:
+            rows[:] = [each for each in rows if name_of(each) in kept]
+    records = [run.as_json() for run in (*runs, new) if run.rows()]
     _path(device, family).write_text(json.dumps(records, indent=1) + "\n")
 
 
@@ -62,7 +65,8 @@ def _path(device: str, family: str) -> Path:
     return FOLDER / device / f"{family}.json"
 
 
-def _as_run(results: list[dict[str, Any]], first_calls: list[dict[str, Any]], **setting: str) -> Run:
+def _as_run(results: Records, first_calls: Records, ragged: Records, **setting: str) -> Run:
     for each in results:
         each["timings"] = {name: Timing(**own) for name, own in each["timings"].items()}
-    return Run(setting, [Result(**each) for each in results], [FirstCall(**each) for each in first_calls])
+    kinds = (Result, results), (FirstCall, first_calls), (RaggedTraining, ragged)
+    return Run(setting, *[[kind(**each) for each in records] for kind, records in kinds])

@@ -21,6 +21,15 @@ class Targets(NamedTuple):
 
 # The longest that any one kernel may take to compile, on either device.
 SECONDS_A_KERNEL = 5.0
+# In ragged training from an empty cache.
+MOST_COMPILES = 12
+MOST_SECONDS_LOST = {
+    "soft_rank": 12.7,
+    "spearman": 15,
+    "masked_softmax": 8.7,
+    "gather": 5.7,
+    "discounted_cumsum": 5,
+}
 
 _ONE_LAUNCH = Targets(forward=2.5, both=2.5)
 

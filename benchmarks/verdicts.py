@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from targets import SECONDS_A_KERNEL, Targets
+from targets import MOST_COMPILES, MOST_SECONDS_LOST, SECONDS_A_KERNEL, Targets
 
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import OURS, Result
+from gradops.bench.ragged import RaggedTraining
 
 # The names of a forward time and of a training time, for each way of calling.
 EAGER, ONE_THREAD, GRAPH = (
@@ -70,3 +71,9 @@ def first_call_verdict(call: FirstCall) -> Verdict:
     kernel, seconds = call.slowest()
     target = f"target {SECONDS_A_KERNEL:g} s a kernel"
     return Verdict(target, seconds <= SECONDS_A_KERNEL, f"{seconds:.2f}, {kernel}")
+
+
+def ragged_verdicts(run: RaggedTraining) -> Iterator[Verdict]:
+    yield Verdict(f"target {MOST_COMPILES} compiles", run.compiles <= MOST_COMPILES, str(run.compiles))
+    if most := MOST_SECONDS_LOST.get(run.name):
+        yield Verdict(f"target {most:g} s lost", run.seconds_lost <= most, f"{run.seconds_lost:.1f}")

@@ -35,6 +35,7 @@ settings.load_profile("seeded")
 
 # The interpreter is slow, so there tiles shrink until small inputs span several.
 SMALL_TILES = {
+    "variants": {"FEW_CELLS": 32},
     "scan.gpu.tile_sizes": {
         "SMALLEST_TILE": 8,
         "LARGEST_TILE": 16,
@@ -49,7 +50,13 @@ SMALL_TILES = {
         "FEWEST_ROWS_IN_RUNS": 2,
         "THREADS_A_WARP": 4,
     },
-    "softmax.gpu.tile_sizes": {"SMALLEST_TILE": 16, "LARGEST_TILE": 32, "SEGMENT_TILE": 8, "ENOUGH_ROWS": 4},
+    "softmax.gpu.tile_sizes": {
+        "SMALLEST_TILE": 16,
+        "LARGEST_TILE": 32,
+        "SEGMENT_TILE": 8,
+        "ENOUGH_ROWS": 4,
+        "COMMON_LENGTHS": (4, 8, 16),
+    },
     "histogram.gpu": {"DENSE_WORK": 600},
     "histogram.gpu.registers": {"TILE": 16, "PIECE": 32},
     "histogram.gpu.counters": {"SHARED_WORDS": 256, "SHARES_A_WORD": 16, "GLOBAL_WORDS": 200},
@@ -118,7 +125,7 @@ def _uses_a_gpu(item):
 def _prepare_the_interpreter():
     importlib.import_module("support.interpreter").emulate_shared_memory()
     for module, constants in SMALL_TILES.items():
-        known = vars(importlib.import_module(f"gradops.ops.{module}"))
+        known = vars(importlib.import_module(f"gradops.{'ops' if '.' in module else '_core'}.{module}"))
         assert constants.keys() <= known.keys(), f"{module} has no {constants.keys() - known.keys()}"
         known.update(constants)
 

@@ -47,7 +47,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         help="built-in functions, sort_patterns, or FILE.py; by default, all",
     )
     bench.add_argument("--device", type=_device, help="by default, the GPU if there is one")
-    bench.add_argument("--cold", action="store_true", help="also time first calls, with empty kernel caches")
+    bench.add_argument(
+        "--cold",
+        action="store_true",
+        help="also time first calls and, on a GPU, ragged training, with empty kernel caches",
+    )
     bench.add_argument("--json", type=_output_file, metavar="F", help="write the results to this file")
     bench.add_argument("--plot", type=_picture_file, metavar="F", help="draw the results in this file")
 
@@ -89,8 +93,9 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
         if not (found := [each for operator in operators for each in benchmarks_of(operator, device)]):
             parser.error(how_to_add(operators[0], device))
         chosen += found
-    cold = [info.name for info in built_in_infos() if info.name in names or not options.names]
-    run = run_benchmarks(chosen, device, cold if options.cold else ())
+    functions = [info.name for info in built_in_infos() if info.name in names or not options.names]
+    cold = functions if options.cold else []
+    run = run_benchmarks(chosen, device, cold, ragged=cold)
     if options.json:
         options.json.write_text(json.dumps(run.as_json(), indent=1) + "\n")
     if options.plot and run.results:

@@ -20,8 +20,8 @@ from gradops.ops.{family}.info import INFOS
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.samples import declared_samples
 
-launch = Launch.through_triton
-Launch.through_triton = lambda self, *args: print("launched", self.kernel.__name__) or launch(self, *args)
+build = Launch.compile
+Launch.compile = lambda self, *args: print("launched", self.kernel.__name__) or build(self, *args)
 for info in INFOS:
     for sample in declared_samples(info):
         run_with_gradients(sample.function, sample.inputs(Draw("cuda")))

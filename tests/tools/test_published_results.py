@@ -14,6 +14,7 @@ import gradops
 from gradops._core.benchmarks import COPY, Benchmark
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result, Timing
+from gradops.bench.ragged import RaggedTraining
 from gradops.bench.run import Run
 from gradops.ops.scan import benchmarks as scans
 from gradops.ops.softmax.info import INFOS as SOFTMAXES
@@ -24,7 +25,7 @@ with pytest.MonkeyPatch.context() as patch:
     import publish
     import store
     from targets import TARGETS, Targets
-    from verdicts import first_call_verdict, verdicts
+    from verdicts import first_call_verdict, ragged_verdicts, verdicts
 
 
 @pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
@@ -37,7 +38,7 @@ def test_the_tables_are_up_to_date(page):
 def stored_rows(device, family):
     """Each row's name, with the row and its setting."""
     runs = store.load(device, family)
-    return [(store.name_of(row), (row, run.setting)) for run in runs for row in run.results + run.first_calls]
+    return [(store.name_of(row), (row, run.setting)) for run in runs for row in run.rows()]
 
 
 @pytest.mark.parametrize("device", store.DEVICES)
@@ -51,9 +52,8 @@ def test_every_stored_row_still_exists_and_is_stored_once(device):
 @pytest.mark.parametrize("device", store.DEVICES)
 def test_every_target_names_benchmarks_that_no_other_names(device):
     names = [name for family in store.row_names(device).values() for name in family]
-    named = {
-        key: set(matching(names, key)) - set(matching(names, "*, first call")) for key in TARGETS[device]
-    }
+    timed = [name for name in names if not name.endswith(tuple(store.CASES.values()))]
+    named = {key: matching(timed, key) for key in TARGETS[device]}
     assert [key for key, found in named.items() if not found] == []
     assert [name for name in names if sum(name in found for found in named.values()) > 1] == []
 
@@ -90,6 +90,13 @@ def test_the_lead_and_the_times_and_the_memory_are_judged(lead, most, verdict):
     assert judged(Targets(lead=lead), **ours)[0].endswith("not judged, no peer ran")
     call = FirstCall("", 9.0, {"quick": 1.0, "slow": 3.0 + lead})
     assert str(first_call_verdict(call)) == f"target 5 s a kernel: {verdict} ({3 + lead}.00, slow)"
+
+
+def test_ragged_training_is_judged_by_its_compiles_and_its_seconds():
+    assert [str(each) for each in ragged_verdicts(RaggedTraining("spearman", 13, 7, 14.0, 1.0))] == [
+        "target 12 compiles: MISSED (13)",
+        "target 15 s lost: met (14.0)",
+    ]
 
 
 def rows(draw):

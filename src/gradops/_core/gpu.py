@@ -1,6 +1,5 @@
 """Launching Triton kernels cheaply, and the addressing that they share."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,15 +8,16 @@ import torch
 import triton
 import triton.language as tl
 
-from gradops._core.layout import Ints, Layout, next_power_of_two, split_rows
-from gradops._core.private.triton import HAS_DIRECT_LAUNCH, Run, direct_launch
+from gradops._core.private.triton import Run, launcher
+from gradops._core.variants import stand_in
 
 # A program has at most 1,024 threads, and AMD's warps have 64.
 MOST_WARPS = 16 if torch.version.hip else 32
 MOST_PROGRAMS = 2**31 - 1
 # Fetching tiles ahead takes more shared memory than AMD has.
 CAN_FETCH_AHEAD = not torch.version.hip
-CAN_RUN_PTX = not torch.version.hip and not triton.knobs.runtime.interpret
+_INTERPRETED = triton.knobs.runtime.interpret
+CAN_RUN_PTX = not torch.version.hip and not _INTERPRETED
 _SEVERAL_GPUS = torch.cuda.device_count() > 1
 
 
@@ -32,13 +32,12 @@ class Launch:
     def __init__(self, kernel: Any, programs: int, **fixed: Any) -> None:
         self.kernel = kernel
         self.programs = programs
-        self.fixed = fixed
-        self._trailing = tuple(fixed[name] for name in kernel.arg_names if name in fixed)
+        self.fixed = {"enable_fp_fusion": True, **fixed}  # Triton's own default varies with its version
         self._compiled: dict[tuple[Any, ...], Run] = {}
 
     def __call__(self, *args: Any) -> None:
         device = args[0].get_device()
-        if device < 0:  # CPU tensors, for the interpreter, which a subclass's `through_triton` cannot serve
+        if device < 0 or _INTERPRETED:  # CPU tensors are for the checker
             self.kernel[(self.programs,)](*args, **self.fixed)
             return
         # Only launches with every pointer aligned are remembered, which leaves the types to tell apart.
@@ -53,22 +52,27 @@ class Launch:
                 address_bits |= address
         aligned = not address_bits & 15
         run = self._compiled.get(tuple(key)) if aligned else None
-        if run:
-            run(values)
-            return
+        if run is None:
+            run = self._load(device, args)
+            if aligned:
+                self._compiled[tuple(key)] = run
+        run(values)
+
+    def compile(self, *args: Any) -> Any:
+        """Triton's compiled kernel for these arguments, from its cache if it has one."""
+        stand_ins = {name: stand_in(each) for name, each in self.fixed.items()}
+        return self.kernel.warmup(*args, grid=(self.programs,), **stand_ins)
+
+    def _load(self, device: int, args: Sequence[Any]) -> Run:
         if self.programs > MOST_PROGRAMS:
             raise ValueError(
                 f"the input must fit in {MOST_PROGRAMS} GPU programs, but needs {self.programs}; split it"
             )
+        parameters = [*self.kernel.signature.parameters.values()][len(args) :]
+        trailing = [self.fixed.get(each.name, each.default) for each in parameters]
         with torch.cuda.device(device):
-            compiled = self.through_triton(*args)
-            if aligned and compiled is not None and HAS_DIRECT_LAUNCH:
-                run = direct_launch(compiled, device, self.programs, self._trailing)
-                self._compiled[tuple(key)] = partial(_run_on, device, run) if _SEVERAL_GPUS else run
-
-    def through_triton(self, *args: Any) -> Any:
-        """Compiles if need be, launches, and returns the compiled kernel."""
-        return self.kernel[(self.programs,)](*args, **self.fixed)
+            run = launcher(self.compile(*args), device, self.programs, trailing)
+        return partial(_run_on, device, run) if _SEVERAL_GPUS else run
 
 
 def _run_on(device: int, run: Run, operands: Sequence[Any]) -> None:
@@ -77,39 +81,6 @@ def _run_on(device: int, run: Run, operands: Sequence[Any]) -> None:
     else:
         with torch.cuda.device(device):
             run(operands)
-
-
-def tile_shape(elements: int, row_count: int, length: int, strides: Ints) -> tuple[int, int]:
-    """Rows and columns of a tile, for an operand with these strides from `split_rows`.
-
-    A tile takes as much of a row as it can, unless it is neighbouring rows that lie side by side in memory.
-    """
-    side_by_side = min(32, next_power_of_two(row_count), max(elements // 2, 1)) if strides[-1] > 1 else 1
-    columns = min(next_power_of_two(length), elements // side_by_side)
-    return elements // columns, columns
-
-
-def vector_rows(
-    dtype: torch.dtype, dim: int, out: Layout, *inputs: Layout | None
-) -> tuple[int, Ints, tuple[Ints, ...]]:
-    """How many neighbours along a row one access can move, then `split_rows` of the output and the inputs.
-
-    An input that is constant along `dim` loses its last stride. Triton itself sees only multiples of 16, so
-    `tile_offsets` tells it that rows of, say, 1,500 floats start on whole vectors too.
-    """
-    length = out[0][dim]
-    sizes, first, *others = split_rows(out[0], dim, out, *inputs)
-    strides = first, *[each if each[-1] else each[:-1] for each in others]
-    row_strides = [stride for each in strides if len(each) > len(sizes) for stride in each[:-1]]
-    return math.gcd(16 // dtype.itemsize, length, *row_strides), sizes, strides
-
-
-def rows_side_by_side(dim: int, layout: Layout) -> int:
-    """How many rows along `dim` are neighbours in memory, in this input or in a contiguous output."""
-    shape, _ = layout
-    sizes, strides = split_rows(shape, dim, layout)
-    in_input = sizes[-1] if 0 < strides[-2] < strides[-1] else 1
-    return max(in_input, math.prod(shape[len(shape) + dim + 1 :]))
 
 
 def arithmetic_type(dtype: torch.dtype) -> tl.dtype:

@@ -57,6 +57,8 @@ class Info:
     """Small samples for the branches that those two miss."""
     large: Sequence[Drawn] = ()
     """These reach the multi-block kernels."""
+    ragged: Drawn | None = None
+    """What the benchmark trains on at changing `items` and `length`, if not the usual sample."""
     refusals: Sequence[Refusal] = ()
     """They also say which awkward sizes may be refused."""
     shardings: Mapping[str, Drawn] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Times first calls with empty kernel caches, each function in a process of its own."""
+"""Measures with empty kernel caches, each function in a process of its own."""
 
 import json
 import os
@@ -8,16 +8,18 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 from unittest import mock
 
 import torch
 
 from gradops._core.cases import Draw, Sample
+from gradops._core.info import Info
+from gradops.bench.ragged import RaggedTraining, measure_ragged
 from gradops.bench.timing import seconds_of
 from gradops.testing.compare import run_with_gradients
-from gradops.testing.samples import built_in_samples
+from gradops.testing.samples import built_in_infos, declared_samples
 
 
 @dataclass
@@ -33,25 +35,34 @@ class FirstCall:
 
 
 def first_calls(names: Sequence[str], device: torch.device) -> list[FirstCall]:
+    return [FirstCall(**each) for each in _in_new_processes(measure_first_call, names, device)]
+
+
+def ragged_trainings(names: Sequence[str], device: torch.device) -> list[RaggedTraining]:
+    return [RaggedTraining(**each) for each in _in_new_processes(measure_ragged, names, device)]
+
+
+def _in_new_processes(measure: Callable[..., Any], names: Sequence[str], device: torch.device) -> list[Any]:
     """Half the cores stay idle, to keep the times fair."""
+
+    def run(name: str) -> Any:
+        with tempfile.TemporaryDirectory() as empty:
+            caches = {"NUMBA_CACHE_DIR": empty, "TRITON_CACHE_DIR": empty}
+            call = f"cold.print_result(cold.{measure.__name__}, {name!r}, '{device}')"
+            command = sys.executable, "-c", f"import {__name__} as cold; {call}"
+            printed = subprocess.check_output(command, env=os.environ | caches, text=True)
+        return json.loads(printed.splitlines()[-1])
+
     with ThreadPoolExecutor(max(torch.get_num_threads() // 2, 1)) as pool:
-        return list(pool.map(lambda name: _in_a_new_process(name, device), names))
+        return list(pool.map(run, names))
 
 
-def _samples_of(name: str) -> list[Sample]:
-    return [each for each in built_in_samples() if each.function_name == name]
+def print_result(measure: Callable[[Info, torch.device], Any], name: str, device: str) -> None:
+    info = next(each for each in built_in_infos() if each.name == name)
+    print(json.dumps(asdict(measure(info, torch.device(device)))))
 
 
-def _in_a_new_process(name: str, device: torch.device) -> FirstCall:
-    with tempfile.TemporaryDirectory() as empty:
-        caches = {"NUMBA_CACHE_DIR": empty, "TRITON_CACHE_DIR": empty}
-        command = sys.executable, "-c", f"import {__name__} as cold; cold.print_times({name!r}, '{device}')"
-        printed = subprocess.check_output(command, env=os.environ | caches, text=True)
-    return FirstCall(name, *json.loads(printed.splitlines()[-1]))
-
-
-def print_times(name: str, device_name: str) -> None:
-    device = torch.device(device_name)
+def measure_first_call(info: Info, device: torch.device) -> FirstCall:
     if device.type == "cuda":
         from triton import JITFunction
 
@@ -73,5 +84,5 @@ def print_times(name: str, device_name: str) -> None:
         return lambda: run_with_gradients(sample.function, inputs)
 
     with mock.patch.object(owner, method, timed):
-        times = [seconds_of(both_passes(sample), 1, device) for sample in _samples_of(name)]
-    print(json.dumps([times[0], longest]))
+        times = [seconds_of(both_passes(sample), 1, device) for sample in declared_samples(info)]
+    return FirstCall(info.name, times[0], longest)

@@ -6,6 +6,7 @@ from typing import Any
 
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result
+from gradops.bench.ragged import RaggedTraining
 
 
 def _row(*cells: str) -> str:
@@ -14,6 +15,7 @@ def _row(*cells: str) -> str:
 
 HEADER = _row("", "forward", "x limit", "with bwd", "peak MiB", "distance")
 COLD_HEADER = _row("with empty caches", "first call", "a kernel")
+RAGGED_HEADER = _row("ragged training", "compiles", "last at", "lost", "warm")
 
 
 def duration(seconds: float | None) -> str:
@@ -43,6 +45,12 @@ def table(result: Result) -> str:
 def first_call_row(call: FirstCall) -> str:
     kernel, seconds = call.slowest()
     return _row(call.name, duration(call.seconds), duration(seconds)) + f"  {kernel}"
+
+
+def ragged_row(run: RaggedTraining) -> str:
+    return _row(
+        run.name, str(run.compiles), f"step {run.last_stall}", *map(duration, (run.seconds_lost, run.seconds))
+    )
 
 
 def write_plot(results: Sequence[Result], setting: Mapping[str, str], path: Path) -> None:

@@ -7,7 +7,7 @@ import pkgutil
 import platform
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,9 @@ from gradops._core.backends import active_backend
 from gradops._core.benchmarks import Benchmark
 from gradops._core.faults import Mismatch
 from gradops.bench import report
-from gradops.bench.cold import FirstCall, first_calls
+from gradops.bench.cold import FirstCall, first_calls, ragged_trainings
 from gradops.bench.measure import Result, measure
+from gradops.bench.ragged import RaggedTraining
 from gradops.testing.machine import describe
 
 
@@ -30,6 +31,10 @@ class Run:
     setting: dict[str, str]
     results: list[Result]
     first_calls: list[FirstCall]
+    ragged: list[RaggedTraining] = field(default_factory=list)
+
+    def rows(self) -> list[Result | FirstCall | RaggedTraining]:
+        return [*self.results, *self.first_calls, *self.ragged]
 
     def as_json(self) -> dict[str, Any]:
         lists = asdict(self)
@@ -57,10 +62,15 @@ def size_for(device: torch.device) -> str:
     return "cuda" if device.type == "cuda" else "cpu"
 
 
-def run_benchmarks(benchmarks: Sequence[Benchmark], device: torch.device, cold: Sequence[str] = ()) -> Run:
+def run_benchmarks(
+    benchmarks: Sequence[Benchmark],
+    device: torch.device,
+    cold: Sequence[str] = (),
+    ragged: Sequence[str] = (),
+) -> Run:
     """Prints each table as it is ready. A benchmark that gives a wrong result is left out of the run.
 
-    `cold` names the functions whose first calls are timed too.
+    `cold` names the functions whose first calls are timed too, and `ragged` those to train on a GPU.
     """
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # graphs are captured on the current device
@@ -79,11 +89,14 @@ def run_benchmarks(benchmarks: Sequence[Benchmark], device: torch.device, cold: 
             print(report.table(results[-1]), flush=True)
         except Mismatch as fault:
             print(f"  WRONG, so not timed: {fault}", flush=True)
-    compiled = []
+    run = Run(setting, results, [])
     if cold and setting["backend"] != "reference":
-        compiled = first_calls(cold, device)
-        print(report.COLD_HEADER, *map(report.first_call_row, compiled), sep="\n")
-    return Run(setting, results, compiled)
+        run.first_calls = first_calls(cold, device)
+        print(report.COLD_HEADER, *map(report.first_call_row, run.first_calls), sep="\n")
+    if ragged and setting["backend"] == "triton":
+        run.ragged = ragged_trainings(ragged, device)
+        print(report.RAGGED_HEADER, *map(report.ragged_row, run.ragged), sep="\n")
+    return run
 
 
 def _setting(device: torch.device, benchmarks: Sequence[Benchmark]) -> dict[str, str]:

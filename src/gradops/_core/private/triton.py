@@ -1,4 +1,4 @@
-"""What launching takes from inside Triton. Any other version goes through `kernel[grid](...)`."""
+"""What launching takes from inside Triton. Any other version goes through `compiled[grid](...)`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,25 +13,38 @@ CAN_LIFT_SHARED_LIMIT = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "
 DEFAULT_SHARED_BYTES = 48 * 1024
 
 Run = Callable[[Sequence[Any]], None]
-"""Launches a compiled kernel on its operands: aligned addresses, floats and None."""
+"""Launches a compiled kernel on its operands: addresses, floats and None."""
 
 
-def direct_launch(compiled: Any, device: int, programs: int, trailing: Sequence[Any]) -> Run:
-    current_stream = triton.runtime.driver.active.get_current_stream
-    run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
-    leading: tuple[Any, ...] = function, metadata, None, None, None  # the last three are for hooks
-    if not (run.global_scratch_size or run.profile_scratch_size):  # its Python only allocates those
-        leading = function, run.launch_cooperative_grid, run.launch_pdl, None, None, *leading[1:]
-        run = run.launch
-    return lambda values: run(programs, 1, 1, current_stream(device), *leading, *values, *trailing)
+def launcher(compiled: Any, device: int, programs: int, trailing: Sequence[Any]) -> Run:
+    """It keeps `compiled` alive, without which Triton would unload the code."""
+    public, current_stream = compiled[programs, 1, 1], triton.runtime.driver.active.get_current_stream
+
+    def publicly(values: Sequence[Any]) -> None:
+        public(*values, *trailing, stream=current_stream(device))
+
+    run, knobs = compiled.run, triton.knobs.runtime
+    if not HAS_DIRECT_LAUNCH or run.global_scratch_size or run.profile_scratch_size:
+        return publicly
+    launch, flags = run.launch, (run.launch_cooperative_grid, run.launch_pdl)
+    # The Nones are the two scratch buffers, and then the hooks and their argument.
+    leading = compiled.function, *flags, None, None, compiled.packed_metadata, None, None, None
+
+    def directly(values: Sequence[Any]) -> None:
+        enter, leave = knobs.launch_enter_hook, knobs.launch_exit_hook
+        if getattr(enter, "calls", enter) or getattr(leave, "calls", leave):  # a profiler is watching
+            publicly(values)
+        else:
+            launch(programs, 1, 1, current_stream(device), *leading, *values, *trailing)
+
+    return directly
 
 
-def lift_shared_limit(kernel: Any, *args: Any, **keywords: Any) -> None:
+def lift_shared_limit(compiled: Any) -> None:
     """Triton lifts CUDA's default limit on shared memory only if its own share passes it.
 
     It cannot see what inline PTX declares. So before the kernel is loaded, we overstate that share.
     The launch still asks for the true one.
     """
-    compiled = kernel.run(*args, grid=(1,), warmup=True, **keywords)
     shared = max(compiled.metadata.shared, DEFAULT_SHARED_BYTES + 1)
     compiled.metadata = compiled.metadata._replace(shared=shared)

@@ -20,6 +20,10 @@ def table(draw: Draw, entries: int = 5, width: int = 3, items: int = 3) -> Argum
     return draw.normal(entries, width), draw.integers(items, 7, high=entries)
 
 
+def tokens(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
+    return draw.normal(5000, 64), draw.integers(items, length, high=5000)
+
+
 def middle(draw: Draw, items: int = 2) -> Arguments:
     return draw.normal(items, 3, 4, 2), draw.integers(items, 5, high=4).int()
 
@@ -59,6 +63,7 @@ INFOS = [
             varied(long_batches, dim=2, batch_dims=1, fill_value=0),
             varied(elements, batch_dims=-1),
         ],
+        ragged=tokens,
         refusals=[
             Refusal(IndexError, r"index must be in \[0, 3\), got 3", index=[0, 3], batch_dims=0),
             Refusal(IndexError, r"index must be in \[0, 0\)", x=_X[:, :0]),

@@ -26,6 +26,14 @@ def attention(draw: Draw, items: int = 2, queries: int = 5, keys: int = 4) -> Ar
     return {"x": draw.normal(items, queries, keys), "causal": True}
 
 
+def padded_heads(draw: Draw, items: int = 2, length: int = 5) -> Arguments:
+    return {
+        "x": draw.normal(items, 4, length, length),
+        "lengths": lengths_of(draw, items, length),
+        "causal": True,
+    }
+
+
 def integer_mask(draw: Draw) -> Arguments:
     return draw.normal(2, 3, 5), draw.integers(2, 1, 5, high=2)
 
@@ -72,6 +80,7 @@ INFOS = [
         full=full,
         others=[integer_mask, varied(attention, scale=0.3), every_mask, middle],
         large=[varied(attention, queries=197, keys=208), long_rows],
+        ragged=padded_heads,
         refusals=[
             Refusal(TypeError, "mask must be bool or integer.*additive", mask=_X[0]),
             Refusal(ValueError, "mask must hold only 0 and 1", mask=torch.arange(4)),

@@ -18,6 +18,7 @@ from gradops._core.layout import (
     next_power_of_two,
     plan,
 )
+from gradops._core.variants import HINTED_MULTIPLE, hinted_if, unhinted
 from gradops.ops.dtw.gpu.backward import distribute
 from gradops.ops.dtw.gpu.edges import COUNTERS, words_a_column
 from gradops.ops.dtw.gpu.forward import accumulate
@@ -83,7 +84,7 @@ def plan_sweep(
     metric = {"features": features, "MANHATTAN": manhattan}
 
     is_wide = dtype == torch.float32 and all(
-        strides[-1] == 1 and math.gcd(features, *strides[:-1]) % 16 == 0
+        strides[-1] == 1 and math.gcd(features, *strides[:-1]) % HINTED_MULTIPLE == 0
         for strides in (addressing.x, addressing.y)
     )
     cost_depth, pull_depth = (
@@ -115,7 +116,14 @@ def _addressing(batch: Ints, *layouts: Layout | None) -> Batch:
     x, y, extents = (broadcast_strides(each, len(batch) + 2) for each in layouts)
     sizes, of_x, of_y, of_extents = merge_dimensions(batch, *[each[: len(batch)] for each in (x, y, extents)])
     # The outermost size is never needed, and would only make Triton compile again.
-    return Batch((0, *sizes[1:]), of_x + x[-2:], of_y + y[-2:], of_extents)
+    return Batch(
+        unhinted((0, *sizes[1:])), _hinted(of_x + x[-2:]), _hinted(of_y + y[-2:]), unhinted(of_extents)
+    )
+
+
+def _hinted(strides: Ints) -> Ints:
+    """Hints widen loads only if every frame starts on a multiple."""
+    return hinted_if(math.gcd(*strides[:-1]) % HINTED_MULTIPLE == 0, strides)
 
 
 def _scratch(pairs: int, rows: int, columns: int, chunks: int, wanted: int, dtype: torch.dtype) -> Ints:

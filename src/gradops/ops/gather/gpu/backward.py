@@ -15,6 +15,7 @@ from torch import Tensor
 from gradops._core.arguments import at_least_float32
 from gradops._core.gpu import Launch, arithmetic_type, block_range, index_type, offset_of
 from gradops._core.layout import Ints, Layout, cdiv, contiguous, layout_of, merge_dimensions, plan
+from gradops._core.variants import are_few, unhinted
 from gradops.ops.gather.gpu.search import plan_search
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
@@ -68,12 +69,12 @@ def _plan(
 ) -> tuple[Launch, Ints, torch.dtype, list[Level]]:
     shapes = Shapes.of_result(values[0], index[0], middle, trailing, picks, choices)
     p, _, z, _ = shapes.flat()
-    sizes, strides = merge_dimensions(*index)
+    sizes, strides = unhinted(merge_dimensions(*index))
     make_keys = Launch(
         _make_keys,
         cdiv(p * z, KEY_TILE),
-        count=p * z,
-        choices=choices,
+        count=unhinted(p * z),
+        choices=unhinted(choices),
         sizes=sizes,
         strides=strides,
         TILE=KEY_TILE,
@@ -96,15 +97,15 @@ def _plan_level(shapes: Shapes, dtype: torch.dtype, values: Layout) -> Level:
     launch = Launch(
         _sum_runs,
         cdiv(count, THREADS),
-        count=count,
-        extent=(m, z, chunks, width, shapes.choices),
-        groups=merge_dimensions((*shapes.batch, *shapes.middle), vectors.leading_strides[:groups]),
-        picks=merge_dimensions(shapes.picks, vectors.leading_strides[groups:]),
-        columns=(vectors.sizes, vectors.strides),
+        count=unhinted(count),
+        extent=unhinted((m, z, chunks, width, shapes.choices)),
+        groups=unhinted(merge_dimensions((*shapes.batch, *shapes.middle), vectors.leading_strides[:groups])),
+        picks=unhinted(merge_dimensions(shapes.picks, vectors.leading_strides[groups:])),
+        columns=unhinted((vectors.sizes, vectors.strides)),
         THREADS=THREADS,
         VECTOR=vectors.length,
         CHUNK=chunk,
-        LOADS=min(LOADS_AT_ONCE, chunk, 1 << z.bit_length() - 1),
+        LOADS=min(LOADS_AT_ONCE, chunk, chunk if are_few(count) else 1 << z.bit_length() - 1),
         NUMBER=index_type(max(count + THREADS, z + CHUNK, shapes.choices)),
         FLOAT=arithmetic_type(dtype),
         num_warps=max(THREADS // 32, 1),

@@ -10,6 +10,7 @@ from torch.types import Number
 
 from gradops._core.gpu import Launch, index_type, offset_of
 from gradops._core.layout import Layout, as_bits, cdiv, layout_of, merge_dimensions, next_power_of_two, plan
+from gradops._core.variants import unhinted
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
 
@@ -49,9 +50,9 @@ def _plan(middle: int, trailing: int, strict: bool, itemsize: int, x: Layout, in
     return Launch(
         _take,
         cdiv(count, tile),
-        extent=(count, runs, width, shapes.choices),
-        strides=(x_strides, choice_stride, column_stride, index_strides),
-        sizes=sizes,
+        extent=(unhinted(count), runs, width, unhinted(shapes.choices)),
+        strides=(unhinted(x_strides), choice_stride, column_stride, unhinted(index_strides)),
+        sizes=unhinted(sizes),
         TILE=tile,
         RUN=run,
         VECTOR=vectors.length,

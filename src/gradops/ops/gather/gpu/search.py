@@ -6,6 +6,7 @@ import triton.language as tl
 
 from gradops._core.gpu import Launch, arithmetic_type, offset_of
 from gradops._core.layout import Layout, cdiv, merge_dimensions, plan
+from gradops._core.variants import unhinted
 from gradops.ops.gather.shapes import Shapes
 
 # Within these, searching takes less time than the launches of a sort.
@@ -28,16 +29,14 @@ def plan_search(
     groups = batch + middle
     columns = groups + picks
     index_by_group = *index[1][:batch], *[0] * middle
-    return Launch(
-        _search,
-        cdiv(count, TILE),
-        extent=(count, choices, z, s),
-        groups=merge_dimensions(values[0][:groups], values[1][:groups], index_by_group),
-        picks=merge_dimensions(shapes.picks, values[1][groups:columns], index[1][batch:]),
-        columns=merge_dimensions(shapes.trailing, values[1][columns:]),
-        TILE=TILE,
-        FLOAT=arithmetic_type(dtype),
-    )
+    integers = {
+        "extent": (count, choices, z, s),
+        "groups": merge_dimensions(values[0][:groups], values[1][:groups], index_by_group),
+        "picks": merge_dimensions(shapes.picks, values[1][groups:columns], index[1][batch:]),
+        "columns": merge_dimensions(shapes.trailing, values[1][columns:]),
+    }
+    fixed = {name: unhinted(each) for name, each in integers.items()}
+    return Launch(_search, cdiv(count, TILE), **fixed, TILE=TILE, FLOAT=arithmetic_type(dtype))
 
 
 @triton.jit

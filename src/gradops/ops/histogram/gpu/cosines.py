@@ -15,7 +15,9 @@ from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
 from gradops._core.gpu import Launch, block_range, tile_offsets
-from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan, split_rows
+from gradops._core.layout import Layout, cdiv, layout_of, plan
+from gradops._core.rows import hinted_rows
+from gradops._core.variants import tile_length, unhinted
 
 SCALE = tl.constexpr(2048)
 # Vectors and their number are padded with zeros to multiples of these, so that products need no masks.
@@ -49,14 +51,14 @@ def directions(x: Tensor) -> Directions:
 
 @plan
 def _plan(x: Layout) -> tuple[Launch, tuple[int, int, int]]:
-    sizes, strides = split_rows(x[0], -1, x)
+    row_count, width, sizes, (strides,) = hinted_rows(x[0], -1, x)
     batches, vectors, features = shape = padded_shape(x[0])
-    columns = min(next_power_of_two(features), NORMALISING_TILE)
+    columns = min(tile_length(row_count, features), NORMALISING_TILE)
     rows = min(NORMALISING_TILE // columns, VECTORS)
     launch = Launch(
         _normalise,
         batches * vectors // rows,
-        extent=(*x[0][-2:], vectors, features),
+        extent=(unhinted(x[0][-2]), width, vectors, features),
         sizes=sizes,
         strides=strides,
         ROWS=rows,

@@ -21,6 +21,7 @@ from gradops._core import gpu
 from gradops._core.gpu import Launch
 from gradops._core.layout import cdiv, next_power_of_two
 from gradops._core.private.triton import CAN_LIFT_SHARED_LIMIT
+from gradops._core.variants import unhinted
 from gradops.ops.histogram.gpu import shared_memory
 from gradops.ops.histogram.gpu.nodes import position_of, shares_of
 
@@ -95,7 +96,7 @@ class Counting:
                 parts, max(GLOBAL_WORDS // (histograms * bins), cdiv(values, counters.CAPACITY), 1)
             )
         self.launch = (shared_memory.SharedLaunch if counters.SHARED else Launch)(
-            kernel, programs, sheet=(self.planes, histograms, bins), COUNTERS=counters, **fixed
+            kernel, programs, sheet=(*unhinted((self.planes, histograms)), bins), COUNTERS=counters, **fixed
         )
 
     def __call__(self, out: Tensor, *operands: Any) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gradops._core.gpu import Launch, block_range, offset_of, widened
 from gradops._core.layout import Layout, cdiv, layout_of, plan, split_rows
+from gradops._core.variants import are_few, hinted_if, unhinted
 from gradops.ops.histogram import fit as fitting
 from gradops.ops.histogram import spacing
 from gradops.ops.histogram.gpu import values
@@ -71,12 +72,12 @@ def _fit_range(positive: Tensor, negative: Tensor, low: float, high: float, fit:
 
 def _sharing(positive: Layout, negative: Layout) -> tuple[int, int, dict[str, Any]]:
     """The number of programs, how many of them share a pair of rows, and the kernels' common arguments."""
-    sizes, positive_strides, negative_strides = split_rows(positive[0], -1, positive, negative)
-    lengths = positive[0][-1], negative[0][-1]
-    parts = min(cdiv(max(lengths), TILE), MOST_PARTS)
-    shape = {"lengths": lengths, "sizes": sizes, "parts": parts, "TILE": TILE}
-    strides = {"positive_strides": positive_strides, "negative_strides": negative_strides}
-    return math.prod(sizes) * parts, parts, {**shape, **strides}
+    sizes, *strides = split_rows(positive[0], -1, positive, negative)
+    row_count, lengths = math.prod(sizes), (positive[0][-1], negative[0][-1])
+    parts, is_large = min(cdiv(max(lengths), TILE), MOST_PARTS), not are_few(row_count * max(lengths))
+    shape = {"lengths": lengths, "positive_strides": strides[0], "negative_strides": strides[1]}
+    fixed = {name: hinted_if(is_large, each) for name, each in shape.items()}
+    return row_count * parts, parts, {**fixed, "sizes": unhinted(sizes), "parts": parts, "TILE": TILE}
 
 
 @plan
@@ -96,7 +97,7 @@ def _own_row(x_ptr: tl.tensor, row: tl.tensor, sizes: tl.tuple, strides: tl.tupl
     return x_ptr + offset_of(row, sizes, strides), strides[len(sizes)]
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["parts"])
 def _find_range(
     positive_ptr: tl.tensor,
     negative_ptr: tl.tensor,
@@ -151,7 +152,7 @@ def _store_fit(
     tl.store(fit_ptr + 3, tl.where(moves & open_high, 1.0, 0.0))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["parts"])
 def _pull_on_values(
     positive_ptr: tl.tensor,
     negative_ptr: tl.tensor,

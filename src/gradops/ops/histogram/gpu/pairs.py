@@ -10,7 +10,8 @@ from torch import Tensor
 
 from gradops._core import gpu
 from gradops._core.gpu import Launch
-from gradops._core.layout import Ints, cdiv, plan
+from gradops._core.layout import Ints, cdiv, next_power_of_two, plan
+from gradops._core.variants import unhinted
 from gradops.ops.histogram.gpu import cosines, counters
 from gradops.ops.histogram.gpu.cosines import cosines_of, directions, padded_shape
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
@@ -73,7 +74,7 @@ def _plan_count(shape: Ints, dtype: torch.dtype, bins: int) -> Counting:
         parts=blocks * splits,
         values=vectors**2,
         bins=bins,
-        extent=(shape[-2], features, splits),
+        extent=(unhinted(shape[-2]), features, unhinted(splits)),
         **_tiling(dtype),
     )
 
@@ -86,11 +87,11 @@ def _plan_gradient(shape: Ints, dtype: torch.dtype, bins: int) -> tuple[Launch, 
     launch = Launch(
         _pull_on_rows,
         batches * blocks * splits,
-        extent=(shape[-2], features, splits),
-        batches=batches,
+        extent=(unhinted(shape[-2]), features, unhinted(splits)),
+        batches=unhinted(batches),
         width=shape[-1],
         bins=bins,
-        FEATURES=min(FEATURE_TILE, gpu.next_power_of_two(features)),
+        FEATURES=min(FEATURE_TILE, next_power_of_two(features)),
         PRECISION="ieee" if dtype == torch.float64 or not gpu.CAN_RUN_PTX else "bf16x6",
         **_tiling(dtype),
     )

@@ -8,7 +8,9 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops._core.gpu import Launch, any_lane, arithmetic_type, offset_of
-from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan, split_rows
+from gradops._core.layout import Layout, cdiv, layout_of, plan
+from gradops._core.rows import hinted_rows
+from gradops._core.variants import tile_length, unhinted
 from gradops.ops.histogram.gpu.nodes import shares_of
 
 TILE = 512
@@ -30,21 +32,20 @@ def histogram(x: Tensor, weight: Tensor | None, bins: int, low: float, scale: fl
 
 @plan
 def _plan(dtype: torch.dtype, bins: int, x: Layout, weight: Layout | None) -> tuple[Launch, int]:
-    sizes, x_strides, weight_strides = split_rows(x[0], -1, x, weight)
-    length = x[0][-1]
+    row_count, length, sizes, (x_strides, weight_strides) = hinted_rows(x[0], -1, x, weight)
     group = min(bins, GROUP)
     groups, pieces = cdiv(bins, group), max(cdiv(length, PIECE), 1)
     launch = Launch(
         _sum_in_registers,
-        math.prod(sizes) * pieces * groups,
+        row_count * pieces * groups,
         length=length,
         bins=bins,
-        pieces=pieces,
+        pieces=unhinted(pieces),
         sizes=sizes,
         x_strides=x_strides,
         weight_strides=weight_strides,
         PIECE=PIECE,
-        COLUMNS=min(TILE, max(next_power_of_two(length), 128)),
+        COLUMNS=min(TILE, max(tile_length(row_count, length), 128)),
         GROUP=group,
         FLOAT=arithmetic_type(dtype),
         num_warps=4,

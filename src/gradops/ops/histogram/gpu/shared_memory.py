@@ -15,9 +15,9 @@ from gradops._core.private.triton import lift_shared_limit
 class SharedLaunch(Launch):
     """For a kernel that calls `allocate`."""
 
-    def through_triton(self, *args: Any) -> Any:
-        lift_shared_limit(self.kernel, *args, **self.fixed)
-        return super().through_triton(*args)
+    def compile(self, *args: Any) -> Any:
+        lift_shared_limit(compiled := super().compile(*args))
+        return compiled
 
 
 @triton.jit

@@ -1,13 +1,14 @@
 """How counting is shared out: each program takes one span of a few rows, a tile at a time."""
 
-import math
 from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import block_range, tile_offsets, tile_shape
-from gradops._core.layout import Layout, cdiv, next_power_of_two, split_rows
+from gradops._core.gpu import block_range, tile_offsets
+from gradops._core.layout import Layout, cdiv, next_power_of_two
+from gradops._core.rows import hinted_rows, tile_shape
+from gradops._core.variants import are_few, hinted_if
 from gradops.ops.histogram.gpu import counters
 
 COUNTING_TILE = 2048
@@ -28,9 +29,9 @@ class Spans(NamedTuple):
 
 
 def plan_spans(bins: int, precise: bool, x: Layout, weight: Layout | None) -> Spans:
-    sizes, x_strides, weight_strides = split_rows(x[0], -1, x, weight)
-    row_count, length = math.prod(sizes), x[0][-1]
-    rows, columns = tile_shape(COUNTING_TILE, row_count, length, x_strides)
+    problem = hinted_rows(x[0], -1, x, weight)
+    row_count, length, sizes, (x_strides, weight_strides) = problem
+    rows, columns = tile_shape(COUNTING_TILE, problem)
     if fitting := counters.SHARED_WORDS // next_power_of_two(counters.shared_words(bins, precise)):
         # Shrink the tile until its counters fit in shared memory.
         nodes = next_power_of_two(bins + 1)
@@ -44,8 +45,11 @@ def plan_spans(bins: int, precise: bool, x: Layout, weight: Layout | None) -> Sp
     span = max(length // cdiv(ENOUGH_PROGRAMS, blocks), SHORTEST_SPAN // rows, 4 * bins if fitting else 1)
     span = cdiv(min(span, counters.Counters.CAPACITY), columns) * columns  # or a counter could overflow
     parts = max(cdiv(length, span), 1)
-    chosen = counters.choose(bins, precise, rows, columns, min(span, length))
+    chosen = counters.choose(
+        bins, precise, rows, columns, span if are_few(row_count * length) else min(span, length)
+    )
     threads = max(rows * columns // VALUES_A_THREAD, rows * chosen.NODES // TOTALS_A_THREAD)
+    length = hinted_if(row_count > 1, length)  # only the last tile of a row gains from it
     fixed = {"length": length, "span": span, "sizes": sizes, "x_strides": x_strides, "COLUMNS": columns}
     if weight is not None:
         fixed["weight_strides"] = weight_strides

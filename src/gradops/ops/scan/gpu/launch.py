@@ -1,7 +1,6 @@
 """Turns the operands' layouts into the launch of a sweep."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,9 +9,11 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
-from gradops._core.gpu import Launch, arithmetic_type, rows_side_by_side, vector_rows
+from gradops._core.gpu import Launch, arithmetic_type
 from gradops._core.layout import Ints, Layout, cdiv, contiguous
 from gradops._core.masks.gpu import ASSERTING
+from gradops._core.rows import vector_rows
+from gradops._core.variants import unhinted
 from gradops.ops.scan.gpu import tile_sizes
 from gradops.ops.scan.gpu.arithmetic import Gates, choose_arithmetic
 from gradops.ops.scan.gpu.segments import SUMMARY_SIZE, join
@@ -64,15 +65,14 @@ def sweep_launch(
     asserts: bool = False,
 ) -> Sweep:
     """For inputs that broadcast to the first."""
-    shape = inputs[0][0]
-    vector, sizes, strides = vector_rows(dtype, dim, contiguous(shape), *inputs)
-    row_count, length = math.prod(sizes), shape[dim]
+    rows = vector_rows(dtype, dim, contiguous(inputs[0][0]), *inputs)
+    row_count, length, sizes, strides, vector, side_by_side = rows
     varying = [each for each in strides if len(each) > len(sizes)]
     problem = tile_sizes.Problem(
         row_count=row_count,
         length=length,
-        side_by_side=rows_side_by_side(dim, inputs[0]),
-        row_vector=_row_vector(sizes, dtype.itemsize),
+        side_by_side=side_by_side,
+        row_vector=1 if side_by_side == 1 else _row_vector(sizes, dtype.itemsize),
         transposes=len({each[-2] < each[-1] for each in varying if each[-2]}) > 1,
         itemsize=dtype.itemsize,
         widest_itemsize=widest_itemsize,
@@ -102,7 +102,7 @@ def sweep_launch(
             DISTANCES=arithmetic.distances and not careful,
             CAREFUL=careful,
             LOGARITHMS=careful and dtype == torch.float64,
-            STAGES=shape.stages,
+            STAGES=1 if length <= shape.steps else shape.stages,
         )
 
     def launch(first: Tiling, **fixed: Any) -> Launch:
@@ -112,7 +112,7 @@ def sweep_launch(
             kernel,
             cdiv(row_count, chosen.rows) * segments,
             gate_limit=limit,
-            extent=Extent(row_count, length, span, segments, sizes),
+            extent=Extent(row_count, length, span, unhinted(segments), sizes),
             strides=strides,
             TILING=first,
             RETRY=retry and dataclasses.replace(retry, SUMMARISE=first.SUMMARISE),
@@ -128,7 +128,9 @@ def sweep_launch(
     may_grow = gates.memory is None
     first = tiling(tile_sizes.careful_shape(chosen, False), careful=True) if may_grow else quick
     summarise = launch(dataclasses.replace(first, SUMMARISE=True))
-    joining = Launch(join, row_count, segments=segments, WIDTH=tile_sizes.SUMMARIES_A_TILE, num_warps=8)
+    joining = Launch(
+        join, row_count, segments=unhinted(segments), WIDTH=tile_sizes.SUMMARIES_A_TILE, num_warps=8
+    )
     return Sweep(partial(_run_split, summarise, joining, launch(quick), row_count * segments), segments)
 
 

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from gradops._core.gpu import CAN_FETCH_AHEAD
 from gradops._core.layout import cdiv, next_power_of_two
+from gradops._core.variants import is_small, tile_length
 
 THREADS_A_WARP = 32
 SMALLEST_TILE = 1024
 LARGEST_TILE = 4096
+# A small problem waits only for its slowest thread. Few cells also compile soonest.
+SMALL_CELLS_A_THREAD = 4
 # Memory is kept busy once all programs together have about this many cells on their way.
 CELLS_IN_FLIGHT = 1 << 21
 # Fewer programs than this cannot hide each other's waits, so each fetches two tiles ahead, in shared memory.
@@ -59,6 +62,10 @@ class Shape(NamedTuple):
 
 
 def choose_shape(problem: Problem) -> Shape:
+    if is_small(problem.row_count, problem.length):
+        steps = tile_length(problem.row_count, problem.length)
+        warps = cdiv(steps, THREADS_A_WARP * SMALL_CELLS_A_THREAD)
+        return Shape(max(THREADS_A_WARP // steps, 1), steps, warps)
     # Rows that are not whole vectors straddle sectors of memory, which costs a wide tile less.
     wanted = problem.row_count // (512 if problem.row_vector > 1 else 128)
     widest = 32 if problem.transposes else _clamp(next_power_of_two(wanted), 32, 128)

@@ -57,10 +57,28 @@ def softmax_backward(
     summaries_ptr: tl.tensor,
     extent: tiles.Extent,
     strides: tl.tuple,
-    TILING: tl.constexpr,
+    TILINGS: tl.constexpr,
     LOG: tl.constexpr,
 ) -> None:
     """Given x, it also writes the scale's gradient by row and segment."""
+    operands = by_x_ptr, by_scales_ptr, grad_ptr, result_ptr, x_ptr, scales_ptr, constant_scale, fill
+    for which in tl.static_range(len(TILINGS)):
+        if len(TILINGS) == 1 or extent.span == TILINGS[which].COLUMNS:
+            _body(operands, summaries_ptr, extent, strides, TILINGS, which, LOG)
+
+
+@triton.jit
+def _body(
+    operands: tl.tuple,
+    summaries_ptr: tl.tensor,
+    extent: tiles.Extent,
+    strides: tl.tuple,
+    TILINGS: tl.constexpr,
+    WHICH: tl.constexpr,
+    LOG: tl.constexpr,
+) -> None:
+    TILING: tl.constexpr = TILINGS[WHICH]
+    by_x_ptr, by_scales_ptr, grad_ptr, result_ptr, x_ptr, scales_ptr, constant_scale, fill = operands
     strides, part = _Strides(*strides), tiles.own_part(extent, TILING)
     scale = tiles.row_scales(constant_scale, scales_ptr, strides.scales, part, TILING)
     half = tl.where(scale < 0, -0.5, 0.5).to(TILING.FLOAT)

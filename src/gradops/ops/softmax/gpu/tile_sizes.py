@@ -12,6 +12,8 @@ LARGEST_TILE = 32768
 ENOUGH_ROWS = 256
 SEGMENT_TILE = 4096
 SEGMENT_PROGRAMS = 16384
+# Ragged batches meet all of these, at any step of a run.
+COMMON_LENGTHS = (64, 128, 256, 512, 1024)
 
 
 class Shape(NamedTuple):
@@ -49,6 +51,19 @@ def choose_shape(
     most = min(math.isqrt(length) // 4, 2 * SEGMENT_TILE // max(across, 8))
     segments = min(SEGMENT_PROGRAMS // cdiv(row_count, across), most)
     return Shape(across, SEGMENT_TILE // across, 4 * min(held, 2), max(segments, 1))
+
+
+def compiled_together(chosen: Shape, side_by_side: int, vector: int, itemsize: int, held: int) -> list[Shape]:
+    """The shapes for which one kernel has a body each, so that a new length does not stall a run."""
+    common = [
+        choose_shape(ENOUGH_ROWS, each, side_by_side, vector, itemsize, held) for each in COMMON_LENGTHS
+    ]
+    fellows = [
+        each
+        for each, length in zip(common, COMMON_LENGTHS, strict=True)
+        if each.columns == length and each.warps == chosen.warps
+    ]
+    return fellows if chosen in fellows else [chosen]
 
 
 def _warps(wanted: int) -> int:

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from gradops._core.gpu import Launch
-from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan, split_rows
+from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan
+from gradops._core.rows import unhinted_rows
+from gradops._core.variants import hinted_if, is_small, tile_length, unhinted
 from gradops.ops.sort.gpu import blocks as table
 from gradops.ops.sort.gpu import long_gaps
 from gradops.ops.sort.gpu.bridges import join_halves
@@ -97,12 +99,12 @@ def _run(
 def _plan(
     mode: int, sign: int, out_sign: int, shape: torch.Size, k: Layout | None, strengths: Layout | None
 ) -> _Stages:
-    sizes, k_strides, strength_strides = split_rows(shape, -1, k, strengths)
-    row_count, n = math.prod(sizes), shape[-1]
+    row_count, _, sizes, (k_strides, strength_strides) = unhinted_rows(shape, -1, k, strengths)
+    n = hinted_if(not is_small(row_count, shape[-1]), shape[-1])
     chunks = cdiv(n, CHUNK)
     levels, all_chunks = (chunks - 1).bit_length(), row_count * chunks
     rows = {"n": n, "MODE": mode, "SIGN": sign}
-    chunked = {**rows, "chunks": chunks, "CHUNK": CHUNK}
+    chunked = {**rows, "chunks": unhinted(chunks), "CHUNK": CHUNK}
     lanes = {"row_count": row_count, "LANES": LANES, "num_warps": max(LANES // 32, 1)}
 
     strides = {"sizes": sizes, "k_strides": k_strides, "strength_strides": strength_strides}
@@ -115,12 +117,13 @@ def _plan(
         fits.append(
             Launch(join_halves, programs, first_level=level, levels=count, joins=joins, **chunked, **lanes)
         )
-    tile_chunks = min(RESULT_TILE // CHUNK, next_power_of_two(chunks))
+    padded_chunks = cdiv(tile_length(row_count, n), CHUNK)
+    tile_chunks = min(RESULT_TILE // CHUNK, padded_chunks)
     results = Launch(
         write_results,
         row_count * cdiv(chunks, tile_chunks),
         OUT_SIGN=out_sign,
-        LEVELS=next_power_of_two(levels),
+        LEVELS=next_power_of_two((padded_chunks - 1).bit_length()),
         TILE_CHUNKS=tile_chunks,
         num_warps=max(tile_chunks * CHUNK // RESULTS_A_WARP, 1),
         **chunked,

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gradops._core.gpu import Launch, block_range
 from gradops._core.layout import cdiv, next_power_of_two, plan
+from gradops._core.variants import is_small, unhinted
 from gradops.ops.sort.gpu import gaps
 from gradops.ops.sort.gpu.problem import KL_RANK, LARGEST, Mode, reciprocal
 from gradops.ops.sort.gpu.rows import FIRST, NOTES, RATE, SCALE, STRENGTH, count_above, open_rows
@@ -31,12 +32,15 @@ def measure(mode: Mode, sign: int, values: Tensor, notes: Tensor, row_gaps: Tens
 
 @plan
 def _plan(mode: int, sign: int, row_count: int, n: int) -> tuple[Launch, Launch, Launch]:
-    tile = min(max(next_power_of_two(n), LANES), LARGEST_TILE)
-    programs, lanes = cdiv(row_count, LANES), {"row_count": row_count, "LANES": LANES, "num_warps": 1}
+    tile = LARGEST_TILE if is_small(row_count, n) else min(max(next_power_of_two(n), LANES), LARGEST_TILE)
+    programs, lanes = (
+        cdiv(row_count, LANES),
+        {"row_count": unhinted(row_count), "LANES": LANES, "num_warps": 1},
+    )
     warps = cdiv(tile, ELEMENTS_A_WARP)
     return (
-        Launch(find_windows, programs, n=n, SIGN=sign, **lanes),
-        Launch(sum_gaps, row_count * cdiv(n, tile), n=n, SIGN=sign, TILE=tile, num_warps=warps),
+        Launch(find_windows, programs, n=unhinted(n), SIGN=sign, **lanes),
+        Launch(sum_gaps, row_count * cdiv(n, tile), n=unhinted(n), SIGN=sign, TILE=tile, num_warps=warps),
         Launch(note_gaps, programs, MODE=mode, **lanes),
     )
 

@@ -7,12 +7,22 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops._core.gpu import Launch, any_lane, own_rows, tile_offsets
-from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan, split_rows
+from gradops._core.gpu import Launch, any_lane, offset_of, own_rows
+from gradops._core.layout import Layout, cdiv, layout_of, plan
+from gradops._core.variants import tile_length
 from gradops.ops.sort.gpu import gaps as typical
 from gradops.ops.sort.gpu import problem
 from gradops.ops.sort.gpu.problem import HARD_SORT, KL_RANK, LARGEST, SORT, TOP_K, Mode, reciprocal, target
-from gradops.ops.sort.gpu.shuffle import POSITION_BITS, before, gather, positions, scatter, stable_sort
+from gradops.ops.sort.gpu.shuffle import (
+    POSITION_BITS,
+    before,
+    gather,
+    in_fours,
+    positions,
+    rows_of,
+    scatter,
+    stable_sort,
+)
 from gradops.ops.sort.gpu.split import certain_blocks, least_squares, split
 
 LONGEST = 1 << POSITION_BITS.value
@@ -55,15 +65,14 @@ def _plan_fit(sign: int, y: Layout) -> Launch:
 
 
 def _launch(kernel: Any, operands: dict[str, Layout], **fixed: Any) -> Launch:
-    shape = operands["x"][0]
-    sizes, *strides = split_rows(shape, -1, *operands.values())
-    row_count, columns = math.prod(sizes), max(next_power_of_two(shape[-1]), 2)
+    row_count, length, sizes, strides = rows_of(*operands.values())
+    columns = max(tile_length(row_count, length), 2)
     rows = max(SMALLEST_TILE // columns, 1)
     return Launch(
         kernel,
         cdiv(row_count, rows),
         row_count=row_count,
-        length=shape[-1],
+        length=length,
         sizes=sizes,
         **{f"{name}_strides": each for name, each in zip(operands, strides, strict=True)},
         ROWS=rows,
@@ -172,10 +181,21 @@ def _soft_rank(
 
 
 @triton.jit
-def _store_fields(ptr: tl.tensor, length: tl.int32, fields: tl.tuple, inside: tl.tensor) -> None:
+def _load(
+    ptr: tl.tensor, rows: tl.tensor, sizes: tl.tuple, strides: tl.tuple, inside: tl.tensor
+) -> tl.tensor:
+    steps = positions(inside).to(tl.int64) * strides[len(sizes)]
+    return tl.load(ptr + in_fours(offset_of(rows, sizes, strides)[:, None], steps), inside, 0)
+
+
+@triton.jit
+def _store_fields(
+    ptr: tl.tensor, rows: tl.tensor, length: tl.int32, fields: tl.tuple, inside: tl.tensor
+) -> None:
     """Stores them end to end, in a loop: Triton's compile time grows with each store in a large kernel."""
     for field in range(len(fields)):
-        tl.store(ptr + field * length + positions(inside), fields[0], inside)
+        starts = (rows[:, None] * len(fields) + field) * length
+        tl.store(ptr + in_fours(starts, positions(inside)), fields[0], inside)
         fields = fields[1:] + fields[:1]
 
 
@@ -202,13 +222,13 @@ def _project(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    rows, columns, inside = own_rows(row_count, length, ROWS, COLUMNS)
+    rows, _, inside = own_rows(row_count, length, ROWS, COLUMNS)
     real, position = rows < row_count, positions(inside)
     kept, count = inside, tl.where(real, length, 0)[:, None]
     if mask_ptr is not None:
-        kept &= tl.load(mask_ptr + tile_offsets(rows, columns, sizes, mask_strides), inside, 0) != 0
+        kept &= _load(mask_ptr, rows, sizes, mask_strides, inside) != 0
         count = _count_nonzero(kept)
-    x = tl.load(x_ptr + tile_offsets(rows, columns, sizes, x_strides), inside, 0).to(tl.float32)
+    x = _load(x_ptr, rows, sizes, x_strides, inside).to(tl.float32)
     strength = problem.row_parameter(strengths_ptr, constant_strength, rows, real, sizes, strength_strides)
     strength, k = strength[:, None], problem.row_parameter(k_ptr, 0.0, rows, real, sizes, k_strides)[:, None]
     spoiled = (_count_nonzero(kept & (x != x)) > 0) | ~problem.are_valid(strength, k, strengths_ptr)
@@ -229,14 +249,13 @@ def _project(
         start, end, result = _soft_rank(s, previous, count, top, strength, MODE)
 
     result = tl.where(position < count, tl.where(spoiled, math.nan, result.to(tl.float32)), 0)
-    out_ptr += rows[:, None] * length
     if MODE == SORT or MODE == HARD_SORT:
-        tl.store(out_ptr + position, result, inside)
+        tl.store(out_ptr + in_fours(rows[:, None] * length, position), result, inside)
     else:
-        scatter(out_ptr, result, order, inside)
+        scatter(out_ptr, rows[:, None] * length, result, order, inside)
     if blocks_ptr is not None:
         fields = start, tl.where(spoiled, start, end), order
-        _store_fields(blocks_ptr + rows[:, None] * 3 * length, length, fields, inside)
+        _store_fields(blocks_ptr, rows, length, fields, inside)
 
 
 @triton.jit
@@ -252,14 +271,15 @@ def _fit(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    rows, columns, inside = own_rows(row_count, length, ROWS, COLUMNS)
-    y = SIGN * tl.load(x_ptr + tile_offsets(rows, columns, sizes, x_strides), inside, 0).to(tl.float32)
+    rows, _, inside = own_rows(row_count, length, ROWS, COLUMNS)
+    y = SIGN * _load(x_ptr, rows, sizes, x_strides, inside).to(tl.float32)
     is_finite, position = tl.abs(y) < math.inf, positions(y)
     spoiled = _count_nonzero(~is_finite) > 0
     y = tl.where(inside, tl.where(is_finite, y, 0), -math.inf)
     start, end = tl.where(inside, 0, position), tl.where(inside, length, position + 1)
     start, end, fit = least_squares(y.to(tl.float64), (y < before(y)) | ~inside, start, end)
-    tl.store(out_ptr + rows[:, None] * length + position, tl.where(spoiled, math.nan, SIGN * fit), inside)
+    out_ptr += in_fours(rows[:, None] * length, position)
+    tl.store(out_ptr, tl.where(spoiled, math.nan, SIGN * fit), inside)
     if blocks_ptr is not None:
         fields = start, tl.where(spoiled, start, end)
-        _store_fields(blocks_ptr + rows[:, None] * 2 * length, length, fields, inside)
+        _store_fields(blocks_ptr, rows, length, fields, inside)

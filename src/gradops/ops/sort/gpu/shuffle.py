@@ -1,18 +1,40 @@
 """Moving values within the rows of a tile, without leaving the multiprocessor."""
 
+import math
+
 import triton
 import triton.language as tl
 
 from gradops._core.gpu import any_lane
+from gradops._core.layout import Layout
+from gradops._core.rows import Rows, hinted_rows, unhinted_rows
+from gradops._core.variants import HINTED_MULTIPLE
 
 # Three positions have to fit one 32-bit key.
 POSITION_BITS = tl.constexpr(10)
 POSITION_MASK = tl.constexpr(2**POSITION_BITS.value - 1)
 
 
+def rows_of(first: Layout, *others: Layout | None) -> Rows:
+    """Hinted only if every row starts on a multiple, as `in_fours` needs."""
+    rows = hinted_rows(first[0], -1, first, *others)
+    starts = [stride for each in rows.strides if each[-1] for stride in each[:-1]]
+    is_aligned = math.gcd(rows.length, *starts) % HINTED_MULTIPLE == 0
+    return rows if is_aligned else unhinted_rows(first[0], -1, first, *others)
+
+
 @triton.jit
 def positions(like: tl.tensor) -> tl.tensor:
     return tl.broadcast_to(tl.arange(0, like.shape[1])[None, :], like.shape)
+
+
+@triton.jit
+def in_fours(starts: tl.tensor, steps: tl.tensor) -> tl.tensor:
+    """Their sum, as offsets that deal each thread four neighbours, which saves a quarter of the instructions.
+
+    Where the hint is false it cannot widen an access, since `rows_of` then hides the length in its mask.
+    """
+    return tl.multiple_of(starts + steps, (1, 4))
 
 
 @triton.jit
@@ -116,12 +138,14 @@ def stable_sort(keys: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def scatter(row_ptr: tl.tensor, values: tl.tensor, order: tl.tensor, inside: tl.tensor) -> None:
+def scatter(
+    ptr: tl.tensor, starts: tl.tensor, values: tl.tensor, order: tl.tensor, inside: tl.tensor
+) -> None:
     """Stores each value at its `order`, which must leave the positions that are not inside alone."""
     position = positions(values)
     if values.shape[1] <= 128:
-        tl.store(row_ptr + order, values, inside)
+        tl.store(ptr + starts + order, values, inside)
     else:
         # Stores scattered over many cache lines cost more than sorting the order does.
         inverse = _bitonic_sort(order << POSITION_BITS | position, UNROLLED=128) & POSITION_MASK
-        tl.store(row_ptr + position, gather(values, inverse), inside)
+        tl.store(ptr + in_fours(starts, position), gather(values, inverse), inside)

@@ -15,8 +15,9 @@ from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
 from gradops._core.gpu import Launch, arithmetic_type, block_range, offset_of, own_tile, run_sums
-from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan, split_rows
-from gradops.ops.sort.gpu.shuffle import gather, scatter
+from gradops._core.layout import Layout, cdiv, layout_of, plan
+from gradops._core.variants import tile_length
+from gradops.ops.sort.gpu.shuffle import gather, in_fours, rows_of, scatter
 
 SMALLEST_TILE = 256
 LARGEST_TILE = 1024
@@ -36,9 +37,9 @@ def spread(
     launch(values, weight, blocks, sums, out, scale)
 
 
-def tiling(length: int) -> tuple[int, int, int]:
+def tiling(row_count: int, length: int) -> tuple[int, int, int]:
     """The rows, columns and warps of a tile."""
-    columns = min(next_power_of_two(length), LARGEST_TILE)
+    columns = min(tile_length(row_count, length), LARGEST_TILE)
     rows = max(SMALLEST_TILE // columns, 1)
     return rows, columns, max(rows * columns // ELEMENTS_A_WARP, 1)
 
@@ -47,9 +48,8 @@ def tiling(length: int) -> tuple[int, int, int]:
 def _plan(
     dtype: torch.dtype, centre: bool, planes: int, values: Layout, weight: Layout | None
 ) -> tuple[Launch, Launch | None]:
-    sizes, value_strides, weight_strides = split_rows(values[0], -1, values, weight)
-    row_count, length = math.prod(sizes), values[0][-1]
-    rows, columns, warps = tiling(length)
+    row_count, length, sizes, (value_strides, weight_strides) = rows_of(values, weight)
+    rows, columns, warps = tiling(row_count, length)
     tiles = cdiv(length, columns)
     shared = {"length": length, "PLANES": planes, "COLUMNS": columns, "num_warps": warps}
     launch = Launch(
@@ -82,6 +82,11 @@ class Tile(NamedTuple):
 
 
 @triton.jit
+def _offsets(starts: tl.tensor, steps: tl.tensor, WHOLE_ROWS: tl.constexpr) -> tl.tensor:
+    return in_fours(starts, steps) if WHOLE_ROWS else starts + steps
+
+
+@triton.jit
 def open_tile(
     blocks_ptr: tl.tensor,
     row_count: tl.int64,
@@ -90,15 +95,17 @@ def open_tile(
     PLANES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    WHOLE_ROWS: tl.constexpr,
 ) -> Tile:
     rows, columns, inside = own_tile(row_count, length, ROWS, COLUMNS)
     position = tl.broadcast_to(columns[None, :], (ROWS, COLUMNS))
-    blocks_ptr += rows[:, None] * PLANES * length + position
-    start = tl.where(inside, tl.load(blocks_ptr, inside), position.to(tl.int32))
-    place = position.to(tl.int32)
-    if PLANES == 3:
-        place = tl.where(inside, tl.load(blocks_ptr + length + length, inside), place)
-    return Tile(rows, sizes, length, position, place, inside, start, tl.load(blocks_ptr + length, inside, 0))
+    planes: tl.tuple = ()
+    for plane in tl.static_range(PLANES):
+        offsets = _offsets((rows[:, None] * PLANES + plane) * length, position, WHOLE_ROWS)
+        planes += (tl.load(blocks_ptr + offsets, inside, 0),)
+    own = position.to(tl.int32)
+    place = tl.where(inside, planes[2], own) if PLANES == 3 else own
+    return Tile(rows, sizes, length, position, place, inside, tl.where(inside, planes[0], own), planes[1])
 
 
 @triton.jit
@@ -107,8 +114,8 @@ def operand(
 ) -> tl.tensor:
     """A tile in sorted order. If it has to be sorted, whole rows are read straight and moved afterwards."""
     source = tile.place.to(tl.int64) if SORTS and not WHOLE_ROWS else tile.position
-    ptr += offset_of(tile.rows, tile.sizes, strides)[:, None]
-    values = tl.load(ptr + source * strides[len(tile.sizes)], tile.inside, 1)
+    starts = offset_of(tile.rows, tile.sizes, strides)[:, None]
+    values = tl.load(ptr + _offsets(starts, source * strides[len(tile.sizes)], WHOLE_ROWS), tile.inside, 1)
     return gather(values, tile.place) if SORTS and WHOLE_ROWS else values
 
 
@@ -165,7 +172,7 @@ def _spread(
     FLOAT: tl.constexpr,
 ) -> None:
     """Without `out`, only stores each tile's running sums. With both `sums` and `out`, reads them back."""
-    tile = open_tile(blocks_ptr, row_count, length, sizes, PLANES, ROWS, COLUMNS)
+    tile = open_tile(blocks_ptr, row_count, length, sizes, PLANES, ROWS, COLUMNS, sums_ptr is None)
     SORTS: tl.constexpr = CENTRE and PLANES == 3
     value, weight = operand(values_ptr, value_strides, tile, SORTS, sums_ptr is None).to(FLOAT), None
     if weight_ptr is not None:
@@ -183,11 +190,11 @@ def _spread(
         factor = tl.full((), scale, FLOAT)  # infinite for a tiny strength, so it must not meet the zeros
         result = tl.where(tile.end - tile.start > 1, factor * pooled, 0 if CENTRE else factor * value)
         result = tl.where(tile.end > tile.start, result, math.nan)
-        out_ptr += tile.rows[:, None] * length
+        starts = tile.rows[:, None] * length
         if PLANES == 3 and sums_ptr is None:
-            scatter(out_ptr, result, tile.place, tile.inside)
+            scatter(out_ptr, starts, result, tile.place, tile.inside)
         else:
-            tl.store(out_ptr + tile.place, result, tile.inside)
+            tl.store(out_ptr + _offsets(starts, tile.place, sums_ptr is None), result, tile.inside)
 
 
 @triton.jit

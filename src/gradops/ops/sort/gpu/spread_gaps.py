@@ -13,10 +13,10 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops._core.gpu import Launch, arithmetic_type, offset_of
-from gradops._core.layout import Layout, cdiv, layout_of, plan, split_rows
+from gradops._core.layout import Layout, cdiv, layout_of, plan
 from gradops.ops.sort.gpu import gaps
 from gradops.ops.sort.gpu.problem import reciprocal
-from gradops.ops.sort.gpu.shuffle import gather, scatter
+from gradops.ops.sort.gpu.shuffle import gather, rows_of, scatter
 from gradops.ops.sort.gpu.spread import open_tile, operand, pooled_terms, spread, tiling
 
 
@@ -47,9 +47,8 @@ def spread_in_gaps(
 def _plan(
     dtype: torch.dtype, descending: bool, grad: Layout, weight: Layout | None, x: Layout
 ) -> tuple[Launch, int]:
-    sizes, grad_strides, weight_strides, x_strides = split_rows(grad[0], -1, grad, weight, x)
-    row_count, length = math.prod(sizes), grad[0][-1]
-    rows, columns, warps = tiling(length)
+    row_count, length, sizes, (grad_strides, weight_strides, x_strides) = rows_of(grad, weight, x)
+    rows, columns, warps = tiling(row_count, length)
     tiles = cdiv(length, columns)
     launch = Launch(
         _through_gaps,
@@ -94,13 +93,13 @@ def _through_gaps(
     """Given `grad`, it does everything. Otherwise `by_x` holds the block sums, and it either stores each
     tile's `terms` of the gradient by the strength's logarithm, or finishes `by_x` from their `totals`.
     """
-    tile = open_tile(blocks_ptr, row_count, length, sizes, 3, ROWS, COLUMNS)
+    WHOLE_ROWS: tl.constexpr = grad_ptr is not None
+    tile = open_tile(blocks_ptr, row_count, length, sizes, 3, ROWS, COLUMNS, WHOLE_ROWS)
     rows, start, end = tile.rows, tile.start, tile.end
-    real, by_x_ptr = (rows < row_count)[:, None], by_x_ptr + rows[:, None] * length
+    real, starts = (rows < row_count)[:, None], rows[:, None] * length
     window = gaps.load_window(gaps_ptr, rows[:, None], real)
     gap = tl.load(gaps_ptr + rows[:, None] * gaps.FIELDS + gaps.GAP, real, 0)
     rate = reciprocal(strength * gaps.unit(gap, window.length, weight_ptr is not None))
-    WHOLE_ROWS: tl.constexpr = grad_ptr is not None
     if WHOLE_ROWS:
         grad, weight = operand(grad_ptr, grad_strides, tile, True, True).to(FLOAT), None
         if weight_ptr is not None:
@@ -108,7 +107,7 @@ def _through_gaps(
         pooled = pooled_terms(grad, weight, tile, None, True)
         pooled = tl.where(end - start > 1, pooled, tl.where(end > start, 0, math.nan))
     else:
-        pooled = tl.load(by_x_ptr + tile.place, tile.inside, 0)
+        pooled = tl.load(by_x_ptr + starts + tile.place, tile.inside, 0)
     pooled = tl.where(tile.inside, pooled, 0).to(tl.float64)
 
     if totals_ptr is None:
@@ -131,6 +130,6 @@ def _through_gaps(
         slope = rise * (1 / gaps.total_weight(window))
         by_x = (SIGN * (pooled * rate + by_logarithm / tl.where(gap > 0, gap, 1) * slope)).to(FLOAT)
         if WHOLE_ROWS:
-            scatter(by_x_ptr, by_x, tile.place, tile.inside)
+            scatter(by_x_ptr, starts, by_x, tile.place, tile.inside)
         else:
-            tl.store(by_x_ptr + tile.place, by_x, tile.inside)
+            tl.store(by_x_ptr + starts + tile.place, by_x, tile.inside)
