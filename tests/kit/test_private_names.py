@@ -91,8 +91,7 @@ def test_without_tritons_interpreter_the_checker_says_why_it_skips():
 
 
 def test_without_the_direct_launch_a_repeated_call_goes_through_triton(gpu, monkeypatch):
-    monkeypatch.setattr("gradops._core.gpu.HAS_DIRECT_LAUNCH", False)
-    monkeypatch.delattr("gradops._core.gpu.direct_launch")
+    monkeypatch.setattr("gradops._core.private.triton.HAS_DIRECT_LAUNCH", False)
     x = Draw(gpu).normal(23, 59)  # no other test has planned this shape
     for _ in range(2):
         torch.testing.assert_close(gradops.masked_softmax(x), x.softmax(-1))

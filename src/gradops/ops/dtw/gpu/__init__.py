@@ -37,6 +37,8 @@ def _sweep(
         for out, found in zip((value, *results), wide, strict=True):
             out.copy_(found)
         return
+    if y is not None:  # series are small beside their matrix, and a slice would compile another kernel
+        x, y = (each.clone() if each.data_ptr() % 16 else each for each in (x, y))
     dtype, extents = at_least_float32(x.dtype), extents if extents is None else extents.contiguous()
     layouts = layout_of(x), layout_of(y), layout_of(extents)
     sweep = plan_sweep(value.shape, *layouts, *options, len(results), dtype)

@@ -10,6 +10,7 @@ from gradops.ops.dtw.gpu.edges import draw_ticket, edge_of, flags_of, receive, s
 from gradops.ops.dtw.gpu.lanes import from_lane, unstack
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
+    SLICED,
     Batch,
     chunk_ptr,
     in_band,
@@ -21,7 +22,7 @@ from gradops.ops.dtw.gpu.strips import (
 )
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit(do_not_specialize=SIZES, do_not_specialize_on_alignment=SLICED)
 def distribute(
     value_ptr: tl.tensor,
     extents_ptr: tl.tensor,

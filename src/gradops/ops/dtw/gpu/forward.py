@@ -12,6 +12,7 @@ from gradops.ops.dtw.gpu.edges import draw_ticket, edge_of, receive, send
 from gradops.ops.dtw.gpu.lanes import from_lane, unstack
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
+    SLICED,
     Batch,
     chunk_ptr,
     in_band,
@@ -25,7 +26,7 @@ from gradops.ops.dtw.gpu.swamping import is_swamped
 INF = tl.constexpr(float("inf"))
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit(do_not_specialize=SIZES, do_not_specialize_on_alignment=SLICED)
 def accumulate(
     value_ptr: tl.tensor,
     x_ptr: tl.tensor,

@@ -7,6 +7,7 @@ from gradops.ops.dtw.gpu.costs import Frames, entries, frames_of
 from gradops.ops.dtw.gpu.edges import flags_of
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
+    SLICED,
     Batch,
     Pair,
     Strip,
@@ -19,7 +20,9 @@ from gradops.ops.dtw.gpu.strips import (
 )
 
 
-@triton.jit(do_not_specialize=[name for name in SIZES if name != "columns"])
+@triton.jit(
+    do_not_specialize=[name for name in SIZES if name != "columns"], do_not_specialize_on_alignment=SLICED
+)
 def write_alignment(
     out_ptr: tl.tensor,
     extents_ptr: tl.tensor,
@@ -45,7 +48,7 @@ def write_alignment(
     tl.store(out_ptr + (number.to(tl.int64) * rows + i) * columns + j, visits, (i < rows) & (j < columns))
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit(do_not_specialize=SIZES, do_not_specialize_on_alignment=SLICED)
 def pull_frames(
     by_x_ptr: tl.tensor,
     by_y_ptr: tl.tensor,

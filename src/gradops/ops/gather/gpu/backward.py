@@ -5,6 +5,7 @@ A run within one chunk goes straight to the output. The parts of the runs that c
 become the picks of the next level, which is many times shorter.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor
 from gradops._core.arguments import at_least_float32
 from gradops._core.gpu import Launch, arithmetic_type, block_range, index_type, offset_of
 from gradops._core.layout import Ints, Layout, cdiv, contiguous, layout_of, merge_dimensions, plan
-from gradops._core.variants import are_few, unhinted
+from gradops._core.variants import are_few, hinted_if
 from gradops.ops.gather.gpu.search import plan_search
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
@@ -69,12 +70,13 @@ def _plan(
 ) -> tuple[Launch, Ints, torch.dtype, list[Level]]:
     shapes = Shapes.of_result(values[0], index[0], middle, trailing, picks, choices)
     p, _, z, _ = shapes.flat()
-    sizes, strides = unhinted(merge_dimensions(*index))
+    hinted = partial(hinted_if, not are_few(p * z))
+    sizes, strides = hinted(merge_dimensions(*index))
     make_keys = Launch(
         _make_keys,
         cdiv(p * z, KEY_TILE),
-        count=unhinted(p * z),
-        choices=unhinted(choices),
+        count=hinted(p * z),
+        choices=hinted(choices),
         sizes=sizes,
         strides=strides,
         TILE=KEY_TILE,
@@ -94,14 +96,15 @@ def _plan_level(shapes: Shapes, dtype: torch.dtype, values: Layout) -> Level:
     chunk = NARROW_CHUNK if width < NARROW_WIDTH and p * m * z > FEW_PICKS else CHUNK
     chunks = cdiv(z, chunk)
     count = p * m * chunks * width
+    hinted = partial(hinted_if, not are_few(count))
     launch = Launch(
         _sum_runs,
         cdiv(count, THREADS),
-        count=unhinted(count),
-        extent=unhinted((m, z, chunks, width, shapes.choices)),
-        groups=unhinted(merge_dimensions((*shapes.batch, *shapes.middle), vectors.leading_strides[:groups])),
-        picks=unhinted(merge_dimensions(shapes.picks, vectors.leading_strides[groups:])),
-        columns=unhinted((vectors.sizes, vectors.strides)),
+        count=hinted(count),
+        extent=hinted((m, z, chunks, width, shapes.choices)),
+        groups=hinted(merge_dimensions((*shapes.batch, *shapes.middle), vectors.leading_strides[:groups])),
+        picks=hinted(merge_dimensions(shapes.picks, vectors.leading_strides[groups:])),
+        columns=hinted((vectors.sizes, vectors.strides)),
         THREADS=THREADS,
         VECTOR=vectors.length,
         CHUNK=chunk,

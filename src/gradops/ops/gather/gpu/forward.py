@@ -1,6 +1,7 @@
 """The forward pass: each program fills one contiguous stretch of the output."""
 
 import math
+from functools import partial
 
 import torch
 import triton
@@ -10,7 +11,7 @@ from torch.types import Number
 
 from gradops._core.gpu import Launch, index_type, offset_of
 from gradops._core.layout import Layout, as_bits, cdiv, layout_of, merge_dimensions, next_power_of_two, plan
-from gradops._core.variants import unhinted
+from gradops._core.variants import are_few, hinted_if, unhinted
 from gradops.ops.gather.gpu.vectors import in_vectors
 from gradops.ops.gather.shapes import Shapes
 
@@ -47,12 +48,13 @@ def _plan(middle: int, trailing: int, strict: bool, itemsize: int, x: Layout, in
     run = 1 if vector_bytes == 16 else min(next_power_of_two(width), tile)
     runs, tile = cdiv(width, run), tile // run
     count = math.prod(sizes) * runs
+    hinted = partial(hinted_if, not are_few(count))
     return Launch(
         _take,
         cdiv(count, tile),
-        extent=(unhinted(count), runs, width, unhinted(shapes.choices)),
-        strides=(unhinted(x_strides), choice_stride, column_stride, unhinted(index_strides)),
-        sizes=unhinted(sizes),
+        extent=(hinted(count), runs, width, unhinted(shapes.choices)),
+        strides=(hinted(x_strides), choice_stride, column_stride, hinted(index_strides)),
+        sizes=hinted(sizes),
         TILE=tile,
         RUN=run,
         VECTOR=vectors.length,

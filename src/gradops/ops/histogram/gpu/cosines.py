@@ -16,7 +16,7 @@ from torch import Tensor
 from gradops._core.arguments import at_least_float32
 from gradops._core.gpu import Launch, block_range, tile_offsets
 from gradops._core.layout import Layout, cdiv, layout_of, plan
-from gradops._core.rows import hinted_rows
+from gradops._core.rows import rows_along
 from gradops._core.variants import tile_length, unhinted
 
 SCALE = tl.constexpr(2048)
@@ -51,7 +51,7 @@ def directions(x: Tensor) -> Directions:
 
 @plan
 def _plan(x: Layout) -> tuple[Launch, tuple[int, int, int]]:
-    row_count, width, sizes, (strides,) = hinted_rows(x[0], -1, x)
+    row_count, width, sizes, (strides,) = rows_along(x[0], -1, x)
     batches, vectors, features = shape = padded_shape(x[0])
     columns = min(tile_length(row_count, features), NORMALISING_TILE)
     rows = min(NORMALISING_TILE // columns, VECTORS)

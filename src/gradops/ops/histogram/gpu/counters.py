@@ -96,7 +96,7 @@ class Counting:
                 parts, max(GLOBAL_WORDS // (histograms * bins), cdiv(values, counters.CAPACITY), 1)
             )
         self.launch = (shared_memory.SharedLaunch if counters.SHARED else Launch)(
-            kernel, programs, sheet=(*unhinted((self.planes, histograms)), bins), COUNTERS=counters, **fixed
+            kernel, programs, sheet=(unhinted(self.planes), histograms, bins), COUNTERS=counters, **fixed
         )
 
     def __call__(self, out: Tensor, *operands: Any) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from gradops._core import gpu
 from gradops._core.gpu import Launch
 from gradops._core.layout import Ints, cdiv, next_power_of_two, plan
-from gradops._core.variants import unhinted
+from gradops._core.variants import hinted_if, unhinted
 from gradops.ops.histogram.gpu import cosines, counters
 from gradops.ops.histogram.gpu.cosines import cosines_of, directions, padded_shape
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
@@ -22,6 +22,8 @@ ENOUGH_PROGRAMS = 1024
 # Each split holds a whole gradient, so wide embeddings take fewer.
 MOST_PARTIAL_SUMS = 1 << 25
 FEATURE_TILE = 64
+# Up to so many embeddings, a kernel for multiples of 16 is no faster.
+FEW_VECTORS = 2048
 WARPS = 4
 STAGES = 2
 
@@ -50,6 +52,10 @@ def _splits(batches: int, blocks: int) -> int:
     return min(blocks, cdiv(ENOUGH_PROGRAMS, batches * blocks))
 
 
+def _extent(count: int, features: int, splits: int) -> Ints:
+    return hinted_if(count > FEW_VECTORS, count), features, unhinted(splits)
+
+
 def _tiling(dtype: torch.dtype) -> dict[str, int]:
     depth = 16 if dtype == torch.float64 else cosines.DEPTH
     return {
@@ -74,7 +80,7 @@ def _plan_count(shape: Ints, dtype: torch.dtype, bins: int) -> Counting:
         parts=blocks * splits,
         values=vectors**2,
         bins=bins,
-        extent=(unhinted(shape[-2]), features, unhinted(splits)),
+        extent=_extent(shape[-2], features, splits),
         **_tiling(dtype),
     )
 
@@ -87,7 +93,7 @@ def _plan_gradient(shape: Ints, dtype: torch.dtype, bins: int) -> tuple[Launch, 
     launch = Launch(
         _pull_on_rows,
         batches * blocks * splits,
-        extent=(unhinted(shape[-2]), features, unhinted(splits)),
+        extent=_extent(shape[-2], features, splits),
         batches=unhinted(batches),
         width=shape[-1],
         bins=bins,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradops._core.gpu import Launch, any_lane, arithmetic_type, offset_of
 from gradops._core.layout import Layout, cdiv, layout_of, plan
-from gradops._core.rows import hinted_rows
+from gradops._core.rows import rows_along
 from gradops._core.variants import tile_length, unhinted
 from gradops.ops.histogram.gpu.nodes import shares_of
 
@@ -32,7 +32,7 @@ def histogram(x: Tensor, weight: Tensor | None, bins: int, low: float, scale: fl
 
 @plan
 def _plan(dtype: torch.dtype, bins: int, x: Layout, weight: Layout | None) -> tuple[Launch, int]:
-    row_count, length, sizes, (x_strides, weight_strides) = hinted_rows(x[0], -1, x, weight)
+    row_count, length, sizes, (x_strides, weight_strides) = rows_along(x[0], -1, x, weight)
     group = min(bins, GROUP)
     groups, pieces = cdiv(bins, group), max(cdiv(length, PIECE), 1)
     launch = Launch(

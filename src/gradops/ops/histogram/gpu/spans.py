@@ -7,7 +7,7 @@ import triton.language as tl
 
 from gradops._core.gpu import block_range, tile_offsets
 from gradops._core.layout import Layout, cdiv, next_power_of_two
-from gradops._core.rows import hinted_rows, tile_shape
+from gradops._core.rows import rows_along, tile_shape
 from gradops._core.variants import are_few, hinted_if
 from gradops.ops.histogram.gpu import counters
 
@@ -29,7 +29,7 @@ class Spans(NamedTuple):
 
 
 def plan_spans(bins: int, precise: bool, x: Layout, weight: Layout | None) -> Spans:
-    problem = hinted_rows(x[0], -1, x, weight)
+    problem = rows_along(x[0], -1, x, weight)
     row_count, length, sizes, (x_strides, weight_strides) = problem
     rows, columns = tile_shape(COUNTING_TILE, problem)
     if fitting := counters.SHARED_WORDS // next_power_of_two(counters.shared_words(bins, precise)):
@@ -49,7 +49,7 @@ def plan_spans(bins: int, precise: bool, x: Layout, weight: Layout | None) -> Sp
         bins, precise, rows, columns, span if are_few(row_count * length) else min(span, length)
     )
     threads = max(rows * columns // VALUES_A_THREAD, rows * chosen.NODES // TOTALS_A_THREAD)
-    length = hinted_if(row_count > 1, length)  # only the last tile of a row gains from it
+    length = hinted_if(not are_few(row_count * length), length)
     fixed = {"length": length, "span": span, "sizes": sizes, "x_strides": x_strides, "COLUMNS": columns}
     if weight is not None:
         fixed["weight_strides"] = weight_strides

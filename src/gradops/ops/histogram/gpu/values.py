@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradops._core.gpu import Launch, own_tile, round_down, tile_offsets
 from gradops._core.layout import Layout, cdiv, contiguous, layout_of, plan
-from gradops._core.rows import hinted_rows, tile_shape
+from gradops._core.rows import rows_along, tile_shape
 from gradops.ops.histogram.gpu.counters import Counting, add_values, clear, drain, open_counters, store_totals
 from gradops.ops.histogram.gpu.nodes import fitted_nodes, halved, place
 from gradops.ops.histogram.gpu.spans import groups_and_lanes, load_tile, own_span, plan_spans, span_pointers
@@ -41,7 +41,7 @@ def _plan_count(bins: int, precise: bool, x: Layout) -> Counting:
 
 @plan
 def _plan_interpolate(bins: int, slope: bool, x: Layout) -> Launch:
-    problem = hinted_rows(x[0], -1, x, contiguous(x[0]))
+    problem = rows_along(x[0], -1, x, contiguous(x[0]))
     row_count, length, sizes, (x_strides, out_strides) = problem
     rows, columns = tile_shape(INTERPOLATION_TILE, problem)
     return Launch(

@@ -13,7 +13,7 @@ from gradops._core.gpu import Launch, arithmetic_type
 from gradops._core.layout import Ints, Layout, cdiv, contiguous
 from gradops._core.masks.gpu import ASSERTING
 from gradops._core.rows import vector_rows
-from gradops._core.variants import unhinted
+from gradops._core.variants import is_small, unhinted
 from gradops.ops.scan.gpu import tile_sizes
 from gradops.ops.scan.gpu.arithmetic import Gates, choose_arithmetic
 from gradops.ops.scan.gpu.segments import SUMMARY_SIZE, join
@@ -65,14 +65,19 @@ def sweep_launch(
     asserts: bool = False,
 ) -> Sweep:
     """For inputs that broadcast to the first."""
-    rows = vector_rows(dtype, dim, contiguous(inputs[0][0]), *inputs)
-    row_count, length, sizes, strides, vector, side_by_side = rows
+    shape = inputs[0][0]
+    rows, vector, side_by_side = vector_rows(dtype, dim, contiguous(shape), *inputs)
+    row_count, length, sizes, strides = rows
     varying = [each for each in strides if len(each) > len(sizes)]
+    if all(each[-1] == 1 for each in varying):  # the vector tells all that these hints could
+        length, strides = unhinted((length, strides))
+    elif dtype.itemsize == 2 and not is_small(row_count, length):
+        length = shape[dim]  # its hint saves instructions, for which only wider types have time to spare
     problem = tile_sizes.Problem(
         row_count=row_count,
         length=length,
         side_by_side=side_by_side,
-        row_vector=1 if side_by_side == 1 else _row_vector(sizes, dtype.itemsize),
+        row_vector=1 if is_small(row_count, length) else _row_vector(sizes, dtype.itemsize),
         transposes=len({each[-2] < each[-1] for each in varying if each[-2]}) > 1,
         itemsize=dtype.itemsize,
         widest_itemsize=widest_itemsize,

@@ -57,28 +57,10 @@ def softmax_backward(
     summaries_ptr: tl.tensor,
     extent: tiles.Extent,
     strides: tl.tuple,
-    TILINGS: tl.constexpr,
+    TILING: tl.constexpr,
     LOG: tl.constexpr,
 ) -> None:
     """Given x, it also writes the scale's gradient by row and segment."""
-    operands = by_x_ptr, by_scales_ptr, grad_ptr, result_ptr, x_ptr, scales_ptr, constant_scale, fill
-    for which in tl.static_range(len(TILINGS)):
-        if len(TILINGS) == 1 or extent.span == TILINGS[which].COLUMNS:
-            _body(operands, summaries_ptr, extent, strides, TILINGS, which, LOG)
-
-
-@triton.jit
-def _body(
-    operands: tl.tuple,
-    summaries_ptr: tl.tensor,
-    extent: tiles.Extent,
-    strides: tl.tuple,
-    TILINGS: tl.constexpr,
-    WHICH: tl.constexpr,
-    LOG: tl.constexpr,
-) -> None:
-    TILING: tl.constexpr = TILINGS[WHICH]
-    by_x_ptr, by_scales_ptr, grad_ptr, result_ptr, x_ptr, scales_ptr, constant_scale, fill = operands
     strides, part = _Strides(*strides), tiles.own_part(extent, TILING)
     scale = tiles.row_scales(constant_scale, scales_ptr, strides.scales, part, TILING)
     half = tl.where(scale < 0, -0.5, 0.5).to(TILING.FLOAT)
@@ -125,7 +107,7 @@ def _load_cells(source: _Source, first: tl.tensor, TILING: tl.constexpr, LOG: tl
     strides, part, limits = source.strides, source.part, source.limits
     grad = tiles.load(source.grad_ptr, strides.grad, part, first, limits, TILING).to(TILING.FLOAT)
     result = tiles.load(source.result_ptr, strides.result, part, first, limits, TILING).to(TILING.FLOAT)
-    kept = tiles.within(limits, first, TILING, TILING.VECTOR)
+    kept = tiles.within(limits, part, first, TILING, TILING.VECTOR)
     if LOG:
         kept &= _bits(result) != _bits(tl.full((), source.fill, TILING.FLOAT))
         p = tl.where(kept, tl.exp(result), 0)

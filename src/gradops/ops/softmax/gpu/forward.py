@@ -43,32 +43,12 @@ def softmax(
     summaries_ptr: tl.tensor,
     extent: tiles.Extent,
     strides: tl.tuple,
-    TILINGS: tl.constexpr,
+    TILING: tl.constexpr,
     LOG: tl.constexpr,
     POSITIVE: tl.constexpr,
     LEAST: tl.constexpr,
 ) -> None:
     """A POSITIVE scale needs no care for infinities. LEAST is the output type's least finite number."""
-    operands = out_ptr, x_ptr, mask_ptr, lengths_ptr, scales_ptr, constant_scale, fill, minus_stand_in
-    for which in tl.static_range(len(TILINGS)):
-        if len(TILINGS) == 1 or extent.span == TILINGS[which].COLUMNS:
-            _body(operands, summaries_ptr, extent, strides, TILINGS, which, LOG, POSITIVE, LEAST)
-
-
-@triton.jit
-def _body(
-    operands: tl.tuple,
-    summaries_ptr: tl.tensor,
-    extent: tiles.Extent,
-    strides: tl.tuple,
-    TILINGS: tl.constexpr,
-    WHICH: tl.constexpr,
-    LOG: tl.constexpr,
-    POSITIVE: tl.constexpr,
-    LEAST: tl.constexpr,
-) -> None:
-    TILING: tl.constexpr = TILINGS[WHICH]
-    out_ptr, x_ptr, mask_ptr, lengths_ptr, scales_ptr, constant_scale, fill, minus_stand_in = operands
     out_strides, x_strides, mask_strides, length_strides, scale_strides = strides
     part = tiles.own_part(extent, TILING)
     limits = tiles.row_limits(part, TILING)
@@ -124,7 +104,7 @@ def _load_scores(
 ) -> tl.tensor:
     part, limits = source.part, source.limits
     scores = tiles.load(source.x_ptr, source.x_strides, part, first, limits, TILING).to(TILING.FLOAT)
-    kept = tiles.within(limits, first, TILING)
+    kept = tiles.within(limits, part, first, TILING)
     if source.mask_ptr is not None:
         kept &= tiles.load(source.mask_ptr, source.mask_strides, part, first, limits, TILING) != 0
     if not POSITIVE:

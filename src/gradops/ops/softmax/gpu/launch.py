@@ -1,6 +1,7 @@
 """Turns the operands' layouts into the launch of a softmax kernel."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,12 +9,14 @@ import torch
 
 from gradops.kit import at_least_float32
 from gradops.kit.gpu import (
+    IfLasting,
     Launch,
     Layout,
     arithmetic_type,
     cdiv,
     contiguous,
     index_type,
+    is_small,
     next_power_of_two,
     unhinted,
     vector_rows,
@@ -24,7 +27,7 @@ from gradops.ops.softmax.gpu.tiles import Extent
 
 @dataclasses.dataclass(frozen=True)
 class Tiling:
-    """What a kernel's body is compiled for."""
+    """What a kernel is compiled for."""
 
     ROWS: int
     COLUMNS: int
@@ -37,21 +40,10 @@ class Tiling:
     CAUSAL: bool
     FLOAT: Any
     ROW_INDEX: Any
+    THREADS: int = 0
+    """If given, the program's size. Only `Extent.threads` of them take cells, as in a smaller program."""
     SUMMARISE: bool = False
     """Split rows take two launches. The first stores up to three numbers for each segment."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Tilings:
-    """A kernel has a body for each. Triton takes no plain tuple of such constants."""
-
-    each: tuple[Tiling, ...]
-
-    def __len__(self) -> int:
-        return len(self.each)
-
-    def __getitem__(self, which: int) -> Tiling:
-        return self.each[which]
 
 
 class Pass(NamedTuple):
@@ -72,44 +64,66 @@ def row_launch(
 ) -> Pass:
     """For inputs that broadcast to the first, and a kernel that holds `held` values for each cell."""
     shape = inputs[0][0]
-    row_count, length, sizes, strides, vector, side_by_side = vector_rows(
-        dtype, dim, contiguous(shape), *inputs
-    )
+    rows, vector, side_by_side = vector_rows(dtype, dim, contiguous(shape), *inputs)
+    row_count, length, sizes, strides = rows
     chosen = tile_sizes.choose_shape(row_count, length, side_by_side, vector, dtype.itemsize, held)
     span = cdiv(cdiv(length, chosen.columns), chosen.segments) * chosen.columns
     segments = cdiv(length, span)
-    queries = shape[-2] if causal else 0
-    fixed["extent"] = Extent(row_count, length, unhinted(queries), span, unhinted(segments), sizes)
+    tiling = Tiling(
+        ROWS=chosen.rows,
+        COLUMNS=chosen.columns,
+        ROW_VECTOR=16 // dtype.itemsize,
+        VECTOR=min(vector, chosen.columns),
+        ONE_TILE=length <= chosen.columns,
+        SEGMENTS=next_power_of_two(segments),
+        CAUSAL=causal,
+        FLOAT=arithmetic_type(dtype),
+        ROW_INDEX=index_type(row_count),
+    )
+    programs = cdiv(row_count, chosen.rows) * segments
+    extent = Extent(row_count, length, shape[-2] if causal else 0, span, unhinted(segments), sizes)
+    arguments = {**fixed, "extent": extent, "strides": strides, "TILING": tiling, "num_warps": chosen.warps}
+    if segments > 1:
+        return Pass(_in_two_launches(kernel, programs, arguments), segments)
 
-    def tiling(shape: tile_sizes.Shape, summarise: bool) -> Tiling:
-        return Tiling(
-            ROWS=shape.rows,
-            COLUMNS=shape.columns,
-            ROW_VECTOR=16 // dtype.itemsize,
-            VECTOR=min(vector, shape.columns),
-            ONE_TILE=length <= chosen.columns,
-            SEGMENTS=next_power_of_two(segments),
-            CAUSAL=causal,
-            FLOAT=arithmetic_type(dtype),
-            ROW_INDEX=index_type(row_count),
-            SUMMARISE=summarise,
-        )
+    own = Launch(kernel, programs, summaries_ptr=None, **arguments)
+    if not tile_sizes.can_share(row_count, length, chosen):
+        return Pass(own, segments)
+    if is_small(row_count, length):
+        return Pass(_shared(kernel, arguments), segments)
+    # Otherwise hints could give a thread of `own` more neighbours, and so another order of summing.
+    runs_along = all(each[-1] == 1 for each in strides if len(each) > len(sizes))
+    if not runs_along or vector != math.gcd(tiling.ROW_VECTOR, length):
+        return Pass(own, segments)
+    kind = kernel, dtype, causal, *fixed.values(), *[each is None for each in inputs]
+    return Pass(IfLasting(own, _shared(kernel, arguments), kind), segments)
 
-    def launch(shapes: Sequence[tile_sizes.Shape], summarise: bool = False, **operands: None) -> Launch:
-        tilings = Tilings(tuple(tiling(each, summarise) for each in shapes))
-        programs = cdiv(row_count, chosen.rows) * segments
-        return Launch(
-            kernel, programs, strides=strides, TILINGS=tilings, num_warps=chosen.warps, **fixed, **operands
-        )
 
-    if segments == 1:
-        fellows = tile_sizes.compiled_together(chosen, side_by_side, vector, dtype.itemsize, held)
-        return Pass(launch(fellows, summaries_ptr=None), segments)
-    summarise, finish = launch([chosen], summarise=True), launch([chosen])
+def _shared(kernel: Any, own: dict[str, Any]) -> Launch:
+    """A launch whose kernel serves many lengths, with a row in each program.
 
-    def run_split(out: torch.Tensor, *operands: Any) -> None:
-        summaries = out.new_empty(3 * row_count * segments, dtype=at_least_float32(out.dtype))
+    A thread sums the same cells in the same order as with the `own` arguments, and then zeros.
+    """
+    tiling, warps = (
+        dataclasses.replace(own["TILING"], ROWS=1, COLUMNS=tile_sizes.SHARED_TILE),
+        own["num_warps"],
+    )
+    extent = unhinted(own["extent"])._replace(threads=warps * tile_sizes.THREADS_A_WARP)
+    if tiling.VECTOR == 1:  # the only tiles that differ in their warps
+        warps = tile_sizes.SHARED_WARPS
+        tiling = dataclasses.replace(tiling, THREADS=warps * tile_sizes.THREADS_A_WARP)
+    changes = {"extent": extent, "strides": unhinted(own["strides"]), "TILING": tiling, "num_warps": warps}
+    return Launch(kernel, extent.row_count, summaries_ptr=None, **own | changes)
+
+
+def _in_two_launches(kernel: Any, programs: int, arguments: dict[str, Any]) -> Callable[..., None]:
+    extent, first = arguments["extent"], dataclasses.replace(arguments["TILING"], SUMMARISE=True)
+    summarise = Launch(kernel, programs, **arguments | {"TILING": first})
+    finish = Launch(kernel, programs, **arguments)
+
+    def run(out: torch.Tensor, *operands: Any) -> None:
+        summaries = out.new_empty(3 * extent.row_count * extent.segments, dtype=at_least_float32(out.dtype))
         summarise(out, *operands, summaries)
         finish(out, *operands, summaries)
 
-    return Pass(run_split, segments)
+    return run

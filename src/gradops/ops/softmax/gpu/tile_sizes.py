@@ -12,8 +12,11 @@ LARGEST_TILE = 32768
 ENOUGH_ROWS = 256
 SEGMENT_TILE = 4096
 SEGMENT_PROGRAMS = 16384
-# Ragged batches meet all of these, at any step of a run.
-COMMON_LENGTHS = (64, 128, 256, 512, 1024)
+# Changing lengths share this tile, unless its padding would take more than about 0.1 ms.
+SHARED_TILE, SHARED_WARPS = 1024, 4
+NARROWEST_SHARING = 64
+MOST_PADDING = 1 << 27
+THREADS_A_WARP = 1024 // MOST_WARPS
 
 
 class Shape(NamedTuple):
@@ -53,17 +56,9 @@ def choose_shape(
     return Shape(across, SEGMENT_TILE // across, 4 * min(held, 2), max(segments, 1))
 
 
-def compiled_together(chosen: Shape, side_by_side: int, vector: int, itemsize: int, held: int) -> list[Shape]:
-    """The shapes for which one kernel has a body each, so that a new length does not stall a run."""
-    common = [
-        choose_shape(ENOUGH_ROWS, each, side_by_side, vector, itemsize, held) for each in COMMON_LENGTHS
-    ]
-    fellows = [
-        each
-        for each, length in zip(common, COMMON_LENGTHS, strict=True)
-        if each.columns == length and each.warps == chosen.warps
-    ]
-    return fellows if chosen in fellows else [chosen]
+def can_share(row_count: int, length: int, own: Shape) -> bool:
+    padding = row_count * (SHARED_TILE - own.columns)
+    return max(length, NARROWEST_SHARING) <= own.columns <= SHARED_TILE and padding <= MOST_PADDING
 
 
 def _warps(wanted: int) -> int:

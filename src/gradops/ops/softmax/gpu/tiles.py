@@ -16,6 +16,7 @@ class Extent(NamedTuple):
     """A segment's length."""
     segments: int
     sizes: tuple[int, ...]
+    threads: int = 0
 
 
 class Part(NamedTuple):
@@ -73,18 +74,29 @@ def row_scales(
 
 
 @triton.jit
+def _columns(part: Part, TILING: tl.constexpr) -> tl.tensor:
+    columns = vector_range(TILING.COLUMNS, TILING.VECTOR)
+    if TILING.THREADS > 0:
+        columns = columns // TILING.THREADS * part.extent.threads + columns % TILING.THREADS
+    return columns
+
+
+@triton.jit
 def within(
-    limits: tl.tensor, first: tl.tensor, TILING: tl.constexpr, MULTIPLE: tl.constexpr = 1
+    limits: tl.tensor, part: Part, first: tl.tensor, TILING: tl.constexpr, MULTIPLE: tl.constexpr = 1
 ) -> tl.tensor:
     """Which cells of the tile lie before the limits, rounded up. Only whole vectors load at once."""
     remaining = tl.minimum(tl.maximum(limits - first, 0), TILING.COLUMNS).to(tl.int32)
     rounded = round_down(remaining + MULTIPLE - 1, MULTIPLE)
-    return vector_range(TILING.COLUMNS, TILING.VECTOR)[None, :] < rounded
+    wanted = _columns(part, TILING)[None, :] < rounded
+    if TILING.THREADS > 0:
+        wanted &= (tl.arange(0, TILING.COLUMNS) % TILING.THREADS < part.extent.threads)[None, :]
+    return wanted
 
 
 @triton.jit
 def _offsets(strides: tl.tuple, part: Part, first: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    columns = round_down(first, TILING.VECTOR) + vector_range(TILING.COLUMNS, TILING.VECTOR)
+    columns = round_down(first, TILING.VECTOR) + _columns(part, TILING)
     return tile_offsets(part.rows, columns, part.extent.sizes, strides, TILING.VECTOR)
 
 
@@ -96,7 +108,7 @@ def load(
     if len(strides) == len(part.extent.sizes):
         return tl.broadcast_to(row_values(ptr, strides, part), (TILING.ROWS, TILING.COLUMNS))
     else:
-        wanted = within(limits, first, TILING, TILING.VECTOR)
+        wanted = within(limits, part, first, TILING, TILING.VECTOR)
         return tl.load(ptr + _offsets(strides, part, first, TILING), wanted)
 
 
@@ -104,7 +116,7 @@ def load(
 def store(
     ptr: tl.tensor, strides: tl.tuple, values: tl.tensor, part: Part, first: tl.tensor, TILING: tl.constexpr
 ) -> None:
-    exists = within(tl.where(part.real, part.extent.length, 0)[:, None], first, TILING, TILING.VECTOR)
+    exists = within(tl.where(part.real, part.extent.length, 0)[:, None], part, first, TILING, TILING.VECTOR)
     tl.store(ptr + _offsets(strides, part, first, TILING), values, exists)
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from gradops._core.gpu import Launch
 from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan
-from gradops._core.rows import unhinted_rows
-from gradops._core.variants import hinted_if, is_small, tile_length, unhinted
+from gradops._core.rows import rows_along
+from gradops._core.variants import tile_length, unhinted
 from gradops.ops.sort.gpu import blocks as table
 from gradops.ops.sort.gpu import long_gaps
 from gradops.ops.sort.gpu.bridges import join_halves
@@ -99,8 +99,8 @@ def _run(
 def _plan(
     mode: int, sign: int, out_sign: int, shape: torch.Size, k: Layout | None, strengths: Layout | None
 ) -> _Stages:
-    row_count, _, sizes, (k_strides, strength_strides) = unhinted_rows(shape, -1, k, strengths)
-    n = hinted_if(not is_small(row_count, shape[-1]), shape[-1])
+    problem = rows_along(shape, -1, k, strengths)
+    n, (row_count, _, sizes, (k_strides, strength_strides)) = problem.length, unhinted(problem)
     chunks = cdiv(n, CHUNK)
     levels, all_chunks = (chunks - 1).bit_length(), row_count * chunks
     rows = {"n": n, "MODE": mode, "SIGN": sign}

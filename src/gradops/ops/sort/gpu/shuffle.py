@@ -7,8 +7,8 @@ import triton.language as tl
 
 from gradops._core.gpu import any_lane
 from gradops._core.layout import Layout
-from gradops._core.rows import Rows, hinted_rows, unhinted_rows
-from gradops._core.variants import HINTED_MULTIPLE
+from gradops._core.rows import Rows, rows_along
+from gradops._core.variants import HINTED_MULTIPLE, hinted_if
 
 # Three positions have to fit one 32-bit key.
 POSITION_BITS = tl.constexpr(10)
@@ -17,10 +17,9 @@ POSITION_MASK = tl.constexpr(2**POSITION_BITS.value - 1)
 
 def rows_of(first: Layout, *others: Layout | None) -> Rows:
     """Hinted only if every row starts on a multiple, as `in_fours` needs."""
-    rows = hinted_rows(first[0], -1, first, *others)
+    rows = rows_along(first[0], -1, first, *others)
     starts = [stride for each in rows.strides if each[-1] for stride in each[:-1]]
-    is_aligned = math.gcd(rows.length, *starts) % HINTED_MULTIPLE == 0
-    return rows if is_aligned else unhinted_rows(first[0], -1, first, *others)
+    return hinted_if(math.gcd(rows.length, *starts) % HINTED_MULTIPLE == 0, rows)
 
 
 @triton.jit
