@@ -16,7 +16,7 @@ from gradops._core.gpu import offset_of
 SPARE_CHUNKS = tl.constexpr(3)
 # A new length must not compile a new kernel, and neither must the place where a block of pairs starts.
 SIZES = ["pairs", "rows", "columns", "below", "above", "stored_chunks"]
-SLICED = ["value_ptr", "by_x_ptr", "by_y_ptr", "extents_ptr", "chosen_ptr"]
+SLICED = ["value_ptr", "extents_ptr", "chosen_ptr"]
 
 
 class Batch(NamedTuple):
