@@ -42,6 +42,23 @@ def test_many_rows_give_what_few_of_them_do(gpu, info, length):
         assert_close(info.name, ours[-8:], expected, TOLERANCES[torch.float32][1])
 
 
+def assert_the_bits_stay(monkeypatch, function, inputs):
+    """When a shape leaves the shared kernels for its own, in both passes."""
+    kernels, call = set(), repeats.IfLasting.__call__
+
+    def noting(launch, *operands):
+        call(launch, *operands)
+        kernels.add(launch._launch)
+
+    monkeypatch.setattr(repeats, "_newest", {})
+    both_passes(function, [each if len(each) == 1 else each[1:] for each in inputs])  # taken on trust
+    monkeypatch.setattr(repeats, "LASTING_CALLS", 2)
+    monkeypatch.setattr(repeats.IfLasting, "__call__", noting)
+    shared, own = both_passes(function, inputs), both_passes(function, inputs)
+    assert len(kernels) == 4
+    torch.testing.assert_close(own, shared, rtol=0, atol=0)
+
+
 SOFTMAXES = {
     "causal": lambda x, mask, scale: gradops.masked_softmax(x, causal=True),
     "logarithms": lambda x, mask, scale: gradops.masked_log_softmax(x, mask, scale=scale, fill_value=0),
@@ -51,25 +68,14 @@ SOFTMAXES = {
 @pytest.mark.parametrize("softmax", SOFTMAXES.values(), ids=SOFTMAXES)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("length", [57, 64, 101, 197, 198, 300, 384, 401, 577])
-def test_a_softmax_keeps_its_bits_when_its_shape_earns_a_kernel(gpu, monkeypatch, softmax, dtype, length):
-    kernels, draw = [], Draw(gpu, dtype)
-    monkeypatch.setattr(repeats, "_newest", {})
-    monkeypatch.setattr(repeats, "LASTING_CALLS", 2)
-    call = repeats.IfLasting.__call__
-    monkeypatch.setattr(
-        repeats.IfLasting, "__call__", lambda self, *args: call(self, *args) or kernels.append(self._launch)
-    )
+def test_a_softmax_keeps_its_bits_when_its_shape_lasts(gpu, monkeypatch, softmax, dtype, length):
+    draw = Draw(gpu, dtype)
+    x, mask = 3 * draw.normal(7, 4, length, length), draw.flags(7, 1, 1, length)
+    assert_the_bits_stay(monkeypatch, softmax, [x, mask, draw.uniform(1, 4, 1, 1, low=0.5)])
 
-    def inputs(items):
-        return (
-            3 * draw.normal(items, 4, length, length),
-            draw.flags(items, 1, 1, length),
-            draw.uniform(1, 4, 1, 1, low=0.5),
-        )
 
-    both_passes(softmax, inputs(7))  # which uses up the trust
-    kernels.clear()
-    given = inputs(8)
-    shared, own = both_passes(softmax, given), both_passes(softmax, given)
-    assert len(set(kernels)) == 4
-    torch.testing.assert_close(own, shared, rtol=0, atol=0)
+@for_each([INFOS[name] for name in ("soft_rank", "soft_sort", "isotonic_regression")])
+@pytest.mark.parametrize("length", [112, 512])
+def test_a_fit_keeps_its_bits_when_its_shape_lasts(gpu, monkeypatch, info, length):
+    sample = usual(info, 1104, length)
+    assert_the_bits_stay(monkeypatch, sample.function, sample.inputs(Draw(gpu)))

@@ -1,15 +1,14 @@
 """Rows that fit one tile: sort, fit and put back in one kernel."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops._core.gpu import Launch, any_lane, offset_of, own_rows
-from gradops._core.layout import Layout, cdiv, layout_of, plan
-from gradops._core.variants import tile_length
+from gradops._core.gpu import any_lane, offset_of, own_rows
+from gradops._core.layout import Layout, layout_of, plan
 from gradops.ops.sort.gpu import gaps as typical
 from gradops.ops.sort.gpu import problem
 from gradops.ops.sort.gpu.problem import HARD_SORT, KL_RANK, LARGEST, SORT, TOP_K, Mode, reciprocal, target
@@ -17,17 +16,15 @@ from gradops.ops.sort.gpu.shuffle import (
     POSITION_BITS,
     before,
     gather,
-    in_fours,
     positions,
-    rows_of,
     scatter,
     stable_sort,
 )
 from gradops.ops.sort.gpu.split import certain_blocks, least_squares, split
+from gradops.ops.sort.gpu.tiles import choose_tiling, in_fours, tile_launch
 
 LONGEST = 1 << POSITION_BITS.value
 SMALLEST_TILE = 256
-ELEMENTS_A_WARP = 128
 
 
 def project(
@@ -54,32 +51,15 @@ def fit(sign: int, y: Tensor, out: Tensor, blocks: Tensor | None) -> None:
 
 
 @plan
-def _plan(mode: int, sign: int, in_gaps: bool, *layouts: Layout) -> Launch:
+def _plan(mode: int, sign: int, in_gaps: bool, *layouts: Layout) -> Callable[..., None]:
     operands = dict(zip(("x", "mask", "k", "strength"), layouts, strict=True))
-    return _launch(_project, operands, MODE=mode, SIGN=sign, IN_GAPS=in_gaps)
+    tiling = choose_tiling(layouts[0][0], SMALLEST_TILE, LONGEST)
+    return tile_launch(_project, tiling, operands, MODE=mode, SIGN=sign, IN_GAPS=in_gaps)
 
 
 @plan
-def _plan_fit(sign: int, y: Layout) -> Launch:
-    return _launch(_fit, {"x": y}, SIGN=sign)
-
-
-def _launch(kernel: Any, operands: dict[str, Layout], **fixed: Any) -> Launch:
-    row_count, length, sizes, strides = rows_of(*operands.values())
-    columns = max(tile_length(row_count, length), 2)
-    rows = max(SMALLEST_TILE // columns, 1)
-    return Launch(
-        kernel,
-        cdiv(row_count, rows),
-        row_count=row_count,
-        length=length,
-        sizes=sizes,
-        **{f"{name}_strides": each for name, each in zip(operands, strides, strict=True)},
-        ROWS=rows,
-        COLUMNS=columns,
-        num_warps=max(rows * columns // ELEMENTS_A_WARP, 1),
-        **fixed,
-    )
+def _plan_fit(sign: int, y: Layout) -> Callable[..., None]:
+    return tile_launch(_fit, choose_tiling(y[0], SMALLEST_TILE, LONGEST), {"x": y}, SIGN=sign)
 
 
 @triton.jit

@@ -1,39 +1,19 @@
 """Moving values within the rows of a tile, without leaving the multiprocessor."""
 
-import math
-
 import triton
 import triton.language as tl
 
 from gradops._core.gpu import any_lane
-from gradops._core.layout import Layout
-from gradops._core.rows import Rows, rows_along
-from gradops._core.variants import HINTED_MULTIPLE, hinted_if
+from gradops.ops.sort.gpu.tiles import in_fours
 
 # Three positions have to fit one 32-bit key.
 POSITION_BITS = tl.constexpr(10)
 POSITION_MASK = tl.constexpr(2**POSITION_BITS.value - 1)
 
 
-def rows_of(first: Layout, *others: Layout | None) -> Rows:
-    """Hinted only if every row starts on a multiple, as `in_fours` needs."""
-    rows = rows_along(first[0], -1, first, *others)
-    starts = [stride for each in rows.strides if each[-1] for stride in each[:-1]]
-    return hinted_if(math.gcd(rows.length, *starts) % HINTED_MULTIPLE == 0, rows)
-
-
 @triton.jit
 def positions(like: tl.tensor) -> tl.tensor:
     return tl.broadcast_to(tl.arange(0, like.shape[1])[None, :], like.shape)
-
-
-@triton.jit
-def in_fours(starts: tl.tensor, steps: tl.tensor) -> tl.tensor:
-    """Their sum, as offsets that deal each thread four neighbours, which saves a quarter of the instructions.
-
-    Where the hint is false it cannot widen an access, since `rows_of` then hides the length in its mask.
-    """
-    return tl.multiple_of(starts + steps, (1, 4))
 
 
 @triton.jit

@@ -6,6 +6,7 @@ and a block that began in an earlier tile adds what that tile carries.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -15,13 +16,13 @@ from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
 from gradops._core.gpu import Launch, arithmetic_type, block_range, offset_of, own_tile, run_sums
-from gradops._core.layout import Layout, cdiv, layout_of, plan
-from gradops._core.variants import tile_length
-from gradops.ops.sort.gpu.shuffle import gather, in_fours, rows_of, scatter
+from gradops._core.layout import Ints, Layout, layout_of, plan
+from gradops._core.variants import unhinted
+from gradops.ops.sort.gpu.shuffle import gather, scatter
+from gradops.ops.sort.gpu.tiles import Tiling, choose_tiling, in_fours, tile_launch
 
 SMALLEST_TILE = 256
 LARGEST_TILE = 1024
-ELEMENTS_A_WARP = 128
 
 
 def spread(
@@ -37,35 +38,24 @@ def spread(
     launch(values, weight, blocks, sums, out, scale)
 
 
-def tiling(row_count: int, length: int) -> tuple[int, int, int]:
-    """The rows, columns and warps of a tile."""
-    columns = min(tile_length(row_count, length), LARGEST_TILE)
-    rows = max(SMALLEST_TILE // columns, 1)
-    return rows, columns, max(rows * columns // ELEMENTS_A_WARP, 1)
+def spread_tiling(shape: Ints) -> Tiling:
+    return choose_tiling(shape, SMALLEST_TILE, LARGEST_TILE)
 
 
 @plan
 def _plan(
     dtype: torch.dtype, centre: bool, planes: int, values: Layout, weight: Layout | None
-) -> tuple[Launch, Launch | None]:
-    row_count, length, sizes, (value_strides, weight_strides) = rows_of(values, weight)
-    rows, columns, warps = tiling(row_count, length)
-    tiles = cdiv(length, columns)
-    shared = {"length": length, "PLANES": planes, "COLUMNS": columns, "num_warps": warps}
-    launch = Launch(
-        _spread,
-        cdiv(row_count, rows) * tiles,
-        row_count=row_count,
-        sizes=sizes,
-        value_strides=value_strides,
-        weight_strides=weight_strides,
-        CENTRE=centre,
-        ROWS=rows,
-        FLOAT=arithmetic_type(dtype),
-        **shared,
+) -> tuple[Callable[..., None], Launch | None]:
+    shape, operands = values[0], {"value": values, "weight": weight}
+    tiling = spread_tiling(shape)
+    launch = tile_launch(
+        _spread, tiling, operands, CENTRE=centre, PLANES=planes, FLOAT=arithmetic_type(dtype)
     )
+    if tiling.tiles == 1:
+        return launch, None
     sums = 1 if weight is None else 2
-    return launch, Launch(_carry, row_count * sums, SUMS=sums, **shared) if tiles > 1 else None
+    constants = {"SUMS": sums, "PLANES": planes, "COLUMNS": tiling.columns, "num_warps": tiling.warps}
+    return launch, Launch(_carry, math.prod(shape[:-1]) * sums, length=unhinted(shape[-1]), **constants)
 
 
 class Tile(NamedTuple):

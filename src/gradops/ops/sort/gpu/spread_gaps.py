@@ -6,18 +6,20 @@ one kernel. A longer one is spread first, then measured tile by tile, and then c
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops._core.gpu import Launch, arithmetic_type, offset_of
-from gradops._core.layout import Layout, cdiv, layout_of, plan
+from gradops._core.gpu import arithmetic_type, offset_of
+from gradops._core.layout import Layout, layout_of, plan
 from gradops.ops.sort.gpu import gaps
 from gradops.ops.sort.gpu.problem import reciprocal
-from gradops.ops.sort.gpu.shuffle import gather, rows_of, scatter
-from gradops.ops.sort.gpu.spread import open_tile, operand, pooled_terms, spread, tiling
+from gradops.ops.sort.gpu.shuffle import gather, scatter
+from gradops.ops.sort.gpu.spread import open_tile, operand, pooled_terms, spread, spread_tiling
+from gradops.ops.sort.gpu.tiles import tile_launch
 
 
 def spread_in_gaps(
@@ -46,26 +48,10 @@ def spread_in_gaps(
 @plan
 def _plan(
     dtype: torch.dtype, descending: bool, grad: Layout, weight: Layout | None, x: Layout
-) -> tuple[Launch, int]:
-    row_count, length, sizes, (grad_strides, weight_strides, x_strides) = rows_of(grad, weight, x)
-    rows, columns, warps = tiling(row_count, length)
-    tiles = cdiv(length, columns)
-    launch = Launch(
-        _through_gaps,
-        cdiv(row_count, rows) * tiles,
-        row_count=row_count,
-        length=length,
-        sizes=sizes,
-        grad_strides=grad_strides,
-        weight_strides=weight_strides,
-        x_strides=x_strides,
-        SIGN=-1 if descending else 1,
-        ROWS=rows,
-        COLUMNS=columns,
-        FLOAT=arithmetic_type(dtype),
-        num_warps=warps,
-    )
-    return launch, tiles
+) -> tuple[Callable[..., None], int]:
+    tiling, operands = spread_tiling(grad[0]), {"grad": grad, "weight": weight, "x": x}
+    constants = {"SIGN": -1 if descending else 1, "FLOAT": arithmetic_type(dtype)}
+    return tile_launch(_through_gaps, tiling, operands, **constants), tiling.tiles
 
 
 @triton.jit
