@@ -15,6 +15,7 @@ from gradops._core.gpu import CAN_RUN_PTX, any_lane
 
 # The state starts as zeros: a ticket counter for each sweep, the edges, and then the flags of visited chunks.
 COUNTERS = tl.constexpr(2)
+IN_PTX = tl.constexpr(CAN_RUN_PTX)
 # On AMD a volatile load needs this too, to skip the cache. PTX refuses the two together.
 UNCACHED = tl.constexpr("" if CAN_RUN_PTX else ".cv")
 
@@ -34,8 +35,9 @@ def words_a_column(bits: int) -> int:
 def edge_of(state_ptr: tl.tensor, pair: tl.tensor, columns: tl.tensor, REAL: tl.constexpr) -> tl.tuple:
     """Where a pair's rows of words start, and their stride."""
     # If AMD's compiler knows where a pointer comes from, it drops `volatile`, and a wait would never end.
-    opaque_ptr = state_ptr.to(tl.int64).to(tl.pointer_type(tl.int64))
-    stride = columns.to(tl.int64)
+    # It sees through a cast, but cannot know that the sign bit of `columns` is 0.
+    address = state_ptr.to(tl.int64) + (0 if IN_PTX else columns >> 31)
+    opaque_ptr, stride = address.to(tl.pointer_type(tl.int64)), columns.to(tl.int64)
     return opaque_ptr + COUNTERS + pair * stride * words_a_column(REAL.primitive_bitwidth), stride
 
 
