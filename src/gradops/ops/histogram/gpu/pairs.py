@@ -22,6 +22,7 @@ ENOUGH_PROGRAMS = 1024
 # Each split holds a whole gradient, so wide embeddings take fewer.
 MOST_PARTIAL_SUMS = 1 << 25
 FEATURE_TILE = 64
+NARROW_FEATURE_TILE = tl.constexpr(32)
 # Up to so many embeddings, a kernel for multiples of 16 is no faster.
 FEW_VECTORS = 2048
 WARPS = 4
@@ -97,8 +98,8 @@ def _plan_gradient(shape: Ints, dtype: torch.dtype, bins: int) -> tuple[Launch, 
         batches=unhinted(batches),
         width=shape[-1],
         bins=bins,
-        FEATURES=min(FEATURE_TILE, next_power_of_two(features)),
-        PRECISION="ieee" if dtype == torch.float64 or not gpu.CAN_RUN_PTX else "bf16x6",
+        MOST_FEATURES=min(FEATURE_TILE, next_power_of_two(features)),
+        IN_PIECES=dtype != torch.float64 and gpu.CAN_RUN_PTX,
         **_tiling(dtype),
     )
     return launch, splits
@@ -179,14 +180,18 @@ def _pull_on_rows(
     bins: tl.int32,
     TILE: tl.constexpr,
     DEPTH: tl.constexpr,
-    FEATURES: tl.constexpr,
-    PRECISION: tl.constexpr,
+    MOST_FEATURES: tl.constexpr,
+    IN_PIECES: tl.constexpr,
 ) -> None:
     """Row i gets the sum over j of slope * (unit[j] - cosine * unit[i]), over its length.
 
     The sums wait in memory between tiles, so that a tile's cosines serve any number of features.
     """
     FLOAT: tl.constexpr = partial_ptr.dtype.element_ty
+    # Other cards have no bfloat16 products, or only 64 KiB of shared memory. A plan serves every card.
+    SINCE_AMPERE: tl.constexpr = tl.target_info.cuda_capability_geq(8)
+    FEATURES: tl.constexpr = MOST_FEATURES if SINCE_AMPERE else min(MOST_FEATURES, NARROW_FEATURE_TILE)
+    PRECISION: tl.constexpr = "bf16x6" if IN_PIECES and SINCE_AMPERE else "ieee"
     count, features, splits = extent
     batch, block, split, blocks = _own_block(extent, TILE)
     first = batch * blocks * TILE
