@@ -266,7 +266,7 @@ def test_one_process_interprets_and_compiles_in_turn(plant):
         from gradops.testing import check_operator
         from planted import energy
 
-        for case in "sm_90/inputs", "interpreter/inputs,length=1", "sm_80/inputs", "sm_90/inputs,length=1":
+        for case in "sm_90/inputs", "interpreter/inputs,length=1", "sm_86/inputs", "sm_90/inputs,length=1":
             try:
                 print("passed", *check_operator(energy, only=f"{{case}}/float32", device="cpu").passed)
             except AssertionError as error:
@@ -276,7 +276,7 @@ def test_one_process_interprets_and_compiles_in_turn(plant):
     assert re.findall("^passed (.*)/", printed, re.M) == [
         "sm_90/inputs",
         "interpreter/inputs,length=1",
-        "sm_80/inputs",
+        "sm_86/inputs",
     ]
     assert re.search("sm_90/inputs,length=1/float32: CompilationError.*has no attribute 'to'", printed, re.S)
 

@@ -50,9 +50,8 @@ def test_a_new_operator_passes_on_every_backend(monkeypatch):
     assert len(Path("my_gate.py").read_text().splitlines()) <= 120
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     printed = subprocess.check_output([sys.executable, "-m", "gradops", "check", "my_gate.py"], text=True)
-    triton = (
-        ["triton"] if torch.cuda.is_available() else ["interpreter", "sm_90", "sm_80", "sm_100", "gfx942"]
-    )
+    offline = ["interpreter", "sm_90", "sm_75", "sm_86", "sm_100", "gfx942"]
+    triton = ["triton"] if torch.cuda.is_available() else offline
     assert re.findall(r"(\w+) +ok", printed) == ["reference", "numba", *triton]
     assert "reference runs" not in printed
     assert "my_gate_backward" not in printed

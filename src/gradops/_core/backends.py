@@ -22,6 +22,7 @@ class _Choice(threading.local):
 
 
 choice = _Choice()
+_warning = threading.Lock()  # DataParallel makes its first calls from several threads at once
 
 
 class Forcing:
@@ -59,22 +60,33 @@ def active_backend(device: torch.device | str) -> Backend:
     >>> gradops.active_backend("cpu")
     'numba'
     """
-    return resolve(choice.forced, torch.device(device).type)
+    return resolve(choice.forced, torch.device(device))
 
 
-def resolve(forced: Choice, device_type: str) -> Backend:
+def resolve(forced: Choice, device: torch.device) -> Backend:
     if forced is None:
-        return _default(device_type)
+        return _default(device)
     if forced == "reference":
         return forced
     if forced == "offline":
         return "triton"
-    if problem := import_problem(forced):
+    if problem := obstacle(forced, device):
         raise RuntimeError(f"backend {forced!r} cannot run: {problem}")
-    interpreted = forced == "triton" and device_type == "cpu" and triton_is_interpreted()
-    if KERNELS_OF_DEVICE.get(device_type) != forced and not interpreted:
-        raise RuntimeError(f"backend {forced!r} cannot run on {device_type} tensors")
+    interpreted = forced == "triton" and device.type == "cpu" and triton_is_interpreted()
+    if KERNELS_OF_DEVICE.get(device.type) != forced and not interpreted:
+        raise RuntimeError(f"backend {forced!r} cannot run on {device.type} tensors")
     return forced
+
+
+def obstacle(name: Backend, device: torch.device) -> str | None:
+    """What this machine, or this card of it, lacks for Numba's or Triton's kernels."""
+    if problem := import_problem(name):
+        return problem
+    if name != "triton" or device.type != "cuda" or triton_is_interpreted():
+        return None
+    from gradops._core.readiness import gpu_problem  # it imports Triton
+
+    return gpu_problem(device)
 
 
 def triton_is_interpreted() -> bool:
@@ -90,11 +102,15 @@ def import_problem(package: str) -> str | None:
     return None
 
 
-@functools.cache
-def _default(device_type: str) -> Backend:
-    name = KERNELS_OF_DEVICE.get(device_type, "reference")
-    if name != "reference" and (problem := import_problem(name)):
-        message = f"gradops runs its slower plain-PyTorch reference on {device_type} tensors: {problem}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+def _default(device: torch.device) -> Backend:
+    name = KERNELS_OF_DEVICE.get(device.type, "reference")
+    if name != "reference" and (problem := obstacle(name, device)):
+        with _warning:
+            _warn_once(f"gradops runs its slower plain-PyTorch reference on {device.type} tensors: {problem}")
         return "reference"
     return name
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

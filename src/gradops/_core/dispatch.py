@@ -106,7 +106,7 @@ class Runner(Defined):
 
     def _load_kernel(self, forced: Choice, device: torch.device) -> KernelFunction | None:
         self._refuse_absent(forced)
-        load = self.definition.loaders.get(resolve(forced, device.type))
+        load = self.definition.loaders.get(resolve(forced, device))
         return load() if load else None
 
 

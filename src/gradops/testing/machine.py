@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from gradops._core.backends import KERNELS_OF_DEVICE, active_backend, import_problem
+from gradops._core.backends import KERNELS_OF_DEVICE, active_backend, obstacle
 from gradops._core.cases import Draw, Sample
 from gradops.testing.compare import check_call
 from gradops.testing.samples import built_in_samples
@@ -36,7 +36,7 @@ def check_machine(devices: Sequence[torch.device]) -> bool:
     for device in devices:
         backend = active_backend(device)
         print(f"{device} ({describe(device)}): {backend} backend")
-        if device.type in KERNELS_OF_DEVICE and (problem := import_problem(KERNELS_OF_DEVICE[device.type])):
+        if device.type in KERNELS_OF_DEVICE and (problem := obstacle(KERNELS_OF_DEVICE[device.type], device)):
             print(f"  because {problem}")
         for name, group in itertools.groupby(samples, lambda sample: sample.function_name):
             print(f"  {name:<25} ", end="", flush=True)

@@ -8,14 +8,15 @@ from unittest import mock
 
 import torch
 
-from gradops._core.backends import Backend, Choice, import_problem, triton_is_interpreted
+from gradops._core.backends import Backend, Choice, import_problem, obstacle, triton_is_interpreted
 from gradops._core.cases import Draw, Sample
 from gradops._core.faults import Mismatch, Skip
 from gradops.testing import accuracy, transforms
 from gradops.testing.accuracy import Check
 from gradops.testing.compare import TOLERANCES, run_with_gradients
 
-ARCHITECTURES = ("sm_90", "sm_80", "sm_100", "gfx942")
+# One for each way in which Triton compiles, and of those alike the one with the least shared memory.
+ARCHITECTURES = ("sm_90", "sm_75", "sm_86", "sm_100", "gfx942")
 # The most loads and stores to interpret in a launch, at a size that the checker chose. Each takes about a
 # millisecond. A sum in half precision goes wrong only in a long loop, so that type gets more.
 MOST_ACCESSES = {"float32": 1000, "float16": 6500}
@@ -62,7 +63,9 @@ def _why_no_gpu(device: torch.device | None) -> str | None:
         return "there is no GPU"
     if device is not None and device.type == "cpu":
         return "only the CPU was asked for"
-    return "TRITON_INTERPRET is set" if triton_is_interpreted() else None
+    if triton_is_interpreted():
+        return "TRITON_INTERPRET is set"
+    return obstacle("triton", device or torch.device("cuda"))
 
 
 def _is_small(sample: Sample) -> bool:
