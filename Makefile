@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 16 --dist worksteal
+NEWEST_TRITON := 3.9.0
 
 .PHONY: test test-all test-gpu demo
 
@@ -10,7 +11,7 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(PYTEST) -m "not slow"
 
-test-all: test
+test-all: test .newest-triton/$(NEWEST_TRITON)
 	$(PYTEST) -m slow
 
 test-gpu: .venv/installed
@@ -23,4 +24,10 @@ demo: .venv/installed
 .venv/installed: requirements-dev.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt -e .
+	touch $@
+
+.newest-triton/$(NEWEST_TRITON): | .venv/installed
+	rm -rf $(@D)
+	mkdir $(@D)
+	$(BIN)/python -m pip install --quiet --no-deps --target $(@D) 'triton==$(NEWEST_TRITON); sys_platform == "linux"'
 	touch $@

@@ -1,16 +1,19 @@
 """Compiles the Triton kernels for a GPU that need not be here: `python compile_kernels.py sm_90`.
 
-It runs the samples with every launch replaced by a compilation, and prints the name of each kernel built.
+It replaces each launch of the samples with a compilation, and prints Triton's version and the kernels built.
 Each is built once, in float32. With the words `types` and `branches`, it is built for each of those too.
+With `largest`, it is built with the largest tiles that it can have. A warning is an error.
 It is a program of its own because the tests set TRITON_INTERPRET, and because ROCm needs other constants.
 """
 
 import re
 import sys
+import warnings
 
 import torch
+import triton
+from largest_tiles import run_with_the_largest_tiles
 
-import gradops
 from gradops._core import gpu
 from gradops._core.backends import Forcing
 from gradops._core.cases import Draw
@@ -19,18 +22,6 @@ from gradops.testing.compare import run_with_gradients
 from gradops.testing.samples import built_in_samples
 
 UNCACHED_LOAD = r"ld\.volatile\.global|_load_.* sc0 sc1"
-
-
-def call_with_the_largest_tiles():
-    columns, rows = torch.empty(4096, 64), torch.empty(8, 65536)[:, ::2]
-    for x in columns, columns[:2048], columns[:1024]:
-        gradops.masked_softmax(x, x[:, :1] > 0, dim=0)
-        gradops.masked_softmax(x.t())
-    gradops.masked_softmax(rows)
-    gradops.masked_softmax(rows.contiguous(), torch.empty(32768, 8, dtype=torch.bool).t())
-    gradops.discounted_cumsum(torch.empty(4096, 4096), 0.5, 0)
-    wide = torch.empty(256, 2048, dtype=torch.float64)
-    gradops.gae(wide, wide, wide, wide, wide, dim=1, gamma=wide, lam=wide)
 
 
 def variant_of(kernel, arguments, dtype, options):
@@ -43,28 +34,38 @@ def variant_of(kernel, arguments, dtype, options):
     return kernel, is_wide_sort, *flags, *[value is None for value in arguments.values()]
 
 
+def assert_waits_on_memory(compiled):
+    assert "isVolatile = true" in compiled.asm["ttgir"], f"{compiled.name} would wait for ever"
+    assembly = compiled.asm.get("ptx") or compiled.asm["amdgcn"]
+    assert re.search(UNCACHED_LOAD, assembly), f"{compiled.name} would wait on a stale cache"
+
+
 def main(architecture, *options):
     if not architecture.startswith("sm_"):
         gpu.MOST_WARPS, gpu.CAN_FETCH_AHEAD, gpu.CAN_RUN_PTX = 16, False, False
-    seen = set()
+    warnings.simplefilter("error")
+    seen, built = set(), []
 
     def is_new(kernel, arguments):
         variant = variant_of(kernel, arguments, dtype, options)
         return variant not in seen and not seen.add(variant)
 
-    with Forcing("offline"), compiling(architecture, is_new) as built:
-        for dtype in [torch.float32] + [torch.bfloat16, torch.float64] * ("types" in options):
+    def always(kernel, arguments):
+        is_new(kernel, arguments)  # so that no sample builds it again
+        return True
+
+    for dtype in [torch.float32] + [torch.bfloat16, torch.float64] * ("types" in options):
+        with Forcing("offline"), compiling(architecture, always) as largest:
+            if "largest" in options:
+                run_with_the_largest_tiles(dtype)
+        with Forcing("offline"), compiling(architecture, is_new) as others:
             for sample in built_in_samples():
                 run_with_gradients(sample.function, sample.inputs(Draw("cpu", dtype)))
-    if architecture in ("sm_80", "gfx942"):
-        with Forcing("offline"), compiling(architecture):
-            call_with_the_largest_tiles()
+        built += largest + others
     for each in built:
         if each.name in ("accumulate", "distribute"):
-            assert "isVolatile = true" in each.asm["ttgir"], f"{each.name} would wait for ever"
-            assembly = each.asm.get("ptx") or each.asm["amdgcn"]
-            assert re.search(UNCACHED_LOAD, assembly), f"{each.name} would wait on a stale cache"
-    print(*{each.name for each in built})
+            assert_waits_on_memory(each)
+    print(triton.__version__, *{each.name for each in built})
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ from triton.runtime.jit import JITFunction
 
 from gradops._core.faults import Mismatch, new_tensors_poisoned
 
-# The least among each vendor's recent cards. But only data-centre cards have sm_100's larger matrix tiles.
-SHARED_BYTES = {"cuda": 99 * 1024, "hip": 64 * 1024, "sm_100": 227 * 1024}
+SHARED_KIB = {"sm_75": 64, "sm_80": 163, "sm_86": 99, "sm_90": 227, "sm_100": 227, "sm_120": 99, "gfx942": 64}
+"""The most shared memory that one program can have."""
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,18 @@ class _AbsentDevice:
 def compiling(
     architecture: str, is_wanted: Callable[[Any, Mapping[str, Any]], bool] = lambda kernel, arguments: True
 ) -> Iterator[list[Any]]:
-    """For "sm_90", "gfx942" or the like. Yields a list that gains each compiled kernel.
+    """For a key of `SHARED_KIB`. Yields a list that gains each compiled kernel.
 
     Nothing runs, so floating outputs are left NaN, and integer ones zero.
     """
     device, run = _AbsentDevice(architecture), JITFunction.run
-    room = SHARED_BYTES.get(architecture) or SHARED_BYTES[device.get_current_target().backend]
     built: list[Any] = []
 
     def build(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
         arguments = dict(zip(kernel.arg_names, args, strict=False)) | keywords
         if is_wanted(kernel, arguments):
             built.append(run(kernel, *args, grid=grid, warmup=True, **keywords))
-            _check_shared_memory(built[-1], room)
+            _check_shared_memory(built[-1], architecture)
         for each in arguments.values():
             if isinstance(each, Tensor) and _is_unwritten_integers(each):
                 each.data.zero_()  # a derivative may use it as indices
@@ -82,7 +81,10 @@ def _is_unwritten_integers(tensor: Tensor) -> bool:
     return is_integer and bool((tensor == torch.iinfo(tensor.dtype).max).all())
 
 
-def _check_shared_memory(compiled: Any, most: int) -> None:
+def _check_shared_memory(compiled: Any, architecture: str) -> None:
+    most = SHARED_KIB[architecture] * 1024
     words_in_ptx = re.findall(r"\.shared .* \.b32 \w+\[(\d+)\]", compiled.asm.get("ptx", ""))
     if (needed := compiled.metadata.shared + 4 * sum(map(int, words_in_ptx))) > most:
-        raise Mismatch(f"{compiled.name} needs {needed} bytes of shared memory, but some cards have {most}")
+        raise Mismatch(
+            f"{compiled.name} needs {needed} bytes of shared memory, but {architecture} has {most}"
+        )

@@ -1,0 +1,41 @@
+"""The calls for which each family's plans choose the most shared memory, forward and backward."""
+
+import torch
+
+import gradops
+
+
+def largest_calls(dtype):
+    def rows(*shape, dtype=dtype):
+        return torch.zeros(shape, dtype=dtype, requires_grad=dtype.is_floating_point)
+
+    def columns(*shape, dtype=dtype):
+        """Beside `rows`, its tiles are turned around in shared memory."""
+        return rows(*shape[::-1], dtype=dtype).t()
+
+    yield gradops.masked_softmax(rows(2, 32768), columns(2, 32768, dtype=torch.bool))
+    yield gradops.masked_softmax(columns(32, 1024), rows(32, 1024, dtype=torch.bool))
+    yield gradops.masked_softmax(columns(32, 16384))
+
+    for shape, dim in ((1024, 2048), 0), ((64, 32768), 1):  # so few programs fetch tiles ahead
+        x = rows(*shape)
+        yield gradops.discounted_cumsum(x, 0.5, dim)
+        yield gradops.linear_scan(x, x, dim=dim)
+        yield gradops.gae(x, x, x, x > 0, dim=dim)[0].detach()
+    yield gradops.gae(x, x, x, x, x, dim=dim, gamma=x, lam=x)[0].detach()
+
+    yield gradops.soft_histogram(rows(1 << 20), 8191, 0.0, 1.0)
+    for bins in 511, 65536:
+        yield gradops.soft_histogram(columns(64, 32768), bins, 0.0, 1.0, weight=rows(64, 32768), dim=1)
+    bins = 63 if dtype == torch.float64 else 511  # the most that are counted in shared memory
+    yield gradops.embedding_histogram_loss(rows(200, 128), torch.arange(200) % 3, bins=bins)
+
+    yield gradops.soft_rank(columns(32, 1024))
+    yield gradops.gather(columns(512, 1024), torch.zeros(4096, dtype=torch.int64))
+    yield gradops.soft_dtw(rows(2, 64, 256), rows(2, 64, 256))
+
+
+def run_with_the_largest_tiles(dtype):
+    for result in largest_calls(dtype):
+        if result.requires_grad:
+            result.backward(torch.zeros(result.shape, dtype=result.dtype))
