@@ -43,8 +43,9 @@ def test_the_largest_tiles_fit(architecture):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("build", ["sm_75 types", "sm_90 types", "sm_100", "sm_120", "gfx942"])
+@pytest.mark.parametrize("build", ["sm_75 types", "sm_90", "sm_100", "sm_120", "gfx942"])
 def test_every_kernel_compiles_on_the_newest_triton(build):
+    """A fault of one type shows on any architecture, and sm_75 has the least room for float64."""
     installed = next(NEWEST_TRITON.glob("triton-*.dist-info"), None)
     if not installed:
         pytest.skip("`make test-all` installs the newest Triton")
