@@ -27,7 +27,7 @@ def largest_calls(dtype):
     yield gradops.soft_histogram(rows(1 << 20), 8191, 0.0, 1.0)
     for bins in 511, 65536:
         yield gradops.soft_histogram(columns(64, 32768), bins, 0.0, 1.0, weight=rows(64, 32768), dim=1)
-    bins = 63 if dtype == torch.float64 else 511  # the most that are counted in shared memory
+    bins = 127 if dtype == torch.float64 else 511  # the most that are counted in shared memory
     yield gradops.embedding_histogram_loss(rows(200, 128), torch.arange(200) % 3, bins=bins)
 
     yield gradops.soft_rank(columns(32, 1024))
