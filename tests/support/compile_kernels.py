@@ -31,7 +31,8 @@ def variant_of(kernel, arguments, dtype, options):
     constants = arguments | (vars(bundle) if bundle else {})
     flags = [value for name, value in constants.items() if name == "MODE" or isinstance(value, bool)]
     is_wide_sort = "sort" in kernel.fn.__module__ and arguments.get("COLUMNS", 0) > 128
-    return kernel, is_wide_sort, *flags, *[value is None for value in arguments.values()]
+    is_shared_softmax = constants.get("THREADS", 0) > 0
+    return kernel, is_wide_sort, is_shared_softmax, *flags, *[value is None for value in arguments.values()]
 
 
 def assert_waits_on_memory(compiled):

@@ -15,6 +15,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from gradops._core.faults import Mismatch, new_tensors_poisoned
+from gradops._core.variants import stand_in
 
 SHARED_KIB = {"sm_75": 64, "sm_80": 163, "sm_86": 99, "sm_90": 227, "sm_100": 227, "sm_120": 99, "gfx942": 64}
 """The most shared memory that one program can have."""
@@ -52,7 +53,8 @@ def compiling(
     def build(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
         arguments = dict(zip(kernel.arg_names, args, strict=False)) | keywords
         if is_wanted(kernel, arguments):
-            built.append(run(kernel, *args, grid=grid, warmup=True, **keywords))
+            stand_ins = {name: stand_in(each) for name, each in keywords.items()}
+            built.append(run(kernel, *args, grid=grid, warmup=True, **stand_ins))
             _check_shared_memory(built[-1], architecture)
         for each in arguments.values():
             if isinstance(each, Tensor) and _is_unwritten_integers(each):
