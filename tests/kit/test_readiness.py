@@ -77,15 +77,14 @@ def assert_refused(reason, devices=("cuda", "cuda:0", "cuda:1")):
 
 
 def test_a_healthy_machine_gets_triton_in_silence(install):
-    install("T4", "H100")
-    assert choices("cuda", "cuda:0", "cuda:1") == (["triton"] * 3, [])
+    install("V100", "T4", "H100")
+    assert choices("cuda", "cuda:0", "cuda:1", "cuda:2") == (["triton"] * 4, [])
 
 
 @pytest.mark.parametrize(
     ("card", "reason"),
     [
-        ("P100", "the P100 has compute capability 6.0, and the kernels need 7.5"),
-        ("V100", "the V100 has compute capability 7.0"),
+        ("P100", "the P100 has compute capability 6.0, and the kernels need 7.0"),
         ("Future", "'sm_190a' is not defined"),
     ],
 )

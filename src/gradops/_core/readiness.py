@@ -9,7 +9,7 @@ import triton
 
 from gradops._core.private.triton_build import try_building_a_launcher
 
-OLDEST_CAPABILITY = (7, 5)
+OLDEST_CAPABILITY = (7, 0)
 
 
 def gpu_problem(device: torch.device) -> str | None:

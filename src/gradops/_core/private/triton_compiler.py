@@ -17,7 +17,16 @@ from triton.runtime.jit import JITFunction
 from gradops._core.faults import Mismatch, new_tensors_poisoned
 from gradops._core.variants import stand_in
 
-SHARED_KIB = {"sm_75": 64, "sm_80": 163, "sm_86": 99, "sm_90": 227, "sm_100": 227, "sm_120": 99, "gfx942": 64}
+SHARED_KIB = {
+    "sm_70": 96,
+    "sm_75": 64,
+    "sm_80": 163,
+    "sm_86": 99,
+    "sm_90": 227,
+    "sm_100": 227,
+    "sm_120": 99,
+    "gfx942": 64,
+}
 """The most shared memory that one program can have."""
 
 
