@@ -1,6 +1,7 @@
 """Sorting and ranking on large integers, offsets, and rows padded with the largest numbers."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import gradops
 from gradops import isotonic_regression, soft_quantile, soft_rank, soft_sort, soft_topk_mask, spearman
 from gradops._core.cases import Draw
 from gradops.compat import torchsort
+from gradops.ops.sort import reference
 from gradops.testing.compare import check_against_reference
 
 
@@ -100,3 +102,42 @@ def test_a_cliff_where_two_halves_of_a_long_fit_meet(kernels, sign):
     with gradops.backend("reference"):
         expected = soft_rank(x, strength=0.1)
     assert_within_contract(soft_rank(kernels.tensor(x), strength=0.1), np.asarray(expected))
+
+
+def with_outlier(value, length):
+    return torch.linspace(0, 1, length, dtype=torch.float64).index_fill(0, torch.tensor(length // 2), value)
+
+
+# In each, one block grows by taking in thousands of others.
+CASCADES = {
+    "high outlier": lambda n: soft_sort(with_outlier(1e9, n), strength=1.0),
+    "low outlier": lambda n: soft_sort(with_outlier(-1e9, n), strength=1.0),
+    "part of the row": lambda n: soft_sort(with_outlier(n**2 / 20, n), strength=1.0),
+    "kl": lambda n: soft_sort(with_outlier(1e9, n), strength=1.0, regularization="kl"),
+    "isotonic": lambda n: isotonic_regression(with_outlier(1e9, n)),
+    "both ways": lambda n: isotonic_regression(torch.arange(n, dtype=torch.float64) % (n // 3)),
+}
+
+
+@pytest.mark.parametrize("call", CASCADES.values(), ids=CASCADES)
+def test_the_reference_pools_a_long_block_in_few_passes(call, monkeypatch):
+    monkeypatch.setattr(reference, "_block_sum", passes := mock.Mock(wraps=reference._block_sum))
+    counts = []
+    for length in 1000, 10_000:
+        passes.reset_mock()
+        with gradops.backend("reference"):
+            actual = call(length)
+        counts.append(passes.call_count)
+        assert_within_contract(call(length), actual)
+    assert counts[1] < 2 * counts[0]
+
+
+@pytest.mark.parametrize("increasing", [True, False])
+def test_the_references_leaps_stop_where_pooling_does(increasing):
+    draw, ramp = Draw("cpu", torch.float64), torch.arange(600.0) * (1 if increasing else -1)
+    y = ramp + torch.where(draw.flags(40, 600, true=0.01), 3000 * draw.normal(40, 600), 0)
+    weight = (3 * draw.normal(40, 600)).exp()
+    with gradops.backend("reference"):
+        actual = isotonic_regression(y, weight=weight, increasing=increasing)
+    fit = partial(scipy.optimize.isotonic_regression, increasing=increasing)
+    assert_values(actual, np.stack([fit(a, weights=b).x for a, b in zip(y, weight, strict=True)]), 1e-10)

@@ -7,6 +7,7 @@ position holds. The blocks of a spoiled row are empty.
 The strength is `strengths`, or else `strength`.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -197,15 +198,56 @@ def kept_count(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def _pool(fit_of: Callable[[Tensor], Tensor], walls: Tensor) -> Tensor:
-    """Pools adjacent violators until the fit never rises, and returns each position's block start."""
-    opens = torch.ones_like(walls)
+    """Pools adjacent violators until the fit never rises, and returns each position's block start.
+
+    An outlier would take in one neighbour a round, so later rounds also leap, by each power of 2 in turn.
+    """
+    opens, powers = torch.ones_like(walls), range(walls.shape[-1].bit_length())
+    reaches = itertools.chain([0] * len(powers), itertools.cycle(2**power for power in reversed(powers)))
     while True:
-        start = torch.where(opens, _positions(walls), 0).cummax(-1).values
+        start = _starts(opens)
         fit = fit_of(start)
         violates = opens & ~walls & (fit >= fit.roll(1, -1))
         if not violates.any():
             return start
+        if reach := next(reaches):
+            onwards = _leap(lambda opens: fit_of(_starts(opens)), fit, reach, opens, walls, violates)
+            backwards = _leap(
+                lambda opens: -fit_of(_starts(_mirrored(opens))).flip(-1),
+                -fit.flip(-1),
+                reach,
+                *map(_mirrored, (opens, walls, violates)),
+            )
+            violates = violates | onwards | _mirrored(backwards)
         opens = opens & ~violates
+
+
+def _leap(
+    fit_of: Callable[[Tensor], Tensor],
+    fit: Tensor,
+    reach: int,
+    opens: Tensor,
+    walls: Tensor,
+    violates: Tensor,
+) -> Tensor:
+    """The positions that pool with the one before, where a block takes in the next `reach` at once.
+
+    Fits fall along the run of blocks after a violation. So if one more would still violate, these all would.
+    """
+    run, number = _starts(walls | violates), opens.cumsum(-1)
+    place, length = number - number.gather(-1, run), _block_sum(opens.long(), run)
+    taken = violates.gather(-1, run) & (place < reach) & (reach < length)
+    still_violates = opens & (place == reach) & (fit >= fit_of(opens & ~taken).roll(1, -1))
+    return taken & (_block_sum(still_violates.long(), run) > 0)
+
+
+def _starts(opens: Tensor) -> Tensor:
+    return torch.where(opens, _positions(opens), 0).cummax(-1).values
+
+
+def _mirrored(opens: Tensor) -> Tensor:
+    """The same boundaries in the flipped row."""
+    return opens.roll(-1, -1).flip(-1)
 
 
 def _fit(a: Tensor, b: Tensor, kl: bool, start: Tensor) -> Tensor:
