@@ -8,11 +8,10 @@ import math
 from importlib.util import find_spec
 
 import torch
-from numba import prange
 from torch import Tensor
 
 from gradops import kit
-from gradops.kit.cpu import Array, Kernel, as_rows, filling_rows
+from gradops.kit.cpu import Array, TaskKernel, as_rows, filling_rows
 
 
 @kit.shardable(x=kit.rows, out=kit.rows)
@@ -35,16 +34,15 @@ def middle(draw: kit.Draw, rows: int = 2, length: int = 5) -> tuple[Tensor, int]
     return draw.normal(rows, length, 3), -2
 
 
-@Kernel
-def center_rows(x: Array, out: Array) -> None:
-    for row in prange(len(x)):
-        out[row] = x[row] - x[row].mean()
+@TaskKernel
+def center_row(row: int, x: Array, out: Array) -> None:
+    out[row] = x[row] - x[row].mean()
 
 
 @centered.cpu
 def on_cpu(x: Tensor, dim: int, out: Tensor) -> None:
     with filling_rows(out, dim) as rows:
-        center_rows(as_rows(x, dim), rows, work=x.numel())
+        center_row(as_rows(x, dim), rows, tasks=len(rows), work=x.numel())
 
 
 if find_spec("triton"):

@@ -144,10 +144,10 @@ SHORT_OF_MEMORY = """
 import os, resource, pytest, torch, gradops
 from gradops.ops.sort import cpu
 
-def with_no_room(*args, work, kernel=cpu.project_rows):
+def with_no_room(*args, kernel=cpu.project_rows, **sizes):
     held = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
     resource.setrlimit(resource.RLIMIT_AS, (held + 2**24, resource.RLIM_INFINITY))
-    kernel(*args, work=work)
+    kernel(*args, **sizes)
 
 torch.set_num_threads(2)
 x = torch.zeros(2, 2**23)

@@ -13,7 +13,7 @@ from support import run_python
 from torch._dynamo.utils import counters
 
 import gradops
-from gradops._core.private.numba_cache import compiled_fingerprint
+from gradops._core.private.numba_fingerprint import compiled_fingerprint
 from gradops.kit import Operator
 
 HEADER = """

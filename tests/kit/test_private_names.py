@@ -70,13 +70,16 @@ def test_without_a_private_name_derivatives_are_right_or_raise():
         assert outcomes[name] == "right", name
 
 
-def test_without_numbas_cache_kernels_compile_in_the_process():
-    assert run_python("""
+@pytest.mark.parametrize("part", ["cache", "compiler", "tasks"])
+def test_without_a_private_part_of_numba_kernels_still_run(part, tmp_path):
+    script = f"""
         import sys, torch, gradops
-        sys.modules["gradops._core.private.numba_cache"] = None
+        sys.modules["gradops._core.private.numba_{part}"] = None
         with gradops.backend("numba"):
-            print(gradops.discounted_cumsum(torch.ones(3), 0.5).tolist())
-    """) == ["[1.0, 1.5, 1.75]"]
+            print(gradops.discounted_cumsum(torch.ones(2**15, 3), 0.5)[-1].tolist())
+    """
+    assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)) == ["[1.0, 1.5, 1.75]"]
+    assert any(tmp_path.rglob("*.nbc")) == (part == "tasks")
 
 
 def test_without_tritons_interpreter_the_checker_says_why_it_skips():

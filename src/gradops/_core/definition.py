@@ -69,9 +69,14 @@ class Definition:
         role = f"the {backend} kernel of {self.name}"
         if not isinstance(kernel, str):
             guards.require_parameters(role, kernel, self.signature.names + self.result_names)
-        self.loaders[backend] = cache(partial(self._load, role, kernel, on_arrays))
+        self.loaders[backend] = cache(partial(self._load, backend, role, kernel, on_arrays))
 
-    def _load(self, role: str, kernel: KernelFunction | str, on_arrays: bool) -> KernelFunction:
+    def _load(
+        self, backend: Backend, role: str, kernel: KernelFunction | str, on_arrays: bool
+    ) -> KernelFunction:
+        is_built_in = self.namespace == "gradops"
+        if is_built_in and backend == "numba" and pkgutil.resolve_name("numba:config.DISABLE_JIT"):
+            return self.fill_from_reference  # as Python, its kernel would overflow and round differently
         function = pkgutil.resolve_name(kernel) if isinstance(kernel, str) else kernel
         if on_arrays:
             from gradops._core import cpu

@@ -68,9 +68,9 @@ def measure_first_call(info: Info, device: torch.device) -> FirstCall:
 
         owner, method = JITFunction, "run"
     else:
-        from gradops._core.cpu import Kernel
+        from gradops._core.cpu import TaskKernel
 
-        owner, method = Kernel, "__call__"
+        owner, method = TaskKernel, "__call__"
     run = getattr(owner, method)
     longest: dict[str, float] = {}
 

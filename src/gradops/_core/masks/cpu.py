@@ -2,10 +2,11 @@
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
-from gradops._core.cpu import Array, Kernel, inlined, signed
+from gradops._core.arrays import Array
+from gradops._core.cpu import TaskKernel
+from gradops._core.layout import cdiv
 from gradops._core.masks.reference import check
 
 ELEMENTS_A_TASK = 1 << 14
@@ -19,23 +20,16 @@ def to_bool(values: Tensor, name: str, rate: str | None, out: Tensor) -> None:
     # What a mask may hold besides 0 and 1.
     full = source.dtype.type(255 if values.dtype == torch.uint8 else 1)
     invalid = np.zeros(1, bool)
-    _convert(source, rate is None, full, target, invalid, work=len(target))
+    tasks = cdiv(len(target), ELEMENTS_A_TASK)
+    _convert(source, rate is None, full, target, invalid, tasks=tasks, work=len(target))
     if invalid[0]:
         check(values, name, rate)
 
 
-@Kernel
-def _convert(values: Array, is_mask: bool, full: float, out: Array, invalid: Array) -> None:
-    for task in prange((len(out) - 1) // ELEMENTS_A_TASK + 1):
-        first = signed(task) * ELEMENTS_A_TASK
-        if not _convert_part(values[first : first + ELEMENTS_A_TASK], is_mask, full, out[first:]):
-            invalid[0] = True
-
-
-@inlined
-def _convert_part(values: Array, is_mask: bool, full: float, out: Array) -> bool:
-    """Whether all the values are valid."""
-    valid = True
+@TaskKernel
+def _convert(task: int, values: Array, is_mask: bool, full: float, out: Array, invalid: Array) -> None:
+    first, valid = task * ELEMENTS_A_TASK, True
+    values, out = values[first : first + ELEMENTS_A_TASK], out[first:]
     for place in range(len(values)):
         value = values[place]
         out[place] = value != 0
@@ -43,4 +37,5 @@ def _convert_part(values: Array, is_mask: bool, full: float, out: Array) -> bool
             valid &= (value >= 0) & (value - np.floor(value) == 0)
         else:
             valid &= (value == 0) | (value == 1) | (value == full) if is_mask else value >= 0
-    return valid
+    if not valid:
+        invalid[0] = True

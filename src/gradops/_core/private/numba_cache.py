@@ -1,110 +1,66 @@
-"""Numba's disk cache, keyed by all that it compiles into a kernel: code, values, options and overloads."""
+"""Numba's disk cache, made to notice outdated code and damaged files."""
 
-import secrets
-import types
-from collections import defaultdict
+import contextlib
+import hashlib
+import pickle
 from typing import Any
 
 import numba
-from numba.core.bytecode import FunctionIdentity
-from numba.core.caching import FunctionCache
-from numba.core.dispatcher import Dispatcher
-from numba.core.extending import _Intrinsic
-from numba.core.typing.templates import builtin_registry
-from numba.np.ufunc.dufunc import DUFunc
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
-from gradops._core.fingerprint import (
-    LIBRARIES,
-    Description,
-    UnknownError,
-    describe_now,
-    fingerprint,
-    instructions,
-    package_of,
-    unwrapped,
-)
+from gradops._core.private.numba_fingerprint import compiled_fingerprint
 
-# Were either renamed, replacing it would silently do nothing. So reading them first is the guard.
-_REPLACED = FunctionIdentity._unique_ids, FunctionCache._index_key
-# Only this number tells two closures' machine code apart, and Numba counts it from 1 in every process.
-# Loaded from the cache, one could then run in place of the other: github.com/numba/numba/issues/10486.
-FunctionIdentity._unique_ids = iter(lambda: secrets.randbits(63), None)
+# Were either renamed, overriding it would silently do nothing. So reading them first is the guard.
+_OVERRIDDEN = FunctionCache._index_key, IndexDataCacheFile._load_index
 
 
 class CheckedCache(FunctionCache):
     """Numba's own watches only the kernel's file, and not the helpers or the globals that it compiles in."""
 
-    def __init__(self, dispatcher: Any) -> None:
-        super().__init__(dispatcher.py_func)
-        self._dispatcher = dispatcher
+    def __init__(self, dispatcher: Any, filed_as: Any) -> None:
+        super().__init__(filed_as)
+        self._dispatcher, self._qualname = dispatcher, filed_as.__qualname__
+        self._cache_file.__class__ = _CheckedFiles
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             self._fingerprint = compiled_fingerprint(self._dispatcher)
         except AttributeError:  # this Numba keeps a helper's options elsewhere
             self._fingerprint = None
-        compiled = self._fingerprint and super().load_overload(sig, target_context)
-        # Processes that compile at once can file one signature's code under another, where it would crash.
-        return compiled if compiled and tuple(compiled.signature.args) == tuple(sig) else None
+        # One process can meet a kernel's cached code and its edited code, which must not share a symbol.
+        self._dispatcher.py_func.__qualname__ = f"{self._qualname}_{self._fingerprint}"
+        return self._fingerprint and super().load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         if self._fingerprint:
-            super().save_overload(sig, data)
+            with contextlib.suppress(OSError):  # such as a full disk
+                super().save_overload(sig, data)
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return super()._index_key(sig, codegen), self._fingerprint
+        return super()._index_key(sig, codegen), self._fingerprint, numba.__version__
 
 
-def compiled_fingerprint(dispatcher: Dispatcher) -> str | None:
-    overloads = _added_overloads()
+class _CheckedFiles(IndexDataCacheFile):
+    """A bad file counts as absent, so the kernel compiles again and overwrites it.
 
-    def describe(thing: Any) -> Description:
-        if isinstance(thing, numba.types.Type):
-            return str(thing).encode(), []
-        if isinstance(thing, set):  # of `fastmath` flags
-            return b"set", sorted(map(str, thing))
-        content, parts = describe_now(thing, LIBRARIES)
-        names = _names_in(thing) & overloads.keys()
-        return content, [*parts, *_settings(thing), *[overloads[name] for name in sorted(names)]]
-
-    return fingerprint(dispatcher, describe)
-
-
-def _settings(helper: Any) -> list[Any]:
-    """What its decorator was given. Signatures count if they are the only ones allowed."""
-    if issubclass(kind := type(helper), Dispatcher):
-        fixed = [] if helper._can_compile else [str(each) for each in helper.nopython_signatures]
-        return [helper.targetoptions, helper.locals, helper._compiler.pipeline_class, fixed]
-    if issubclass(kind, DUFunc):
-        fixed = helper.types if helper._frozen else []
-        return [helper._dispatcher.targetoptions, helper._dispatcher.locals, helper.identity, fixed]
-    if issubclass(kind, _Intrinsic):
-        return [helper._prefer_literal, helper._ctor_kwargs]
-    if unwrapped(helper) is not helper and package_of(kind) == "numba":  # such as a `cfunc`
-        raise UnknownError
-    return []
-
-
-def _added_overloads() -> dict[str, list[Any]]:
-    """What `overload` and its like have added to Numba's own, by the name of the function or attribute.
-
-    A kernel does not refer to these: it calls a stub, a function of NumPy's or a method.
+    Code is stored with a checksum, since damaged code may load and crash. And with its key, since a failed
+    write or a race between processes leaves the index pointing to other code.
     """
-    found = defaultdict[str, list[Any]](list)
-    for template in builtin_registry.functions + builtin_registry.attributes:
-        target, definition = getattr(template, "key", None), getattr(template, "_overload_func", None)
-        is_stub = isinstance(target, types.FunctionType) and package_of(target) not in LIBRARIES
-        name = getattr(template, "_attr", None) or getattr(target, "__name__", "")
-        if definition and (is_stub or package_of(definition) not in LIBRARIES):
-            found[name] += definition, getattr(template, "_jit_options", None), template._inline.value
-        elif is_stub:  # typed and lowered by hand, in code that cannot be found from here
-            found[name].append(object())
-    return found
 
+    def save(self, key: Any, data: Any) -> None:
+        entry = self._dump((key, data))
+        super().save(key, (hashlib.sha256(entry).digest(), entry))
 
-def _names_in(thing: Any) -> set[str]:
-    """Its own name, and those of the attributes that its code takes."""
-    function = unwrapped(thing)
-    steps = instructions(function.__code__) if isinstance(function, types.FunctionType) else ()
-    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
-    return {getattr(function, "__name__", ""), *attributes}
+    def load(self, key: Any) -> Any:
+        with contextlib.suppress(Exception):  # unpickling garbage can raise anything
+            checksum, entry = super().load(key)
+            if hashlib.sha256(entry).digest() == checksum:
+                own_key, data = pickle.loads(entry)
+                return data if own_key == key else None
+        return None
+
+    def _load_index(self) -> Any:
+        try:
+            return super()._load_index()
+        except Exception:
+            return {}

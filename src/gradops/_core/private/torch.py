@@ -3,7 +3,9 @@
 A torch that lacks one still imports: the name lands in `MISSING`, and operators take the public route.
 """
 
+import ctypes
 import functools
+import os
 from typing import Any
 
 import torch
@@ -34,6 +36,11 @@ _active_fake_mode = _find("_guards.active_fake_mode")
 _assert_async = _find("_assert_async")
 _find("Tensor._version")
 DispatchMode = _find("utils._python_dispatch.TorchDispatchMode")
+
+
+def library() -> ctypes.CDLL:
+    """Finds the C functions of the libraries that torch has loaded."""
+    return ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__)
 
 
 def is_plain_eager() -> bool:

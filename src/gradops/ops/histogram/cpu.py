@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
-from gradops._core.cpu import Array, Kernel, as_rows, filling_rows, helper, shared_entry, shared_rows, signed
+from gradops._core.arrays import Array, as_rows, filling_rows, shared_rows
+from gradops._core.cpu import TaskKernel, helper, shared_entry
 from gradops._core.layout import cdiv
 from gradops.ops.histogram.fit import LARGEST_COSINE
 from gradops.ops.histogram.overlap import loss_and_slopes
@@ -20,6 +20,8 @@ from gradops.ops.histogram.spacing import ROUNDING, nodes_a_unit
 from gradops.ops.sphere import directions, gradient_through_directions
 
 PIECE = 1 << 16
+# Where nothing is summed, threads share out values in spans of this many.
+SPAN = 1 << 10
 PAIR_TILE = 512
 # A tile's rows are dealt to this many histograms, for threads to share out.
 BANDS = 16
@@ -35,9 +37,8 @@ def histogram(
 def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, out: Tensor) -> None:
     scale = nodes_a_unit(table.shape[-1], low, high, slope)
     with filling_rows(out) as result:
-        _interpolate_pieces(
-            as_rows(x), as_rows(table), low, high, scale, slope, PIECE, result, work=x.numel()
-        )
+        inputs, tasks = (as_rows(x), as_rows(table)), len(result) * cdiv(x.shape[-1], PIECE)
+        _interpolate_pieces(*inputs, low, high, scale, slope, PIECE, result, tasks=tasks, work=x.numel())
 
 
 def fitted_loss(
@@ -82,12 +83,12 @@ def fitted_gradient(
         sums = np.zeros((2, cdiv(max(map(len, sides)), PIECE), 4))
         if any(moves):
             for x, table, partial in zip(sides, tables, sums, strict=True):
-                _pull_on_ends(x, table, nodes, PIECE, partial, work=len(x))
+                _pull_on_ends(x, table, nodes, PIECE, partial, tasks=len(partial), work=len(x))
         pulls, numbers = sums.sum((0, 1)).reshape(2, 2)
         shares = np.where(moves, pulls / numbers.clip(1), 0)
         for x, table, out in zip(sides, tables, (by_positive, by_negative), strict=True):
             with filling_rows(out[item]) as result:
-                _pull_on_values(x, table, nodes, shares, result[0], work=len(x))
+                _pull_on_values(x, table, nodes, shares, result[0], tasks=cdiv(len(x), SPAN), work=len(x))
 
 
 def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor | None) -> None:
@@ -95,9 +96,8 @@ def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor 
     for item in np.ndindex(x.shape[:-2]):
         names, partial = as_rows(labels[item])[0], np.zeros((BANDS, 2, bins))
         for rows, columns, tile in _tiles(unit[item]):
-            _count_pairs(
-                tile.numpy(), names[rows], names[columns], rows == columns, partial, work=tile.numel()
-            )
+            pairs = tile.numpy(), names[rows], names[columns], rows == columns
+            _count_pairs(*pairs, partial, tasks=BANDS, work=tile.numel())
         out[item], found = loss_and_slopes(torch.from_numpy(partial.sum(0)))
         if slopes is not None:
             slopes[item] = found
@@ -109,9 +109,8 @@ def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: 
     for item in np.ndindex(x.shape[:-2]):
         names, table = as_rows(labels[item])[0], as_rows(slopes[item].double() * grad[item])
         for rows, columns, tile in _tiles(unit[item]):
-            _replace_with_slopes(
-                tile.numpy(), names[rows], names[columns], rows == columns, table, work=tile.numel()
-            )
+            pairs = tile.numpy(), names[rows], names[columns], rows == columns
+            _replace_with_slopes(*pairs, table, tasks=len(tile), work=tile.numel())
             pulls[item][rows].addmm_(tile, unit[item][columns])
             if rows != columns:
                 pulls[item][columns].addmm_(tile.T, unit[item][rows])
@@ -122,8 +121,9 @@ def _counts(
     rows: Array, bins: int, low: float, high: float, weight: Array | None, weight_row: Array
 ) -> Array:
     piece, scale = max(PIECE, 16 * bins), nodes_a_unit(bins, low, high)
-    partial = np.zeros((len(rows), cdiv(rows.shape[1], piece), bins))
-    _count_pieces(rows, weight, weight_row, low, scale, piece, partial, work=rows.size)
+    pieces = cdiv(rows.shape[1], piece)
+    partial, tasks = np.zeros((len(rows), pieces, bins)), len(rows) * pieces
+    _count_pieces(rows, weight, weight_row, low, scale, piece, partial, tasks=tasks, work=rows.size)
     return partial.sum(1)
 
 
@@ -165,27 +165,24 @@ def _place(value: float, bins: int, low: float, scale: float) -> tuple[int, floa
     return node, position - node
 
 
-@Kernel
+@TaskKernel
 def _count_pieces(
-    x: Array, weight: Array | None, weight_row: Array, low: float, scale: float, piece: int, partial: Array
+    task: int,
+    x: Array,
+    weight: Array | None,
+    weight_row: Array,
+    low: float,
+    scale: float,
+    piece: int,
+    partial: Array,
 ) -> None:
-    pieces = partial.shape[1]
-    for task in prange(x.shape[0] * pieces):
-        row, part = divmod(signed(task), pieces)
-        start = part * piece
-        _count(x[row, start : start + piece], weight, weight_row[row], start, low, scale, partial[row, part])
-
-
-@helper
-def _count(
-    x: Array, weight: Array | None, weight_row: int, start: int, low: float, scale: float, counts: Array
-) -> None:
-    spoiled = False
-    for column, value in enumerate(x):
+    row, part = divmod(task, partial.shape[1])
+    start, own_weights, counts, spoiled = part * piece, weight_row[row], partial[row, part], False
+    for column, value in enumerate(x[row, start : start + piece]):
         node, fraction = _place(value, len(counts), low, scale)
         mass = 1.0
         if weight is not None:
-            mass, slack = shared_entry(weight, weight_row, start + column), (node + fraction) * ROUNDING
+            mass, slack = shared_entry(weight, own_weights, start + column), (node + fraction) * ROUNDING
             fraction = 0.0 if fraction < slack else 1.0 if 1 - fraction < slack else fraction
         spoiled |= math.isnan(value) or not math.isfinite(mass)
         counts[node] += mass * (1 - fraction)
@@ -194,21 +191,21 @@ def _count(
         counts[:] = math.nan
 
 
-@Kernel
+@TaskKernel
 def _interpolate_pieces(
-    x: Array, table: Array, low: float, high: float, scale: float, slope: bool, piece: int, out: Array
+    task: int,
+    x: Array,
+    table: Array,
+    low: float,
+    high: float,
+    scale: float,
+    slope: bool,
+    piece: int,
+    out: Array,
 ) -> None:
-    pieces = -(-x.shape[1] // piece)
-    for task in prange(x.shape[0] * pieces):
-        row, part = divmod(signed(task), pieces)
-        start, stop = part * piece, (part + 1) * piece
-        _interpolate(x[row, start:stop], table[row], low, high, scale, slope, out[row, start:stop])
-
-
-@helper
-def _interpolate(
-    x: Array, table: Array, low: float, high: float, scale: float, slope: bool, out: Array
-) -> None:
+    row, part = divmod(task, -(-x.shape[1] // piece))
+    start, stop = part * piece, (part + 1) * piece
+    x, table, out = x[row, start:stop], table[row], out[row, start:stop]
     for column, value in enumerate(x):
         node, fraction = _place(value, len(table), low, scale)
         rise = table[node + 1] - table[node]
@@ -228,57 +225,50 @@ def _slope_at(half: float, table: Array, nodes: tuple[float, float, float]) -> t
     return table[node] if first <= half <= last else 0.0, (node + fraction) / len(table)
 
 
-@Kernel
-def _pull_on_ends(x: Array, table: Array, nodes: tuple[float, float, float], piece: int, sums: Array) -> None:
+@TaskKernel
+def _pull_on_ends(
+    part: int, x: Array, table: Array, nodes: tuple[float, float, float], piece: int, sums: Array
+) -> None:
     """For each piece: the gradients of the range's two ends, and the number of values on each."""
-    for task in prange(len(sums)):
-        part = signed(task)
-        low_pull, high_pull, on_low, on_high = _sum_pulls(x[part * piece : (part + 1) * piece], table, nodes)
-        sums[part, 0], sums[part, 1], sums[part, 2], sums[part, 3] = low_pull, high_pull, on_low, on_high
-
-
-@helper
-def _sum_pulls(x: Array, table: Array, nodes: tuple[float, float, float]) -> tuple[float, float, int, int]:
     low_pull, high_pull, on_low, on_high = 0.0, 0.0, 0, 0
-    for value in x:
+    for value in x[part * piece : (part + 1) * piece]:
         slope, along = _slope_at(value * 0.5, table, nodes)
         low_pull, high_pull = low_pull - slope * (1 - along), high_pull - slope * along
         on_low, on_high = on_low + (value * 0.5 == nodes[0]), on_high + (value * 0.5 == nodes[1])
-    return low_pull, high_pull, on_low, on_high
+    sums[part, 0], sums[part, 1], sums[part, 2], sums[part, 3] = low_pull, high_pull, on_low, on_high
 
 
-@Kernel
+@TaskKernel
 def _pull_on_values(
-    x: Array, table: Array, nodes: tuple[float, float, float], shares: Array, out: Array
+    span: int, x: Array, table: Array, nodes: tuple[float, float, float], shares: Array, out: Array
 ) -> None:
-    for column in prange(len(x)):
+    x, out = x[span * SPAN : (span + 1) * SPAN], out[span * SPAN :]
+    for column in range(len(x)):
         half = x[column] * 0.5
         share = shares[0] if half == nodes[0] else shares[1] if half == nodes[1] else 0.0
         out[column] = math.nan if math.isnan(half) else _slope_at(half, table, nodes)[0] + share
 
 
-@Kernel
+@TaskKernel
 def _count_pairs(
-    cosines: Array, row_labels: Array, column_labels: Array, diagonal: bool, partial: Array
+    band: int, cosines: Array, row_labels: Array, column_labels: Array, diagonal: bool, partial: Array
 ) -> None:
     bands, _, bins = partial.shape
-    for band in prange(bands):
-        for row in range(band, len(row_labels), bands):
-            for column in range(row + 1 if diagonal else 0, len(column_labels)):
-                cosine, side = cosines[row, column], int(row_labels[row] != column_labels[column])
-                node, fraction = _place(cosine, bins, -1.0, (bins - 1) / 2)
-                partial[band, side, node] += math.nan if math.isnan(cosine) else 1 - fraction
-                partial[band, side, node + 1] += fraction
+    for row in range(band, len(row_labels), bands):
+        for column in range(row + 1 if diagonal else 0, len(column_labels)):
+            cosine, side = cosines[row, column], int(row_labels[row] != column_labels[column])
+            node, fraction = _place(cosine, bins, -1.0, (bins - 1) / 2)
+            partial[band, side, node] += math.nan if math.isnan(cosine) else 1 - fraction
+            partial[band, side, node + 1] += fraction
 
 
-@Kernel
+@TaskKernel
 def _replace_with_slopes(
-    cosines: Array, row_labels: Array, column_labels: Array, diagonal: bool, slopes: Array
+    row: int, cosines: Array, row_labels: Array, column_labels: Array, diagonal: bool, slopes: Array
 ) -> None:
     intervals = slopes.shape[1]
-    for row in prange(len(row_labels)):
-        for column in range(len(column_labels)):
-            node, _ = _place(cosines[row, column], intervals + 1, -1.0, intervals / 2)
-            cosines[row, column] = slopes[int(row_labels[row] != column_labels[column]), node]
-        if diagonal:
-            cosines[row, row] = 0
+    for column in range(len(column_labels)):
+        node, _ = _place(cosines[row, column], intervals + 1, -1.0, intervals / 2)
+        cosines[row, column] = slopes[int(row_labels[row] != column_labels[column]), node]
+    if diagonal:
+        cosines[row, row] = 0

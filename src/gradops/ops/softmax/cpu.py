@@ -5,18 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from gradops.kit.cpu import (
     Array,
-    Kernel,
+    TaskKernel,
     as_rows,
     filling_rows,
     for_each_row,
     inlined,
     shared_rows,
-    signed,
     summing,
 )
 from gradops.ops.softmax.fill import fill_arguments
@@ -47,8 +45,8 @@ def softmax(
     row_scales = for_each_row(scale if scales is None else scales, x, dim)
     options = fill is not None, *fill_arguments(fill, x.dtype)
     with filling_rows(out, dim) as result:
-        rows = as_rows(x, dim)
-        _softmax_rows(rows, *shared_rows(mask, x, dim), limits, row_scales, *options, result, work=x.numel())
+        inputs = as_rows(x, dim), *shared_rows(mask, x, dim), limits, row_scales
+        _softmax_rows(*inputs, *options, result, tasks=len(result), work=x.numel())
 
 
 def softmax_backward(
@@ -67,7 +65,8 @@ def softmax_backward(
     for_rows = _limits(grad, None, causal, dim), for_each_row(scale if scales is None else scales, grad, dim)
     options = fill is not None, fill_arguments(fill, result.dtype)[0]
     with filling_rows(by_x, dim) as x_buffer:
-        _backward_rows(*inputs, *for_rows, *options, x_buffer, by_scales.view(-1).numpy(), work=grad.numel())
+        outs = x_buffer, by_scales.view(-1).numpy()
+        _backward_rows(*inputs, *for_rows, *options, *outs, tasks=len(x_buffer), work=grad.numel())
 
 
 def _limits(x: Tensor, lengths: Tensor | None, causal: bool, dim: int) -> Array:
@@ -80,8 +79,9 @@ def _limits(x: Tensor, lengths: Tensor | None, causal: bool, dim: int) -> Array:
     return limits.clip(0, length)
 
 
-@Kernel
+@TaskKernel
 def _softmax_rows(
+    row: int,
     x: Array,
     mask: Array | None,
     mask_rows: Array,
@@ -92,10 +92,8 @@ def _softmax_rows(
     minus_stand_in: float,
     out: Array,
 ) -> None:
-    for row in prange(x.shape[0]):
-        _softmax_row(
-            x[row, : limits[row]], mask, mask_rows[row], scales[row], is_log, fill, minus_stand_in, out[row]
-        )
+    kept_part = x[row, : limits[row]]
+    _softmax_row(kept_part, mask, mask_rows[row], scales[row], is_log, fill, minus_stand_in, out[row])
 
 
 @summing
@@ -153,8 +151,9 @@ def _weight(score: Any, peak: Any, factor: Any) -> Any:
     return type(score)(0) if score == -math.inf else _exp(_shifted(score, peak, factor))
 
 
-@Kernel
+@TaskKernel
 def _backward_rows(
+    row: int,
     grad: Array,
     result: Array,
     x: Array | None,
@@ -165,15 +164,13 @@ def _backward_rows(
     by_x: Array,
     by_scales: Array,
 ) -> None:
-    for task in prange(grad.shape[0]):
-        row = signed(task)
-        kept_part = result[row, : limits[row]]
-        if is_log:
-            by_scale = _log_backward_row(grad[row], kept_part, x, row, scales[row], fill, by_x[row])
-        else:
-            by_scale = _plain_backward_row(grad[row], kept_part, x, row, scales[row], fill, by_x[row])
-        if x is not None:
-            by_scales[row] = by_scale
+    kept_part = result[row, : limits[row]]
+    if is_log:
+        by_scale = _log_backward_row(grad[row], kept_part, x, row, scales[row], fill, by_x[row])
+    else:
+        by_scale = _plain_backward_row(grad[row], kept_part, x, row, scales[row], fill, by_x[row])
+    if x is not None:
+        by_scales[row] = by_scale
 
 
 def _backward_row(is_log: bool) -> Any:

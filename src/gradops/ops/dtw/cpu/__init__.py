@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, unexpanded
-from gradops._core.cpu import Array, finishing, item_numbers
+from gradops._core.arrays import Array, item_numbers
 from gradops.ops.dtw.blocks import blocks, parts
-from gradops.ops.dtw.cpu.sweeps import sweep_pairs
+from gradops.ops.dtw.cpu.sweeps import sweep_pair
 from gradops.ops.dtw.kernels import kernels_from
 from gradops.ops.dtw.precision import OUTLYING, SWAMPING, negligible, temperature
 from gradops.ops.dtw.shapes import matrix_shape
@@ -89,8 +89,12 @@ def _sweep(
     totals = np.empty(value.shape)
     outs = totals.reshape(-1), *[each.flatten(0, -3).numpy() for each in (alignment, by_x, by_y)]
     constants = temperature(gamma, torch.float64), manhattan, negligible(dtype)
-    with finishing(len(limits), f"a soft-DTW of up to {rows} x {columns} cells; pass a band") as finished:
-        sweep_pairs(*inputs, limits, *constants, *outs, finished, work=8 * len(limits) * rows * columns)
+    pairs = len(limits)
+    try:
+        sweep_pair(*inputs, limits, *constants, *outs, tasks=pairs, work=8 * pairs * rows * columns)
+    except MemoryError:
+        purpose = f"a soft-DTW of up to {rows} x {columns} cells"
+        raise MemoryError(f"found no room for {purpose}; pass a band") from None
     value.copy_(torch.from_numpy(totals))
     if len(results) == 2:
         results[0].copy_(by_x.mT)

@@ -9,14 +9,15 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import prange
 
-from gradops._core.cpu import Array, Kernel, helper, inlined, signed
+from gradops._core.arrays import Array
+from gradops._core.cpu import TaskKernel, helper, inlined
 from gradops.ops.vector_math import ROUNDER, polynomial, two_to_the
 
 
-@Kernel
-def sweep_pairs(
+@TaskKernel
+def sweep_pair(
+    pair: int,
     xs: Array,
     x_of_pair: Array,
     ys: Any,
@@ -29,18 +30,12 @@ def sweep_pairs(
     alignments: Array,
     by_xs: Array,
     by_ys: Array,
-    finished: Array,
 ) -> None:
     keeps = len(alignments) + len(by_xs) > 0
-    for task in prange(len(values)):
-        pair = signed(task)
-        x, y = xs[x_of_pair[pair]], _item(ys, y_of_pair, pair)
-        values[pair], weights = _accumulate(x, y, limits[pair], temperature, manhattan, keeps)
-        if keeps and values[pair] != math.inf:
-            _distribute(
-                x, y, limits[pair], manhattan, least, weights, values[pair], pair, alignments, by_xs, by_ys
-            )
-        finished[pair] = True
+    x, y, own = xs[x_of_pair[pair]], _item(ys, y_of_pair, pair), limits[pair]
+    values[pair], weights = _accumulate(x, y, own, temperature, manhattan, keeps)
+    if keeps and values[pair] != math.inf:
+        _distribute(x, y, own, manhattan, least, weights, values[pair], pair, alignments, by_xs, by_ys)
 
 
 @helper

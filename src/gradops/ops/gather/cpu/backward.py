@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
-from gradops._core.cpu import Array, Kernel, as_rows, filling_rows, finishing, helper, inlined, signed
+from gradops._core.arrays import Array, as_rows, filling_rows
+from gradops._core.cpu import TaskKernel, inlined, thread_count
 from gradops.ops.gather.cpu.memory import LOOK_AHEAD, prefetch_slice
 from gradops.ops.gather.shapes import Shapes
 
@@ -15,9 +15,10 @@ def segment_sum(
 ) -> None:
     p, m, z, s = Shapes.of_result(values.shape, index.shape, middle, trailing, picks, choices).flat()
     # Each destination has one owner, so threads never change the order of its sum.
-    teams = min(torch.get_num_threads(), p * m)
-    owners = torch.get_num_threads() // teams
-    with filling_rows(out) as result, finishing(teams * owners, "the sums of a gradient") as finished:
+    threads = thread_count(values.numel())
+    teams = min(threads, p * m)
+    owners = threads // teams
+    with filling_rows(out) as result:
         torch.from_numpy(result).zero_()
         _sum_slices(
             as_rows(values.reshape(p * m * z, s)).reshape(p * m, z, s),
@@ -25,30 +26,21 @@ def segment_sum(
             teams,
             owners,
             result.reshape(p * m, choices, s),
-            finished,
+            tasks=teams * owners,
             work=values.numel(),
         )
 
 
-@Kernel
-def _sum_slices(values: Array, index: Array, teams: int, owners: int, out: Array, finished: Array) -> None:
-    """Each team takes some of the groups, and each of its owners some of their destinations."""
-    for task in prange(teams * owners):
-        team, owner = divmod(signed(task), owners)
-        first, end = team * len(out) // teams, (team + 1) * len(out) // teams
-        _sum_groups(values, index, first, end, owner, owners, out)
-        finished[task] = True
+@TaskKernel
+def _sum_slices(task: int, values: Array, index: Array, teams: int, owners: int, out: Array) -> None:
+    """Each team takes some of the groups, and each of its owners some of their destinations.
 
-
-@helper
-def _sum_groups(
-    values: Array, index: Array, first: int, end: int, owner: int, owners: int, out: Array
-) -> None:
-    """An owner has every `owners`-th destination, to share out the frequent ones. Slots number these."""
-    (groups, choices, s), z = out.shape, index.shape[1]
+    An owner has every `owners`-th destination, to share out the frequent ones. Slots number these.
+    """
+    (team, owner), (groups, choices, s), z = divmod(task, owners), out.shape, index.shape[1]
     tally, total = np.zeros(choices // owners + 1, np.int64), np.zeros(s)
     owned, ordered, used = np.empty((z, 2), np.int64), np.empty((z, 2), np.int64), np.empty(z, np.int64)
-    for group in range(first, end):
+    for group in range(team * groups // teams, (team + 1) * groups // teams):
         count = _find_owned(index[group // (groups // len(index))], choices, owner, owners, owned)
         _order_by_slot(owned[:count], tally, used, ordered)
         _sum(values[group], ordered[:count], owner, owners, total, out[group])

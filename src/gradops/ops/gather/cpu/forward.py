@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 from torch.types import Number
 
-from gradops._core.cpu import Array, Kernel, inlined, signed
-from gradops._core.layout import Ints, Layout, as_bits, layout_of, merge_dimensions, plan, span_of
+from gradops._core.arrays import Array
+from gradops._core.cpu import TaskKernel, inlined
+from gradops._core.layout import Ints, Layout, as_bits, cdiv, layout_of, merge_dimensions, plan, span_of
 from gradops.ops.gather.cpu.memory import LOOK_AHEAD, copy_bytes, prefetch_slice
 from gradops.ops.gather.shapes import Shapes
 
@@ -19,14 +19,16 @@ ELEMENTS_A_TASK = 1 << 14
 def take(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Number | None, out: Tensor) -> None:
     """Reads x through its strides: a large table is never copied to take a few of its rows."""
     span, (p, _, z, s), source, columns = _plan(layout_of(x), index.shape, middle, trailing)
+    slices, step = as_bits(out).numpy().reshape(-1, s), max(ELEMENTS_A_TASK // s, 1)
     _take_slices(
         as_bits(x).as_strided((span,), (1,)).numpy(),
         source,
         columns and _offsets(*columns),
         index.long().contiguous().numpy().reshape(p, z),
         0 if fill is None else as_bits(x.new_full((), fill)).item(),
-        max(ELEMENTS_A_TASK // s, 1),
-        as_bits(out).numpy().reshape(-1, s),
+        step,
+        slices,
+        tasks=cdiv(len(slices), step),
         work=out.numel(),
     )
 
@@ -52,22 +54,14 @@ def _offsets(sizes: Ints, strides: Ints) -> Array:
     return offsets
 
 
-@Kernel
+@TaskKernel
 def _take_slices(
-    x: Array, source: Any, columns: Array | None, index: Array, fill: int, step: int, out: Array
+    task: int, x: Array, source: Any, columns: Array | None, index: Array, fill: int, step: int, out: Array
 ) -> None:
-    for task in prange(math.ceil(len(out) / step)):
-        first = signed(task) * step
-        _take_rows(x, source, columns, index, fill, first, out[first : first + step])
-
-
-@inlined
-def _take_rows(
-    x: Array, source: Any, columns: Array | None, index: Array, fill: int, first: int, out: Array
-) -> None:
-    """Fills the output's slices from number `first` on, a group at a time."""
+    """Fills `step` of the output's slices, a group at a time."""
     choices, choice_stride, middles, sizes, strides = source
-    z = index.shape[1]
+    first, z = task * step, index.shape[1]
+    out = out[first : first + step]
     for group in range(first // z, (first + len(out) - 1) // z + 1):
         start, rest = 0, group
         for dim in range(len(sizes) - 1, -1, -1):

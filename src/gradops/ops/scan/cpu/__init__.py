@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
-from gradops._core.cpu import Kernel, filling, helper, inlined, readable, signed
+from gradops._core.arrays import filling, readable
+from gradops._core.cpu import TaskKernel, helper, inlined
 from gradops.ops.scan.cpu.lanes import Extent, Strided, parts
 from gradops.ops.scan.reference import checked_flags
 
@@ -37,7 +37,7 @@ def scan(
     with filling(out) as result:
         inputs = readable(x), _readable_beside(x, gates), dones, _readable_beside(x, initial)
         for extent, operands in parts(dim, reverse, result, *inputs):
-            _scan_lanes(extent, *operands, discount, work=x.numel())
+            _scan_lanes(extent, *operands, discount, tasks=extent.tasks, work=x.numel())
 
 
 def scan_backward(
@@ -63,7 +63,7 @@ def scan_backward(
         for extent, operands in parts(
             dim, not reverse, x_buffer, None if states is None else gates_buffer, *inputs
         ):
-            _backward_lanes(extent, *operands, work=grad.numel())
+            _backward_lanes(extent, *operands, tasks=extent.tasks, work=grad.numel())
 
 
 def gae(
@@ -85,7 +85,7 @@ def gae(
     )
     with filling(advantages) as estimates, filling(returns) as targets:
         for extent, operands in parts(dim, True, estimates, targets, *inputs):
-            _gae_lanes(extent, *operands, gamma, lam, work=rewards.numel())
+            _gae_lanes(extent, *operands, gamma, lam, tasks=extent.tasks, work=rewards.numel())
 
 
 def _readable_beside(x: Tensor, tensor: Tensor | None) -> Tensor | None:
@@ -237,51 +237,17 @@ def _walker(advance: Callable[..., float]) -> Any:
 _walk_scan, _walk_backward, _walk_gae = map(_walker, (_scan_step, _backward_step, _gae_step))
 
 
-# Numba's parallel loops take no nested tuples, so these name every operand.
-@Kernel
-def _scan_lanes(
-    extent: Extent, out: Any, x: Any, gates: Any, dones: Any, initial: Any, discount: float
-) -> None:
-    for task in prange(extent.tasks):
-        _walk_scan(signed(task), extent, out, x, gates, dones, initial, discount)
+# Only a function that is no closure can be cached.
+@TaskKernel
+def _scan_lanes(task: int, extent: Extent, *operands: Any) -> None:
+    _walk_scan(task, extent, *operands)
 
 
-@Kernel
-def _backward_lanes(
-    extent: Extent, by_x: Any, by_gates: Any, grad: Any, gates: Any, dones: Any, initial: Any, states: Any
-) -> None:
-    for task in prange(extent.tasks):
-        _walk_backward(signed(task), extent, by_x, by_gates, grad, gates, dones, initial, states)
+@TaskKernel
+def _backward_lanes(task: int, extent: Extent, *operands: Any) -> None:
+    _walk_backward(task, extent, *operands)
 
 
-@Kernel
-def _gae_lanes(
-    extent: Extent,
-    advantages: Any,
-    returns: Any,
-    rewards: Any,
-    values: Any,
-    next_values: Any,
-    terminated: Any,
-    truncated: Any,
-    gammas: Any,
-    lams: Any,
-    gamma: float,
-    lam: float,
-) -> None:
-    for task in prange(extent.tasks):
-        _walk_gae(
-            signed(task),
-            extent,
-            advantages,
-            returns,
-            rewards,
-            values,
-            next_values,
-            terminated,
-            truncated,
-            gammas,
-            lams,
-            gamma,
-            lam,
-        )
+@TaskKernel
+def _gae_lanes(task: int, extent: Extent, *operands: Any) -> None:
+    _walk_gae(task, extent, *operands)

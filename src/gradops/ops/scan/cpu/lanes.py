@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from gradops._core.cpu import Array
+from gradops._core.arrays import Array
 from gradops._core.layout import Ints, Layout, cdiv, layout_of, plan, span_of, split_rows
 
 # Lanes that lie side by side in memory advance together, up to this many in a task.

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradops._core.cpu import Array, as_rows, filling_rows, finishing, for_each_row, shared_rows
+from gradops._core.arrays import Array, as_rows, filling_rows, for_each_row, shared_rows
 from gradops.ops.sort.cpu.fit import RANK, RANK_IN_GAPS, SORT, TOP_K, fit_rows, project_rows, spread_rows
 from gradops.ops.sort.cpu.gaps import through_gaps
 from gradops.ops.sort.cpu.order import descending_order
@@ -56,9 +56,9 @@ def sort(
 
 def isotonic(y: Tensor, weight: Tensor | None, increasing: bool, out: Tensor, blocks: Tensor | None) -> None:
     weights = shared_rows(weight, y, dtype=torch.float64)
-    with filling_rows(out) as result, finishing(len(result), "the fit of a row") as finished:
-        outs = result, _planes(blocks, result, 2), finished
-        fit_rows(as_rows(y), *weights, -1 if increasing else 1, *outs, work=y.numel())
+    with filling_rows(out) as result:
+        outs = result, _planes(blocks, result, 2)
+        fit_rows(as_rows(y), *weights, -1 if increasing else 1, *outs, tasks=len(result), work=y.numel())
 
 
 def spread(
@@ -66,8 +66,8 @@ def spread(
 ) -> None:
     weights = shared_rows(weight, values, dtype=values.dtype)
     with filling_rows(out) as result:
-        planes = _planes(blocks, result, blocks.shape[-2])
-        spread_rows(as_rows(values), *weights, planes, scale, centre, result, work=values.numel())
+        inputs = as_rows(values), *weights, _planes(blocks, result, blocks.shape[-2])
+        spread_rows(*inputs, scale, centre, result, tasks=len(result), work=values.numel())
 
 
 def spread_in_gaps(
@@ -85,7 +85,7 @@ def spread_in_gaps(
     rows, sign = as_rows(x), -1 if descending else 1
     with filling_rows(by_x) as pooled, filling_rows(by_logarithm) as by_row:
         inputs = rows, _planes(blocks, rows, 3), as_rows(gaps), strength, weight is not None, sign
-        through_gaps(*inputs, pooled, by_row, work=x.numel())
+        through_gaps(*inputs, pooled, by_row, tasks=len(rows), work=x.numel())
 
 
 def _planes(blocks: Tensor | None, rows: Array, planes: int) -> Array:
@@ -112,7 +112,8 @@ def _project(
     sizes = for_each_row(0 if k is None else k, x)
     scales = for_each_row(strength if strengths is None else strengths, x)
     order = descending_order(x, rows, mask, sign)
-    with filling_rows(out) as result, finishing(len(result), "the fit of a row") as finished:
+    with filling_rows(out) as result:
         measured = np.zeros((len(rows), FIELDS)) if gaps is None else gaps.numpy().reshape(-1, FIELDS)
-        outs = result, _planes(blocks, result, 3), measured, finished
-        project_rows(mode, kl, rows, order, sign, counts, sizes, scales, *outs, work=8 * x.numel())
+        inputs = mode, kl, rows, order, sign, counts, sizes, scales
+        outs = result, _planes(blocks, result, 3), measured
+        project_rows(*inputs, *outs, tasks=len(result), work=8 * x.numel())

@@ -7,9 +7,9 @@ In l2 its value is level + total / weight. In kl total and weight are the sums o
 import math
 
 import numpy as np
-from numba import prange
 
-from gradops._core.cpu import Array, Kernel, helper, shared_entry
+from gradops._core.arrays import Array
+from gradops._core.cpu import TaskKernel, helper, shared_entry
 from gradops.ops.sort.cpu.gaps import END, ORDER, START, finite_range, measure, unit
 from gradops.ops.sort.ranges import LARGEST, LARGEST_FLOAT, SHRINK
 
@@ -69,8 +69,9 @@ def _mean_target(mode: int, count: int, k: float, start: int, end: int) -> float
     return count - (start + end - 1) / 2
 
 
-@Kernel
+@TaskKernel
 def project_rows(
+    row: int,
     mode: int,
     kl: bool,
     x: Array,
@@ -82,28 +83,9 @@ def project_rows(
     out: Array,
     blocks: Array,
     gaps: Array,
-    finished: Array,
 ) -> None:
-    for row in prange(len(x)):
-        count, k, strength = counts[row], sizes[row], strengths[row]
-        _project_row(mode, kl, x[row], order[row], sign, count, k, strength, out[row], blocks[row], gaps[row])
-        finished[row] = True
-
-
-@helper
-def _project_row(
-    mode: int,
-    kl: bool,
-    x: Array,
-    order: Array,
-    sign: int,
-    count: int,
-    k: float,
-    strength: float,
-    out: Array,
-    blocks: Array,
-    gaps: Array,
-) -> None:
+    x, order, out, blocks, gaps = x[row], order[row], out[row], blocks[row], gaps[row]
+    count, k, strength = counts[row], sizes[row], strengths[row]
     s = np.empty(count)
     spoiled = math.isnan(strength + k)
     for position in range(len(x)):
@@ -183,15 +165,6 @@ def _sort_sorted(kl: bool, s: Array, strength: float, blocks: Array) -> None:
                 s[position] = top - (position - start) * rate
 
 
-@Kernel
-def fit_rows(
-    y: Array, weights: Array | None, weights_row: Array, sign: int, out: Array, blocks: Array, finished: Array
-) -> None:
-    for row in prange(len(y)):
-        _fit_row(y[row], weights, weights_row[row], sign, out[row], blocks[row])
-        finished[row] = True
-
-
 @helper
 def _weight_at(weights: Array | None, row: int, column: int) -> float:
     if weights is None:
@@ -199,8 +172,11 @@ def _weight_at(weights: Array | None, row: int, column: int) -> float:
     return shared_entry(weights, row, column)
 
 
-@helper
-def _fit_row(y: Array, weights: Array | None, weights_row: int, sign: int, out: Array, blocks: Array) -> None:
+@TaskKernel
+def fit_rows(
+    row: int, y: Array, weights: Array | None, weights_rows: Array, sign: int, out: Array, blocks: Array
+) -> None:
+    y, weights_row, out, blocks = y[row], weights_rows[row], out[row], blocks[row]
     count, spoiled = len(y), False
     level, total, weight = np.zeros(count), np.empty(count), np.empty(count)
     starts = np.empty(count + 1, np.int64)
@@ -219,30 +195,18 @@ def _fit_row(y: Array, weights: Array | None, weights_row: int, sign: int, out: 
             )
 
 
-@Kernel
+@TaskKernel
 def spread_rows(
+    row: int,
     values: Array,
     weights: Array | None,
-    weights_row: Array,
+    weights_rows: Array,
     blocks: Array,
     scale: float,
     centre: bool,
     out: Array,
 ) -> None:
-    for row in prange(len(values)):
-        _spread_row(values[row], weights, weights_row[row], blocks[row], scale, centre, out[row])
-
-
-@helper
-def _spread_row(
-    values: Array,
-    weights: Array | None,
-    weights_row: int,
-    blocks: Array,
-    scale: float,
-    centre: bool,
-    out: Array,
-) -> None:
+    values, weights_row, blocks, out = values[row], weights_rows[row], blocks[row], out[row]
     is_sorted = len(blocks) > ORDER
     start = 0
     while start < len(values):

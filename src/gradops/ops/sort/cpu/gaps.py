@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import prange
 
-from gradops._core.cpu import Array, Kernel, helper, inlined
+from gradops._core.arrays import Array
+from gradops._core.cpu import TaskKernel, helper, inlined
 from gradops.ops.sort.gaps import CLIFF, FIRST, GAP, LENGTH, MARGIN, TRIMMED
 from gradops.ops.sort.ranges import LARGEST_FLOAT
 
@@ -70,8 +70,9 @@ def unit(gaps: Array, kl: bool) -> float:
     return MARGIN * (gaps[GAP] or 1.0) * (max(gaps[LENGTH], 1.0) / 2 if kl else 1.0)
 
 
-@Kernel
+@TaskKernel
 def through_gaps(
+    row: int,
     x: Array,
     blocks: Array,
     gaps: Array,
@@ -82,14 +83,8 @@ def through_gaps(
     by_logarithm: Array,
 ) -> None:
     """`by_x` comes with each gradient less its block's mean."""
-    for row in prange(len(x)):
-        rate = 1 / max(strength * unit(gaps[row], kl), 1e-300)
-        by_logarithm[row, 0] = _through_gap(x[row], blocks[row], gaps[row], rate, sign, by_x[row])
-
-
-@helper
-def _through_gap(x: Array, blocks: Array, gaps: Array, rate: float, sign: int, by_x: Array) -> float:
-    stretch = 0.0
+    x, blocks, gaps, by_x = x[row], blocks[row], gaps[row], by_x[row]
+    rate, stretch = 1 / max(strength * unit(gaps, kl), 1e-300), 0.0
     for position in range(len(x)):
         start, place = blocks[START, position], blocks[ORDER, position]
         offset = np.float64(x[place]) - x[blocks[ORDER, start]] if start < position else 0.0
@@ -99,4 +94,4 @@ def _through_gap(x: Array, blocks: Array, gaps: Array, rate: float, sign: int, b
         place, below = blocks[ORDER, position], _weight(position + 1, *window)
         by_x[place] = sign * (by_x[place] * rate - pull * (below - above))
         above = below
-    return -stretch
+    by_logarithm[row, 0] = -stretch

@@ -1,14 +1,17 @@
 """The hard sort that comes before a fit."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
-from gradops._core.cpu import PARALLEL_WORK, Array, Kernel, as_rows, helper, shared_entry, shared_rows
+from gradops._core.arrays import Array, as_rows, shared_rows
+from gradops._core.cpu import TaskKernel, shared_entry, thread_count
+from gradops._core.threads import for_each
+
+# A thread must wait for the GIL to call NumPy, which fewer entries would not repay.
+ENTRIES_A_THREAD = 1 << 17
 
 
 def descending_order(x: Tensor, rows: Array, mask: Tensor | None, sign: int) -> Array:
@@ -20,24 +23,18 @@ def descending_order(x: Tensor, rows: Array, mask: Tensor | None, sign: int) -> 
         )
     # NumPy's vectorised sort of packed keys and positions is several times faster than any argsort.
     packed = np.empty(rows.shape, np.int64)
-    _pack_rows(rows.view(np.int32), *shared_rows(mask, x), sign, packed, work=rows.size)
-    threads = min(torch.get_num_threads(), len(rows), rows.size // (4 * PARALLEL_WORK))
+    _pack_rows(rows.view(np.int32), *shared_rows(mask, x), sign, packed, tasks=len(rows), work=rows.size)
+    threads = min(thread_count(rows.size), len(rows), rows.size // ENTRIES_A_THREAD)
     if threads > 1:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(np.ndarray.sort, np.array_split(packed, threads)))
+        for_each(np.ndarray.sort, np.array_split(packed, threads))
     else:
         packed.sort()
     return packed
 
 
-@Kernel
-def _pack_rows(bits: Array, mask: Array | None, mask_row: Array, sign: int, packed: Array) -> None:
-    for row in prange(len(bits)):
-        _pack(bits[row], mask, mask_row[row], sign, packed[row])
-
-
-@helper
-def _pack(bits: Array, mask: Array | None, mask_row: int, sign: int, packed: Array) -> None:
+@TaskKernel
+def _pack_rows(row: int, bits: Array, mask: Array | None, mask_rows: Array, sign: int, packed: Array) -> None:
+    bits, mask_row, packed = bits[row], mask_rows[row], packed[row]
     for position in range(len(bits)):
         magnitude = min(bits[position] & 0x7FFFFFFF, 0x7FFFFFFE)
         key = sign * magnitude if bits[position] < 0 else -sign * magnitude

@@ -2,27 +2,22 @@
 
 import math
 
-from numba import prange
 from torch import Tensor
 
-from gradops._core.cpu import Array, Kernel, as_rows, filling_rows, helper
+from gradops._core.arrays import Array, as_rows, filling_rows
+from gradops._core.cpu import TaskKernel, helper
 from gradops.ops.sort.quantile_weights import HALVINGS, NODE_WEIGHTS, NODES, SERIES_TERMS, SLIVER
 
 
 def quantile_window(levels: Tensor, counts: Tensor, width: int, weights: Tensor, places: Tensor) -> None:
     with filling_rows(weights) as weight_rows, filling_rows(places) as place_rows:
         inputs = as_rows(levels).ravel(), as_rows(counts).ravel()
-        _windows(*inputs, weight_rows, place_rows, work=len(NODES) * weights.numel())
+        _windows(*inputs, weight_rows, place_rows, tasks=len(place_rows), work=len(NODES) * weights.numel())
 
 
-@Kernel
-def _windows(levels: Array, counts: Array, weights: Array, places: Array) -> None:
-    for row in prange(len(levels)):
-        _window(levels[row], float(counts[row]), weights[row], places[row])
-
-
-@helper
-def _window(q: float, n: float, weights: Array, places: Array) -> None:
+@TaskKernel
+def _windows(row: int, levels: Array, counts: Array, weights: Array, places: Array) -> None:
+    q, n, weights, places = levels[row], float(counts[row]), weights[row], places[row]
     level = min(q, 1 - q)
     is_valid = level >= 0 and n > 0
     a, span = (n + 1) * level, math.sqrt(n)
