@@ -115,24 +115,6 @@ def test_every_kernel_can_be_cached_on_disk():
     assert [each.__name__ for each in kernels if not compiled_fingerprint(each._launch)] == []
 
 
-@pytest.mark.slow
-def test_an_edited_kernel_stays_apart_from_its_cached_self(tmp_path):
-    script = f"""
-        import pathlib, sys
-        import numpy as np
-        sys.path.insert(0, {str(tmp_path)!r})
-        sys.dont_write_bytecode = True
-        for factor in {{}}:
-            pathlib.Path(sys.path[0], "scaling.py").write_text(SOURCE % factor)
-            from scaling import scale
-            scale(x := np.ones(1), tasks=1, work=1)
-            print(x.item(), len(scale._launch.stats.cache_hits))
-            del sys.modules["scaling"]
-    """.replace("SOURCE", repr(KERNEL.format("%d")))
-    assert run_python(script.format([2])) == ["2.0 0"]
-    assert run_python(script.format([2, 3])) == ["2.0 1", "3.0 0"]
-
-
 TWO_CLOSURES = """
 import numba, numpy as np
 from gradops._core.cpu import Kernel

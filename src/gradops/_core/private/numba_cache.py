@@ -19,16 +19,15 @@ class CheckedCache(FunctionCache):
 
     def __init__(self, dispatcher: Any, filed_as: Any) -> None:
         super().__init__(filed_as)
-        self._dispatcher, self._qualname = dispatcher, filed_as.__qualname__
-        self._cache_file.__class__ = _CheckedFiles
+        self._dispatcher = dispatcher
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             self._fingerprint = compiled_fingerprint(self._dispatcher)
         except AttributeError:  # this Numba keeps a helper's options elsewhere
             self._fingerprint = None
-        # One process can meet a kernel's cached code and its edited code, which must not share a symbol.
-        self._dispatcher.py_func.__qualname__ = f"{self._qualname}_{self._fingerprint}"
         return self._fingerprint and super().load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:

@@ -203,7 +203,8 @@ def _pool(fit_of: Callable[[Tensor], Tensor], walls: Tensor) -> Tensor:
     An outlier would take in one neighbour a round, so later rounds also leap, by each power of 2 in turn.
     """
     opens, powers = torch.ones_like(walls), range(walls.shape[-1].bit_length())
-    reaches = itertools.chain([0] * len(powers), itertools.cycle(2**power for power in reversed(powers)))
+    enough_for_most = [0] * 4 * len(powers)
+    reaches = itertools.chain(enough_for_most, itertools.cycle(2**power for power in reversed(powers)))
     while True:
         start = _starts(opens)
         fit = fit_of(start)
