@@ -3,7 +3,6 @@
 import os
 import sys
 import textwrap
-import threading
 
 import numba
 import numpy as np
@@ -13,7 +12,7 @@ from support import run_python
 
 from gradops._core import cpu, threads
 from gradops._core.cases import Draw
-from gradops.kit.cpu import Kernel, TaskKernel
+from gradops.kit.cpu import Kernel, TaskKernel, inlined
 from gradops.ops.sort.cpu import order
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.samples import built_in_samples
@@ -126,16 +125,23 @@ def test_an_error_on_any_thread_reaches_the_caller(thread_count, count, failing)
     with pytest.raises(ValueError, match="task") as caught:
         fail_at(flags, tasks=6, work=cpu.PARALLEL_WORK)
     assert caught.value.args[1] in failing
-    with pytest.raises(ZeroDivisionError):
-        threads.for_each(lambda flag: 1 / (not flag), flags.tolist())
 
 
-def test_python_calls_are_shared_out_too(thread_count):
-    thread_count(3)
-    owners = {}
-    threads.for_each(lambda part: owners.update({part: threading.get_ident()}), "abc")
-    assert sorted(owners) == ["a", "b", "c"]
-    assert len(set(owners.values())) == 3
+@inlined
+def doubled(value):
+    return 2 * value
+
+
+def doubling(x):
+    for place in numba.prange(len(x)):
+        x[place] = doubled(x[place])
+
+
+def test_the_kits_helpers_serve_any_numba_code(thread_count):
+    thread_count(2)
+    Kernel(doubling)(x := np.ones(3), work=cpu.PARALLEL_WORK)
+    numba.njit(doubling)(x)
+    assert x.tolist() == [4] * 3
 
 
 def test_a_task_that_returns_or_replaces_its_output_is_refused():

@@ -114,7 +114,7 @@ class Operator(Defined):
     def numba(self, function: _Function) -> _Function:
         """Add a CPU kernel for Numba to compile. It takes the arguments, then the outputs to fill.
 
-        Tensors arrive as contiguous NumPy arrays, half precision as float32. `prange` uses torch's threads.
+        Tensors arrive as contiguous NumPy arrays, half precision as float32. `prange` runs in parallel.
         """
         return self._with_kernel("numba", function, on_arrays=True)
 

@@ -43,10 +43,10 @@ def _relink(module: Any, old: Linkage, new: Linkage) -> None:
 class KernelCompiler(Compiler):
     library_class: Any = _KernelLibrary
 
-    def compile_extra(self, func: Any) -> Any:
-        self.state.library = self.library_class(self.state.targetctx.codegen(), func.__qualname__)
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        super().__init__(*args, **keywords)
+        self.state.library = self.library_class(self.state.targetctx.codegen(), "gradops")
         self.state.library.enable_object_caching()
-        return super().compile_extra(func)
 
 
 class HelperCompiler(KernelCompiler):

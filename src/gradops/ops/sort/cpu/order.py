@@ -1,5 +1,7 @@
 """The hard sort that comes before a fit."""
 
+import concurrent.futures
+import contextlib
 import math
 
 import numpy as np
@@ -8,9 +10,8 @@ from torch import Tensor
 
 from gradops._core.arrays import Array, as_rows, shared_rows
 from gradops._core.cpu import TaskKernel, shared_entry, thread_count
-from gradops._core.threads import for_each
 
-# A thread must wait for the GIL to call NumPy, which fewer entries would not repay.
+# Fewer would not repay starting a thread.
 ENTRIES_A_THREAD = 1 << 17
 
 
@@ -24,12 +25,19 @@ def descending_order(x: Tensor, rows: Array, mask: Tensor | None, sign: int) -> 
     # NumPy's vectorised sort of packed keys and positions is several times faster than any argsort.
     packed = np.empty(rows.shape, np.int64)
     _pack_rows(rows.view(np.int32), *shared_rows(mask, x), sign, packed, tasks=len(rows), work=rows.size)
+    _sort_rows(packed)
+    return packed
+
+
+def _sort_rows(rows: Array) -> None:
+    """On Python's threads, since one of torch's aborts the process if it wants the GIL at exit."""
     threads = min(thread_count(rows.size), len(rows), rows.size // ENTRIES_A_THREAD)
     if threads > 1:
-        for_each(np.ndarray.sort, np.array_split(packed, threads))
-    else:
-        packed.sort()
-    return packed
+        # Python starts no threads once the main one has ended.
+        with contextlib.suppress(RuntimeError), concurrent.futures.ThreadPoolExecutor(threads) as pool:
+            list(pool.map(np.ndarray.sort, np.array_split(rows, threads)))
+            return
+    rows.sort()
 
 
 @TaskKernel
