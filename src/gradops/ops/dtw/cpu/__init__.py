@@ -88,7 +88,12 @@ def _sweep(
         by_x, by_y = (each.new_zeros(each.mT.shape) for each in results)
     totals = np.empty(value.shape)
     outs = totals.reshape(-1), *[each.flatten(0, -3).numpy() for each in (alignment, by_x, by_y)]
-    constants = temperature(gamma, torch.float64), manhattan, negligible(dtype)
+    constants = (
+        temperature(gamma, torch.float64),
+        manhattan,
+        negligible(dtype),
+        dtype == torch.float64 or None,
+    )
     pairs = len(limits)
     try:
         sweep_pair(*inputs, limits, *constants, *outs, tasks=pairs, work=8 * pairs * rows * columns)

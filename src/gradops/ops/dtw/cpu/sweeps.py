@@ -26,14 +26,16 @@ def sweep_pair(
     temperature: tuple[float, float],
     manhattan: bool,
     least: float,
+    exact: bool | None,
     values: Array,
     alignments: Array,
     by_xs: Array,
     by_ys: Array,
 ) -> None:
+    """`exact` is None for float32, since Numba compiles no branch that a None rules out."""
     keeps = len(alignments) + len(by_xs) > 0
     x, y, own = xs[x_of_pair[pair]], _item(ys, y_of_pair, pair), limits[pair]
-    values[pair], weights = _accumulate(x, y, own, temperature, manhattan, keeps)
+    values[pair], weights = _accumulate(x, y, own, temperature, manhattan, exact, keeps)
     if keeps and values[pair] != math.inf:
         _distribute(x, y, own, manhattan, least, weights, values[pair], pair, alignments, by_xs, by_ys)
 
@@ -45,7 +47,13 @@ def _item(items: Any, of_pair: Any, pair: int) -> Any:
 
 @helper
 def _accumulate(
-    x: Array, y: Any, limits: Array, temperature: tuple[float, float], manhattan: bool, keeps: bool
+    x: Array,
+    y: Any,
+    limits: Array,
+    temperature: tuple[float, float],
+    manhattan: bool,
+    exact: Any,
+    keeps: bool,
 ) -> tuple[float, Array]:
     """The value and, if it `keeps` them, the weights of all cells in the band, by anti-diagonal."""
     rows, diagonals, cells = limits[0], limits[0] + limits[1] - 1, 0
@@ -54,7 +62,7 @@ def _accumulate(
         cells += stop - first
     weights, room = np.empty((2, cells if keeps else rows), x.dtype), np.empty(rows, x.dtype)
     # Row i is at place i + 1, and the three latest anti-diagonals take turns.
-    totals, lows = np.full((3, rows + 2), math.inf), np.zeros((3, rows + 2))
+    totals, lows = np.full((3, rows + 2), math.inf), np.full((3, rows + 2), 0.0)
     totals[1, 0] = 0
     start = 0
     for diagonal in range(diagonals):
@@ -66,7 +74,7 @@ def _accumulate(
             _distances(x, y, diagonal, first, manhattan, costs)
         now, last, before = totals[diagonal % 3], totals[(diagonal + 2) % 3], totals[(diagonal + 1) % 3]
         packed = weights[0, start:], weights[1, start:]
-        if isinstance(room[0], np.float32):
+        if exact is None:
             _relax(costs, last[first:], before[first:], temperature, now[first + 1 :], packed)
         else:
             _relax_exactly(costs, totals, lows, diagonal, first, temperature, packed)
