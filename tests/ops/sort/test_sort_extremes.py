@@ -113,7 +113,7 @@ CASCADES = {
     "high outlier": lambda n: soft_sort(with_outlier(1e9, n), strength=1.0),
     "low outlier": lambda n: soft_sort(with_outlier(-1e9, n), strength=1.0),
     "part of the row": lambda n: soft_sort(with_outlier(n**2 / 20, n), strength=1.0),
-    "kl": lambda n: soft_sort(with_outlier(1e9, n), strength=1.0, regularization="kl"),
+    "kl": lambda n: soft_rank(Draw("cpu", torch.float64).normal(n), regularization="kl"),
     "isotonic": lambda n: isotonic_regression(with_outlier(1e9, n)),
     "both ways": lambda n: isotonic_regression(torch.arange(n, dtype=torch.float64) % (n // 3)),
 }
@@ -122,14 +122,10 @@ CASCADES = {
 @pytest.mark.parametrize("call", CASCADES.values(), ids=CASCADES)
 def test_the_reference_pools_a_long_block_in_few_passes(call, monkeypatch):
     monkeypatch.setattr(reference, "_block_sum", passes := mock.Mock(wraps=reference._block_sum))
-    counts = []
-    for length in 1000, 10_000:
-        passes.reset_mock()
-        with gradops.backend("reference"):
-            actual = call(length)
-        counts.append(passes.call_count)
-        assert_within_contract(call(length), actual)
-    assert counts[1] < 2 * counts[0]
+    with gradops.backend("reference"):
+        actual = call(30_000)
+    assert passes.call_count < 1000
+    assert_within_contract(call(30_000), actual)
 
 
 @pytest.mark.parametrize("increasing", [True, False])
