@@ -163,7 +163,7 @@ def test_forcing_inside_a_compiled_function(ran):
 
 
 def test_a_failing_kernel_never_falls_back(function, monkeypatch, ran):
-    def fail(*args, work):
+    def fail(*args, **sizes):
         raise RuntimeError("the kernel is broken")
 
     monkeypatch.setattr("gradops.ops.scan.cpu._scan_lanes", fail)
