@@ -113,7 +113,7 @@ class SoftDTWLoss(torch.nn.Module):
 
     def __init__(
         self,
-        gamma: float = 1.0,
+        gamma: float | Tensor = 1.0,
         *,
         metric: Metric = "sqeuclidean",
         band: int | None = None,

@@ -76,6 +76,15 @@ class Parameter:
         return odd.form_of(self.valid) == "int tensor" and not self.has(Trait.FLAGS)
 
     @property
+    def kinds(self):
+        is_union = typing.get_origin(self.annotation) in (types.UnionType, typing.Union)
+        return typing.get_args(self.annotation) if is_union else [self.annotation]
+
+    @property
+    def is_real(self):
+        return float in self.kinds or complex in self.kinds
+
+    @property
     def may_stay_on_the_host(self):
         return self.holds_integers or self.has(Trait.ON_HOST)
 
@@ -84,13 +93,11 @@ class Parameter:
 
     def forms(self):
         """As `odd_values.form_of` names them. All others must be refused."""
-        is_union = typing.get_origin(self.annotation) in (types.UnionType, typing.Union)
-        kinds = typing.get_args(self.annotation) if is_union else [self.annotation]
-        found = [_FORMS_OF_TYPE.get(kind, set()) for kind in kinds]
+        found = [_FORMS_OF_TYPE.get(kind, set()) for kind in self.kinds]
         found += [forms for trait, forms in _FORMS_OF_TRAIT.items() if self.has(trait)]
-        if Tensor in kinds and self.is_mask:
+        if Tensor in self.kinds and self.is_mask:
             found.append({"bool tensor", "int tensor"})
-        elif Tensor in kinds:
+        elif Tensor in self.kinds:
             found.append({"int tensor"} if self.holds_integers else _REALS)
         return set().union(*found)
 

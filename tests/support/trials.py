@@ -101,7 +101,7 @@ def outcome(info, arguments):
     learned = {
         name: each.detach().requires_grad_()
         for name, each in arguments.items()
-        if odd.form_of(each) == "float tensor" and not info.has(name, Trait.CONSTANT)
+        if odd.form_of(each) == "float tensor" and not info.has(name, Trait.CONSTANT | Trait.NUMBER)
     }
     before = {name: odd.plainly(each).clone() for name, each in arguments.items() if isinstance(each, Tensor)}
     results = results_of(info.function(**arguments | learned))

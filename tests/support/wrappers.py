@@ -84,13 +84,14 @@ WRAPPERS = [
     wrapper(
         gpucodeforces.ModelNew,
         varied(two_sides, num_bins=3, min_val=-1.75, max_val=2.5),
-        traits=dict.fromkeys(["pos", "neg"], Trait.NO_LABELS),
+        traits=dict.fromkeys(["pos", "neg"], Trait.NO_LABELS)
+        | dict.fromkeys(["min_val", "max_val"], Trait.NUMBER),
     ),
     wrapper(
         soft_dtw_cuda.SoftDTW,
         _BANDED,
         annotations={"use_cuda": object, "normalize": object},
-        traits={"Y": Trait.OWN_SHAPE},
+        traits={"Y": Trait.OWN_SHAPE, "gamma": Trait.NUMBER, "bandwidth": Trait.NUMBER},
         shardings={"a..,a..->a": _BANDED},
     ),
     wrapper(
@@ -104,6 +105,7 @@ WRAPPERS = [
     wrapper(
         torch_discounted_cumsum_nd.discounted_cumsum,
         varied(rows, dim=-1, gamma=2.0),
+        traits={"gamma": Trait.NUMBER},
         shardings={"a.->a.": rows},
     ),
     wrapper(

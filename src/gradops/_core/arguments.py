@@ -2,19 +2,25 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from gradops._core.hints import wrong_rank
+from gradops._core.late_numbers import Real, filled_with, number_check, number_in
 from gradops._core.layout import without_dim
 
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 # Named one by one, since quantized, packed and raw types are neither floating nor complex either.
 INTEGERS = frozenset(getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
+_SCALARS = INTEGERS | {torch.bool, *_FLOATS}
+# What holds a number without being one of Python's.
+ARRAYS = (Tensor, np.ndarray, np.bool_)
 # NumPy's limit, and that of torch's reductions.
 MOST_DIMENSIONS = 64
 
@@ -48,21 +54,56 @@ def as_float(name: str, value: Any) -> Tensor:
     return tensor.to(torch.get_default_dtype())
 
 
-def as_real(name: str, value: Any, wanted: str = "a number") -> float:
-    if type(value) is not float and not isinstance(value, (int, numbers.Real, torch.SymInt, torch.SymFloat)):
+def as_scalar(name: str, value: Tensor | np.ndarray | np.generic, wanted: str) -> Any:
+    """The Python number in a 0-d tensor or array, or while tracing a late one of the same type."""
+    if value.ndim:
+        raise TypeError(f"{name} must be {wanted}, got {type(value).__name__} of shape {tuple(value.shape)}")
+    if not isinstance(value, Tensor) and not is_dynamo_compiling():
+        return value.item()
+    tensor = as_tensor(name, value) if isinstance(value, Tensor) else torch.as_tensor(value, device="cpu")
+    if tensor.is_meta or not (tensor.dtype in _SCALARS or tensor.is_complex()):
+        raise TypeError(f"{name} must be {wanted}, got a tensor of {tensor.dtype} on {tensor.device}")
+    return number_in(name, tensor)
+
+
+def as_real(name: str, value: Any, wanted: str = "a number") -> Real:
+    if type(value) is float:
+        return value
+    if type(value) is not int and isinstance(value, ARRAYS):  # the compiler sees a NumPy scalar as an array
+        value = as_scalar(name, value, wanted)
+        if isinstance(value, Tensor) and not value.is_complex():
+            return value.double()
+    if not isinstance(value, (int, numbers.Real, torch.SymInt, torch.SymFloat)):
         raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}")
     try:
-        return float(value)
+        return torch.sym_float(value) if isinstance(value, (torch.SymInt, torch.SymFloat)) else float(value)
     except OverflowError:
         raise ValueError(f"{name} must fit in float64, got a larger {type(value).__name__}") from None
 
 
-def as_number(name: str, value: Any, wanted: str = "a number") -> float:
+def as_number(name: str, value: Any, wanted: str = "a number") -> Real:
     """A real number that is finite."""
-    number = as_real(name, value, wanted)
-    if not -math.inf < number < math.inf:
-        raise ValueError(f"{name} must be finite, got {value}")
-    return number
+    if type(value) is float and not is_dynamo_compiling() and -math.inf < value < math.inf:
+        return value
+    return bounded(name, as_real(name, value, wanted), -sys.float_info.max, sys.float_info.max, "be finite")
+
+
+def bounded(name: str, number: Real, least: float, most: float, wanted: str) -> Real:
+    """The number, which must be from `least` to `most`. `wanted` says so, as in "be at least 0"."""
+    if type(number) is float and not is_dynamo_compiling() and least <= number <= most:
+        return number
+    return _check_bounds(number, least, most, f"{name} must {wanted}")
+
+
+@number_check("Tensor number, float least, float most, str rule")
+def _check_bounds(number: float, least: float, most: float, rule: str) -> None:
+    if not least <= number <= most:
+        raise ValueError(f"{rule}, got {number}")
+
+
+def number_on(device: torch.device, number: Real) -> Tensor:
+    """The number as a 0-d tensor of the device's widest float type."""
+    return filled_with(number, widest_float(device), device)
 
 
 def as_int(name: str, value: Any) -> int:
@@ -177,11 +218,11 @@ def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
 
     A uint64 past int64 becomes the largest int64. With `wrap` it turns negative instead, and stays distinct.
     """
-    if isinstance(value, np.ndarray) and not torch.compiler.is_compiling():
+    if isinstance(value, np.ndarray) and not is_dynamo_compiling():
         value = value.astype(value.dtype.type)  # torch refuses negative strides, and the other byte order
     if not isinstance(value, Tensor):
         try:
-            value = torch.tensor(value, device="cpu")
+            value = torch.as_tensor(value, device="cpu")
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(
                 f"{name} must be an integer tensor, an int or a sequence of ints: {error}"
@@ -225,9 +266,9 @@ def float_parameter(
 
 def number_or_tensor(
     x: Tensor, name: str, value: Any, *, constant_along: int | None = None, dim: int | None = None
-) -> tuple[Tensor, float, Tensor | None]:
+) -> tuple[Tensor, Real, Tensor | None]:
     """For a parameter that may be either: x promoted, the number (else 1), and the tensor (else None)."""
-    if type(value) is float and -math.inf < value < math.inf:
+    if type(value) is float and not is_dynamo_compiling() and -math.inf < value < math.inf:
         return x, value, None
     if not isinstance(value, Tensor):
         return x, as_number(name, value, "a number or a tensor"), None

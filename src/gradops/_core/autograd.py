@@ -1,6 +1,6 @@
 """Turns a declared derivative into what torch's autograd expects."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -46,22 +46,28 @@ class Gradients:
         ctx.forced, ctx.saved_names = inputs[-1], [*tensors]
         ctx.save_for_backward(*tensors.values())
         ctx.set_materialize_grads(False)
-        if not self.raw and type(output) is tuple:
-            ctx.layouts = [(each.shape, each.dtype) for each in output[: len(self.output_names)]]
+        if not self.raw:
+            several = output[: len(self.output_names)] if type(output) is tuple else ()
+            ctx.layouts = [(each.shape, each.dtype) for each in several]
 
     def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        found: Mapping[str, Tensor] = {}
+        saved = Saved(**vars(ctx.call))
+        vars(saved).update(zip(ctx.saved_names, ctx.saved_tensors))  # noqa: B905
+        found = self.differentiate(saved, ctx.forced, () if self.raw else ctx.layouts, grads)
+        return (*map(found.get, self.signature.names), None)
+
+    def differentiate(
+        self, saved: Saved, forced: Choice, layouts: Sequence[Any], grads: tuple[Tensor | None, ...]
+    ) -> Mapping[str, Tensor]:
+        """`layouts` are the outputs' shapes and types."""
         if self.raw:  # an unused output's gradient stays None, and a by-product's is dropped
             grads = grads[: len(self.output_names)]
-        if grads[0] is not None or any(grad is not None for grad in grads):
-            saved = Saved(**vars(ctx.call))
-            vars(saved).update(zip(ctx.saved_names, ctx.saved_tensors))  # noqa: B905
-            with Forcing(ctx.forced):
-                if self.derivative and len(grads) > 1 and not self.raw:
-                    found = self._differentiate_several(self.derivative, saved, ctx.layouts, grads)
-                else:
-                    found = (self.derivative or self._differentiate_reference)(saved, *grads)
-        return (*map(found.get, self.signature.names), None)
+        if grads[0] is None and all(grad is None for grad in grads):
+            return {}
+        with Forcing(forced):
+            if self.derivative and len(grads) > 1 and not self.raw:
+                return self._differentiate_several(self.derivative, saved, layouts, grads)
+            return (self.derivative or self._differentiate_reference)(saved, *grads)
 
     def function(self, base: type, run: Callable[[tuple[Any, ...], Choice], Any]) -> Any:
         """An autograd function around `run`, which shows in `grad_fn` under the operator's name."""
@@ -75,7 +81,7 @@ class Gradients:
         return type(self.signature.name.title().replace("_", ""), (base,), methods)
 
     def _differentiate_several(
-        self, derivative: Derivative, saved: Saved, layouts: list[Any], grads: tuple[Tensor | None, ...]
+        self, derivative: Derivative, saved: Saved, layouts: Sequence[Any], grads: tuple[Tensor | None, ...]
     ) -> Mapping[str, Tensor]:
         # The derivative takes no gradient for a by-product. One arrives in a second derivative.
         if any(grad is not None for grad in grads[len(layouts) :]):

@@ -10,6 +10,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from gradops._core.autograd import Gradients
 from gradops._core.backends import Choice, choice, resolve
 from gradops._core.definition import Defined, Definition, KernelFunction
+from gradops._core.late_operator import LateOperator
 from gradops._core.private.torch import direct_apply, is_plain_eager, is_plain_tensor
 from gradops._core.registration import Registration
 
@@ -26,6 +27,7 @@ class Runner(Defined):
         self.op: Any = None
         """What `torch.ops` knows it as, once it has a shape rule."""
         self._tensor_places = definition.signature.tensor_places
+        self._real_places = definition.signature.real_places
         if definition.rules:
             self.register()
         RUNNERS.append(self)
@@ -39,12 +41,14 @@ class Runner(Defined):
         self._has_one_result = definition.signature.result_count == 1
         self._first_makes_several = len(definition.rules) < len(definition.output_names)
         gradients = Gradients(definition)
-        self.op = Registration(definition, gradients, self._run, self._empty_results).op
-        self._with_dispatcher = self.op
+        registration = Registration(definition, gradients, self._run, self._empty_results)
+        self._with_dispatcher = self.op = registration.op
+        if self._real_places:
+            self._with_dispatcher = LateOperator(definition, gradients, registration)
         self._with_autograd = direct_apply(gradients.function(torch.autograd.Function, self._run))
         if definition.by_products and not definition.signature.raw:
             self._with_autograd = _detaching(self._with_autograd, len(definition.output_names))
-            self._with_dispatcher = _detaching(self.op, len(definition.output_names))
+            self._with_dispatcher = _detaching(self._with_dispatcher, len(definition.output_names))
 
     def __call__(self, *args: Any) -> Any:
         if self.op is None:
@@ -52,6 +56,9 @@ class Runner(Defined):
         # The dispatcher costs more than a small kernel, so it is used only when something is watching.
         if is_dynamo_compiling() or not is_plain_eager():
             return self._with_dispatcher(*args, choice.forced)
+        for place in self._real_places:
+            if type(args[place]) is Tensor:  # a late number, which a graph break has let out
+                return self._with_dispatcher(*args, choice.forced)
         wants_gradient = False
         for place in self._tensor_places:
             if (arg := args[place]) is not None:

@@ -68,16 +68,16 @@ def guarded_rule(role: str, rule: Callable[..., Any], count: int) -> Callable[..
     def allocate(*args: Any) -> Any:
         outputs = as_results(role, rule(*args), count)
         for place, out in enumerate(outputs):
-            if out.device != args[0].device or _shares_memory(out, args):
+            if out.device != args[0].device or shares_memory(out, args):
                 raise ValueError(f"{role} must return new tensors on the input's device, as `new_empty` does")
-            if not out.is_contiguous() or _shares_memory(out, outputs[:place]):
+            if not out.is_contiguous() or shares_memory(out, outputs[:place]):
                 outputs[place] = out.clone(memory_format=torch.contiguous_format)
         return outputs if count > 1 else outputs[0]
 
     return allocate
 
 
-def _shares_memory(tensor: Tensor, others: Sequence[Any]) -> bool:
+def shares_memory(tensor: Tensor, others: Sequence[Any]) -> bool:
     storage = tensor.untyped_storage()
     return any(isinstance(each, Tensor) and each.untyped_storage() is storage for each in others)
 

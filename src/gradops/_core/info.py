@@ -28,6 +28,7 @@ class Trait(enum.Flag):
     """What neither a tensor parameter's annotation nor its value in the full sample tells."""
 
     CONSTANT = enum.auto()  # It gets no gradient. Samples give it whole 128ths.
+    NUMBER = enum.auto()  # It is read as a number, so it is 0-d and refuses a gradient.
     FLAGS = enum.auto()  # It is no mask: it holds whole numbers from 0 up, in any type.
     ON_HOST = enum.auto()  # It may stay on the CPU beside a GPU's input, as integers always may.
     OWN_SHAPE = enum.auto()  # Its shape does not follow from the input's.

@@ -54,22 +54,24 @@ class Registration:
     ) -> None:
         self._definition, self._gradients, self._empty_results = definition, gradients, empty_results
         digest = None if definition.namespace else fingerprint(definition, describe_code, repeats=False)
-        name = definition.name if definition.namespace else _unique_name(definition.name, digest)
-        library = _library(definition.namespace or _SHARED_NAMESPACE)
-        arguments, results = definition.signature.schema().split(") -> ")
-        library.define(f"{name}{arguments}, str? backend) -> {results}", tags=torch.Tag.pt2_compliant_tag)
+        name = self.name = definition.name if definition.namespace else _unique_name(definition.name, digest)
+        library = self.library = _library(definition.namespace or _SHARED_NAMESPACE)
+        arguments, results = definition.signature.schema().removeprefix("(").split(") -> ")
+        self.schema = f"{arguments}, str? backend", results
+        library.define(f"{name}({self.schema[0]}) -> {results}", tags=torch.Tag.pt2_compliant_tag)
         op = self.op = getattr(getattr(torch.ops, library.ns), name).default
         self._lasting_name = str(op) if definition.namespace or digest else None
-        library.impl(op, lambda *inputs: run(inputs[:-1], inputs[-1]), "CompositeExplicitAutograd")
-        torch.library.register_fake(op, self._run_fake, lib=library)
-        vmap = _vmap_at_once if definition.batched else _vmap_by_item
-        torch.library.register_vmap(op, partial(vmap, op), lib=library)
+        self.run = lambda *inputs: run(inputs[:-1], inputs[-1])
+        self.vmap = _vmap_at_once if definition.batched else _vmap_by_item
+        library.impl(op, self.run, "CompositeExplicitAutograd")
+        torch.library.register_fake(op, self.run_fake, lib=library)
+        torch.library.register_vmap(op, partial(self.vmap, op), lib=library)
         if private.MISSING:
             self._register_public_autograd(library)
         else:
             library.impl(op, self._autograd_kernel(), "Autograd")
 
-    def _run_fake(self, *inputs: Any) -> Any:
+    def run_fake(self, *inputs: Any) -> Any:
         add_to_cache_key(self._definition, self._lasting_name)
         return self._empty_results(inputs[:-1])
 

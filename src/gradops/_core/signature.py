@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import torch
 from torch import Tensor
+from torch.types import Number
 
 Mask = Annotated[Tensor, "mask"]
 """Annotates a tensor of flags. It may be given as bool or as integers 0 and 1, and arrives as bool."""
@@ -20,6 +21,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 _KINDS = {Tensor: "values", Mask: "mask", Index: "index"} | {
     kind: kind.__name__ for kind in (float, int, bool, str)
 }
+_REALS = (float, float | None, Number, Number | None)
 TENSOR_KINDS = ("values", "mask", "index")
 
 
@@ -31,6 +33,7 @@ class Parameters:
         parameters = inspect.signature(function).parameters.values()
         self.names = tuple(each.name for each in parameters)
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        self._floats = {name: repr(each) for name, each in self._defaults.items() if type(each) is float}
         self._positional = sum(each.kind != each.KEYWORD_ONLY for each in parameters)
         for each in parameters:
             if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
@@ -52,6 +55,14 @@ class Parameters:
             values.append(keywords[name] if name in keywords else self._defaults[name])
         return values
 
+    def with_constant_defaults(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """The keywords, and the floats that the call leaves out.
+
+        With `dynamic=True`, a float that the compiler finds anywhere is late. One that it parses is constant.
+        """
+        remaining = self.names[len(args) :]
+        return {**{name: float(text) for name, text in self._floats.items() if name in remaining}, **keywords}
+
     def by_name(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         return dict(zip(self.names, self.bind(args, keywords), strict=True))
 
@@ -71,6 +82,9 @@ class Signature(Parameters):
         if not described or self.kinds[0] not in TENSOR_KINDS or self.optional[0]:
             raise TypeError(f"the first parameter of {self.name} must be a tensor, which sets the device")
         self.tensor_places = [n for n, kind in enumerate(self.kinds) if kind in TENSOR_KINDS]
+        self.real_places = [n for n, name in enumerate(self.names) if hints[name] in _REALS]
+        self.number_places = [n for n, name in enumerate(self.names) if hints[name] in (*_REALS, bool)]
+        """A flag may follow from a late number, and then it is late too."""
         self.result_count = self._count_results(hints.get("return"))
 
     def _describe(self, parameter: inspect.Parameter, hints: Mapping[str, Any]) -> tuple[str, bool]:

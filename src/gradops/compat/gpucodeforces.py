@@ -6,6 +6,7 @@ from torch import Tensor
 import gradops
 from gradops._core.arguments import as_int, as_number
 from gradops._core.distributed.sharding import shardable
+from gradops._core.late_numbers import Real
 from gradops.ops.histogram.api import MOST_BINS
 from gradops.ops.histogram.arguments import as_similarities
 from gradops.ops.histogram.loss import inversions
@@ -21,7 +22,9 @@ class ModelNew(torch.nn.Module):
     Nothing is clamped: a value's weight fades to 0 half a bin outside the range.
     """
 
-    def __init__(self, num_bins: int = 10, min_val: float = 0.0, max_val: float = 1.0) -> None:
+    def __init__(
+        self, num_bins: int = 10, min_val: float | Tensor = 0.0, max_val: float | Tensor = 1.0
+    ) -> None:
         super().__init__()
         self.num_bins = as_int("num_bins", num_bins)
         self.min_val, self.max_val = as_number("min_val", min_val), as_number("max_val", max_val)
@@ -38,7 +41,7 @@ class ModelNew(torch.nn.Module):
         counts = gradops.soft_histogram(values, self.num_bins + 2, *self._outer_nodes())[1:-1]
         return counts / (counts.sum() + 1e-8)
 
-    def _outer_nodes(self) -> tuple[float, float]:
+    def _outer_nodes(self) -> tuple[Real, Real]:
         """One more node at each end takes the weight that fades."""
         margin = (self.max_val - self.min_val) / self.num_bins / 2
         return self.min_val - margin, self.max_val + margin

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gradops._core.arguments import as_float, as_real, as_tensor, widest_float
 from gradops._core.distributed.sharding import shardable
+from gradops._core.late_numbers import Real
 from gradops.ops.dtw.divergence import difference
 from gradops.ops.dtw.pairs import Pairs, pairs_of_costs, pairs_of_series
 from gradops.ops.dtw.shapes import matrix_shape
@@ -25,16 +26,16 @@ class SoftDTW(torch.nn.Module):
     def __init__(
         self,
         use_cuda: bool,
-        gamma: float = 1.0,
+        gamma: float | Tensor = 1.0,
         normalize: bool = False,
-        bandwidth: float | None = None,
+        bandwidth: float | Tensor | None = None,
         dist_func: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__()
         if dist_func is not None and not callable(dist_func):
             raise TypeError(f"dist_func must be a function or None, got {type(dist_func).__name__}")
         self.use_cuda, self.gamma, self.normalize, self.dist_func = use_cuda, gamma, normalize, dist_func
-        self.bandwidth = 0.0 if bandwidth is None else as_real("bandwidth", bandwidth)
+        self.bandwidth = 0.0 if bandwidth is None else float(as_real("bandwidth", bandwidth))
 
     def forward(self, X: Tensor, Y: Tensor) -> Tensor:
         x, y = as_float("X", X), as_float("Y", Y)
@@ -52,13 +53,13 @@ class SoftDTW(torch.nn.Module):
 
 
 @shardable(x="b", y="b", out="b")
-def _banded_series(x: Tensor, y: Tensor, gamma: float, bandwidth: float, normalize: bool) -> Tensor:
+def _banded_series(x: Tensor, y: Tensor, gamma: Real, bandwidth: float, normalize: bool) -> Tensor:
     pairs = _banded(pairs_of_series(x, y, gamma, "sqeuclidean", None, None, None), bandwidth)
     return pairs.divergence() if normalize else pairs.value()
 
 
 @shardable(cost="b", out="b")
-def _banded_costs(cost: Tensor, gamma: float, bandwidth: float) -> Tensor:
+def _banded_costs(cost: Tensor, gamma: Real, bandwidth: float) -> Tensor:
     return _banded(pairs_of_costs(cost, gamma, None, None, None), bandwidth).value()
 
 

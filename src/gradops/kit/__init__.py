@@ -9,7 +9,9 @@ from gradops._core.arguments import (
     as_lengths,
     as_real,
     at_least_float32,
+    bounded,
     from_end,
+    number_on,
     number_or_tensor,
     widest_float,
 )
@@ -25,5 +27,6 @@ from gradops.kit.operator import Operator
 
 __all__ = ["Draw", "Index", "Mask", "Operator", "Saved", "like_first"]
 __all__ += ["as_flag", "as_float", "as_lengths", "as_mask", "as_real", "from_end", "number_or_tensor"]
+__all__ += ["bounded", "number_on"]
 __all__ += ["at_least_float32", "positions_along", "resized", "widest_float"]
 __all__ += ["on_shards", "per_row", "rows", "shardable"]

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from torch.compiler import is_dynamo_compiling
+
 from gradops._core.backends import Backend
 from gradops._core.cases import Arguments, Recipe
 from gradops._core.conversion import converted
@@ -80,6 +82,8 @@ class Operator(Defined):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if keywords or len(args) != self._raw_count:
             signature = self.definition.signature
+            if is_dynamo_compiling():
+                keywords = signature.with_constant_defaults(args, keywords)
             bound = signature.bind(args, keywords)
             return self._runner(*(bound if signature.raw else converted(signature, bound)))
         return self._runner(*args)

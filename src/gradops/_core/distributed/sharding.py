@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from gradops._core.arguments import as_integers
 from gradops._core.distributed.labels import Call, Labels, Rule, check_rule, fitted, labels_by
 from gradops._core.jit_trace import recorder
+from gradops._core.private.torch import is_jit_tracing
 from gradops._core.signature import Parameters
 
 Function = Callable[..., Any]
@@ -58,7 +60,9 @@ def shardable(run: Run = on_shards, /, *, out: Rule, **rules: Rule) -> Callable[
             check_rule(name, rule, parameters.names)
 
         def wrapper(*args: Any, **keywords: Any) -> Any:
-            if torch.jit.is_tracing():
+            if is_compiling():
+                keywords = parameters.with_constant_defaults(args, keywords)
+            elif is_jit_tracing():
                 return record(parameters.by_name(args, keywords))
             for each in (*args, *keywords.values()) if keywords else args:
                 if type(each) not in _ORDINARY and is_dtensor(each):
@@ -77,10 +81,11 @@ def is_dtensor(value: Any) -> bool:
 
 
 def _distribute(function: Function, call: Call, rules: Mapping[str, Rule], out: Rule, run: Run) -> Any:
-    expected = _check_as_a_whole(function, call)
-    for name, value in list(call.items()):
-        if name not in rules and isinstance(value, Tensor):
+    for name, value in call.items():
+        if name not in rules and isinstance(value, Tensor) and not _is_constant(value):
             raise TypeError(f"{function.__name__} needs a sharding rule for the tensor {name}")
+    expected = _check_as_a_whole(function, call, rules)
+    for name, value in list(call.items()):
         if rules.get(name) and isinstance(value, (list, tuple, range, np.ndarray)):
             call[name] = as_integers(name, value)  # lengths or indices, which are split too
     tensors = {name: call[name] for name in rules if isinstance(call[name], Tensor)}
@@ -92,6 +97,11 @@ def _distribute(function: Function, call: Call, rules: Mapping[str, Rule], out: 
     return results
 
 
+def _is_constant(tensor: Tensor) -> bool:
+    """Whether it is as good as a number, which needs no rule."""
+    return tensor.ndim == 0 and not tensor.requires_grad and not is_dtensor(tensor)
+
+
 def _shapes_of(results: Any) -> Shapes:
     return [tuple(each.shape) for each in ([results] if isinstance(results, Tensor) else results)]
 
@@ -101,16 +111,16 @@ class _Meta(NamedTuple):
     dtype: torch.dtype
 
 
-def _check_as_a_whole(function: Function, call: Call) -> Shapes:
+def _check_as_a_whole(function: Function, call: Call, rules: Mapping[str, Rule]) -> Shapes:
     """Has the function check the global shapes, so that all ranks raise alike, before any communicates.
 
     Local shapes would not do: they differ between ranks, and may agree with each other by accident.
     """
     key = {
-        name: _Meta(tuple(each.shape), each.dtype) if isinstance(each, Tensor) else each
+        name: _Meta(tuple(each.shape), each.dtype) if isinstance(each, Tensor) and name in rules else each
         for name, each in call.items()
     }
-    can_remember = not torch.compiler.is_compiling() and all(
+    can_remember = not is_compiling() and all(
         type(each) in _CONSTANTS or type(each) is _Meta for each in key.values()
     )
     return (_call_on_meta_once if can_remember else _call_on_meta)(function, **key)

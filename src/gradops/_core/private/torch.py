@@ -6,12 +6,15 @@ A torch that lacks one still imports: the name lands in `MISSING`, and operators
 import ctypes
 import functools
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch.autograd import forward_ad
 
 MISSING: list[str] = []
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _find(path: str) -> Any:
@@ -27,8 +30,10 @@ allow_single_level_function = _find("_functorch.utils.enable_single_level_autogr
 set_forward_grad_enabled = _find("autograd.forward_ad._set_fwd_grad_enabled")
 below_autograd = _find("_C._AutoDispatchBelowAutograd")
 _transforms_active = _find("_C._are_functorch_transforms_active")
+_transforms = _find("_C._functorch.get_interpreter_stack")
 _dispatch_modes = _find("_C._len_torch_dispatch_stack")
 _is_jit_tracing = _find("_C._is_tracing")
+is_jit_tracing = _is_jit_tracing or torch.jit.is_tracing  # the public one takes three times as long
 _is_subclass_like = _find("_C._dispatch_isTensorSubclassLike")
 _is_zero_tensor = _find("Tensor._is_zerotensor")
 _find("autograd.forward_ad._current_level")
@@ -52,6 +57,20 @@ def is_plain_eager() -> bool:
         or forward_ad._current_level >= 0
         or _is_jit_tracing()
     )
+
+
+def asked_while_tracing(function: _Function) -> _Function:
+    """Dynamo calls it rather than tracing it. `assume_constant_result` would import the whole compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@asked_while_tracing
+def is_differentiating() -> bool:
+    """Whether forward mode is on, or any of torch.func but vmap. Without the means to tell, it may be."""
+    if MISSING or forward_ad._current_level >= 0:
+        return True
+    return any(each.key().name != "Vmap" for each in _transforms() or ())
 
 
 def is_plain_tensor(tensor: torch.Tensor) -> bool:

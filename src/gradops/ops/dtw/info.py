@@ -56,7 +56,8 @@ _X = torch.zeros(3, 4, 2)
 _NO_FRAMES = Refusal(ValueError, "must have at least one frame", y=_X[:, :0])
 # Huge inputs are made by width, or the matrices of so many pairs would not fit.
 _WIDE = {"length": 3, "features": 4096}
-_info = partial(Info, usual=series, full=ragged, traits={"y": Trait.OWN_SHAPE}, largest_size=320)
+_TRAITS = {"y": Trait.OWN_SHAPE, "gamma": Trait.NUMBER}
+_info = partial(Info, usual=series, full=ragged, traits=_TRAITS, largest_size=320)
 
 INFOS = [
     _info(
@@ -73,7 +74,7 @@ INFOS = [
             Refusal(ValueError, "the same last size", y=_X[..., :1]),
             Refusal(ValueError, "y must be on the input's device", y=_X.to("meta")),
             Refusal(ValueError, "gamma must be at least 0", gamma=-1),
-            Refusal(TypeError, "gamma must be a number", gamma=torch.ones(())),
+            Refusal(TypeError, "gamma must be a number", gamma=torch.ones(1)),
             Refusal(ValueError, "metric must be 'sqeuclidean'", metric="l2"),
             Refusal(TypeError, "band must be an int", band=0.1),
             Refusal(ValueError, "x_lengths must be from 1 to the padded size 4, got 0", x_lengths=[4, 0, 1]),
@@ -124,7 +125,7 @@ INFOS = [
         soft_dtw_from_cost,
         usual=varied(costs, gamma=0.3, band=1),
         full=ragged_costs,
-        traits={},
+        traits={"gamma": Trait.NUMBER},
         large=[signed_costs],
         refusals=[
             Refusal(ValueError, r"cost\.unsqueeze\(0\)", cost=_X[0]),

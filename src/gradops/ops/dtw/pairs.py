@@ -1,5 +1,6 @@
 """Checks the arguments that the public functions share, and composes their results from the primitives."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -15,12 +16,14 @@ from gradops._core.arguments import (
     as_number,
     as_tensor,
     at_least_float32,
+    bounded,
     exceeds,
     from_any_device,
     on_device_of,
     widest_float,
 )
 from gradops._core.dispatch import is_inspectable
+from gradops._core.late_numbers import Real
 from gradops.ops.dtw.cosine import apart_if_zero, unit_frames
 from gradops.ops.dtw.operator import check_lengths, dtw, dtw_alignment, dtw_divergence
 from gradops.ops.dtw.shapes import LONGEST_ON_GPU, matrix_shape
@@ -42,7 +45,7 @@ class Pairs(NamedTuple):
     columns: Count
     below: Count
     above: Count
-    gamma: float
+    gamma: Real
     metric: Metric
     dtype: torch.dtype
     """Of the results."""
@@ -80,7 +83,7 @@ class Pairs(NamedTuple):
             x, y = apart_if_zero(x, first=True), apart_if_zero(y, first=False)
         return x, y, _extents([self.rows, self.columns, self.below, self.above]), *self._options()
 
-    def _options(self) -> tuple[int, int, float, bool]:
+    def _options(self) -> tuple[int, int, Real, bool]:
         rows, columns = matrix_shape(self.x, self.y)
         below = rows if isinstance(self.below, Tensor) else min(self.below, rows)
         above = columns if isinstance(self.above, Tensor) else min(self.above, columns)
@@ -172,11 +175,8 @@ def _check_frames(name: str, tensor: Tensor, *counts: int) -> None:
             raise ValueError(f"on the GPU, {name} must have at most {LONGEST_ON_GPU} frames, got {frames}")
 
 
-def _as_gamma(value: Any) -> float:
-    gamma = as_number("gamma", value)
-    if gamma < 0:
-        raise ValueError(f"gamma must be at least 0, got {value}")
-    return gamma
+def _as_gamma(value: Any) -> Real:
+    return bounded("gamma", as_number("gamma", value), 0.0, math.inf, "be at least 0")
 
 
 def _as_lengths(name: str, value: Any, like: Tensor, padded: int, items: int) -> Count:

@@ -8,16 +8,19 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import (
+    ARRAYS,
     INTEGERS,
     MOST_DIMENSIONS,
     as_int,
     as_integers,
     as_real,
+    as_scalar,
     as_tensor,
     from_end,
     from_host,
 )
 from gradops._core.distributed.sharding import shardable
+from gradops._core.late_numbers import is_late, number_check
 from gradops.ops.gather.operator import take
 from gradops.ops.gather.sharding import gathered_dims, index_dims, table_dims
 
@@ -30,7 +33,12 @@ _PART_TYPES = {
 
 @shardable(x=table_dims, index=index_dims, out=gathered_dims)
 def gather(
-    x: Tensor, index: Any, *, dim: int | None = None, batch_dims: int = 0, fill_value: complex | None = None
+    x: Tensor,
+    index: Any,
+    *,
+    dim: int | None = None,
+    batch_dims: int = 0,
+    fill_value: complex | Tensor | None = None,
 ) -> Tensor:
     """out[p..., m..., z..., s...] = x[p..., m..., index[p..., z...], s...]
 
@@ -71,11 +79,11 @@ def gather(
     if axis < batch:
         raise ValueError(f"dim must come after the {batch} batch dimensions, got {dim}")
     index, middle, trailing = from_host(x, "index", index), axis - batch, rank - axis - 1
-    fill = None if fill_value is None else _checked_fill(fill_value, x.dtype)
+    fill = None if fill_value is None else _as_fill(fill_value, x.dtype)
     return (_take_complex if x.is_complex() else take)(x, index, middle, trailing, fill)
 
 
-def select(x: Tensor, index: Any, *, fill_value: complex | None = None) -> Tensor:
+def select(x: Tensor, index: Any, *, fill_value: complex | Tensor | None = None) -> Tensor:
     """out[p..., s...] = x[p..., index[p...], s...]: one slice for each item, so one dimension is removed.
 
     This is `gather` with `batch_dims=index.ndim`.
@@ -97,11 +105,22 @@ def _take_complex(x: Tensor, index: Tensor, middle: int, trailing: int, fill: An
     )
 
 
-def _checked_fill(value: Any, dtype: torch.dtype) -> complex:
+def _as_fill(value: Any, dtype: torch.dtype) -> Any:
+    if type(value) not in (int, float) and isinstance(value, ARRAYS):
+        value = as_scalar("fill_value", value, "a number")
+    return _check_fill(value, dtype).to(dtype) if is_late(value) else _checked_fill(value, dtype)
+
+
+@number_check("Tensor value, ScalarType dtype")
+def _check_fill(value: complex, dtype: torch.dtype) -> None:
+    _checked_fill(value, dtype)
+
+
+def _checked_fill(value: Any, dtype: torch.dtype) -> Any:
     if dtype.is_complex:
         parts = (value.real, value.imag) if isinstance(value, (complex, numbers.Complex)) else (value, 0)
         return complex(*[_checked_fill(part, _PART_TYPES[dtype]) for part in parts])
-    number = as_real("fill_value", value, f"a real number for {dtype}")
+    number = float(as_real("fill_value", value, f"a real number for {dtype}"))
     if dtype.is_floating_point:
         fits = not torch.finfo(dtype).max < abs(number) < math.inf
     elif dtype in INTEGERS or dtype == torch.bool:

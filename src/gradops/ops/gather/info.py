@@ -49,7 +49,7 @@ def elements(draw: Draw) -> Arguments:
 
 
 _X = torch.zeros(3, 4)
-_TRAITS = {"x": Trait.COMPLEX | Trait.FLOAT8, "index": Trait.OWN_SHAPE}
+_TRAITS = {"x": Trait.COMPLEX | Trait.FLOAT8, "index": Trait.OWN_SHAPE, "fill_value": Trait.NUMBER}
 
 INFOS = [
     Info(

@@ -38,7 +38,13 @@ MOST_EMBEDDINGS = 2**26
 
 @shardable(x=every_dim, weight=every_dim, out=uncounted_dims)
 def soft_histogram(
-    x: Tensor, bins: int, low: float, high: float, *, weight: Tensor | None = None, dim: int | None = None
+    x: Tensor,
+    bins: int,
+    low: float | Tensor,
+    high: float | Tensor,
+    *,
+    weight: Tensor | None = None,
+    dim: int | None = None,
 ) -> Tensor:
     """A differentiable histogram with `bins` nodes at `linspace(low, high, bins)`.
 
@@ -80,8 +86,8 @@ def histogram_loss(
     negative: Tensor,
     *,
     bins: int = 101,
-    low: float | None = None,
-    high: float | None = None,
+    low: float | Tensor | None = None,
+    high: float | Tensor | None = None,
     group: Group | None = None,
 ) -> Tensor:
     """The estimated probability that a negative pair is at least as similar as a positive one.

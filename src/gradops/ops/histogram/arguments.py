@@ -7,20 +7,25 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import INTEGERS, as_float, as_number, as_tensor, on_device_of, widest_float
+from gradops._core.late_numbers import Real, is_late, number_check
 from gradops._core.private.torch import assert_on_device, is_plain_eager, is_plain_tensor
 
 # Most losses take (scores, labels).
 _SPLIT_BY_LABELS = "If 1 labels a matching pair, pass `scores[labels == 1]` and then `scores[labels == 0]`"
 
 
-def as_range(low: Any, high: Any) -> tuple[float, float]:
+def as_range(low: Any, high: Any) -> tuple[Real, Real]:
     low, high = as_number("low", low), as_number("high", high)
+    return low, _check_range(high, low)
+
+
+@number_check("Tensor high, Tensor low")
+def _check_range(high: float, low: float) -> None:
     if not 1e-300 < high - low < math.inf:
         raise ValueError(f"high must be above low, by a finite amount, got low={low} and high={high}")
-    return low, high
 
 
-def as_ends(low: Any, high: Any) -> tuple[float, float]:
+def as_ends(low: Any, high: Any) -> tuple[Real, Real]:
     """A range in which None leaves an end open, as an infinity."""
     if low is not None and high is not None:
         return as_range(low, high)
@@ -30,15 +35,16 @@ def as_ends(low: Any, high: Any) -> tuple[float, float]:
     )
 
 
-def needs_widening(x: Tensor, low: float, high: float) -> bool:
+def needs_widening(x: Tensor, low: Real, high: Real) -> bool:
     """Whether x is of integers that the default float type would round, somewhere from `low` to `high`."""
     if x.dtype not in INTEGERS:
         return False
     first_gap = 2 / torch.finfo(torch.get_default_dtype()).eps
-    return torch.iinfo(x.dtype).max >= first_gap and (low <= -first_gap or high >= first_gap)
+    may_reach = is_late(low) or is_late(high) or low <= -first_gap or high >= first_gap
+    return torch.iinfo(x.dtype).max >= first_gap and bool(may_reach)
 
 
-def as_similarities(sides: dict[str, Any], low: float, high: float) -> tuple[Tensor, Tensor, torch.dtype]:
+def as_similarities(sides: dict[str, Any], low: Real, high: Real) -> tuple[Tensor, Tensor, torch.dtype]:
     """The two sides, given by name, on one device and in one type. Then the type that they promote to."""
     (first_name, first), (second_name, second) = sides.items()
     first = as_tensor(first_name, first)

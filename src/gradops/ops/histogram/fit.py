@@ -9,14 +9,20 @@ import math
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import widest_float
+from gradops._core.arguments import number_on, widest_float
+from gradops._core.late_numbers import Real
 
 # Rounding takes cosines a little past 1.
 LARGEST_COSINE = 1.01
 
 
-def is_open(low: float, high: float) -> bool:
-    return low == -math.inf or high == math.inf
+def is_open(low: Real, high: Real) -> bool:
+    return True in _open_ends(low, high)
+
+
+def _open_ends(low: Real, high: Real) -> tuple[bool, bool]:
+    """A late end is finite."""
+    return type(low) is float and low == -math.inf, type(high) is float and high == math.inf
 
 
 def finite_extremes(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,13 +34,14 @@ def finite_extremes(x: Tensor) -> tuple[Tensor, Tensor]:
     return least.to(widest_float(x.device)), most.to(widest_float(x.device))
 
 
-def fit_range(least: Tensor, most: Tensor, low: float, high: float) -> Tensor:
+def fit_range(least: Tensor, most: Tensor, low: Real, high: Real) -> Tensor:
     """Along a new last dimension: half of each end, then for each a 1 if it moves with the extreme value."""
-    open_low, open_high = low == -math.inf, high == math.inf
+    open_low, open_high = _open_ends(low, high)
+    low, high = (number_on(least.device, each) for each in (low, high))
     is_own = (least < -LARGEST_COSINE) & open_low | (most > LARGEST_COSINE) & open_high
-    is_own = is_own | (low >= 1 or high <= -1)
-    first = (torch.where(is_own, least, -1) if open_low else torch.full_like(least, low)) / 2
-    last = (torch.where(is_own, most, 1) if open_high else torch.full_like(most, high)) / 2
+    is_own = is_own | (low >= 1) | (high <= -1)
+    first = (torch.where(is_own, least, -1) if open_low else low) / 2
+    last = (torch.where(is_own, most, 1) if open_high else high) / 2
     # A range with no width opens around its one value, which is at least 1 in size.
     is_flat, value = first >= last, (last if open_low else first).detach()
     first = torch.where(is_flat, value - open_low * value.abs(), first)

@@ -15,6 +15,7 @@ from gradops._core.distributed.collectives import (
     rows_of_ranks,
     sum_of_ranks,
 )
+from gradops._core.late_numbers import Real
 from gradops.ops.histogram.fit import fit_range, is_open
 from gradops.ops.histogram.loss import share_inverted, wide_counts
 from gradops.ops.histogram.shards import counts_of, reach_of, tally_of
@@ -23,16 +24,16 @@ _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 def loss_of_group(
-    positive: Tensor, negative: Tensor, dtype: torch.dtype, nodes: tuple[int, float, float], group: Group
+    positive: Tensor, negative: Tensor, dtype: torch.dtype, nodes: tuple[int, Real, Real], group: Group
 ) -> Tensor:
     """Only histograms travel, and the sizes and the range stay on the device."""
-    table = numbers_of_ranks([positive.numel(), negative.numel(), *nodes], positive.device, group)
+    bins, low, high = nodes[0], float(nodes[1]), float(nodes[2])  # the collectives break a graph anyway
+    table = numbers_of_ranks([positive.numel(), negative.numel(), bins, low, high], positive.device, group)
     if is_inspectable(table):
         _require_same("bins, low and high", [(int(bins), *ends) for bins, *ends in table[:, 2:].tolist()])
     comparisons = table[:, :2].sum(0).prod()
     if positive.numel() == 0 or negative.numel() == 0:  # then that side may be empty on every rank
         positive, negative = (torch.where(comparisons > 0, side, 0) for side in (positive, negative))
-    bins, low, high = nodes
     if is_open(low, high):
         below, above = most_of_ranks(reach_of(positive).maximum(reach_of(negative)), group)
         fit = fit_range(-below, above, low, high)
@@ -40,7 +41,7 @@ def loss_of_group(
         p, q = counts_of(sum_of_ranks(tallies, group))
     else:
         p, q = sum_of_ranks(
-            torch.stack([wide_counts(side, *nodes, True) for side in (positive, negative)]), group
+            torch.stack([wide_counts(side, bins, low, high, True) for side in (positive, negative)]), group
         )
     return share_inverted(p, q, comparisons.clamp(min=1), dtype)
 

@@ -50,6 +50,7 @@ def int32_labels(draw: Draw) -> Arguments:
 
 
 _X = torch.zeros(3, 4)
+_RANGE = dict.fromkeys(["low", "high"], Trait.NUMBER)
 
 INFOS = [
     Info(
@@ -79,6 +80,7 @@ INFOS = [
             "na,n.->a.": varied(columns, length=5, items=4),
             "nm,->.": lambda draw: {"x": draw.normal(5, 4), **_NODES, "weight": draw.normal()},
         },
+        traits=_RANGE,
     ),
     Info(
         histogram_loss,
@@ -96,7 +98,7 @@ INFOS = [
             Refusal(ValueError, "positive must hold similarities, not labels", positive=_X.long()),
         ],
         shardings={"..,.->": varied(lambda draw: (draw.normal(4, 2), draw.normal(5)), bins=7)},
-        traits={"positive": Trait.NO_LABELS, "negative": Trait.NO_LABELS | Trait.OWN_SHAPE},
+        traits={"positive": Trait.NO_LABELS, "negative": Trait.NO_LABELS | Trait.OWN_SHAPE, **_RANGE},
     ),
     Info(
         embedding_histogram_loss,

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
+from gradops._core.late_numbers import Real
 from gradops.ops.histogram.operator import histogram
 from gradops.ops.scan.api import discounted_cumsum
 
 
-def wide_counts(values: Tensor, bins: int, low: float, high: float, wanted: bool) -> Tensor:
+def wide_counts(values: Tensor, bins: int, low: Real, high: Real, wanted: bool) -> Tensor:
     """Wide, since with many bins the gradient is a small difference of long sums.
 
     Unless `wanted` they are zeros, with zero gradients, whatever the values.

@@ -13,7 +13,9 @@ from gradops.kit import (
     as_lengths,
     as_mask,
     as_real,
+    bounded,
     from_end,
+    number_on,
     number_or_tensor,
     widest_float,
 )
@@ -21,7 +23,7 @@ from gradops.ops.softmax.operator import softmax
 from gradops.ops.softmax.reference import filled
 from gradops.ops.softmax.sharding import shardable_rows
 
-_LARGEST_FLOAT32 = torch.finfo(torch.float32).max
+_LARGEST = torch.finfo(torch.float32).max
 
 
 @shardable_rows
@@ -66,7 +68,7 @@ def masked_log_softmax(
     causal: bool = False,
     scale: float | Tensor = 1.0,
     dim: int = -1,
-    fill_value: float = -math.inf,
+    fill_value: float | Tensor = -math.inf,
 ) -> Tensor:
     """The logarithm of `masked_softmax`, which stays finite where a probability would round to 0.
 
@@ -81,10 +83,11 @@ def masked_log_softmax(
     tensor([-0.6931,    -inf, -0.6931])
     """
     fill = as_real("fill_value", fill_value)
-    if fill != fill:  # NaN, which the backward pass could not tell from a spoiled row
-        logs = _softmax(x, mask, lengths, causal, scale, dim, -math.inf)
-        return logs.masked_fill(logs == -math.inf, fill)
-    return _softmax(x, mask, lengths, causal, scale, dim, fill)
+    if not isinstance(fill, Tensor) and fill == fill:
+        return _softmax(x, mask, lengths, causal, scale, dim, fill)
+    # It is NaN, or may turn out to be, which the backward pass could not tell from a spoiled row.
+    logs = _softmax(x, mask, lengths, causal, scale, dim, -math.inf)
+    return torch.where(logs == -math.inf, number_on(logs.device, fill).to(logs.dtype), logs)
 
 
 def _softmax(
@@ -98,8 +101,8 @@ def _softmax(
             f"causal needs dim=-1 and x of shape (..., Q, K), got dim={given_dim} and {tuple(x.shape)}"
         )
     x, constant, scales = number_or_tensor(x, "scale", scale, constant_along=dim)
-    if abs(constant) > _LARGEST_FLOAT32 and x.dtype != torch.float64:
-        raise ValueError(f"scale must fit in float32 unless x is float64, got {constant}")
+    if x.dtype != torch.float64:
+        constant = bounded("scale", constant, -_LARGEST, _LARGEST, "fit in float32 unless x is float64")
     kept_lengths = None if lengths is None else as_lengths(x, lengths, dim)
     mask = as_mask(x, mask, dim)
     if given_x.is_floating_point() or given_x.dtype == torch.bool:

@@ -3,7 +3,7 @@
 import torch
 
 from gradops._core.cases import Arguments, Draw
-from gradops._core.info import Info, Refusal, varied
+from gradops._core.info import Info, Refusal, Trait, varied
 from gradops.ops.samples import lengths_of, mask_of, rows
 from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
 
@@ -113,5 +113,6 @@ INFOS = [
                 {"x": draw.normal(3, 2, 5), "lengths": draw.integers(1, 5, high=4), "dim": 0, "fill_value": 0}
             )
         },
+        traits={"fill_value": Trait.NUMBER},
     ),
 ]

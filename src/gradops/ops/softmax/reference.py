@@ -12,7 +12,7 @@ import math
 import torch
 from torch import Tensor
 
-from gradops.kit import at_least_float32, positions_along, widest_float
+from gradops.kit import at_least_float32, number_on, positions_along
 
 
 def softmax(
@@ -98,7 +98,7 @@ def softmax_backward(
 
 def fill_and_stand_in(fill: float, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
     """The fill in this type, and what a kept entry of that value becomes: the next number up, or -0 for 0."""
-    rounded = torch.full((), fill, dtype=widest_float(device), device=device).to(dtype) + 0.0
+    rounded = number_on(device, fill).to(dtype) + 0.0
     return rounded, -torch.nextafter(rounded.abs(), torch.zeros_like(rounded))
 
 

@@ -4,6 +4,7 @@ Each function is a projection that comes down to one sort and one isotonic fit.
 A NaN makes its row NaN. Infinities stay at the ends and pool with nothing.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -16,12 +17,15 @@ from gradops._core.arguments import (
     as_real,
     as_tensor,
     at_least_float32,
+    bounded,
     broadcasting,
     float_parameter,
+    number_on,
     widest_float,
 )
 from gradops._core.distributed.labels import per_row, rows
 from gradops._core.distributed.sharding import shardable
+from gradops._core.late_numbers import Real, is_late
 from gradops._core.layout import positions_along
 from gradops.ops.sort.arguments import (
     Regularization,
@@ -46,7 +50,7 @@ def soft_rank(
     regularization: Regularization = "l2",
     descending: bool = False,
     mask: Tensor | None = None,
-    fill_value: float = 0.0,
+    fill_value: float | Tensor = 0.0,
 ) -> Tensor:
     """Differentiable ranks along `dim`: the projection of x / strength on the permutahedron.
 
@@ -74,7 +78,7 @@ def soft_rank(
     options = strengths, constant, is_kl(regularization, constant), as_flag("descending", descending)
     fill = as_real("fill_value", fill_value)
     ranks = (rank_in_gaps(x, mask, *options) if strength is None else rank(x, mask, None, *options))[0]
-    if fill != 0 and mask is not None:
+    if mask is not None and (is_late(fill) or fill != 0):
         ranks = _filled(ranks, mask, fill)
     return from_last(ranks, dim, at_least_float32(dtype))
 
@@ -88,7 +92,7 @@ def soft_sort(
     regularization: Regularization = "l2",
     descending: bool = False,
     mask: Tensor | None = None,
-    fill_value: float = 0.0,
+    fill_value: float | Tensor = 0.0,
 ) -> Tensor:
     """Differentiable sorted values along `dim`. By default they are exact, with the gradient of `torch.sort`.
 
@@ -111,7 +115,7 @@ def soft_sort(
     )
     kl, fill = is_kl(regularization, constant), as_real("fill_value", fill_value)
     values = sort(x, mask, strengths, constant, kl, as_flag("descending", descending))[0]
-    if fill != 0 and mask is not None:
+    if mask is not None and (is_late(fill) or fill != 0):
         values = _filled(values, positions_along(x, -1) < kept_count(x, mask), fill)
     return from_last(values, dim, dtype)
 
@@ -177,21 +181,17 @@ def _fit_in_range(y: Tensor, weight: Tensor | None, increasing: bool) -> Tensor:
     return (isotonic(y * scale, weight, increasing)[0] / scale).clamp(-largest, largest)
 
 
-def _filled(values: Tensor, kept: Tensor, fill: float) -> Tensor:
+def _filled(values: Tensor, kept: Tensor, fill: Real) -> Tensor:
     # Through the widest type, so that a fill out of range becomes infinite, as a result would.
-    return torch.where(
-        kept, values, values.new_full((), fill, dtype=widest_float(values.device)).to(values.dtype)
-    )
+    return torch.where(kept, values, number_on(values.device, fill).to(values.dtype))
 
 
 def _row_sizes(x: Tensor, k: Any, dim: int) -> Tensor:
     """k as a tensor of x's rank."""
-    dtype = widest_float(x.device)
     if not isinstance(k, Tensor):
-        if (size := as_number("k", k, "a number or a tensor")) < 0:
-            raise ValueError(f"k must be at least 0, got {k}")
-        return torch.full([1] * x.ndim, size, dtype=dtype, device=x.device)
+        size = bounded("k", as_number("k", k, "a number or a tensor"), 0.0, math.inf, "be at least 0")
+        return number_on(x.device, size).expand([1] * x.ndim)
     if not (as_tensor("k", k).is_floating_point() or k.dtype in INTEGERS or k.dtype == torch.bool):
         raise TypeError(f"k must be real, got {k.dtype}")
     sizes = k.unsqueeze(dim) if 0 < k.ndim == x.ndim - 1 else k
-    return broadcasting(x, "k", sizes.detach(), constant_along=dim).to(dtype)
+    return broadcasting(x, "k", sizes.detach(), constant_along=dim).to(widest_float(x.device))

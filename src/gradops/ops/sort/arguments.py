@@ -1,5 +1,6 @@
 """The arguments that the sorting functions share, checked, and with `dim` last as the primitives want it."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -10,10 +11,12 @@ from gradops._core.arguments import (
     as_choice,
     as_float,
     as_tensor,
+    bounded,
     from_end,
     number_or_tensor,
     widest_float,
 )
+from gradops._core.late_numbers import Real
 from gradops._core.masks import as_mask
 
 Regularization = Literal["l2", "kl"]
@@ -25,7 +28,7 @@ class Rows(NamedTuple):
     x: Tensor
     mask: Tensor | None
     strengths: Tensor | None
-    strength: float
+    strength: Real
     """1 beside a tensor of `strengths`."""
     dim: int
     """Where the last dimension came from."""
@@ -36,8 +39,7 @@ class Rows(NamedTuple):
 def as_rows(name: str, value: Any, dim: Any, strength: Any, mask: Any) -> Rows:
     x, dim = as_rows_along(name, value, dim)
     x, constant, strengths = number_or_tensor(x, "strength", strength, constant_along=dim)
-    if constant < 0:
-        raise ValueError(f"strength must be at least 0, got {constant}")
+    constant = bounded("strength", constant, 0.0, math.inf, "be at least 0")
     mask, strengths = to_last(as_mask(x, mask, dim), dim), to_last(strengths, dim)
     return Rows(to_last(unrounded(value, x), dim), mask, strengths, constant, dim, x.dtype)
 
@@ -57,7 +59,7 @@ def unrounded(given: Tensor, converted: Tensor) -> Tensor:
     return given.to(widest_float(given.device))
 
 
-def is_kl(regularization: Any, strength: float) -> bool:
+def is_kl(regularization: Any, strength: Real) -> bool | Tensor:
     """At strength 0 both are the hard operator."""
     return as_choice("regularization", regularization, ("l2", "kl")) == "kl" and strength > 0
 

@@ -75,6 +75,7 @@ def staircase(draw: Draw) -> Arguments:
 
 _LONG = {n: varied(masked, items=items, length=n) for items, n in ((70, 100), (5, 900), (3, 2500))}
 _FULL = varied(learned, regularization="l2", descending=False, fill_value=-1.0)
+_FILL = {"fill_value": Trait.NUMBER}
 _X = torch.zeros(3, 4)
 _info = partial(Info, most_dimensions=63)
 
@@ -83,6 +84,7 @@ INFOS = [
         soft_rank,
         usual=masked,
         full=_FULL,
+        traits=_FILL,
         others=[
             varied(rows, strength=0.237),
             varied(rows, strength=1.137, regularization="kl"),
@@ -117,6 +119,7 @@ INFOS = [
         soft_sort,
         usual=varied(rows, strength=3.137),
         full=_FULL,
+        traits=_FILL,
         others=[
             varied(rows, items=2, length=9),
             varied(rows, strength=3.137, regularization="kl"),

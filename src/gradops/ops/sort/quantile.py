@@ -1,38 +1,47 @@
 """Differentiable quantiles, as weighted sums of sorted values."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from gradops._core.arguments import (
     as_flag,
     as_float,
     as_number,
     at_least_float32,
+    bounded,
     exceeds,
     from_any_device,
+    number_on,
     widest_float,
 )
 from gradops._core.dispatch import is_inspectable
 from gradops._core.distributed.labels import Call, Labels, per_row, rows
 from gradops._core.distributed.sharding import shardable
+from gradops._core.late_numbers import Real, is_late, number_check
 from gradops.ops.gather.api import gather
 from gradops.ops.sort.arguments import Regularization, as_rows, is_kl
 from gradops.ops.sort.operator import quantile_window, sort
 from gradops.ops.sort.reference import kept_count
 
 
+def _level_dims(q: Any) -> int:
+    return 1 if isinstance(q, (list, tuple, range)) else getattr(q, "ndim", 0)
+
+
 def _quantile_dims(call: Call, x: Tensor, _: Tensor | None) -> Labels:
-    levels = call["q"].ndim if isinstance(call["q"], Tensor) else 0
-    return [*[None] * levels, *(rows if call["keepdim"] else per_row)(call, x, None)]
+    return [*[None] * _level_dims(call["q"]), *(rows if call["keepdim"] else per_row)(call, x, None)]
 
 
 @shardable(x=rows, q="", strength=rows, mask=rows, out=_quantile_dims)
 def soft_quantile(
     x: Tensor,
-    q: float | Tensor,
+    q: float | Sequence[float] | Tensor,
     dim: int = -1,
     *,
     strength: float | Tensor | None = None,
@@ -47,7 +56,7 @@ def soft_quantile(
 
     Args:
         x: The values.
-        q: A number, or a 0-d or 1-D tensor, in [0, 1]. A 1-D q adds a first dimension to the result.
+        q: In [0, 1]: a number, or a 1-D tensor, array or list, which adds a first dimension to the result.
         dim: The dimension that is removed.
         strength: If given, the result is instead `soft_sort` at this strength, interpolated linearly at
             q * (n - 1). So 0 gives `torch.quantile`.
@@ -101,15 +110,29 @@ def _interpolated(values: Tensor, mask: Tensor | None, levels: Tensor) -> Tensor
 
 def _as_levels(x: Tensor, q: Any) -> Tensor:
     dtype = widest_float(x.device)
-    if not isinstance(q, Tensor):
-        if not 0 <= (level := as_number("q", q, "a number or a tensor")) <= 1:
-            raise ValueError(f"q must be in [0, 1], got {q}")
-        return torch.full((), level, dtype=dtype, device=x.device)
-    levels = as_float("q", q).detach()
-    if q.ndim > 1:
+    if not _level_dims(q) and not isinstance(q, Tensor):
+        return number_on(x.device, _as_level(q))
+    if isinstance(q, (list, tuple, range)) or (isinstance(q, np.ndarray) and not is_dynamo_compiling()):
+        numbers = [_as_level(each) for each in q]
+        if any(is_late(each) for each in numbers):
+            return torch.stack([number_on(x.device, each) for each in numbers])
+        return torch.tensor(numbers, dtype=dtype, device=x.device)
+    levels = as_float("q", q if isinstance(q, Tensor) else torch.as_tensor(q, device="cpu")).detach()
+    if levels.ndim > 1:
         raise ValueError(f"q must be a number, or a 0-d or 1-D tensor, got shape {tuple(q.shape)}")
-    if is_inspectable(levels) and not ((levels >= 0) & (levels <= 1)).all():
-        raise ValueError(
-            f"q must be in [0, 1], got values from {levels.min().item()} to {levels.max().item()}"
-        )
+    if is_inspectable(levels):
+        _check_levels(levels.tolist())
+    elif levels.is_cpu and is_dynamo_compiling():
+        levels = _check_levels(levels)
     return from_any_device(x, "q", levels, dtype)
+
+
+def _as_level(q: Any) -> Real:
+    return bounded("q", as_number("q", q, "a number, or a 1-D tensor or sequence"), 0.0, 1.0, "be in [0, 1]")
+
+
+@number_check("Tensor levels")
+def _check_levels(levels: float | list[float]) -> None:
+    for level in levels if isinstance(levels, list) else [levels]:
+        if not 0 <= level <= 1:
+            raise ValueError(f"q must be in [0, 1], got {level}")

@@ -5,9 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import as_float, as_tensor, at_least_float32, broadcasting, widest_float
+from gradops._core.arguments import (
+    as_float,
+    as_tensor,
+    at_least_float32,
+    broadcasting,
+    number_on,
+    widest_float,
+)
 from gradops._core.distributed.labels import per_row, rows
 from gradops._core.distributed.sharding import shardable
+from gradops._core.late_numbers import Real, is_late
 from gradops.ops.sort.arguments import Regularization, as_rows, is_kl, to_last, unrounded
 from gradops.ops.sort.operator import masked, rank, rank_in_gaps
 from gradops.ops.sort.reference import kept_count
@@ -68,10 +76,10 @@ def _correlation(
     truth, kl = _as_target(prediction, target, dim), is_kl(regularization, constant)
     if target.is_floating_point():
         dtype = torch.promote_types(dtype, target.dtype)
-    if strengths is not None or constant > _FLOAT32_STRENGTH or dtype == torch.float64:
+    if strengths is not None or is_late(constant) or constant > _FLOAT32_STRENGTH or dtype == torch.float64:
         x = x.to(widest_float(x.device))
 
-    soft = _hard_ranks(x, mask) if constant == 0 else rank_in_gaps(x, mask, strengths, constant, kl, False)[0]
+    soft = _soft_ranks(x, mask, strengths, constant, kl)
     hard = _hard_ranks(truth.expand_as(x), mask).to(soft.dtype)
     count = kept_count(x, mask).to(soft.dtype)
     soft, hard = _centred(soft, mask, count), _centred(hard, mask, count)
@@ -101,6 +109,18 @@ def _as_target(prediction: Tensor, target: Any, dim: int) -> Tensor:
             f"for one order that all rows share, give it size {shape[dim]} there and 1 elsewhere"
         )
     return to_last(unrounded(target, as_float("target", target)), dim)
+
+
+def _soft_ranks(x: Tensor, mask: Tensor | None, strengths: Tensor | None, strength: Real, kl: Any) -> Tensor:
+    """`rank_in_gaps` cannot take a strength of 0, which a late one may turn out to be."""
+    if not isinstance(strength, Tensor):
+        return (
+            _hard_ranks(x, mask)
+            if strength == 0
+            else rank_in_gaps(x, mask, strengths, strength, kl, False)[0]
+        )
+    soft = rank_in_gaps(x, mask, None, strength + (strength == 0), kl, False)[0]
+    return torch.where(number_on(x.device, strength) == 0, _hard_ranks(x.detach(), mask), soft)
 
 
 def _hard_ranks(x: Tensor, mask: Tensor | None) -> Tensor:
