@@ -273,7 +273,7 @@ def test_a_late_fill_must_fit_the_type(device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("spell", "last"), [(float, -1e9), (np.float64, NAN), (np.float64, -INF)])
+@pytest.mark.parametrize(("spell", "last"), [(float, -1e9), (np.float64, -INF)])
 def test_late_numbers_beside_integers(device, spell, last):
     def function(x, fill, low):
         return gradops.masked_log_softmax(x, lengths=[2], fill_value=fill), gradops.soft_histogram(
@@ -283,6 +283,16 @@ def test_late_numbers_beside_integers(device, spell, last):
     x = 2**40 + torch.tensor([[0, 1, 3]], device=device)
     numbers = [(spell(fill), spell(2**40 - step)) for step, fill in enumerate([-1, -2, last])]
     check_values(lambda x, pair: function(x, *pair), [x], numbers)
+
+
+@pytest.mark.slow
+def test_a_late_fill_may_be_nan(device):
+    def function(x, fill):
+        return gradops.masked_log_softmax(x, lengths=[2], fill_value=fill)
+
+    x, compiled = Draw(device).normal(1, 3), torch.compile(function, fullgraph=True, backend="aot_eager")
+    outcomes = [run_with_gradients(partial(compiled, fill=np.float32(NAN)), [x])]
+    assert_agree(*outcomes, run_with_gradients(partial(function, fill=NAN), [x]))
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from torch import Tensor
 from gradops._core import guards
 from gradops._core.backends import Backend
 from gradops._core.cases import Recipe
+from gradops._core.onnx_export import refuse_legacy_exporter
 from gradops._core.saved import Derivative, Saves
 from gradops._core.signature import Signature
 
@@ -30,6 +31,7 @@ class Definition:
     saves: Saves | None = None
     forward_mode: Callable[..., Any] | None = None
     check_values: Callable[..., None] | None = None
+    onnx: Callable[..., Any] | None = None
     derivative: Derivative | None = None
     rules: tuple[ShapeRule, ...] = ()
     output_names: tuple[str, ...] = ()
@@ -104,6 +106,10 @@ class Definition:
         """The functions that can leave their mark on a compiled graph."""
         parts = self.signature.reference, self.derivative, self.saves, self.forward_mode
         return [part for part in (*parts, *self.rules, *self.by_products.values()) if part]
+
+    def call_for_onnx(self, *args: Any) -> Any:
+        refuse_legacy_exporter(self.name)
+        return (self.onnx or self.signature.call_reference)(*args)
 
     def fill_from_reference(self, *args_and_outputs: Any) -> None:
         """Stands in for a kernel."""

@@ -11,6 +11,7 @@ from gradops._core.autograd import Gradients
 from gradops._core.backends import Choice, choice, resolve
 from gradops._core.definition import Defined, Definition, KernelFunction
 from gradops._core.late_operator import LateOperator
+from gradops._core.onnx_export import is_exporting_to_onnx
 from gradops._core.private.torch import direct_apply, is_plain_eager, is_plain_tensor
 from gradops._core.registration import Registration
 
@@ -55,6 +56,8 @@ class Runner(Defined):
             return self._run_reference_alone(args)
         # The dispatcher costs more than a small kernel, so it is used only when something is watching.
         if is_dynamo_compiling() or not is_plain_eager():
+            if is_exporting_to_onnx() and not is_dynamo_compiling():
+                return self.definition.call_for_onnx(*args)
             return self._with_dispatcher(*args, choice.forced)
         for place in self._real_places:
             if type(args[place]) is Tensor:  # a late number, which a graph break has let out

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
+from gradops._core.onnx_export import exact_constant, is_exporting_to_onnx
 from gradops._core.private import torch as private
 
 Real = float | Tensor
@@ -107,7 +108,8 @@ def number_check(schema: str) -> Callable[[Callable[..., None]], Callable[..., A
             if is_compiling() or Tensor in map(type, args):
                 pairs = list(zip(args, are_numbers, strict=True))
                 if any(is_number and is_late(each) for each, is_number in pairs):
-                    return op(*[as_late(each) if is_number else each for each, is_number in pairs])
+                    late = [as_late(each) if is_number else each for each, is_number in pairs]
+                    return late[0] if is_exporting_to_onnx() else op(*late)  # ONNX cannot raise
             check(*args)
             return args[0]
 
@@ -123,11 +125,13 @@ def _define(name: str, schema: str, run: Callable[..., Tensor], fake: Callable[.
     return getattr(torch.ops.gradops, name).default
 
 
-def filled_with(number: Real, dtype: torch.dtype, device: torch.device) -> Tensor:
+def filled_with(number: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     """A 0-d tensor. A late number is not copied to a GPU either, since a copy would wait."""
+    if is_compiling() and is_exporting_to_onnx():
+        return as_late(number).to(device, dtype) if is_late(number) else exact_constant(number, dtype, device)
     if is_late(number):
         return _fill_late(as_late(number), dtype, device)
-    return torch.full((), number, dtype=dtype, device=device)  # type: ignore[arg-type]
+    return torch.full((), number, dtype=dtype, device=device)
 
 
 _fill_late = _define(

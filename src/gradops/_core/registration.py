@@ -21,6 +21,7 @@ from gradops._core.backends import Choice, Forcing
 from gradops._core.compile_cache import add_to_cache_key
 from gradops._core.definition import Definition
 from gradops._core.fingerprint import describe_code, fingerprint
+from gradops._core.onnx_export import is_exporting_to_onnx
 from gradops._core.private import torch as private
 
 _SHARED_NAMESPACE = "gradops_users"
@@ -92,6 +93,8 @@ class Registration:
         function = self._gradients.function(private.SingleLevelFunction, hand_on)
 
         def kernel(*inputs: Any) -> Any:
+            if is_exporting_to_onnx():  # of a program that holds the operator already
+                return self._definition.call_for_onnx(*inputs[:-1])
             if _carries_tangent(inputs):
                 return self._run_forward_mode(inputs)
             if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in inputs):

@@ -38,6 +38,7 @@ class Operator(Defined):
             An eager call that wants no gradient passes and returns None for them.
         forward_mode: Runs when an argument carries a tangent. The reference, unless given.
         check_values: Raises on invalid values. Runs for CPU tensors only, where looking is free.
+        onnx: What `torch.onnx.export` traces in the operator's place. The reference, unless given.
         batched: Promises that one more leading dimension on every tensor only makes a batch of calls.
             Then vmap is one call, and otherwise a loop.
         raw: Converts no argument, widens no half precision, and takes the parts on trust.
@@ -58,6 +59,7 @@ class Operator(Defined):
         by_products: Mapping[str, ShapeRule] | None = None,
         forward_mode: Callable[..., Any] | None = None,
         check_values: Callable[..., None] | None = None,
+        onnx: Callable[..., Any] | None = None,
         batched: bool = False,
         raw: bool = False,
         namespace: str | None = None,
@@ -67,7 +69,7 @@ class Operator(Defined):
         self.name: str = reference.__name__
         self.reference = reference
         self.definition = Definition(
-            signature, namespace, batched, dict(by_products or {}), saves, forward_mode, check_values
+            signature, namespace, batched, dict(by_products or {}), saves, forward_mode, check_values, onnx
         )
         if output is not None:
             self.definition.set_output(output)

@@ -1,6 +1,7 @@
 """Lets a function take DTensors, without importing `torch.distributed.tensor` until it meets one.
 
-The same wrapper hands a call under `torch.jit.trace` to `jit_trace.py`.
+The same wrapper hands a call under `torch.jit.trace` to `jit_trace.py`, and refuses an ONNX export that
+cannot succeed.
 """
 
 import functools
@@ -15,6 +16,7 @@ from torch.compiler import is_compiling
 from gradops._core.arguments import as_integers
 from gradops._core.distributed.labels import Call, Labels, Rule, check_rule, fitted, labels_by
 from gradops._core.jit_trace import recorder
+from gradops._core.onnx_export import is_exporting_to_onnx, require_form
 from gradops._core.private.torch import is_jit_tracing
 from gradops._core.signature import Parameters
 
@@ -54,16 +56,19 @@ def shardable(run: Run = on_shards, /, *, out: Rule, **rules: Rule) -> Callable[
 
     def decorate(function: _Function) -> _Function:
         parameters, record = Parameters(function), recorder(function)
+        is_built_in = function.__module__.startswith(("gradops.ops.", "gradops.compat."))
         if not rules or not rules.keys() <= set(parameters.names):
             raise TypeError(f"rules must name the tensors among {parameters.names}, got {tuple(rules)}")
         for name, rule in (rules | {"out": out}).items():
             check_rule(name, rule, parameters.names)
 
         def wrapper(*args: Any, **keywords: Any) -> Any:
-            if is_compiling():
+            if is_compiling() or is_jit_tracing():
+                if is_exporting_to_onnx():
+                    require_form(function.__name__, is_built_in)
+                if not is_compiling():
+                    return record(parameters.by_name(args, keywords))
                 keywords = parameters.with_constant_defaults(args, keywords)
-            elif is_jit_tracing():
-                return record(parameters.by_name(args, keywords))
             for each in (*args, *keywords.values()) if keywords else args:
                 if type(each) not in _ORDINARY and is_dtensor(each):
                     return _distribute(function, parameters.by_name(args, keywords), rules, out, run)

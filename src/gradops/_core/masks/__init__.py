@@ -19,6 +19,7 @@ _definition = Definition(Signature(reference.to_bool, raw=True), namespace="grad
 _definition.set_output(lambda values, name, rate: torch.empty_like(values, dtype=torch.bool))
 _definition.set_kernel("numba", "gradops._core.masks.cpu:to_bool")
 _definition.set_kernel("triton", "gradops._core.masks.gpu:to_bool")
+_definition.onnx = lambda values, name, rate: values != 0
 to_bool = Runner(_definition)
 
 

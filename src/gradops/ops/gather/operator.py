@@ -68,6 +68,7 @@ take = primitive(
     derivative=_take_derivative,
     saves=lambda call: {"x": False, "out": False},
     check_values=_check_index,
+    onnx=reference.take,
 )
 
 segment_sum = primitive(

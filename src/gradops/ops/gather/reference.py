@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.types import Number
 
 from gradops._core.arguments import widest_float
+from gradops._core.late_numbers import filled_with
 from gradops.ops.gather.shapes import Shapes
 
 
@@ -13,7 +14,7 @@ def take(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Number | No
     p, m, _, s = shapes.flat()
     source = x.reshape(p, m, shapes.choices, s)
     if fill is not None:
-        source = torch.cat([source, source.new_full((p, m, 1, s), fill)], 2)
+        source = torch.cat([source, filled_with(fill, x.dtype, x.device).expand(p, m, 1, s)], 2)
     items = torch.arange(p, device=x.device)[:, None]
     return source.transpose(1, 2)[items, _slots(index, shapes)].transpose(1, 2).reshape(shapes.result)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gradops._core.arguments import at_least_float32, widest_float
+from gradops._core.arguments import at_least_float32, number_on, widest_float
 from gradops._core.definition import like_first
 from gradops._core.saved import Saved
 from gradops.ops.histogram import reference
@@ -62,8 +62,14 @@ def _loss_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     return {"x": pair_gradient(saved.x, saved.labels, saved.slopes.detach(), grad)}
 
 
+def _onnx(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool) -> Tensor:
+    # Not 0-d, since the exporter drops the subtraction of a scalar that is nearly 0.
+    ends: list[Any] = [number_on(x.device, end).expand(1) for end in (low, high)]
+    return reference.histogram(x, weight, bins, ends[0], ends[1], wide)
+
+
 histogram = primitive(
-    reference.histogram, output=_output, derivative=_derivative, saves=lambda call: {"out": False}
+    reference.histogram, output=_output, derivative=_derivative, saves=lambda call: {"out": False}, onnx=_onnx
 )
 
 interpolate = primitive(reference.interpolate, output=like_first)

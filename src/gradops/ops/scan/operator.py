@@ -11,7 +11,7 @@ from gradops._core.layout import resized
 from gradops._core.saved import Saved
 from gradops.kit import Operator
 from gradops.ops.primitive import primitive
-from gradops.ops.scan import reference
+from gradops.ops.scan import onnx, reference
 from gradops.ops.scan.reference import earlier, episode_ends, factor, links, promoted_type, times_earlier
 
 
@@ -112,6 +112,7 @@ scan: Operator = primitive(
     reference.scan,
     output=like_first,
     derivative=_scan_derivative,
+    onnx=onnx.scan,
     saves=lambda call: {"x": False, "initial": "gates" in call.wanted, "out": "gates" in call.wanted},
 )
 
@@ -126,6 +127,7 @@ gae = primitive(
     reference.gae,
     output={"advantages": _estimate, "returns": _estimate},
     derivative=_gae_derivative,
+    onnx=onnx.gae,
     saves=lambda call: {
         "rewards": False,
         "values": False,

@@ -1,11 +1,14 @@
 """The scans in plain PyTorch. "Earlier" and "first" follow the order of the scan, not of the indices."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import at_least_float32, widest_float
+from gradops._core.arguments import at_least_float32, number_on, widest_float
 from gradops._core.layout import positions_along
 from gradops._core.masks import flags_as_bool
 
@@ -26,22 +29,41 @@ def scan(
 
     The gate is `gates`, or else `discount`. `initial` has size 1 along `dim`, and precedes the first step.
     """
-    state, gate = x.to(widest_float(x.device)), factor(gates, discount, x)
+    spans, reach = single_steps(x, factor(gates, discount, x), dones, initial, dim, reverse), 1
+    while reach < x.shape[dim]:
+        spans = doubled(spans, partial(earlier, dim=dim, reverse=reverse, steps=reach))
+        reach *= 2
+    return spans.state.to(x.dtype, copy=True)
+
+
+class Spans(NamedTuple):
+    """Each step's sum of the latest few steps, the product of their gates, and whether more steps count."""
+
+    state: Tensor
+    sign: Tensor
+    logarithm: Tensor
+    linked: Tensor
+
+
+def single_steps(
+    x: Tensor, gate: Tensor, dones: Tensor | None, initial: Tensor | None, dim: int, reverse: bool
+) -> Spans:
+    state = x.to(gate.dtype)
     if initial is not None:
         state = state + torch.where(is_first(x, dim, reverse), gate, 0) * _at_first(initial, x, dim, reverse)
-    linked = links(x, dones, dim, reverse)
-    sign, logarithm = _split(gate)
-    # After each round a step holds the sum of twice as many steps, and the product of their gates.
-    reach = 1
-    while reach < x.shape[dim]:
-        sign = torch.where(linked, sign, 0)
-        before = torch.where(linked, earlier(state, dim, reverse, reach), 0)
-        state = state + _times_power_of_two(before, sign, logarithm)
-        sign = sign * torch.where(linked, earlier(sign, dim, reverse, reach), 0)
-        logarithm = logarithm + earlier(logarithm, dim, reverse, reach)
-        linked = linked & earlier(linked, dim, reverse, reach)
-        reach *= 2
-    return state.to(x.dtype, copy=True)
+    return Spans(state, *_split(gate), links(x, dones, dim, reverse))
+
+
+def doubled(spans: Spans, preceding: Callable[[Tensor], Tensor]) -> Spans:
+    """Each span joined to the one before it, whose entries `preceding` fetches."""
+    state, sign, logarithm, linked = spans
+    sign = torch.where(linked, sign, 0)
+    return Spans(
+        state + _times_power_of_two(torch.where(linked, preceding(state), 0), sign, logarithm),
+        sign * torch.where(linked, preceding(sign), 0),
+        logarithm + preceding(logarithm),
+        linked & preceding(linked),
+    )
 
 
 def _split(gate: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,7 +72,8 @@ def _split(gate: Tensor) -> tuple[Tensor, Tensor]:
     The sign carries the derivatives. It is the gate itself where that is tiny or not finite.
     """
     size = gate.detach().abs()
-    size = torch.where((size >= torch.finfo(size.dtype).tiny) & (size < math.inf), size, 1)
+    tiny = number_on(size.device, torch.finfo(size.dtype).tiny)  # ONNX would round a float to 0
+    size = torch.where((size >= tiny) & (size < math.inf), size, 1)
     return gate / size, size.log2()
 
 
@@ -100,9 +123,23 @@ def gae(
     dim: int,
 ) -> tuple[Tensor, Tensor]:
     """Advantages and returns. Each factor is its tensor, or else its number."""
+    factors = factor(gammas, gamma, rewards), factor(lams, lam, rewards)
+    return gae_by(scan, rewards, values, next_values, terminated, truncated, *factors, dim)
+
+
+def gae_by(
+    scan: Callable[..., Tensor],
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor | None,
+    discount: Tensor,
+    decay: Tensor,
+    dim: int,
+) -> tuple[Tensor, Tensor]:
     dtype = promoted_type(rewards, values, next_values)
-    rewards = rewards.to(widest_float(rewards.device))
-    discount, decay = factor(gammas, gamma, rewards), factor(lams, lam, rewards)
+    rewards = rewards.to(discount.dtype)
     terminated, truncated = checked_flags(terminated, truncated)
     continues = ~terminated
     errors = rewards + torch.where(continues, discount, 0) * torch.where(continues, next_values, 0) - values

@@ -28,6 +28,7 @@ softmax = primitive(
     output=like_first,
     derivative=_derivative,
     saves=lambda call: {"x": "scales" in call.wanted, "mask": False, "lengths": False},
+    onnx=reference.plain_softmax,
 )
 
 softmax_backward = primitive(

@@ -26,6 +26,25 @@ def softmax(
     fill: float | None,
 ) -> Tensor:
     """The scale is `scales`, or else `scale`."""
+    result = plain_softmax(x, mask, lengths, scales, scale, causal, dim, None if fill is None else -math.inf)
+    if fill is None:
+        return result
+    rounded, stand_in = fill_and_stand_in(fill, x.dtype, x.device)
+    marked = torch.where(result == rounded, stand_in - (result.detach() - result), result)
+    return torch.where(result == -math.inf, rounded, marked)
+
+
+def plain_softmax(
+    x: Tensor,
+    mask: Tensor | None,
+    lengths: Tensor | None,
+    scales: Tensor | None,
+    scale: float,
+    causal: bool,
+    dim: int,
+    fill: float | None,
+) -> Tensor:
+    """Here a kept entry may equal the fill, which does no harm where no backward pass follows."""
     kept = x != -math.inf
     position = positions_along(x, dim)
     if mask is not None:
@@ -39,7 +58,7 @@ def softmax(
         return x.clone()
 
     scores = torch.where(kept, torch.where(x == math.inf, math.nan, x), 0).to(at_least_float32(x.dtype))
-    factor = scores.new_full((), scale) if scales is None else scales.to(scores.dtype)
+    factor = (number_on(x.device, scale) if scales is None else scales).to(scores.dtype)
     # Shift before scaling, or large scores lose their differences to rounding.
     exponents = _twice_product(torch.where(kept, factor, 0), _half_gaps(scores, kept, factor, dim))
     weights = exponents.exp()
@@ -60,8 +79,13 @@ def _half_gaps(scores: Tensor, kept: Tensor, factor: Tensor, dim: int) -> Tensor
 def _twice_product(a: Tensor, b: Tensor) -> Tensor:
     """It stops at the least finite number, but has all the derivatives of 2ab there too."""
     fixed_a, fixed_b = a.detach(), b.detach()
-    value = (fixed_a * fixed_b * 2).clamp(min=torch.finfo(a.dtype).min)
+    value = _above_minus_infinity(fixed_a * fixed_b * 2)
     return value + (fixed_a * (b - fixed_b) + (a - fixed_a) * b) * 2
+
+
+def _above_minus_infinity(values: Tensor) -> Tensor:
+    least = number_on(values.device, torch.finfo(values.dtype).min)  # ONNX would round a float to -inf
+    return torch.where(values == -math.inf, least.to(values.dtype), values)
 
 
 def softmax_backward(
@@ -104,10 +128,9 @@ def fill_and_stand_in(fill: float, dtype: torch.dtype, device: torch.device) -> 
 
 def filled(logs: Tensor, kept: Tensor, fill: float, dtype: torch.dtype) -> Tensor:
     """Finite logarithms rounded to this type, with the fill where they are not kept."""
-    rounded, stand_in = fill_and_stand_in(fill, dtype, logs.device)
     zero_with_tangent = (logs.detach() - logs).to(dtype)
-    logs = logs.detach().to(dtype).clamp(min=torch.finfo(dtype).min)
-    return torch.where(kept, torch.where(logs == rounded, stand_in, logs) - zero_with_tangent, rounded)
+    rounded = _above_minus_infinity(logs.detach().to(dtype)) - zero_with_tangent
+    return torch.where(kept, rounded, number_on(logs.device, fill).to(dtype))
 
 
 def is_fill(result: Tensor, fill: float) -> Tensor:
