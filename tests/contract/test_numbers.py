@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from support import INF, NAN
-from support.parameters import ITEMS, LENGTH, parameters
+from support.parameters import ITEMS, LENGTH, parameters, valid_arguments
 from support.records import INFOS, for_each
 from support.wrappers import WRAPPERS
 from torch import Tensor
@@ -135,6 +135,20 @@ def test_inductors_caches_replay_no_old_number(device, info):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("spell", [float, np.float64])
+def test_no_old_number_is_replayed_where_torch_compiles_it_in(device, spell):
+    def function(x, discount):
+        return gradops.discounted_cumsum(x, discount).clamp(max=discount)
+
+    x = torch.ones(3, device=device)
+    for _ in range(2):
+        torch.compiler.reset()
+        compiled = torch.compile(function)
+        for discount in 0.9, 0.8, 0.7, 0.6:
+            torch.testing.assert_close(compiled(x, spell(discount)), function(x, discount))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["masked_log_softmax", "soft_topk_mask", "soft_dtw"])
 @pytest.mark.parametrize("spelling", ["float", "numpy"])
 def test_a_cuda_graph_replays_no_old_number(gpu, name, spelling):
@@ -171,12 +185,9 @@ def test_eager_calls_read_every_digit(device, info, spell):
 
 @for_each(WITH_REALS)
 def test_a_number_that_wants_a_gradient_gets_one_or_is_refused(info):
-    valid = {each.name: each.valid for each in parameters(info, "cpu")}
     for name, number in reals_of(info).items():
         learned = torch.tensor(number, requires_grad=True)
-        call = partial(
-            info.function, **info.arguments(info.full, Draw("cpu", seed=1)) | valid | {name: learned}
-        )
+        call = partial(info.function, **valid_arguments(info, "cpu") | {name: learned})
         if info.has(name, Trait.NUMBER):
             with pytest.raises(TypeError, match=rf"{name} must not require a gradient.*{name}\.detach\(\)"):
                 call()

@@ -40,11 +40,26 @@ def is_late(number: Any) -> bool:
 
 
 def as_late(number: Any) -> Tensor:
-    """A product, since that is one of the few uses for which the compiler keeps a float symbolic."""
     if isinstance(number, Tensor):
         return number
+    if is_dynamo_compiling():
+        _forgo_autograd_cache()
+    return _as_tensor(number)
+
+
+def _as_tensor(number: float) -> Tensor:
+    """A product, since that is one of the few uses for which the compiler keeps a float symbolic."""
     dtype = torch.int64 if isinstance(number, (int, torch.SymInt)) else torch.float64
     return torch.ones((), dtype=dtype, device="cpu") * number
+
+
+@private.asked_while_tracing
+def _forgo_autograd_cache() -> None:
+    """AOTAutograd's disk cache skips a graph with a function that it does not know. Inductor's still serves.
+
+    Where a graph also compiles the same float in, as `clamp` does, that cache would replay the old value.
+    """
+    torch.compiler.allow_in_graph(_as_tensor)
 
 
 def number_in(name: str, tensor: Tensor) -> Any:

@@ -34,14 +34,16 @@ class ModelNew(torch.nn.Module):
             raise ValueError(f"max_val must be above min_val, got {max_val} and {min_val}")
 
     def forward(self, pos: Tensor, neg: Tensor) -> Tensor:
-        pos, neg, dtype = as_similarities({"pos": pos, "neg": neg}, *self._outer_nodes())
-        return _inversions(self._shares(pos), self._shares(neg)).to(dtype)
+        nodes = self._outer_nodes()
+        pos, neg, dtype = as_similarities({"pos": pos, "neg": neg}, *nodes)
+        return _inversions(self._shares(pos, *nodes), self._shares(neg, *nodes)).to(dtype)
 
-    def _shares(self, values: Tensor) -> Tensor:
-        counts = gradops.soft_histogram(values, self.num_bins + 2, *self._outer_nodes())[1:-1]
+    def _shares(self, values: Tensor, low: Real, high: Real) -> Tensor:
+        counts = gradops.soft_histogram(values, self.num_bins + 2, low, high)[1:-1]
         return counts / (counts.sum() + 1e-8)
 
     def _outer_nodes(self) -> tuple[Real, Real]:
         """One more node at each end takes the weight that fades."""
-        margin = (self.max_val - self.min_val) / self.num_bins / 2
-        return self.min_val - margin, self.max_val + margin
+        low, high = as_number("min_val", self.min_val), as_number("max_val", self.max_val)
+        margin = (high - low) / self.num_bins / 2
+        return low - margin, high + margin

@@ -31,7 +31,7 @@ from gradops.ops.sort.reference import kept_count
 
 
 def _level_dims(q: Any) -> int:
-    return 1 if isinstance(q, (list, tuple, range)) else getattr(q, "ndim", 0)
+    return q.ndim if isinstance(q, (Tensor, np.ndarray)) else int(isinstance(q, (list, tuple, range)))
 
 
 def _quantile_dims(call: Call, x: Tensor, _: Tensor | None) -> Labels:
