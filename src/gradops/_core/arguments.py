@@ -103,7 +103,7 @@ def _check_bounds(number: float, least: float, most: float, rule: str) -> None:
 
 def number_on(device: torch.device, number: Real) -> Tensor:
     """The number as a 0-d tensor of the device's widest float type."""
-    return filled_with(number, widest_float(device), device)
+    return filled_with(number, (), widest_float(device), device)
 
 
 def as_int(name: str, value: Any) -> int:

@@ -12,7 +12,7 @@ from torch import Tensor
 from gradops._core import guards
 from gradops._core.backends import Backend
 from gradops._core.cases import Recipe
-from gradops._core.onnx_export import refuse_legacy_exporter
+from gradops._core.onnx_export import refuse, refuse_legacy_exporter
 from gradops._core.saved import Derivative, Saves
 from gradops._core.signature import Signature
 
@@ -108,6 +108,9 @@ class Definition:
         return [part for part in (*parts, *self.rules, *self.by_products.values()) if part]
 
     def call_for_onnx(self, *args: Any) -> Any:
+        """A built-in primitive has a form only if it declares one."""
+        if self.namespace == "gradops" and not self.onnx:
+            refuse(f"the operator gradops.{self.name}")
         refuse_legacy_exporter(self.name)
         return (self.onnx or self.signature.call_reference)(*args)
 

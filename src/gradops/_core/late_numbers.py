@@ -6,7 +6,7 @@ kernels. On the way there, code may do arithmetic on it, but must not branch on 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -140,13 +140,14 @@ def _define(name: str, schema: str, run: Callable[..., Tensor], fake: Callable[.
     return getattr(torch.ops.gradops, name).default
 
 
-def filled_with(number: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A 0-d tensor. A late number is not copied to a GPU either, since a copy would wait."""
+def filled_with(number: Any, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """`torch.full`. A late number is not copied to a GPU either, since a copy would wait."""
     if is_compiling() and is_exporting_to_onnx():
-        return as_late(number).to(device, dtype) if is_late(number) else exact_constant(number, dtype, device)
+        scalar = as_late(number) if is_late(number) else exact_constant(number, dtype, device)
+        return scalar.to(device, dtype).expand(shape)
     if is_late(number):
-        return _fill_late(as_late(number), dtype, device)
-    return torch.full((), number, dtype=dtype, device=device)
+        return _fill_late(as_late(number), dtype, device).expand(shape)
+    return torch.full(shape, number, dtype=dtype, device=device)
 
 
 _fill_late = _define(

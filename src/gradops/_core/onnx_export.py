@@ -48,8 +48,7 @@ def require_form(name: str, is_built_in: bool) -> None:
     refuse_legacy_exporter(name)
 
 
-def refuse(name: str, *arguments: Any) -> NoReturn:
-    """With its name bound, this is the form of a primitive that has none."""
+def refuse(name: str) -> NoReturn:
     *others, last = EXPORTABLE
     raise NotImplementedError(
         f"{name} has no ONNX form. Of gradops, only {', '.join(others)} and {last} have one"

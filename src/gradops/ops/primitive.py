@@ -1,10 +1,8 @@
 """How the built-in families declare their operators."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from gradops._core.onnx_export import refuse
 from gradops.kit import Operator
 
 
@@ -12,9 +10,8 @@ def primitive(reference: Callable[..., Any], **parts: Any) -> Operator:
     """Unless given, its kernels are the functions of its name in the `cpu` and `gpu` beside its reference.
 
     Each `api.py` checks and converts the arguments, gives all tensors the same leading dimensions (or size 1
-    there), and counts dimensions from the end. It has no ONNX form unless one is given.
+    there), and counts dimensions from the end.
     """
     family = reference.__module__.rpartition(".")[0]
     kernels: dict[str, Any] = {each: f"{family}.{each}:{reference.__name__}" for each in ("cpu", "gpu")}
-    parts = {**kernels, "onnx": partial(refuse, f"the operator gradops.{reference.__name__}"), **parts}
-    return Operator(reference, raw=True, batched=True, namespace="gradops", **parts)
+    return Operator(reference, raw=True, batched=True, namespace="gradops", **kernels | parts)

@@ -14,7 +14,7 @@ def take(x: Tensor, index: Tensor, middle: int, trailing: int, fill: Number | No
     p, m, _, s = shapes.flat()
     source = x.reshape(p, m, shapes.choices, s)
     if fill is not None:
-        source = torch.cat([source, filled_with(fill, x.dtype, x.device).expand(p, m, 1, s)], 2)
+        source = torch.cat([source, filled_with(fill, (p, m, 1, s), x.dtype, x.device)], 2)
     items = torch.arange(p, device=x.device)[:, None]
     return source.transpose(1, 2)[items, _slots(index, shapes)].transpose(1, 2).reshape(shapes.result)
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import number_on, widest_float
-from gradops._core.late_numbers import Real
+from gradops._core.arguments import widest_float
+from gradops._core.late_numbers import Real, filled_with
 from gradops.ops.scan import reference
 
 
@@ -61,5 +61,5 @@ def gae(
 
 def _factor(tensor: Tensor | None, number: Real, like: Tensor) -> Tensor:
     if tensor is None:
-        return number_on(like.device, number).expand([1] * like.ndim)
+        return filled_with(number, [1] * like.ndim, widest_float(like.device), like.device)
     return tensor.to(widest_float(like.device))

@@ -27,7 +27,7 @@ def softmax(
 ) -> Tensor:
     """The scale is `scales`, or else `scale`."""
     result = plain_softmax(x, mask, lengths, scales, scale, causal, dim, None if fill is None else -math.inf)
-    if fill is None:
+    if fill is None or fill == -math.inf:
         return result
     rounded, stand_in = fill_and_stand_in(fill, x.dtype, x.device)
     marked = torch.where(result == rounded, stand_in - (result.detach() - result), result)

@@ -25,7 +25,7 @@ from gradops._core.arguments import (
 )
 from gradops._core.distributed.labels import per_row, rows
 from gradops._core.distributed.sharding import shardable
-from gradops._core.late_numbers import Real, is_late
+from gradops._core.late_numbers import Real, filled_with, is_late
 from gradops._core.layout import positions_along
 from gradops.ops.sort.arguments import (
     Regularization,
@@ -190,7 +190,7 @@ def _row_sizes(x: Tensor, k: Any, dim: int) -> Tensor:
     """k as a tensor of x's rank."""
     if not isinstance(k, Tensor):
         size = bounded("k", as_number("k", k, "a number or a tensor"), 0.0, math.inf, "be at least 0")
-        return number_on(x.device, size).expand([1] * x.ndim)
+        return filled_with(size, [1] * x.ndim, widest_float(x.device), x.device)
     if not (as_tensor("k", k).is_floating_point() or k.dtype in INTEGERS or k.dtype == torch.bool):
         raise TypeError(f"k must be real, got {k.dtype}")
     sizes = k.unsqueeze(dim) if 0 < k.ndim == x.ndim - 1 else k
