@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from support import INF, NAN
+from support import INF, NAN, run_python
 from support.parameters import ITEMS, LENGTH, parameters, valid_arguments
 from support.records import INFOS, for_each
 from support.wrappers import WRAPPERS
@@ -362,6 +362,28 @@ def test_a_saved_program_takes_its_number_as_an_input(device, how, tmp_path):
     assert_agree([actual], [hessian(lambda cost: Model()(cost, 0.25), cost)])
     with pytest.raises((ValueError, RuntimeError), match="gamma must be at least 0"):
         program(cost, torch.tensor(-1.0))
+
+
+@pytest.mark.slow
+def test_numbers_beside_dtensors():
+    printed = run_python("""
+        import numpy as np, torch, gradops
+        import torch.distributed as dist
+        from torch.distributed.tensor import Shard, distribute_tensor
+
+        def function(x, scale, high):
+            logs = gradops.masked_log_softmax(x, scale=scale)
+            return gradops.histogram_loss(logs, x, low=-3, high=high) + gradops.soft_quantile(x, [0.2, 0.7])
+
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        x = torch.linspace(-2, 1, 10).view(2, 5)
+        sharded = distribute_tensor(x, dist.init_device_mesh("cpu", (1,)), [Shard(0)])
+        for each in function, torch.compile(function, fullgraph=True, backend="aot_eager"):
+            for number in 0.5, 0.25:
+                result = each(sharded, np.float32(number), torch.tensor(number)).full_tensor()
+                print(torch.allclose(result, function(x, number, number)))
+    """)
+    assert printed == ["True"] * 4
 
 
 def test_a_late_number_may_leave_its_graph():

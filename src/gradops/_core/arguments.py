@@ -213,6 +213,11 @@ def unexpanded(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def is_sequence(value: Any) -> bool:
+    """A 0-d array is not, since that is how the compiler sees a NumPy scalar."""
+    return value.ndim > 0 if isinstance(value, np.ndarray) else isinstance(value, (list, tuple, range))
+
+
 def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
     """An int32 or int64 tensor from any integer one, or from a Python int or nested sequence.
 

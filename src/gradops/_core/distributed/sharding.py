@@ -8,12 +8,11 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from gradops._core.arguments import as_integers
+from gradops._core.arguments import as_integers, is_sequence
 from gradops._core.distributed.labels import Call, Labels, Rule, check_rule, fitted, labels_by
 from gradops._core.jit_trace import recorder
 from gradops._core.onnx_export import is_exporting_to_onnx, require_form
@@ -91,7 +90,7 @@ def _distribute(function: Function, call: Call, rules: Mapping[str, Rule], out: 
             raise TypeError(f"{function.__name__} needs a sharding rule for the tensor {name}")
     expected = _check_as_a_whole(function, call, rules)
     for name, value in list(call.items()):
-        if rules.get(name) and isinstance(value, (list, tuple, range, np.ndarray)):
+        if rules.get(name) and is_sequence(value):
             call[name] = as_integers(name, value)  # lengths or indices, which are split too
     tensors = {name: call[name] for name in rules if isinstance(call[name], Tensor)}
     first = next(iter(tensors.values()))

@@ -28,20 +28,20 @@ def counts_to_loss(function: Function, call: Call, labels: Mapping[str, Labels],
     bins, (low, high) = int(call["bins"]), as_ends(call["low"], call["high"])
     *sides, dtype = as_similarities({name: call[name] for name in ("positive", "negative")}, low, high)
     comparisons = sides[0].numel() * sides[1].numel()
-    is_fitted = is_open(low, high) and comparisons > 0
-    if is_fitted:
+    fit = None
+    if is_open(low, high) and comparisons > 0:
         below, above = _whole_reach(sides[0]).maximum(_whole_reach(sides[1]))
         fit = fit_range(-below, above, low, high)
     elif is_open(low, high):
         low, high = -1.0, 1.0  # nothing is counted
 
     def count(values: Tensor) -> Tensor:
-        if is_fitted:
+        if fit is not None:
             return tally_of(values, fit, bins)
         return wide_counts(values, bins, low, high, comparisons > 0)
 
     def compare(p: Tensor, q: Tensor) -> Tensor:
-        if is_fitted:
+        if fit is not None:
             p, q = counts_of(torch.stack([p, q]))
         return share_inverted(p, q, max(comparisons, 1), dtype)
 

@@ -31,7 +31,7 @@ def scan(
     before = (torch.arange(length, device=x.device) + (1 if reverse else -1)).clamp(min=0, max=length - 1)
     state, sign, logarithm, linked = reference.single_steps(x, gate, None, initial, dim, reverse)
     # The exporter's log2 has only float32's digits, and its roll fails on a length of 0.
-    logarithm = torch.where(logarithm == 0, 0, gate.abs().log() / _factor(None, math.log(2), x))
+    logarithm = torch.where(logarithm == 0, 1, gate.abs()).log() / _factor(None, math.log(2), x)
     if dones is not None:
         linked = linked & ~(dones if reverse else dones.expand(x.shape).index_select(dim, before))
     # What a loop carries must keep its shape and strides.

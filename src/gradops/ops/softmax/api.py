@@ -20,7 +20,7 @@ from gradops.kit import (
     widest_float,
 )
 from gradops.ops.softmax.operator import softmax
-from gradops.ops.softmax.reference import filled
+from gradops.ops.softmax.reference import plainly_filled
 from gradops.ops.softmax.sharding import shardable_rows
 
 _LARGEST = torch.finfo(torch.float32).max
@@ -110,4 +110,4 @@ def _softmax(
     # float32 would round large integers together. The fill is 1 at first, which no logarithm can be.
     exact, marker = given_x.to(widest_float(x.device)), None if fill is None else 1.0
     wide = softmax(exact, mask, kept_lengths, scales, constant, causal, dim, marker)
-    return wide.to(x.dtype) if fill is None else filled(wide, wide != marker, fill, x.dtype)
+    return wide.to(x.dtype) if fill is None else plainly_filled(wide, wide != marker, fill, x.dtype)

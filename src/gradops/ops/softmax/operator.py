@@ -1,5 +1,6 @@
 """The softmax primitives. The backward pass needs only the output, unless the scale is learned."""
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -28,7 +29,7 @@ softmax = primitive(
     output=like_first,
     derivative=_derivative,
     saves=lambda call: {"x": "scales" in call.wanted, "mask": False, "lengths": False},
-    onnx=reference.plain_softmax,
+    onnx=partial(reference.softmax_by, reference.plainly_filled),
 )
 
 softmax_backward = primitive(

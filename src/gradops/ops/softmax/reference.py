@@ -8,6 +8,7 @@ Scores are subtracted as halves, since the difference of two finite numbers can 
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -26,15 +27,11 @@ def softmax(
     fill: float | None,
 ) -> Tensor:
     """The scale is `scales`, or else `scale`."""
-    result = plain_softmax(x, mask, lengths, scales, scale, causal, dim, None if fill is None else -math.inf)
-    if fill is None or fill == -math.inf:
-        return result
-    rounded, stand_in = fill_and_stand_in(fill, x.dtype, x.device)
-    marked = torch.where(result == rounded, stand_in - (result.detach() - result), result)
-    return torch.where(result == -math.inf, rounded, marked)
+    return softmax_by(filled, x, mask, lengths, scales, scale, causal, dim, fill)
 
 
-def plain_softmax(
+def softmax_by(
+    filling: Callable[[Tensor, Tensor, float, torch.dtype], Tensor],
     x: Tensor,
     mask: Tensor | None,
     lengths: Tensor | None,
@@ -44,7 +41,6 @@ def plain_softmax(
     dim: int,
     fill: float | None,
 ) -> Tensor:
-    """Here a kept entry may equal the fill, which does no harm where no backward pass follows."""
     kept = x != -math.inf
     position = positions_along(x, dim)
     if mask is not None:
@@ -66,7 +62,7 @@ def plain_softmax(
     total = torch.where(kept, weights.sum(dim, keepdim=True), 1)
     if fill is None:
         return torch.where(kept, weights / total, 0).to(x.dtype)
-    return filled(exponents - total.log(), kept, fill, x.dtype)
+    return filling(exponents - total.log(), kept, fill, x.dtype)
 
 
 def _half_gaps(scores: Tensor, kept: Tensor, factor: Tensor, dim: int) -> Tensor:
@@ -128,8 +124,15 @@ def fill_and_stand_in(fill: float, dtype: torch.dtype, device: torch.device) -> 
 
 def filled(logs: Tensor, kept: Tensor, fill: float, dtype: torch.dtype) -> Tensor:
     """Finite logarithms rounded to this type, with the fill where they are not kept."""
+    rounded, stand_in = fill_and_stand_in(fill, dtype, logs.device)
     zero_with_tangent = (logs.detach() - logs).to(dtype)
-    rounded = _above_minus_infinity(logs.detach().to(dtype)) - zero_with_tangent
+    logs = logs.detach().to(dtype).clamp(min=torch.finfo(dtype).min)
+    return torch.where(kept, torch.where(logs == rounded, stand_in, logs) - zero_with_tangent, rounded)
+
+
+def plainly_filled(logs: Tensor, kept: Tensor, fill: float, dtype: torch.dtype) -> Tensor:
+    """Without the stand-in, which ONNX cannot work out and only `softmax_backward` needs."""
+    rounded = _above_minus_infinity(logs.detach().to(dtype)) - (logs.detach() - logs).to(dtype)
     return torch.where(kept, rounded, number_on(logs.device, fill).to(dtype))
 
 

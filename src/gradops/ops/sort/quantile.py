@@ -17,6 +17,7 @@ from gradops._core.arguments import (
     bounded,
     exceeds,
     from_any_device,
+    is_sequence,
     number_on,
     widest_float,
 )
@@ -30,12 +31,9 @@ from gradops.ops.sort.operator import quantile_window, sort
 from gradops.ops.sort.reference import kept_count
 
 
-def _level_dims(q: Any) -> int:
-    return q.ndim if isinstance(q, (Tensor, np.ndarray)) else int(isinstance(q, (list, tuple, range)))
-
-
 def _quantile_dims(call: Call, x: Tensor, _: Tensor | None) -> Labels:
-    return [*[None] * _level_dims(call["q"]), *(rows if call["keepdim"] else per_row)(call, x, None)]
+    levels = call["q"].ndim if isinstance(call["q"], Tensor) else int(is_sequence(call["q"]))
+    return [*[None] * levels, *(rows if call["keepdim"] else per_row)(call, x, None)]
 
 
 @shardable(x=rows, q="", strength=rows, mask=rows, out=_quantile_dims)
@@ -110,13 +108,13 @@ def _interpolated(values: Tensor, mask: Tensor | None, levels: Tensor) -> Tensor
 
 def _as_levels(x: Tensor, q: Any) -> Tensor:
     dtype = widest_float(x.device)
-    if not _level_dims(q) and not isinstance(q, Tensor):
+    if not isinstance(q, Tensor) and not is_sequence(q):
         return number_on(x.device, _as_level(q))
-    if isinstance(q, (list, tuple, range)) or (isinstance(q, np.ndarray) and not is_dynamo_compiling()):
+    if is_sequence(q) and not (isinstance(q, np.ndarray) and is_dynamo_compiling()):
         numbers = [_as_level(each) for each in q]
         if any(is_late(each) for each in numbers):
             return torch.stack([number_on(x.device, each) for each in numbers])
-        return torch.tensor(numbers, dtype=dtype, device=x.device)
+        return torch.tensor(numbers, dtype=dtype, device="cpu").to(x.device)
     levels = as_float("q", q if isinstance(q, Tensor) else torch.as_tensor(q, device="cpu")).detach()
     if levels.ndim > 1:
         raise ValueError(f"q must be a number, or a 0-d or 1-D tensor, got shape {tuple(q.shape)}")
