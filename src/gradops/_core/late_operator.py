@@ -22,19 +22,13 @@ from gradops._core.saved import Saved
 
 
 class LateOperator:
-    """Call it as the registered operator, whose call it is unless a number is late."""
+    """Takes the registered operator's inputs, and calls the twin only if a number is late."""
 
     def __init__(self, definition: Definition, gradients: Gradients, registration: Registration) -> None:
         self._gradients, self._registration, self._op = gradients, registration, registration.op
         self._signature = signature = definition.signature
         self._names = [signature.names[place] for place in signature.number_places]
-        # A shape rule runs while compiling. The built-in ones only unpack their numbers, along with flags.
-        rules = (
-            () if definition.namespace == "gradops" else (*definition.rules, *definition.by_products.values())
-        )
-        self._may_be_late = [
-            not any(_reads(rule, place) for rule in rules) for place in signature.number_places
-        ]
+        self._compiled_in = _compiled_in(definition)
 
         library, (arguments, results) = registration.library, registration.schema
         arguments += "".join(f", Tensor? _late_{name}" for name in self._names)
@@ -56,11 +50,9 @@ class LateOperator:
 
     def __call__(self, *inputs: Any) -> Any:
         filled, numbers = list(inputs), []
-        for place, name, may_be_late in zip(
-            self._signature.number_places, self._names, self._may_be_late, strict=True
-        ):
+        for place, name in zip(self._signature.number_places, self._names, strict=True):
             number = None
-            if may_be_late and is_late(inputs[place]):
+            if name not in self._compiled_in and is_late(inputs[place]):
                 number, filled[place] = as_late(inputs[place]), False
             elif isinstance(inputs[place], Tensor):
                 if is_tracing():
@@ -112,7 +104,7 @@ class LateOperator:
             place for place, each in enumerate(inputs) if isinstance(each, Tensor) and each.requires_grad
         ]
         dropped = self._unneeded(inputs, ctx.wanted)
-        names = [*self._signature.names, None, *self._names, *self._gradients.result_names]
+        names = [*self._signature.names, *[None] * (1 + len(self._names)), *self._gradients.result_names]
         values = [
             _stand_in(each) if name in dropped and isinstance(each, Tensor) else each
             for name, each in zip(names, (*inputs, *results), strict=True)
@@ -178,6 +170,14 @@ def _as_declared(grad: Tensor | None, like: Tensor, others: Sequence[Any]) -> Te
 def _stand_in(tensor: Tensor) -> Tensor:
     """Its shape and type, without its memory."""
     return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+
+
+def _compiled_in(definition: Definition) -> list[str]:
+    """The numbers that a shape rule may need while compiling. The built-in rules only unpack theirs."""
+    if definition.namespace == "gradops":
+        return []
+    signature, rules = definition.signature, [*definition.rules, *definition.by_products.values()]
+    return [signature.names[n] for n in signature.number_places if any(_reads(rule, n) for rule in rules)]
 
 
 def _reads(rule: ShapeRule, place: int) -> bool:
