@@ -1,7 +1,6 @@
 """Fast differentiable operators for PyTorch: Triton on the GPU, Numba on the CPU."""
 
 from gradops import kit, nn
-from gradops._core import threads as _threads  # noqa: F401
 from gradops._core.backends import active_backend, backend
 from gradops.ops.dtw.api import (
     soft_dtw,

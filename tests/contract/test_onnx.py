@@ -80,8 +80,15 @@ def check(function, example, *others):
 
 @for_each([*WITH_FORM, *WRAPPERS_WITH_FORM])
 def test_the_usual_call_at_any_size(device, info):
-    sizes = (4, 11), (6, 37), (1, 1), (2, 300)
+    sizes = (4, 11), (6, 37), (1, 1), (2, 300), (0, 3)
     check(usual(info).function, *[usual(info, *each).inputs(Draw(device)) for each in sizes])
+
+
+def test_a_histogram_of_nothing_is_zero():
+    def function(x):
+        return gradops.soft_histogram(x, 3, 0, 1), gradops.soft_histogram(x, 3, 0, 1, weight=x, dim=1)
+
+    check(function, [torch.rand(4, 5)], [torch.rand(2, 0)], [torch.rand(0, 3)])
 
 
 @for_each(WITH_FORM)

@@ -238,6 +238,20 @@ def test_a_fork_after_the_users_parallel_code_may_call_gradops():
 
 
 @needs_fork
+@pytest.mark.slow
+@pytest.mark.parametrize("module", ["numba", "numba.typed"])
+def test_a_fork_while_another_thread_imports_or_compiles(module, tmp_path):
+    script = f"""
+        import sys, time, gradops
+        threading.Thread(target=built_in).start()
+        while {module!r} not in sys.modules:
+            time.sleep(0.001)
+        print(in_a_worker(lambda: gradops.soft_rank(torch.ones(2), strength=0.5).tolist() == [1.5, 1.5]))
+    """
+    assert run_with_prelude(script, NUMBA_CACHE_DIR=str(tmp_path)) == ["True"]
+
+
+@needs_fork
 def test_forked_data_loaders():
     assert run_with_prelude("""
         options = dict(num_workers=2, multiprocessing_context="fork", timeout=120)
@@ -294,15 +308,16 @@ def test_after_the_main_thread_has_ended(before, start):
 @pytest.mark.slow
 def test_with_numbas_compiler_turned_off():
     script = """
-        import numba, torch
+        import numba, pytest, torch
         from gradops import kit
         from gradops._core.cases import Draw
         from gradops.kit.cpu import TaskKernel
         from gradops.testing.compare import check_against_reference
         from gradops.testing.samples import built_in_samples
 
-        for sample in built_in_samples():
-            check_against_reference(sample.function, sample.inputs(Draw("cpu")))
+        with pytest.warns(RuntimeWarning, match="reference.*NUMBA_DISABLE_JIT"):
+            for sample in built_in_samples():
+                check_against_reference(sample.function, sample.inputs(Draw("cpu")))
 
         @kit.Operator
         def double(x: torch.Tensor) -> torch.Tensor:

@@ -105,10 +105,14 @@ def import_problem(package: str) -> str | None:
 def _default(device: torch.device) -> Backend:
     name = KERNELS_OF_DEVICE.get(device.type, "reference")
     if name != "reference" and (problem := obstacle(name, device)):
-        with _warning:
-            _warn_once(f"gradops runs its slower plain-PyTorch reference on {device.type} tensors: {problem}")
+        warn_of_the_reference(device.type, problem)
         return "reference"
     return name
+
+
+def warn_of_the_reference(device_type: str, reason: str) -> None:
+    with _warning:
+        _warn_once(f"gradops runs its slower plain-PyTorch reference on {device_type} tensors: {reason}")
 
 
 @functools.cache

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gradops._core import guards
-from gradops._core.backends import Backend
+from gradops._core.backends import Backend, warn_of_the_reference
 from gradops._core.cases import Recipe
 from gradops._core.onnx_export import refuse, refuse_legacy_exporter
 from gradops._core.saved import Derivative, Saves
@@ -78,6 +78,7 @@ class Definition:
     ) -> KernelFunction:
         is_built_in = self.namespace == "gradops"
         if is_built_in and backend == "numba" and pkgutil.resolve_name("numba:config.DISABLE_JIT"):
+            warn_of_the_reference("cpu", "NUMBA_DISABLE_JIT leaves only your own kernels, as Python")
             return self.fill_from_reference  # as Python, its kernel would overflow and round differently
         function = pkgutil.resolve_name(kernel) if isinstance(kernel, str) else kernel
         if on_arrays:

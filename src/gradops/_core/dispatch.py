@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
+from gradops._core import threads
 from gradops._core.autograd import Gradients
 from gradops._core.backends import Choice, choice, resolve
 from gradops._core.definition import Defined, Definition, KernelFunction
@@ -116,8 +117,9 @@ class Runner(Defined):
 
     def _load_kernel(self, forced: Choice, device: torch.device) -> KernelFunction | None:
         self._refuse_absent(forced)
-        load = self.definition.loaders.get(resolve(forced, device))
-        return load() if load else None
+        with threads.loading:
+            load = self.definition.loaders.get(resolve(forced, device))
+            return load() if load else None
 
 
 def _detaching(function: Callable[..., Any], output_count: int) -> Callable[..., Any]:

@@ -5,6 +5,11 @@ from typing import Any
 from llvmlite.binding import Linkage
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
+
+from gradops._core import threads
+
+threads.LOCKS.append(global_compiler_lock)
 
 # Were either renamed, overriding it would silently do nothing. So reading them first is the guard.
 _OVERRIDDEN = JITCodeLibrary._optimize_final_module, JITCodeLibrary._get_module_for_linking

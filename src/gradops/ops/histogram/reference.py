@@ -22,7 +22,7 @@ def histogram(x: Tensor, weight: Tensor | None, bins: int, low: float, high: flo
     mass = torch.ones_like(fraction) if weight is None else weight.to(fraction.dtype)
     counts = fraction.new_zeros(*x.shape[:-1], bins)
     counts = counts.scatter_add(-1, node, mass * (1 - fraction)).scatter_add(-1, node + 1, mass * fraction)
-    spoiled = (x.isnan() | ~mass.isfinite()).any(-1, keepdim=True)
+    spoiled = (x.isnan() | ~mass.isfinite()).sum(-1, keepdim=True) > 0  # in ONNX, `any` of nothing is true
     counts = torch.where(spoiled, math.nan, counts)
     return counts if wide else counts.to(at_least_float32(x.dtype))
 
