@@ -19,7 +19,7 @@ class Rows(NamedTuple):
 
 def rows_along(shape: Ints, dim: int, *layouts: Layout | None) -> Rows:
     sizes, *strides = split_rows(shape, dim, *layouts)
-    # The outermost of several sizes is never read.
+    # No kernel reads the outermost size.
     rows = Rows(math.prod(sizes), shape[dim], (unhinted(sizes[0]), *sizes[1:]), tuple(strides))
     return hinted_if(not is_small(rows.row_count, rows.length), rows)
 
@@ -37,9 +37,8 @@ def vector_rows(dtype: torch.dtype, dim: int, out: Layout, *inputs: Layout | Non
     if is_small(rows.row_count, rows.length):
         return rows, 1, 1
     varying = [each for each in rows.strides if len(each) > len(rows.sizes)]
-    vector = math.gcd(
-        16 // dtype.itemsize, rows.length, *[stride for each in varying for stride in each[:-1]]
-    )
+    row_strides = [stride for each in varying for stride in each[:-1]]
+    vector = math.gcd(16 // dtype.itemsize, rows.length, *row_strides)
     if first[-1] != 1 and others[0][-1] != 1:  # only what lies across the rows loads in vectors
         strides = tuple(hinted_if(each[len(rows.sizes) - 1] == 1, each) for each in rows.strides)
         rows = rows._replace(length=unhinted(rows.length), strides=strides)

@@ -104,10 +104,8 @@ def _shared(kernel: Any, own: dict[str, Any]) -> Launch:
 
     A thread sums the same cells in the same order as with the `own` arguments, and then zeros.
     """
-    tiling, warps = (
-        dataclasses.replace(own["TILING"], ROWS=1, COLUMNS=tile_sizes.SHARED_TILE),
-        own["num_warps"],
-    )
+    tiling = dataclasses.replace(own["TILING"], ROWS=1, COLUMNS=tile_sizes.SHARED_TILE)
+    warps = own["num_warps"]
     extent = unhinted(own["extent"])._replace(threads=warps * tile_sizes.THREADS_A_WARP)
     if tiling.VECTOR == 1:  # the only tiles that differ in their warps
         warps = tile_sizes.SHARED_WARPS
