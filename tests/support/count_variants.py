@@ -14,7 +14,7 @@ from gradops._core.backends import Forcing
 from gradops._core.cases import Draw
 from gradops._core.private.triton_compiler import compiling
 from gradops._core.variants import stand_in
-from gradops.bench.ragged import shapes, train_step
+from gradops.bench.ragged import training_steps
 from gradops.testing.samples import built_in_infos
 
 
@@ -32,8 +32,8 @@ def count_variants(info, dtype):
         mock.patch.object(JITFunction, "run", note),
         mock.patch("gradops._core.dispatch.is_plain_tensor", return_value=True),
     ):
-        for sizes in shapes():
-            train_step(info, Draw("meta", dtype), *sizes)
+        for step in training_steps(info, Draw("meta", dtype)):
+            step()
     return len(variants)
 
 

@@ -1,9 +1,8 @@
 """Trains on shapes that change at every step, and counts what compiling for them costs on a GPU."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 
@@ -27,34 +26,39 @@ class RaggedTraining:
     seconds_lost: float
     """How much longer the steps took than they did a second time."""
     seconds: float
-    """That second time, with drawing the inputs."""
+    """That second time."""
 
 
-def shapes() -> Iterator[tuple[int, int]]:
-    """Each step's batch size and length."""
+def training_steps(info: Info, draw: Draw) -> Iterator[Callable[[], None]]:
+    """Each has its inputs drawn already. A backward pass that has no kernels is left out."""
+
+    def step_at(items: int, length: int) -> Callable[[], None]:
+        sample = built_in_sample(info, varied(info.ragged or info.usual, items=items, length=length))
+        inputs = differentiable(sample.inputs(draw))
+
+        def step() -> None:
+            outs = results_of(sample.function(*inputs))
+            if not info.without_kernels:
+                torch.autograd.backward(outs, [out.detach() for out in outs])
+
+        return step
+
     seeded = random.Random(0)
-    return ((seeded.randint(*BATCH_SIZES), seeded.randint(*LENGTHS)) for _ in range(STEPS))
-
-
-def train_step(info: Info, draw: Draw, items: int, length: int) -> None:
-    """A backward pass that has no kernels is left out."""
-    sample = built_in_sample(info, varied(info.ragged or info.usual, items=items, length=length))
-    outs = results_of(sample.function(*differentiable(sample.inputs(draw))))
-    if not info.without_kernels:
-        torch.autograd.backward(outs, [out.detach() for out in outs])
+    return (step_at(seeded.randint(*BATCH_SIZES), seeded.randint(*LENGTHS)) for _ in range(STEPS))
 
 
 def measure_ragged(info: Info, device: torch.device) -> RaggedTraining:
     """For a process that has compiled nothing yet."""
     import triton
 
-    draw = Draw(device)
+    ones = torch.ones(2, device=device, requires_grad=True)
+    ones.neg().backward(ones.detach())  # torch's own first backward pass is slow
     compiled: list[object] = []
     triton.knobs.compilation.listener = lambda src, **details: compiled.append(src)
     last_stall, cold = 0, 0.0
-    for step, sizes in enumerate(shapes(), 1):
+    for number, step in enumerate(training_steps(info, Draw(device)), 1):
         count = len(compiled)
-        cold += seconds_of(partial(train_step, info, draw, *sizes), 1, device)
-        last_stall = step if len(compiled) > count else last_stall
-    warm = sum(seconds_of(partial(train_step, info, draw, *sizes), 1, device) for sizes in shapes())
+        cold += seconds_of(step, 1, device)
+        last_stall = number if len(compiled) > count else last_stall
+    warm = sum(seconds_of(step, 1, device) for step in training_steps(info, Draw(device)))
     return RaggedTraining(info.name, len(compiled), last_stall, cold - warm, warm)
