@@ -205,16 +205,17 @@ def _interpolate_pieces(
 ) -> None:
     row, part = divmod(task, -(-x.shape[1] // piece))
     start, stop = part * piece, (part + 1) * piece
-    x, table, out = x[row, start:stop], table[row], out[row, start:stop]
-    for column, value in enumerate(x):
-        node, fraction = _place(value, len(table), low, scale)
-        rise = table[node + 1] - table[node]
+    lefts, rights, own = table[row], table[row, 1:], out[row, start:stop]
+    for column, value in enumerate(x[row, start:stop]):
+        node, fraction = _place(value, len(lefts), low, scale)
+        left = lefts[np.uint64(node)]  # unsigned, so that Numba need not wrap it round
+        rise = rights[np.uint64(node)] - left
         if math.isnan(value):
-            out[column] = math.nan
+            own[column] = math.nan
         elif slope:
-            out[column] = rise * scale if low <= value <= high else 0
+            own[column] = rise * scale if low <= value <= high else 0
         else:
-            out[column] = table[node] + fraction * rise
+            own[column] = left + fraction * rise
 
 
 @helper
