@@ -239,12 +239,17 @@ def test_a_fork_after_the_users_parallel_code_may_call_gradops():
 
 @needs_fork
 @pytest.mark.slow
-@pytest.mark.parametrize("module", ["numba", "numba.typed"])
-def test_a_fork_while_another_thread_imports_or_compiles(module, tmp_path):
+@pytest.mark.parametrize("function", ["import_problem", "compile_extra"])
+def test_a_fork_while_another_thread_imports_or_compiles(function, tmp_path):
     script = f"""
-        import sys, time, gradops
-        threading.Thread(target=built_in).start()
-        while {module!r} not in sys.modules:
+        import sys, time, traceback, gradops
+        (other := threading.Thread(target=built_in)).start()
+
+        def is_inside():
+            frames = traceback.walk_stack(sys._current_frames()[other.ident])
+            return any(frame.f_code.co_name == {function!r} for frame, _ in frames)
+
+        while not is_inside():
             time.sleep(0.001)
         print(in_a_worker(lambda: gradops.soft_rank(torch.ones(2), strength=0.5).tolist() == [1.5, 1.5]))
     """
