@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import widest_float
-from gradops._core.late_numbers import Real, filled_with
+from gradops._core.late_numbers import Real
 from gradops.ops.scan import reference
 
 
@@ -27,11 +26,11 @@ def scan(
         doubled = reference.doubled(reference.Spans(*spans), lambda each: each.index_select(dim, before))
         return before.index_select(0, before), *doubled
 
-    length, gate = x.shape[dim], _factor(gates, discount, x)
+    length, gate = x.shape[dim], reference.factor(gates, discount, x)
     before = (torch.arange(length, device=x.device) + (1 if reverse else -1)).clamp(min=0, max=length - 1)
     state, sign, logarithm, linked = reference.single_steps(x, gate, None, initial, dim, reverse)
     # The exporter's log2 has only float32's digits, and its roll fails on a length of 0.
-    logarithm = torch.where(logarithm == 0, 1, gate.abs()).log() / _factor(None, math.log(2), x)
+    logarithm = torch.where(logarithm == 0, 1, gate.abs()).log() / reference.factor(None, math.log(2), x)
     if dones is not None:
         linked = linked & ~(dones if reverse else dones.expand(x.shape).index_select(dim, before))
     # What a loop carries must keep its shape and strides.
@@ -55,11 +54,5 @@ def gae(
     lam: Real,
     dim: int,
 ) -> tuple[Tensor, Tensor]:
-    factors = _factor(gammas, gamma, rewards), _factor(lams, lam, rewards)
+    factors = reference.factor(gammas, gamma, rewards), reference.factor(lams, lam, rewards)
     return reference.gae_by(scan, rewards, values, next_values, terminated, truncated, *factors, dim)
-
-
-def _factor(tensor: Tensor | None, number: Real, like: Tensor) -> Tensor:
-    if tensor is None:
-        return filled_with(number, [1] * like.ndim, widest_float(like.device), like.device)
-    return tensor.to(widest_float(like.device))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, number_on, widest_float
+from gradops._core.late_numbers import Real, filled_with, is_late
 from gradops._core.layout import positions_along
 from gradops._core.masks import flags_as_bool
 
@@ -161,12 +162,14 @@ def promoted_type(rewards: Tensor, values: Tensor, next_values: Tensor) -> torch
     return torch.promote_types(rewards.dtype, torch.promote_types(values.dtype, next_values.dtype))
 
 
-def factor(tensor: Tensor | None, number: float, like: Tensor) -> Tensor:
+def factor(tensor: Tensor | None, number: Real, like: Tensor) -> Tensor:
     """The tensor, or else the number, with all the digits that the device has."""
     dtype = widest_float(like.device)
-    if abs(number) > torch.finfo(dtype).max:  # torch would raise, where the kernels overflow
-        number *= math.inf
-    return like.new_full([1] * like.ndim, number, dtype=dtype) if tensor is None else tensor.to(dtype)
+    if tensor is not None:
+        return tensor.to(dtype)
+    if not is_late(number) and abs(float(number)) > torch.finfo(dtype).max:
+        number *= math.inf  # torch would raise, where the kernels overflow
+    return filled_with(number, [1] * like.ndim, dtype, like.device)
 
 
 def episode_ends(terminated: Tensor, truncated: Tensor | None) -> Tensor:
