@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from support import ROOT, run_python
+from support import ROOT, run_python, step
 from support.records import INFOS, for_each, usual
 
 import gradops
 from gradops._core import repeats
 from gradops._core.cases import Draw
-from gradops.testing.compare import TOLERANCES, assert_close, differentiable, results_of
+from gradops.testing.compare import TOLERANCES, assert_close, differentiable
 
 
 @pytest.mark.slow
@@ -23,12 +23,8 @@ def test_ragged_training_compiles_at_most_twelve_kernels(dtype):
 
 
 def both_passes(function, inputs):
-    inputs = differentiable(inputs)
-    outs, wanted = results_of(function(*inputs)), [each for each in inputs if each.requires_grad]
-    values = [out.detach() for out in outs]
-    return *values, *torch.autograd.grad(
-        outs, wanted, [each.cos() for each in values], materialize_grads=True
-    )
+    values, gradients = step(function, differentiable(inputs))
+    return *values, *gradients
 
 
 @for_each([info for info in INFOS.values() if info.largest_size is None and "loss" not in info.name])

@@ -4,20 +4,14 @@ from functools import partial
 
 import pytest
 import torch
+from support import step
 from support.records import for_every_function, for_every_sample, usual
 
 import gradops
 from gradops._core.cases import Draw
-from gradops.testing.compare import differentiable, results_of
+from gradops.testing.compare import differentiable
 
 assert_equal = partial(torch.testing.assert_close, rtol=0, atol=0, equal_nan=True)
-
-
-def step(function, inputs):
-    """The results and the gradients, with nothing drawn on the host."""
-    outs, wanted = results_of(function(*inputs)), [each for each in inputs if each.requires_grad]
-    values = [out.detach() for out in outs]
-    return values, torch.autograd.grad(outs, wanted, [each.cos() for each in values], materialize_grads=True)
 
 
 def overwrite(inputs, others):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import gradops
 from gradops._core.cases import Draw
 from gradops._core.dispatch import RUNNERS
-from gradops.testing.compare import TOLERANCES, assert_close
+from gradops.testing.compare import TOLERANCES, assert_close, results_of
 
 ROOT = Path(__file__).resolve().parents[2]
 INF, NAN = float("inf"), float("nan")
@@ -37,6 +37,13 @@ def gradient(function, x, output_gradient):
     x = x.detach().requires_grad_()
     out = function(x)
     return torch.autograd.grad(out, x, torch.as_tensor(output_gradient, dtype=out.dtype).to(out.device))[0]
+
+
+def step(function, inputs):
+    """The results and the gradients, with nothing drawn on the host."""
+    outs, wanted = results_of(function(*inputs)), [each for each in inputs if each.requires_grad]
+    values = [out.detach() for out in outs]
+    return values, torch.autograd.grad(outs, wanted, [each.cos() for each in values], materialize_grads=True)
 
 
 def runner_of(operator):
