@@ -16,6 +16,7 @@ from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
 from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort, soft_topk_mask
 from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
+from gradops.recurrence.api import recurrence
 
 __version__ = "0.1.0"
 
@@ -33,6 +34,7 @@ __all__ = [
     "masked_log_softmax",
     "masked_softmax",
     "nn",
+    "recurrence",
     "select",
     "soft_dtw",
     "soft_dtw_alignment",

@@ -89,6 +89,13 @@ def obstacle(name: Backend, device: torch.device) -> str | None:
     return gpu_problem(device)
 
 
+def is_jit_disabled() -> bool:
+    """If so it warns, since a built-in kernel would overflow and round differently as Python."""
+    if is_disabled := bool(importlib.import_module("numba").config.DISABLE_JIT):
+        warn_of_the_reference("cpu", "NUMBA_DISABLE_JIT leaves only your own kernels, as Python")
+    return is_disabled
+
+
 def triton_is_interpreted() -> bool:
     return bool(importlib.import_module("triton").knobs.runtime.interpret)
 

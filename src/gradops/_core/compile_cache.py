@@ -20,7 +20,7 @@ _OWN_SOURCE = hashlib.sha256(
 ).hexdigest()
 
 
-def add_to_cache_key(definition: Definition, lasting_name: str | None) -> None:
+def add_to_cache_key(definition: Definition | None = None, lasting_name: str | None = None) -> None:
     """Call it wherever the compiler meets the operator, which it does before it looks in its cache.
 
     An operator whose name no later process will give it needs no digest.
@@ -28,7 +28,7 @@ def add_to_cache_key(definition: Definition, lasting_name: str | None) -> None:
     if not private.is_tracing_with_fakes():
         return
     digests = {"gradops": _OWN_SOURCE}
-    if lasting_name and definition.namespace != "gradops":
+    if definition and lasting_name and definition.namespace != "gradops":
         describe = partial(describe_now, libraries={*LIBRARIES, "gradops"})
         digests[lasting_name] = fingerprint(definition, describe) or uuid.uuid4().hex
     private.extend_compile_cache_key(digests)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gradops._core import guards
-from gradops._core.backends import Backend, warn_of_the_reference
+from gradops._core.backends import Backend, is_jit_disabled
 from gradops._core.cases import Recipe
 from gradops._core.onnx_export import refuse, refuse_legacy_exporter
 from gradops._core.saved import Derivative, Saves
@@ -76,10 +76,8 @@ class Definition:
     def _load(
         self, backend: Backend, role: str, kernel: KernelFunction | str, on_arrays: bool
     ) -> KernelFunction:
-        is_built_in = self.namespace == "gradops"
-        if is_built_in and backend == "numba" and pkgutil.resolve_name("numba:config.DISABLE_JIT"):
-            warn_of_the_reference("cpu", "NUMBA_DISABLE_JIT leaves only your own kernels, as Python")
-            return self.fill_from_reference  # as Python, its kernel would overflow and round differently
+        if self.namespace == "gradops" and backend == "numba" and is_jit_disabled():
+            return self.fill_from_reference
         function = pkgutil.resolve_name(kernel) if isinstance(kernel, str) else kernel
         if on_arrays:
             from gradops._core import cpu

@@ -5,10 +5,11 @@
 torch's own operators work: it records one level of differentiation and hands the call on.
 """
 
+import contextlib
 import itertools
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -29,7 +30,7 @@ _AUTOGRAD_KEYS = [f"Autograd{device}" for device in ("CPU", "CUDA", "MPS", "XPU"
 
 
 @cache
-def _library(namespace: str) -> torch.library.Library:
+def library_of(namespace: str) -> torch.library.Library:
     return torch.library.Library(namespace, "FRAGMENT")
 
 
@@ -56,7 +57,7 @@ class Registration:
         self._definition, self._gradients, self._empty_results = definition, gradients, empty_results
         digest = None if definition.namespace else fingerprint(definition, describe_code, repeats=False)
         name = self.name = definition.name if definition.namespace else _unique_name(definition.name, digest)
-        library = self.library = _library(definition.namespace or _SHARED_NAMESPACE)
+        library = self.library = library_of(definition.namespace or _SHARED_NAMESPACE)
         arguments, results = definition.signature.schema().removeprefix("(").split(") -> ")
         self.schema = f"{arguments}, str? backend", results
         library.define(f"{name}({self.schema[0]}) -> {results}", tags=torch.Tag.pt2_compliant_tag)
@@ -86,8 +87,7 @@ class Registration:
 
     def _autograd_kernel(self) -> Callable[..., Any]:
         def hand_on(args: tuple[Any, ...], forced: Choice) -> Any:
-            # An autograd function turns both modes off, but outer torch.func levels still have to record.
-            with torch.enable_grad(), private.set_forward_grad_enabled(True), private.below_autograd():
+            with handing_on():
                 return self.op(*args, forced)
 
         function = self._gradients.function(private.SingleLevelFunction, hand_on)
@@ -95,7 +95,7 @@ class Registration:
         def kernel(*inputs: Any) -> Any:
             if is_exporting_to_onnx():  # of a program that holds the operator already
                 return self._definition.call_for_onnx(*inputs[:-1])
-            if _carries_tangent(inputs):
+            if carries_tangent(inputs):
                 return self._run_forward_mode(inputs)
             if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in inputs):
                 with private.allow_single_level_function():
@@ -111,7 +111,7 @@ class Registration:
         torch.library.register_autograd(op, gradients.backward, setup_context=gradients.save, lib=library)
 
         def kernel(reverse_mode: Any, keys: Any, *inputs: Any) -> Any:
-            if _carries_tangent(inputs):
+            if carries_tangent(inputs):
                 return self._run_forward_mode(inputs)
             return reverse_mode.call_boxed(keys, *inputs)
 
@@ -120,13 +120,21 @@ class Registration:
             library.impl(op, partial(kernel, torch.library.get_kernel(op, key)), key, with_keyset=True)
 
 
-def _vmap_at_once(op: Any, info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Any, Any]:
-    def batch_first(arg: Any, dim: int | None) -> Any:
-        if not isinstance(arg, Tensor):
-            return arg
-        return arg.expand(info.batch_size, *arg.shape) if dim is None else arg.movedim(dim, 0)
+@contextlib.contextmanager
+def handing_on() -> Iterator[None]:
+    """An autograd function turns both modes off, but outer torch.func levels still have to record."""
+    with torch.enable_grad(), private.set_forward_grad_enabled(True), private.below_autograd():
+        yield
 
-    result = op(*map(batch_first, inputs, in_dims))
+
+def batch_first(arg: Any, dim: int | None, batch_size: int) -> Any:
+    if not isinstance(arg, Tensor):
+        return arg
+    return arg.expand(batch_size, *arg.shape) if dim is None else arg.movedim(dim, 0)
+
+
+def _vmap_at_once(op: Any, info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Any, Any]:
+    result = op(*map(batch_first, inputs, in_dims, itertools.repeat(info.batch_size)))
     return result, (0,) * len(result) if isinstance(result, tuple) else 0
 
 
@@ -144,7 +152,7 @@ def _vmap_by_item(op: Any, info: Any, in_dims: tuple[int | None, ...], *inputs: 
     return stacked, (0,) * len(stacked)
 
 
-def _carries_tangent(inputs: tuple[Any, ...]) -> bool:
+def carries_tangent(inputs: Sequence[Any]) -> bool:
     # There is only ever level 0. A compiled graph enters it without telling `forward_ad`, so we name it.
     return any(
         isinstance(arg, Tensor)

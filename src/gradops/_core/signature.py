@@ -29,7 +29,7 @@ class Parameters:
     """A function's parameters, to bind calls to."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.name: str = function.__name__
+        self.name: str = getattr(function, "__name__", "step")
         parameters = inspect.signature(function).parameters.values()
         self.names = tuple(each.name for each in parameters)
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
@@ -62,6 +62,11 @@ class Parameters:
         """
         remaining = self.names[len(args) :]
         return {**{name: float(text) for name, text in self._floats.items() if name in remaining}, **keywords}
+
+    def call(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """With every argument, in order."""
+        count = self._positional
+        return function(*args[:count], **dict(zip(self.names[count:], args[count:], strict=True)))
 
     def by_name(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         return dict(zip(self.names, self.bind(args, keywords), strict=True))
@@ -133,21 +138,17 @@ class Signature(Parameters):
     def call_reference(self, *args: Any) -> Any:
         """Unless raw, half precision is computed in float32 and rounded once, and autocast is off."""
         if self.raw:
-            return self._call(args)
+            return self.call(self.reference, args)
         device_type = args[0].device.type
         if device_type != "meta" and torch.is_autocast_enabled(device_type):
             with torch.autocast(device_type, enabled=False):
                 return self.call_reference(*args)
         halves = [arg.dtype for arg in args if _is_half(arg)]
-        result = self._call([arg.float() if _is_half(arg) else arg for arg in args])
+        result = self.call(self.reference, [arg.float() if _is_half(arg) else arg for arg in args])
         results = as_results(f"the reference of {self.name}", result, self.result_count)
         if halves:
             results = [each.to(halves[0]) if each.is_floating_point() else each for each in results]
         return tuple(results) if self.result_count > 1 else results[0]
-
-    def _call(self, args: Sequence[Any]) -> Any:
-        count = self._positional
-        return self.reference(*args[:count], **dict(zip(self.names[count:], args[count:], strict=True)))
 
 
 def as_results(source: str, result: Any, count: int) -> list[Tensor]:

@@ -3,10 +3,11 @@
 A torch that lacks one still imports: the name lands in `MISSING`, and operators take the public route.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -41,6 +42,26 @@ _active_fake_mode = _find("_guards.active_fake_mode")
 _assert_async = _find("_assert_async")
 _find("Tensor._version")
 DispatchMode = _find("utils._python_dispatch.TorchDispatchMode")
+_decompositions = _find("_decomp.decomposition_table")
+
+
+class QuietDispatchMode(DispatchMode or object):  # type: ignore[misc]
+    """For code that the compiler never sees. Hiding it from the compiler would import that, in seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    """Torch's own definition of an operation by simpler ones."""
+    return _decompositions.get(op)
+
+
+def out_of_place(op: Any) -> Any:
+    """The twin of an operation such as `add_`, or None."""
+    twins = getattr(torch.ops.aten, op.overloadpacket.__name__.removesuffix("_"), None)
+    return getattr(twins, op._overloadname, None)
 
 
 def library() -> ctypes.CDLL:
@@ -71,6 +92,21 @@ def is_differentiating() -> bool:
     if MISSING or forward_ad._current_level >= 0:
         return True
     return any(each.key().name != "Vmap" for each in _transforms() or ())
+
+
+def is_transforming() -> bool:
+    """Whether any of torch.func is at work."""
+    return _transforms_active()
+
+
+@contextlib.contextmanager
+def with_autograd() -> Iterator[None]:
+    """Lets a kernel use autograd, which the dispatcher has turned off on the way to it."""
+    keys = torch._C.DispatchKey
+    with torch.inference_mode(False), torch.enable_grad(), contextlib.ExitStack() as stack:
+        for key in keys.AutogradFunctionality, keys.AutogradOther, keys.ADInplaceOrView:
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        yield
 
 
 def is_plain_tensor(tensor: torch.Tensor) -> bool:

@@ -63,6 +63,8 @@ def compiling(
         arguments = dict(zip(kernel.arg_names, args, strict=False)) | keywords
         if is_wanted(kernel, arguments):
             stand_ins = {name: stand_in(each) for name, each in keywords.items()}
+            if not architecture.startswith("sm_"):
+                stand_ins.pop("enable_reflect_ftz", None)  # which only NVIDIA's compiler knows
             built.append(run(kernel, *args, grid=grid, warmup=True, **stand_ins))
             _check_shared_memory(built[-1], architecture)
         for each in arguments.values():

@@ -15,6 +15,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import torch
 import triton.language as tl
 from torch import Tensor
 from triton.language.extra import libdevice
@@ -28,6 +29,9 @@ from gradops._core.private.triton_compiler import untuned
 
 _builder = interpreter.interpreter_builder
 _patch_language = interpreter._patch_lang
+_NAMED_AS_IN_TORCH = """exp exp2 expm1 log log2 log10 log1p pow sqrt rsqrt erf erfc sin cos tan asin acos atan
+atan2 sinh cosh tanh asinh acosh atanh floor ceil trunc fmod copysign"""
+_LIBDEVICE = {name: name for name in _NAMED_AS_IN_TORCH.split()} | {"rint": "round", "nearbyint": "round"}
 
 
 @contextlib.contextmanager
@@ -65,7 +69,7 @@ def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
             create_masked_store=memory.guarding("store", "create_masked_store", pointers=0, mask=2),
             create_atomic_rmw=memory.guarding("atomic", "create_atomic_rmw", pointers=1, mask=3),
         ),
-        mock.patch.dict(vars(libdevice), dict.fromkeys(_functions_of(libdevice), _refuse_libdevice)),
+        mock.patch.dict(vars(libdevice), {name: partial(_act_out, name) for name in _functions_of(libdevice)}),
         untuned(),
     ]
     with contextlib.ExitStack() as stack:
@@ -108,8 +112,14 @@ def _functions_of(module: types.ModuleType) -> list[str]:
     return [name for name, member in vars(module).items() if inspect.isfunction(member)]
 
 
-def _refuse_libdevice(*args: Any, **keywords: Any) -> None:
-    raise NotImplementedError("it calls libdevice")
+def _act_out(name: str, *operands: Any) -> Any:
+    """A function of libdevice, by torch's of the same meaning."""
+    if name not in _LIBDEVICE:
+        raise NotImplementedError(f"it calls libdevice.{name}")
+    if len(operands) == 2:
+        operands = tl.broadcast(*operands)
+    result = getattr(torch, _LIBDEVICE[name])(*[torch.tensor(each.handle.data) for each in operands])
+    return tl.tensor(TensorHandle(result.numpy(), operands[0].dtype), operands[0].type)
 
 
 class _Memory:

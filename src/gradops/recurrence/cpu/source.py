@@ -1,0 +1,108 @@
+"""Writes a walk as a Numba kernel."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from gradops.recurrence import writing
+from gradops.recurrence.operations import OPERATIONS
+from gradops.recurrence.step import type_name
+from gradops.recurrence.values import Value
+from gradops.recurrence.walks import Operands, Slot, Walk
+from gradops.recurrence.writing import identifier, listed, targets
+
+_IMPORTS = """import numpy as np
+
+from gradops.kit.cpu import TaskKernel
+from gradops.recurrence.cpu import elementary
+from gradops.recurrence.cpu.tiles import WIDTH, exact, load_steps, new_tile, own_lanes, rows_of, store_steps, where"""
+_RESERVED = """np TaskKernel elementary WIDTH exact load_steps new_tile own_lanes rows_of store_steps where step
+replay task strides sizes width steps outer first lanes lane chunk start count k cell"""
+
+
+def source(walk: Walk) -> str:
+    slots = writing.named_slots(walk, _RESERVED)
+    given = [*slots.parameters, *slots.sequences]
+    results = [each.value for each in (*slots.lasts, *slots.outputs, *slots.sums)]
+    parts = [_IMPORTS, _function("step", [*slots.states, *slots.replayed, *given], results)]
+    if slots.replayed:
+        parts.append(_function("replay", [*slots.replayed, *given], walk.next_replayed))
+    return "\n\n\n".join([*parts, "\n".join(_kernel(walk, slots))]) + "\n"
+
+
+def _function(name: str, inputs: Sequence[Slot], results: Sequence[Value]) -> str:
+    return "@exact\n" + writing.function(name, inputs, results, _spell, _RESERVED)
+
+
+def _spell(value: Value, operands: Sequence[str]) -> str:
+    if value.operation in ("constant", "to"):
+        return f"{_type(value)}({operands[0] if operands else writing.literal(value.number)})"
+    text = OPERATIONS[value.operation].numba.format(*operands)
+    is_widened = not value.dtype.is_floating_point and value.dtype not in (torch.bool, torch.int64)
+    return f"{_type(value)}({text})" if is_widened else text
+
+
+def _type(value: Value) -> str:
+    return "np.bool_" if value.dtype == torch.bool else f"np.{type_name(value.dtype)}"
+
+
+def _kernel(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
+    names = [each.name for each in slots.flat()]
+    yield "@TaskKernel"
+    parameters = ["task", "strides", "sizes", "width", "steps", *[f"{name}_data" for name in names]]
+    yield listed(f"def {identifier(walk.name)}(", parameters, "):")
+    yield "    outer, first, lanes = own_lanes(task, sizes, width)"
+    for number, name in enumerate(names):
+        yield f"    {name}_rows = rows_of({name}_data, strides[{number}], sizes, outer, first)"
+    for name, value, _ in (*slots.states, *slots.parameters, *slots.replayed):
+        yield f"    {name} = new_tile(1, {_type(value)})"
+    for name, value, _ in (*slots.sequences, *slots.replayed, *slots.outputs):
+        yield f"    {name}_steps = new_tile({walk.chunk}, {_type(value)})"
+    for name, _, _ in slots.sums:
+        yield f"    {name} = new_tile(1, np.float64)"
+    for name, _, _ in (*slots.states, *slots.parameters):
+        yield f"    load_steps({name}, {name}_rows, lanes, 0, 1)"
+    if slots.sums:
+        yield "    for lane in range(lanes):"
+        yield f"        {''.join(f'{each.name}[lane] = ' for each in slots.sums)}0"
+    yield f"    for chunk in {_range(f'(steps + {walk.chunk - 1}) // {walk.chunk}', walk.reverse)}:"
+    yield from (f"        {line}" for line in _chunk(walk, slots))
+    for tile, (name, _, _) in zip([*slots.states, *slots.sums], [*slots.lasts, *slots.sums], strict=True):
+        yield f"    store_steps({tile.name}, {name}_rows, lanes, 0, 1)"
+
+
+def _chunk(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
+    yield f"start = chunk * {walk.chunk}"
+    yield f"count = min(steps - start, {walk.chunk})"
+    for name, _, _ in slots.sequences:
+        yield f"load_steps({name}_steps, {name}_rows, lanes, start, count)"
+    for state, (name, _, _) in zip(slots.states, slots.kept, strict=False):
+        yield f"store_steps({state.name}, {name}_rows, lanes, chunk, 1)"
+    given = _of_lane(slots.parameters) + _of_cell(slots.sequences)
+    if replayed := slots.replayed:
+        yield from (f"load_steps({name}, {name}_rows, lanes, chunk, 1)" for name, _, _ in replayed)
+        yield from _loops(not walk.reverse)
+        yield from (f"        {name}_steps[cell] = {name}[lane]" for name, _, _ in replayed)
+        yield f"        {targets(_of_lane(replayed))} = replay({', '.join(_of_lane(replayed) + given)})"
+    yield from _loops(walk.reverse)
+    results = _of_lane(slots.states) + _of_cell(slots.outputs) + [f"{each.name}_term" for each in slots.sums]
+    yield f"        {targets(results)} = step({', '.join(_of_lane(slots.states) + _of_cell(replayed) + given)})"
+    yield from (f"        {name}[lane] += {name}_term" for name, _, _ in slots.sums)
+    for name, _, _ in slots.outputs:
+        yield f"store_steps({name}_steps, {name}_rows, lanes, start, count)"
+
+
+def _loops(reverse: bool) -> list[str]:
+    return [f"for k in {_range('count', reverse)}:", "    for lane in range(lanes):", "        cell = k * WIDTH + lane"]
+
+
+def _range(end: str, reverse: bool) -> str:
+    return f"range({end} - 1, -1, -1)" if reverse else f"range({end})"
+
+
+def _of_lane(slots: Sequence[Slot]) -> list[str]:
+    return [f"{each.name}[lane]" for each in slots]
+
+
+def _of_cell(slots: Sequence[Slot]) -> list[str]:
+    return [f"{each.name}_steps[cell]" for each in slots]
