@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from gradops._core.cases import Function, Inputs
+from gradops._core.tolerance import CONTRACT, Tolerance
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Benchmark:
     """Where a reference runs in the place of a kernel. It may synchronise, so no CUDA graph is timed."""
     brief: bool = False
     """Whether only the eager forward pass is timed."""
+    tolerance: Tolerance = CONTRACT
 
 
 COPY = Limit("copy", lambda x, *others: x.clone)

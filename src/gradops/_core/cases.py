@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradops._core.tolerance import CONTRACT, Tolerance
+
 # Larger tensors, as for benchmarks, would take too long to draw on the host.
 MOST_ON_HOST = 1 << 20
 
@@ -63,6 +65,7 @@ class Sample:
     """What messages call the inputs."""
     resized: bool = False
     """Whether the checker chose its sizes, which the operator is free to refuse."""
+    tolerance: Tolerance = CONTRACT
 
     @property
     def function_name(self) -> str:
@@ -78,6 +81,7 @@ class Recipe:
     chosen: Mapping[str, int] = field(default_factory=dict)
     changes: Mapping[str, Any] = field(default_factory=dict)
     """Other defaults for its sizes, and arguments in the place of those that it gives. `...` omits one."""
+    tolerance: Tolerance = CONTRACT
 
     @classmethod
     def of(cls, function: Callable[..., Arguments]) -> "Recipe":

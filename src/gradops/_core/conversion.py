@@ -16,6 +16,7 @@ from gradops._core.arguments import (
     at_least_float32,
     on_device_of,
 )
+from gradops._core.late_numbers import filled_with
 from gradops._core.masks import mask_as_bool
 from gradops._core.signature import TENSOR_KINDS, Signature
 
@@ -39,9 +40,13 @@ _CONVERSIONS: dict[str, Callable[[str, Any], Any]] = {
 
 def converted(signature: Signature, given: Sequence[Any]) -> list[Any]:
     """With each argument of its annotated kind, on one device, and the values of one float type."""
-    args, places = list(given), []
+    args, places, numbers = list(given), [], []
     for place, (name, kind) in enumerate(zip(signature.names, signature.kinds, strict=True)):
         if args[place] is None and signature.optional[place]:
+            continue
+        if kind == "values" and place and not isinstance(args[place], Tensor):
+            args[place] = as_real(name, args[place], "a tensor or a number")
+            numbers.append(place)
             continue
         args[place] = _CONVERSIONS[kind](name, args[place])
         if kind == "index" and args[place].is_cpu:
@@ -55,6 +60,8 @@ def converted(signature: Signature, given: Sequence[Any]) -> list[Any]:
         if args[place].dtype != dtype:
             # A 0-d parameter such as a decay of 0.999 would not survive half precision.
             args[place] = args[place].to(dtype if args[place].ndim else at_least_float32(dtype))
+    for place in numbers:
+        args[place] = filled_with(args[place], (), at_least_float32(dtype), args[0].device)
     return args
 
 

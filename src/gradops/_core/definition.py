@@ -11,7 +11,6 @@ from torch import Tensor
 
 from gradops._core import guards
 from gradops._core.backends import Backend, is_jit_disabled
-from gradops._core.cases import Recipe
 from gradops._core.onnx_export import refuse, refuse_legacy_exporter
 from gradops._core.saved import Derivative, Saves
 from gradops._core.signature import Signature
@@ -36,8 +35,6 @@ class Definition:
     rules: tuple[ShapeRule, ...] = ()
     output_names: tuple[str, ...] = ()
     loaders: dict[Backend, Callable[[], KernelFunction]] = field(default_factory=dict)
-    samples: dict[str, Recipe] = field(default_factory=dict)
-    benchmarks: dict[tuple[str, str | None], Recipe] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

@@ -58,7 +58,7 @@ class Result:
 def measure(benchmark: Benchmark, device: torch.device) -> Result:
     """Raises `Mismatch`, before timing anything, if our result is wrong."""
     inputs = benchmark.inputs(Draw(device))
-    out = check_against_reference(benchmark.function, inputs, benchmark.expected)[0]
+    out = check_against_reference(benchmark.function, inputs, benchmark.expected, (), benchmark.tolerance)[0]
     grad = _output_gradients(benchmark.function, inputs)
     result = Result(benchmark.name, benchmark.case, benchmark.limit.name)
 
@@ -97,7 +97,7 @@ def _passes(function: Function, inputs: Sequence[Tensor], grad: Sequence[Tensor]
 
 
 def _floating(result: Tensor | Sequence[Tensor]) -> list[Tensor]:
-    return [result] if isinstance(result, Tensor) else [each for each in result if each.is_floating_point()]
+    return [each for each in results_of(result) if each.is_floating_point()]
 
 
 def _output_gradients(function: Function, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -106,6 +106,8 @@ def _output_gradients(function: Function, inputs: Sequence[Tensor]) -> list[Tens
 
 def _with_less_host_time(passes: dict[str, Call]) -> dict[str, Call]:
     graphs = {f"{kind}_graph": as_graph(call) for kind, call in passes.items()}
+    if "training" not in passes:
+        return graphs
     return graphs | {"training_one_thread": partial(_on_this_thread, passes["training"])}
 
 

@@ -40,7 +40,7 @@ def how_to_add(operator: Operator, device: torch.device) -> str:
 
 def benchmarks_of(operator: Operator, device: torch.device) -> list[Benchmark]:
     benchmarks, kernels = [], active_backend(device)
-    for (case, only_on), recipe in operator.definition.benchmarks.items():
+    for (case, only_on), recipe in operator.benchmarks.items():
         if only_on in (None, size_for(device)):
             sample = as_sample(operator, recipe)
             reference = sample.expected or sample.function
@@ -49,7 +49,7 @@ def benchmarks_of(operator: Operator, device: torch.device) -> list[Benchmark]:
                 [] if kernels == "reference" else stand_ins(as_sample(operator, recipe.resized()), kernels)
             )
             timed = Benchmark(operator.name, case, sample.function, sample.inputs, COPY, peers)
-            benchmarks.append(replace(timed, expected=reference, notes=notes))
+            benchmarks.append(replace(timed, expected=reference, notes=notes, tolerance=sample.tolerance))
     return benchmarks
 
 

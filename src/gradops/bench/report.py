@@ -36,7 +36,8 @@ def table(result: Result) -> str:
         lines.append(_row(label, *times, peak, error))
         if timing.forward_graph:
             replays = duration(timing.forward_graph), "", duration(timing.training_graph)
-            lines.append(_row("  on one thread", "", "", duration(timing.training_one_thread)))
+            if timing.training_one_thread:
+                lines.append(_row("  on one thread", "", "", duration(timing.training_one_thread)))
             lines.append(_row("  as a CUDA graph", *replays))
     lines += [f"  {name}: not run, {reason}" for name, reason in result.absent.items()]
     return "\n".join(line.rstrip() for line in lines)

@@ -81,6 +81,7 @@ def run_benchmarks(
         print(
             f"[{number}/{len(benchmarks)}] {benchmark.name}, {benchmark.case}",
             *benchmark.notes,
+            *benchmark.tolerance.notes(benchmark.case.partition(",")[0]),
             sep="\n  ",
             flush=True,
         )

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from torch.compiler import is_dynamo_compiling
 
 from gradops._core.backends import Backend
-from gradops._core.cases import Arguments, Recipe
 from gradops._core.conversion import converted
 from gradops._core.definition import Defined, Definition, KernelFunction, ShapeRule
 from gradops._core.dispatch import Runner
+from gradops._core.sampled import Sampled
 from gradops._core.saved import Derivative, Saves
 from gradops._core.signature import Signature
 
@@ -19,7 +19,7 @@ _Rules = TypeVar("_Rules", bound=ShapeRule | Mapping[str, ShapeRule])
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class Operator(Defined):
+class Operator(Defined, Sampled):
     """A differentiable function, defined by a reference in plain PyTorch and made fast by kernels.
 
     Use it as a decorator. It works at once, and after each part that its own decorators add.
@@ -64,6 +64,7 @@ class Operator(Defined):
         raw: bool = False,
         namespace: str | None = None,
     ) -> None:
+        super().__init__()
         signature = Signature(reference, raw)
         functools.update_wrapper(self, reference, updated=())
         self.name: str = reference.__name__
@@ -134,21 +135,6 @@ class Operator(Defined):
         It takes the arguments, which may have any strides, then the contiguous outputs to fill.
         """
         return self._with_kernel("triton", function)
-
-    def sample(self, inputs: _Function) -> _Function:
-        """Add inputs for the checker: a function from a `Draw` to the arguments, as a tuple or a dict.
-
-        Its further parameters are sizes. Give them small defaults; the checker tries awkward ones too.
-        """
-        self.definition.samples[inputs.__name__] = Recipe.of(inputs)
-        return inputs
-
-    def benchmark(self, inputs: Callable[..., Arguments], device: str | None = None, /, **sizes: int) -> None:
-        """Have `gradops bench` time a sample at these sizes, on "cpu" or "cuda" or by default on both."""
-        if device not in (None, "cpu", "cuda"):
-            raise ValueError(f"device must be 'cpu', 'cuda' or None, got {device!r}")
-        recipe = Recipe.of(inputs).resized(**sizes)
-        self.definition.benchmarks[recipe.name, device] = recipe
 
     def _with_kernel(self, backend: Backend, kernel: _Kernel, on_arrays: bool = False) -> _Kernel:
         self.definition.set_kernel(backend, kernel, on_arrays)

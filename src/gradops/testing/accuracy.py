@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gradops._core.cases import Draw, Function, Sample
-from gradops._core.faults import Mismatch
+from gradops._core.faults import Mismatch, Skip
 from gradops.testing.compare import (
     TOLERANCES,
     assert_close,
@@ -26,8 +26,34 @@ Check = Callable[[Sample, str], None]
 Rearrange = Callable[[Tensor], Tensor]
 
 
+def why_no_derivative(sample: Sample, device: str) -> str | None:
+    inputs = sample.inputs(Draw(device))
+    if not any(each.is_floating_point() for each in inputs):
+        return "no input is floating, so there is no derivative"
+    if not any(each.is_floating_point() for each in results_of(sample.function(*inputs))):
+        return "no result is floating, so there is no derivative"
+    return None
+
+
+def if_differentiable(check: Check, sample: Sample, device: str) -> None:
+    if reason := why_no_derivative(sample, device):
+        raise Skip(reason)
+    check(sample, device)
+
+
+def inputs_in_type(dtype: torch.dtype, sample: Sample, device: str) -> Sequence[Tensor]:
+    inputs = sample.inputs(Draw(device, dtype))
+    if dtype != torch.float32 and not any(each.is_floating_point() for each in inputs):
+        raise Skip("no input is floating, so the float32 case stands for every type")
+    return inputs
+
+
+def _check_on(sample: Sample, inputs: Sequence[Tensor], twice: bool) -> None:
+    check_call(sample.function, inputs, sample.expected, sample.names, twice, sample.tolerance)
+
+
 def in_type(dtype: torch.dtype, sample: Sample, device: str, twice: bool = True) -> None:
-    check_call(sample.function, sample.inputs(Draw(device, dtype)), sample.expected, sample.names, twice)
+    _check_on(sample, inputs_in_type(dtype, sample, device), twice)
 
 
 def in_layout(of_inputs: Rearrange, of_gradients: Rearrange, sample: Sample, device: str) -> None:
@@ -43,6 +69,7 @@ def in_layout(of_inputs: Rearrange, of_gradients: Rearrange, sample: Sample, dev
         [of_inputs(each) for each in sample.inputs(Draw(device))],
         sample.expected and partial(with_strided_gradients, sample.expected),
         sample.names,
+        tolerance=sample.tolerance,
     )
 
 
@@ -52,7 +79,7 @@ def one_input_strided(sample: Sample, device: str) -> None:
     for place in range(len(inputs)):
         with _noting(f"when only {_name(sample, place)} is strided"):
             mixed = _replaced(inputs, place, sliced(inputs[place]))
-            check_call(sample.function, mixed, sample.expected, sample.names, twice=False)
+            _check_on(sample, mixed, twice=False)
 
 
 def one_gradient_wanted(sample: Sample, device: str) -> None:
@@ -69,7 +96,7 @@ def one_gradient_wanted(sample: Sample, device: str) -> None:
 
         alone = run_with_gradients(of_one, [inputs[place]])[-1]
         what = f"the gradient of {_name(sample, place)}, when no other is wanted,"
-        assert_close(what, alone, expected, TOLERANCES[alone.dtype][1])
+        assert_close(what, alone, expected, sample.tolerance.bound(alone.dtype, of_gradient=True))
 
 
 def broadcast_inputs(sample: Sample, device: str) -> None:
@@ -88,7 +115,7 @@ def broadcast_inputs(sample: Sample, device: str) -> None:
                 f"when {_name(sample, place)} has shape {shape}; refuse that in the shape rule, or support it"
             )
             with _noting(hint), contextlib.suppress(ValueError):
-                check_call(sample.function, narrowed, sample.expected, sample.names, twice=False)
+                _check_on(sample, narrowed, twice=False)
 
 
 def _replaced(inputs: Sequence[Tensor], place: int, tensor: Tensor) -> list[Tensor]:
@@ -160,4 +187,7 @@ CHECKS: dict[str, Check] = {
     "no_grad": without_gradients,
 }
 # Each of these runs once for every input.
-BY_INPUT: dict[str, Check] = {"one_strided": one_input_strided, "one_gradient": one_gradient_wanted}
+BY_INPUT: dict[str, Check] = {
+    "one_strided": one_input_strided,
+    "one_gradient": partial(if_differentiable, one_gradient_wanted),
+}

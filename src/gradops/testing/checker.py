@@ -9,12 +9,13 @@ import torch
 from gradops._core.backends import Forcing, backend
 from gradops._core.cases import Draw, Sample
 from gradops._core.faults import Mismatch, Skip
+from gradops._core.sampled import Sampled
 from gradops.kit import Operator
 from gradops.testing.accuracy import Check
 from gradops.testing.compare import first_lines
 from gradops.testing.report import Report, failures, merged, summary, totals
 from gradops.testing.samples import samples_of, stand_ins
-from gradops.testing.targets import Target, targets_of
+from gradops.testing.targets import ARCHITECTURES, Target, targets_of
 
 # Torch's errors can hold whole Jacobians and graphs.
 MOST_LINES = 12
@@ -59,8 +60,8 @@ def check_operator(
     return report
 
 
-def has_samples(operator: Operator) -> bool:
-    return bool(operator.definition.samples)
+def has_samples(operator: Sampled) -> bool:
+    return bool(operator.samples)
 
 
 def run_checks(operator: Operator, only: str, device: torch.device | None) -> Report:
@@ -123,6 +124,8 @@ class Run:
         if target.kernels != "reference" and not report.failed:
             notes = (note for sample in checked.values() for note in stand_ins(sample, target.kernels))
             report.notes = list(dict.fromkeys(notes))
+        if target.name not in ARCHITECTURES:  # those compare nothing
+            report.notes += [note for name, each in checked.items() for note in each.tolerance.notes(name)]
         return report
 
     def _earlier_failure(self, target: Target, declared: str) -> str | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 class Report:
     """Cases are named "backend/sample/check". `skipped` and `failed` give each one's reason.
 
-    `notes` say where a reference ran in the place of a kernel.
+    `notes` say where a reference ran in the place of a kernel, and which samples used their own tolerance.
     """
 
     passed: list[str] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -67,7 +67,7 @@ def operators_used(call: Callable[[], object]) -> list[Definition]:
 
 def samples_of(operator: Operator) -> Iterator[Sample]:
     """Those declared, each followed by itself at awkward sizes."""
-    for recipe in operator.definition.samples.values():
+    for recipe in operator.samples.values():
         yield from (as_sample(operator, each) for each in (recipe, *awkward(recipe)))
 
 
@@ -82,10 +82,9 @@ def awkward(recipe: Recipe) -> Iterator[Recipe]:
 
 def as_sample(operator: Operator, recipe: Recipe) -> Sample:
     signature, by_products = operator.definition.signature, operator.definition.by_products
-    names, inputs, call = _of_tensors(recipe, signature.names)
 
-    def results(function: Function, *tensors: Tensor) -> Any:
-        result = call(function, *tensors)
+    def results(function: Function, /, **keywords: Any) -> Any:
+        result = function(**keywords)
         return result[: -len(by_products)] if by_products else result
 
     def plain_reference(**keywords: Any) -> Any:
@@ -94,11 +93,35 @@ def as_sample(operator: Operator, recipe: Recipe) -> Sample:
         with backend("reference"):
             return signature.call_reference(*(args if signature.raw else converted(signature, args)))
 
+    kinds = zip(signature.names, signature.kinds, strict=True)
+    exact = [name for name, kind in kinds if kind in ("mask", "index")]
     function, expected = partial(results, operator), partial(results, plain_reference)
-    return Sample(recipe.name, function, inputs, expected=expected, names=names, resized=bool(recipe.chosen))
+    return compared_sample(recipe, signature.names, function, expected, exact)
 
 
-def _of_tensors(recipe: Recipe, parameters: Sequence[str]) -> tuple[list[str], Inputs, Function]:
+def compared_sample(
+    recipe: Recipe,
+    parameters: Sequence[str],
+    function: Function,
+    expected: Function,
+    exact: Container[str] = (),
+) -> Sample:
+    """Both functions take these parameters by name. The `exact` ones take integers or flags."""
+    names, inputs, call = _of_tensors(recipe, parameters, exact)
+    return Sample(
+        recipe.name,
+        partial(call, function),
+        inputs,
+        expected=partial(call, expected),
+        names=names,
+        resized=bool(recipe.chosen),
+        tolerance=recipe.tolerance,
+    )
+
+
+def _of_tensors(
+    recipe: Recipe, parameters: Sequence[str], exact: Container[str] = ()
+) -> tuple[list[str], Inputs, Function]:
     """The names of its tensors, what draws them, and what calls a function with them and the rest."""
     # An argument that is no tensor may depend on a size, but a benchmark's tensors are too large to draw.
     try:
@@ -111,7 +134,13 @@ def _of_tensors(recipe: Recipe, parameters: Sequence[str]) -> tuple[list[str], I
     def inputs(draw: Draw) -> list[Tensor]:
         drawn = recipe.arguments(draw, parameters)
         tensors = [drawn[name] for name in names]
-        if not any(each.dtype == draw.dtype and each.device.type == draw.device.type for each in tensors):
+        on_device = [each for each in tensors if each.device.type == draw.device.type]
+        if all(name in exact for name in names):
+            if not on_device:
+                raise TypeError(
+                    f"{recipe.function.__name__} must take its tensors from the Draw, for its device"
+                )
+        elif not any(each.dtype == draw.dtype for each in on_device):
             raise TypeError(
                 f"{recipe.function.__name__} must take its floats from the Draw, for its type and device"
             )

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 
 from gradops._core.backends import Backend, Choice, import_problem, obstacle, triton_is_interpreted
-from gradops._core.cases import Draw, Sample
+from gradops._core.cases import Sample
 from gradops._core.faults import Mismatch, Skip
 from gradops.testing import accuracy, transforms
 from gradops.testing.accuracy import Check
@@ -140,7 +140,7 @@ def _compiled_checks(architecture: str, sample: Sample) -> dict[str, Check]:
 
 
 def _compiled(architecture: str, dtype: torch.dtype, sample: Sample, device: str) -> None:
-    inputs = sample.inputs(Draw(device, dtype))
+    inputs = accuracy.inputs_in_type(dtype, sample, device)
     with importlib.import_module(_COMPILER).compiling(architecture) as built:
         run_with_gradients(sample.function, inputs)
     if not built and not sample.resized:
