@@ -53,13 +53,18 @@ def test_the_first_argument_must_be_a_tensor():
         kit.Operator(scaled)(1.0, torch.ones(2))
 
 
-@pytest.mark.parametrize("rest", [(0.3,), (np.float64(0.3),), ()], ids=["float", "numpy", "default"])
-def test_a_sample_may_give_one(rest):
+@pytest.mark.parametrize(
+    ("rest", "skipped"),
+    # Tracing a derivative of torch.func takes Python numbers only.
+    [((0.3,), []), ((), []), ((np.float64(0.3),), ["reference/<lambda>/compile_jvp"])],
+    ids=["float", "default", "numpy"],
+)
+def test_a_sample_may_give_one(rest, skipped):
     operator = with_parts()
     operator.sample(lambda draw: (draw.normal(4), *rest))
     report = check_operator(operator, only="reference/*")
     assert "reference/<lambda>/compile_dynamic" in report.passed
-    assert not report.skipped
+    assert list(report.skipped) == skipped
 
 
 @pytest.mark.parametrize("make", [with_parts, lambda: kit.Operator(scaled)], ids=["parts", "reference"])

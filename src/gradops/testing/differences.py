@@ -17,6 +17,7 @@ from gradops.testing.compare import (
     differentiable,
     first_lines,
     floating_values,
+    results_of,
     run_with_gradients,
 )
 from gradops.testing.kinks import REMEDY, points_nearby
@@ -26,8 +27,12 @@ Comparison = Callable[[Sample, Sequence[Tensor], bool], None]
 
 
 def first_derivatives(sample: Sample, inputs: Sequence[Tensor], in_all_modes: bool) -> None:
+    def floating_results(*leaves: Tensor) -> tuple[Tensor, ...]:
+        """Gradcheck loses count if an integer result comes before a floating one."""
+        return tuple(each for each in results_of(sample.function(*leaves)) if each.is_floating_point())
+
     torch.autograd.gradcheck(
-        sample.function,
+        floating_results,
         tuple(differentiable(inputs)),
         check_forward_ad=in_all_modes,
         check_batched_grad=in_all_modes,
@@ -75,14 +80,16 @@ def _look_to_the_reference(
     """Raises a skip or a better error if the reference is the cause. Returns if the error stands."""
     in_reverse = _error_of(compare, reference, inputs, False)
     if _is_disagreement(in_reverse):
+        disagrees_nearby = False
         for nearby in points_nearby(inputs):
-            if not _error_of(compare, reference, nearby, False):
+            if not (its_error := _error_of(compare, reference, nearby, False)):
                 _compare_in_reverse(compare, sample, reference, nearby)
                 raise Mismatch(
                     f"{first_lines(error, 1).rstrip(',')}\nthe sample lies at a kink: the plain reference "
                     f"fails this check too, and both pass it a little way off; {REMEDY}"
                 )
-        if all(each.isfinite().all() for each in run_with_gradients(reference.function, inputs)):
+            disagrees_nearby |= _is_disagreement(its_error) and _is_finite(reference, nearby)
+        if disagrees_nearby and _is_finite(reference, inputs):
             raise Skip("the reference's own derivative disagrees with finite differences, and not at a kink")
     elif in_reverse:
         raise beyond_the_reference(in_reverse)
@@ -109,6 +116,11 @@ def _error_of(function: Callable[..., object], *args: Any) -> Exception | None:
     except Exception as error:
         return error
     return None
+
+
+def _is_finite(sample: Sample, inputs: Sequence[Tensor]) -> bool:
+    """NaN disagrees with everything, and is never meant."""
+    return all(each.isfinite().all() for each in run_with_gradients(sample.function, inputs))
 
 
 def _is_disagreement(error: Exception | None) -> bool:
