@@ -33,6 +33,7 @@ def test_kernels_pass_every_check_that_makes_sense(place, also_skipped):
     assert checks(report.passed) >= {*TRANSFORMS, "opcheck", "float32", "sliced", "threads"}
     assert underivable(report) == OF_DERIVATIVES | also_skipped
     assert ("float16" in checks(report.passed)) == bool(place)
+    assert report.notes == []
 
 
 def test_they_are_timed_forward_only(monkeypatch, capsys):

@@ -17,6 +17,7 @@ from gradops._core.definition import Definition
 from gradops._core.dispatch import RUNNERS
 from gradops._core.info import Drawn, Info, Trait, varied
 from gradops.kit import Operator
+from gradops.testing.accuracy import why_no_derivative
 from gradops.testing.compare import run_with_gradients
 
 # Nothing, the size that Triton compiles as a constant, a ragged block, whole vectors, and several blocks.
@@ -173,7 +174,9 @@ def stand_ins(sample: Sample, kernels: Backend) -> list[str]:
     """Says where a reference runs in the place of a kernel."""
     forward, both = operators_behind(sample)
     absent = [each for each in both if kernels not in each.loaders]
-    underived = [each for each in forward if each not in absent and not each.derivative]
+    with backend("reference"):
+        differentiated = [] if why_no_derivative(sample, "cpu") else forward
+    underived = [each for each in differentiated if each not in absent and not each.derivative]
     return [
         *[f"{each.name} has no {kernels} kernel, so its reference runs" for each in absent],
         *[f"{each.name} has no derivative, so its reference is differentiated" for each in underived],
