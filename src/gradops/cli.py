@@ -16,11 +16,10 @@ import gradops
 from gradops.bench.operators import benchmarks_of, how_to_add
 from gradops.bench.report import write_plot
 from gradops.bench.run import built_in_benchmarks, default_device, run_benchmarks
-from gradops.kit import Operator
 from gradops.testing.checker import has_samples
 from gradops.testing.files import check_file, operators_in
 from gradops.testing.machine import available_devices, check_machine
-from gradops.testing.samples import built_in_infos
+from gradops.testing.samples import Checkable, built_in_infos
 
 TEMPLATE, TEMPLATE_NAME = Path(__file__).with_name("template.py"), "swish"
 
@@ -122,11 +121,11 @@ def _new(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
     return True
 
 
-def _operators(file: str, parser: argparse.ArgumentParser) -> list[Operator]:
+def _operators(file: str, parser: argparse.ArgumentParser) -> list[Checkable]:
     if not (file.endswith(".py") and Path(file).is_file()):
         parser.error(f"{file!r} must be a Python file that exists")
     if not (operators := operators_in(Path(file))):
-        parser.error(f"{file} defines no operator: decorate a function with @gradops.kit.Operator")
+        parser.error(f"{file} defines no operator: use @gradops.kit.Operator or @gradops.recurrence")
     return operators
 
 

@@ -20,8 +20,9 @@ MAY_IMPORT = {
     "_core": {"_core"},
     "kit": {"_core", "kit"},
     "ops": {"_core", "kit", "ops"},
-    "testing": {"_core", "kit", "ops", "testing"},
-    "bench": {"_core", "kit", "ops", "testing", "bench"},
+    "recurrence": {"_core", "kit", "recurrence"},
+    "testing": {"_core", "kit", "ops", "recurrence", "testing"},
+    "bench": {"_core", "kit", "ops", "recurrence", "testing", "bench"},
 }
 PRIVATE = re.compile(
     r"(torch|triton|numba)(\.\w+)*\._[a-zA-Z]|numba\.(core|np)\b|triton\.(runtime|backends)\b"

@@ -12,15 +12,16 @@ from gradops._core.benchmarks import COPY, Benchmark, Peer
 from gradops._core.cases import Function
 from gradops._core.faults import Mismatch, Skip
 from gradops.bench.run import default_device, run_benchmarks, size_for
-from gradops.kit import Operator
+from gradops.recurrence.api import Recurrence
 from gradops.testing.compare import operations_of
-from gradops.testing.samples import as_sample, stand_ins
+from gradops.testing.recurrences import DEFAULT_SIZES, default_recipe
+from gradops.testing.samples import Checkable, as_sample, stand_ins
 
 # torch.compile unrolls loops, and takes minutes over a graph that is longer than this.
 MOST_OPERATIONS = 500
 
 
-def bench_operator(operator: Operator, *, device: torch.device | str | None = None) -> None:
+def bench_operator(operator: Checkable, *, device: torch.device | str | None = None) -> None:
     """Print the times of the operator's benchmarks, as `gradops bench` does. By default, on the GPU if any.
 
     Each result is checked before it is timed, and a wrong one raises AssertionError.
@@ -32,15 +33,19 @@ def bench_operator(operator: Operator, *, device: torch.device | str | None = No
         raise Mismatch(f"{operator.name} gave a wrong result")
 
 
-def how_to_add(operator: Operator, device: torch.device) -> str:
+def how_to_add(operator: Checkable, device: torch.device) -> str:
     return (
         f"{operator.name} has no benchmark on {device.type}: add {operator.name}.benchmark(sample, **sizes)"
     )
 
 
-def benchmarks_of(operator: Operator, device: torch.device) -> list[Benchmark]:
+def benchmarks_of(operator: Checkable, device: torch.device) -> list[Benchmark]:
     benchmarks, kernels = [], active_backend(device)
-    for (case, only_on), recipe in operator.benchmarks.items():
+    declared = operator.benchmarks
+    if isinstance(operator, Recurrence) and not (declared or operator.samples):
+        recipe = default_recipe(operator).resized(**DEFAULT_SIZES[size_for(device)])
+        declared = {(recipe.name, None): recipe}
+    for (case, only_on), recipe in declared.items():
         if only_on in (None, size_for(device)):
             sample = as_sample(operator, recipe)
             reference = sample.expected or sample.function

@@ -11,16 +11,20 @@ from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from gradops._core.arguments import as_choice, as_flag
-from gradops._core.backends import choice
+from gradops._core.backends import Backend, choice
 from gradops._core.distributed.sharding import is_dtensor, on_shards
 from gradops._core.onnx_export import is_exporting_to_onnx, refuse
+from gradops._core.sampled import Sampled
 from gradops._core.signature import Parameters
 from gradops.recurrence import operator
 from gradops.recurrence.arguments import Call, checked, rebuilt
 from gradops.recurrence.operator import KERNELS, Options, sequences_in
+from gradops.recurrence.primitive import Compute
 from gradops.recurrence.step import read
 from gradops.recurrence.tracing.tracer import Tracer
 from gradops.recurrence.walks import Places, backward_walk, forward_walk
+
+MOST_STATES_GUESSED = 6
 
 
 def recurrence(step: Callable[..., Any]) -> "Recurrence":
@@ -39,28 +43,33 @@ def recurrence(step: Callable[..., Any]) -> "Recurrence":
     return Recurrence(step)
 
 
-class Recurrence:
+class Recurrence(Sampled):
     """What `gradops.recurrence` returns. `step` is the plain function."""
 
     def __init__(self, step: Callable[..., Any]) -> None:
         if not callable(step):
             raise TypeError(f"a recurrence's step must be a function, got {type(step).__name__}")
+        super().__init__()
         parameters = self._parameters = Parameters(step)
-        self.step, self.name = step, parameters.name
+        self.step, self.name, self.parameters = step, parameters.name, parameters.names
         if len(parameters.names) < 2 or parameters.names[0] == "self":
             raise TypeError(
-                f"{self.name} must take the state and then at least one more argument, got {parameters.names}. "
+                f"{self.name} must take the state and then other arguments, got {parameters.names}. "
                 "For a method, call gradops.recurrence(self.method)"
             )
         if taken := {"dim", "reverse"}.intersection(parameters.names):
-            raise TypeError(f"parameter {min(taken)!r} of {self.name} needs another name: the call uses that one")
+            raise TypeError(
+                f"parameter {min(taken)!r} of {self.name} needs another name: the call uses that one"
+            )
         functools.update_wrapper(self, step, updated=())
         del self.__wrapped__  # type: ignore[attr-defined]  # the step's signature is not the call's
         self._tracer = Tracer(step, parameters)
         self._latest: tuple[str, Places, bool] | None = None
 
-    def __call__(self, *args: Any, dim: int = -1, reverse: bool = False, **keywords: Any) -> tuple[Any, Any]:
-        """Run the step along `dim`, from the end if `reverse`. Returns the last state and the stacked outputs.
+    def __call__(
+        self, /, *args: Any, dim: int = -1, reverse: bool = False, **keywords: Any
+    ) -> tuple[Any, Any]:
+        """Run the step along `dim`, from the end if `reverse`. Returns the last state and all the outputs.
 
         The arguments are the step's, with the initial state first: numbers, or tensors shaped like the
         others without `dim`. Those others are numbers, or tensors that are 0-d or have one rank with sizes
@@ -68,37 +77,53 @@ class Recurrence:
         """
         if is_exporting_to_onnx():
             refuse(f"the recurrence {self.name}")
-        call = self._checked(args, keywords, dim)
-        text, outputs = self._tracer(call)
-        options = Options(text, call.dim, as_flag("reverse", reverse), call.output_type, False, choice.forced)
-        run = _on_shards if any(is_dtensor(each) for each in call.tensors) else operator.forward
-        results = run(call.tensors, options)
-        if not is_compiling():
-            self._latest = text, sequences_in(call.tensors, call.dim), options.reverse
-        count = 1 if call.structure is None else call.structure[1]
-        last = rebuilt(call.structure, [each.squeeze(call.dim) for each in results[:count]])
-        return last, rebuilt(outputs, results[count:])
+        return self._run(operator.forward, args, keywords, dim, reverse)
 
-    def source(self, backend: str, /, *args: Any, dim: int = -1, reverse: bool = False, **keywords: Any) -> str:
+    def reference(
+        self, /, *args: Any, dim: int = -1, reverse: bool = False, **keywords: Any
+    ) -> tuple[Any, Any]:
+        """The same call as a plain Python loop, which torch differentiates itself."""
+        return self._run(operator.forward.reference, args, keywords, dim, reverse)
+
+    def source(
+        self, backend: Backend, /, *args: Any, dim: int = -1, reverse: bool = False, **keywords: Any
+    ) -> str:
         """The code of both passes for "triton" or "numba", with every gradient wanted.
 
         It is for a call with these arguments. Without any it is for the latest call, or before the first,
-        for one float32 state and float32 arguments that vary in time.
+        for float32 arguments that all vary in time.
         """
-        write = importlib.import_module(f"{KERNELS[as_choice('backend', backend, [*KERNELS])]}.source").source
-        if args or keywords or self._latest is None:
-            if not (args or keywords):
-                args, keywords = (0.0,), {name: torch.empty(2, dtype=torch.float32) for name in self._parameters.names[1:]}
-            call = self._checked(args, keywords, dim)
-            text, sequences = self._tracer(call)[0], sequences_in(call.tensors, call.dim)
-        else:
+        write = importlib.import_module(KERNELS[as_choice("backend", backend, [*KERNELS])]).source
+        if not (args or keywords) and self._latest:
             text, sequences, reverse = self._latest
+        else:
+            call = (
+                self._checked(args, keywords, dim)
+                if args or keywords
+                else self._on_floats(self.guessed_initial())
+            )
+            text, sequences = self._tracer(call)[0], sequences_in(call.tensors, call.dim)
         step = read(text)
         given, wanted = tuple(range(len(step.results))), tuple(range(len(step.inputs)))
         backward = backward_walk(step, sequences, reverse, given, wanted)
         forward = forward_walk(step, sequences, reverse, bool(backward.slots.replayed))
         walks = [forward, backward] if backward.slots.flat() else [forward]
         return "\n\n".join(f"# {each.name}.py\n{write(each)}" for each in walks)
+
+    def guessed_initial(self) -> Any:
+        """The first of 0.0, (0.0, 0.0) and longer tuples that the step takes beside floats."""
+        errors = []
+        for initial in 0.0, *[(0.0,) * count for count in range(2, MOST_STATES_GUESSED + 1)]:
+            try:
+                self._tracer(self._on_floats(initial))
+            except Exception as error:  # the user's code may refuse a wrong guess in any way
+                errors.append(error)
+            else:
+                return initial
+        raise ValueError(
+            f"{self.name} needs example arguments, since floats fail ({errors[0]}). Pass them to `source`, "
+            f"or for a check add some with @{self.name}.sample"
+        )
 
     def __repr__(self) -> str:
         return f"<recurrence {self.name}>"
@@ -111,17 +136,36 @@ class Recurrence:
             is_named = False
         return self.__qualname__ if is_named else (recurrence, (self.step,))  # type: ignore[attr-defined]
 
+    def _run(
+        self, run: Compute, args: Sequence[Any], keywords: dict[str, Any], dim: int, reverse: bool
+    ) -> tuple[Any, Any]:
+        call = self._checked(args, keywords, dim)
+        text, outputs = self._tracer(call)
+        options = Options(text, call.dim, as_flag("reverse", reverse), call.output_type, False, choice.forced)
+        is_sharded = any(is_dtensor(each) for each in call.tensors)
+        results = _on_shards(run, call.tensors, options) if is_sharded else run(call.tensors, options)
+        if not is_compiling():
+            self._latest = text, sequences_in(call.tensors, call.dim), options.reverse
+        count = 1 if call.structure is None else call.structure[1]
+        last = rebuilt(call.structure, [each.squeeze(call.dim) for each in results[:count]])
+        return last, rebuilt(outputs, results[count:])
+
+    def _on_floats(self, initial: Any) -> Call:
+        return self._checked(
+            [initial], dict.fromkeys(self.parameters[1:], torch.empty(2, dtype=torch.float32)), -1
+        )
+
     def _checked(self, args: Sequence[Any], keywords: dict[str, Any], dim: int) -> Call:
         if is_dynamo_compiling():
             keywords = self._parameters.with_constant_defaults(args, keywords)
         return checked(self.name, self._parameters.names, self._parameters.bind(args, keywords), dim)
 
 
-def _on_shards(tensors: Sequence[Tensor], options: Options) -> Sequence[Tensor]:
+def _on_shards(run: Compute, tensors: Sequence[Tensor], options: Options) -> Sequence[Tensor]:
     """Every dimension but time stays sharded. A sequence keeps its placement where the tensors' clash."""
     rank = tensors[0].ndim
     labels = [None if dim - rank == options.dim else dim for dim in range(rank)]
     call = {str(place): each for place, each in enumerate(tensors)}
     first = [str(place) for place in sequences_in(tensors, options.dim)]
-    run = lambda **parts: [*operator.forward([*parts.values()], options)]  # noqa: E731
-    return on_shards(run, call, dict.fromkeys([*first, *call], labels), labels)
+    by_name = dict.fromkeys([*first, *call], labels)
+    return on_shards(lambda **parts: [*run([*parts.values()], options)], call, by_name, labels)

@@ -54,23 +54,32 @@ def rebuilt(structure: Structure, parts: Sequence[Any]) -> Any:
 
 def checked(function: str, names: Sequence[str], values: Sequence[Any], dim: Any) -> Call:
     initial, structure = flattened(values[0])
-    states = {f"the initial {names[0]}" + (f"[{n}]" if structure else ""): each for n, each in enumerate(initial)}
+    states = {
+        f"the initial {names[0]}" + (f"[{n}]" if structure else ""): each for n, each in enumerate(initial)
+    }
     if not states:
-        raise TypeError(f"the initial {names[0]} must be a tensor, a number or a tuple of them, got {values[0]}")
+        raise TypeError(
+            f"the initial {names[0]} must be a tensor, a number or a tuple of them, got {values[0]}"
+        )
     arguments = {name: each for name, each in zip(names[1:], values[1:], strict=True) if each is not None}
     state_tensors, tensors = _tensors_in(states), _tensors_in(arguments)
     main = None
     for each in tensors.values():
         main = each if each.ndim > (0 if main is None else main.ndim) else main
     if main is None:
-        raise ValueError(f"{function} needs an argument with a time dimension, but got only numbers and 0-d tensors")
+        raise ValueError(
+            f"{function} needs an argument with a time dimension, but got only numbers and 0-d tensors"
+        )
     dim = from_end(dim, main)
     shape = [*main.shape]
     for name, each in tensors.items():
         if each.ndim and each.ndim != main.ndim:
             raise ValueError(wrong_rank(name, each.shape, shape, dim))
         if each.ndim and not _widens(shape, each.shape):
-            raise ValueError(f"{name} must have sizes equal to the others' {tuple(shape)} or 1, got shape {tuple(each.shape)}")
+            raise ValueError(
+                f"{name} must have sizes equal to the others' {tuple(shape)} or 1, "
+                f"got shape {tuple(each.shape)}"
+            )
     lanes = [*without_dim(shape, dim)]
     for name, each in state_tensors.items():
         if each.ndim and (each.ndim != len(lanes) or not _widens(lanes, each.shape)):
@@ -81,11 +90,19 @@ def checked(function: str, names: Sequence[str], values: Sequence[Any], dim: Any
 
     operands, kinds = [], {}
     for name, value in (*states.items(), *arguments.items()):
-        tensor = on_device_of(main, name, value) if isinstance(value, Tensor) else _from_number(name, value, main.device)
+        tensor = (
+            on_device_of(main, name, value)
+            if isinstance(value, Tensor)
+            else _from_number(name, value, main.device)
+        )
         is_int = not isinstance(value, Tensor) and tensor.dtype == torch.int64
         kinds[name] = int if is_int else (tensor.dtype, tensor.ndim == 0)
         operands.append(
-            tensor.reshape([1] * main.ndim) if tensor.ndim == 0 else tensor.unsqueeze(dim) if name in states else tensor
+            tensor.reshape([1] * main.ndim)
+            if tensor.ndim == 0
+            else tensor.unsqueeze(dim)
+            if name in states
+            else tensor
         )
     output_type, compute_type = _float_types([*tensors.values()], [*state_tensors.values()])
     ordered = tuple(kinds.get(name) for name in (*states, *names[1:]))
@@ -98,7 +115,9 @@ def _tensors_in(values: dict[str, Any]) -> dict[str, Tensor]:
         if name in tensors and each.dtype not in INTEGERS and each.dtype != torch.bool:
             as_float(name, each)
         elif isinstance(each, np.ndarray) and each.ndim:
-            raise TypeError(f"{name} must be a tensor or a number, got a NumPy array; pass it through torch.as_tensor")
+            raise TypeError(
+                f"{name} must be a tensor or a number, got a NumPy array; pass it through torch.as_tensor"
+            )
     return tensors
 
 

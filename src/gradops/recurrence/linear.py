@@ -37,10 +37,16 @@ def slopes(results: Sequence[Value], directions: Mapping[Value, Value]) -> list[
         if not (moving.issubset(terms) and value.dtype.is_floating_point):
             return None
         operands = [
-            moves.get(each, zero) if place in terms else each if each.dtype == torch.bool else each.to(zero.dtype)
+            moves.get(each, zero)
+            if place in terms
+            else each
+            if each.dtype == torch.bool
+            else each.to(zero.dtype)
             for place, each in enumerate(value.operands)
         ]
         widened = replace(value, dtype=torch.float64, name="")
+        if value.operation == "div":  # all directions then share one division
+            widened.operation, operands[1] = "mul", 1 / operands[1]
         moves[value] = operands[0] if value.operation == "to" else _simplified(widened, operands)
     return [moves.get(each, zero) for each in results]
 

@@ -38,11 +38,16 @@ def loop(
     lanes, times = resized(shape, dim, 1), range(shape[dim])
     operands = [each.to(value.dtype) for each, value in zip(operands, step.inputs, strict=True)]
     states = [each.expand(lanes) for each in operands[:count]]
-    sequences = [each.split(1, dim) if each.shape[dim] > 1 else [each] * len(times) for each in operands[count:]]
-    outputs, kept = {}, {}
+    sequences = [
+        each.split(1, dim) if each.shape[dim] > 1 else [each] * len(times) for each in operands[count:]
+    ]
+    outputs: dict[int, list[Tensor]] = {}
+    kept: dict[int, list[Tensor]] = {}
     for time in reversed(times) if reverse else times:
         kept.setdefault(time // chunk_length(step), states)
-        results = function(*[each.clone() for each in states], *[each[time].expand(lanes) for each in sequences])
+        results = function(
+            *[each.clone() for each in states], *[each[time].expand(lanes) for each in sequences]
+        )
         results = [
             each.to(operands[0].device, value.dtype).expand(lanes)
             for each, value in zip(results, step.results, strict=True)
@@ -55,7 +60,10 @@ def loop(
 
     return [
         *[each.clone(memory_format=torch.contiguous_format) for each in states],
-        *[each.to(dtype) if each.is_floating_point() else each for each in joined(outputs, step.results[count:])],
+        *[
+            each.to(dtype) if each.is_floating_point() else each
+            for each in joined(outputs, step.results[count:])
+        ],
         *[each.detach() for each in (joined(kept, step.inputs[:count]) if keeps else ())],
     ]
 
@@ -73,12 +81,16 @@ def interpreted(step: Step) -> Callable[..., Sequence[Tensor]]:
         @staticmethod
         @once_differentiable
         def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
-            return _evaluated(step.input_grads, [*step.inputs, *step.result_grads], [*ctx.saved_tensors, *grads])
+            return _evaluated(
+                step.input_grads, [*step.inputs, *step.result_grads], [*ctx.saved_tensors, *grads]
+            )
 
     return SavedStep.apply
 
 
-def _evaluated(results: Sequence[Value], inputs: Sequence[Value], tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+def _evaluated(
+    results: Sequence[Value], inputs: Sequence[Value], tensors: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
     known = dict(zip(inputs, tensors, strict=True))
     for value in in_order(results):
         operands = [known[each] for each in value.operands]

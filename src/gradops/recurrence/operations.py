@@ -16,7 +16,7 @@ def _infix(**symbols: str) -> dict[str, Spelling]:
 
 
 _ELEMENTARY = "exp exp2 expm1 log log2 log10 log1p erf erfc sin cos tan asin acos atan"
-_HYPERBOLIC = "sinh cosh tanh asinh acosh atanh"
+_HYPERBOLIC = "sinh cosh asinh acosh atanh"
 
 COMPARISONS = _infix(eq="==", ne="!=", lt="<", le="<=", gt=">", ge=">=")
 OPERATIONS = {
@@ -37,6 +37,7 @@ OPERATIONS = {
     "round": Spelling("libdevice.nearbyint({})", "np.rint({})"),
     "copysign": Spelling("libdevice.copysign({}, {})", "np.copysign({}, {})"),
     "sqrt": Spelling("sqrt({})", "np.sqrt({})"),
+    "tanh": Spelling("tanh({})", "elementary.tanh({})"),
     "pow": Spelling("libdevice.pow({}, {})", "elementary.power({}, {})"),
     "atan2": Spelling("libdevice.atan2({}, {})", "elementary.atan2({}, {})"),
     **{

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gradops._core import threads
-from gradops._core.backends import Choice, is_jit_disabled, resolve
+from gradops._core.backends import Backend, Choice, is_jit_disabled, resolve
 from gradops._core.layout import cdiv, resized, without_dim
 from gradops._core.private import torch as private
 from gradops.recurrence.loop import loop, whole_shape
@@ -19,7 +19,7 @@ from gradops.recurrence.step import read
 from gradops.recurrence.tracing.tracer import function_of
 from gradops.recurrence.walks import Operands, Places, Walk, backward_walk, chunk_length, forward_walk
 
-KERNELS = {"numba": "gradops.recurrence.cpu", "triton": "gradops.recurrence.gpu"}
+KERNELS: dict[Backend, str] = {"numba": "gradops.recurrence.cpu", "triton": "gradops.recurrence.gpu"}
 
 
 class Options(NamedTuple):
@@ -53,14 +53,19 @@ class Forward(ListPrimitive):
         chunks = cdiv(shape[dim], chunk_length(step)), *without_dim(shape, dim)
         return [
             *[like.new_empty(resized(shape, dim, 1), dtype=each) for each in states],
-            *[like.new_empty(shape, dtype=options.dtype if each.is_floating_point else each) for each in outputs],
+            *[
+                like.new_empty(shape, dtype=options.dtype if each.is_floating_point else each)
+                for each in outputs
+            ],
             *[like.new_empty(chunks, dtype=each).movedim(0, dim) for each in states if options.keeps],
         ]
 
     def run(self, tensors: Tensors, options: Options) -> list[Tensor]:
         results, shape = self.empty(tensors, options), whole_shape(tensors)
         if (kernels := _kernels(options.backend, tensors[0].device)) and all(shape):
-            walk = forward_walk(read(options.step), sequences_in(tensors, options.dim), options.reverse, options.keeps)
+            walk = forward_walk(
+                read(options.step), sequences_in(tensors, options.dim), options.reverse, options.keeps
+            )
             kernels.run(walk, _operands(walk, tensors, results), shape, options.dim)
             return results
         return _filled(results, self.reference, tensors, options)
@@ -76,9 +81,13 @@ class Forward(ListPrimitive):
         slots = backward_walk(step, sequences, options.reverse, tuple(range(count)), ctx.wanted).slots
         results = compute(tensors, options._replace(keeps=options.keeps or bool(slots.replayed)))
         # An outer level of torch.func may differentiate by other inputs, and so need them all.
-        unread = () if private.is_differentiating() else {*sequences} - {each.place for each in slots.sequences}
+        unread = (
+            () if private.is_differentiating() else {*sequences} - {each.place for each in slots.sequences}
+        )
         ctx.unread = {place: (tensors[place].shape, tensors[place].dtype) for place in unread}
-        ctx.save_for_backward(*[None if n in unread else each for n, each in enumerate(tensors)], *results[count:])
+        ctx.save_for_backward(
+            *[None if n in unread else each for n, each in enumerate(tensors)], *results[count:]
+        )
         if options.keeps:
             ctx.mark_non_differentiable(*results[count:])
         return results if options.keeps else results[:count]
@@ -89,7 +98,10 @@ class Forward(ListPrimitive):
             saved[place] = saved[0].new_ones((), dtype=dtype).expand(shape)
         given = {place: each for place, each in enumerate(grads) if each is not None}
         tensors = [*saved[: ctx.count], *given.values(), *saved[ctx.count :]]
-        found = backward(tensors, BackwardOptions(*options[:4], tuple(given), ctx.wanted, options.backend))
+        # Tangents need the reference. It calls torch.func, which cannot be done from inside the dispatcher.
+        run = backward.reference if private.is_in_forward_mode() else backward
+        step, dim, reverse, dtype, _, forced = options
+        found = run(tensors, BackwardOptions(step, dim, reverse, dtype, tuple(given), ctx.wanted, forced))
         return dict(zip(ctx.wanted, found, strict=True))
 
 
@@ -135,7 +147,9 @@ class Backward(ListPrimitive):
 
     def backward(self, ctx: Any, grads: Sequence[Tensor | None]) -> dict[int, Tensor | None]:
         given = {place: each for place, each in enumerate(grads) if each is not None}
-        reference = functools.partial(self.reference, options=ctx.options._replace(wanted=tuple(ctx.options.wanted[n] for n in given)))
+        reference = functools.partial(
+            self.reference, options=ctx.options._replace(wanted=tuple(ctx.options.wanted[n] for n in given))
+        )
         found = _gradients(reference, ctx.saved_tensors, ctx.wanted, [*given.values()])
         return dict(zip(ctx.wanted, found, strict=True))
 
@@ -162,12 +176,18 @@ def _kernels(forced: Choice, device: torch.device) -> Any:
 def _operands(walk: Walk, read_from: Any, written_to: Any) -> Operands[Tensor]:
     """All but the sums, which the backend makes."""
     groups = enumerate(walk.slots._replace(sums=()))
-    return Operands(*[[(read_from if n < 4 else written_to)[each.place] for each in group] for n, group in groups])
+    return Operands(
+        *[[(read_from if n < 4 else written_to)[each.place] for each in group] for n, group in groups]
+    )
 
 
 def _parts(tensors: Tensors, options: BackwardOptions) -> tuple[Tensors, Tensors, Tensors]:
     inputs = len(read(options.step).inputs)
-    return tensors[:inputs], tensors[inputs : inputs + len(options.given)], tensors[inputs + len(options.given) :]
+    return (
+        tensors[:inputs],
+        tensors[inputs : inputs + len(options.given)],
+        tensors[inputs + len(options.given) :],
+    )
 
 
 def _summed_like(tensor: Tensor, grad: Tensor | None) -> Tensor:
@@ -179,7 +199,9 @@ def _filled(results: list[Tensor], reference: Compute, tensors: Tensors, options
         return [out.copy_(each) for out, each in zip(results, reference(tensors, options), strict=True)]
 
 
-def _gradients(function: Callable[[Tensors], Tensors], tensors: Tensors, wanted: Places, grads: Tensors) -> list[Tensor]:
+def _gradients(
+    function: Callable[[Tensors], Tensors], tensors: Tensors, wanted: Places, grads: Tensors
+) -> list[Tensor]:
     """Without torch.func where that can be, since it refuses an autograd function whose forward takes ctx."""
 
     def of_wanted(*varied: Tensor) -> Tensors:
@@ -191,9 +213,17 @@ def _gradients(function: Callable[[Tensors], Tensors], tensors: Tensors, wanted:
         return [*torch.func.vjp(of_wanted, *varied)[1]([*grads])]
     keeps_graph = torch.is_grad_enabled()
     with private.with_autograd():
-        varied = [each.view_as(each) if each.requires_grad else each.clone().requires_grad_() for each in varied]
-        pairs = [(result, grad) for result, grad in zip(of_wanted(*varied), grads, strict=True) if result.requires_grad]
+        varied = [
+            each.view_as(each) if each.requires_grad else each.clone().requires_grad_() for each in varied
+        ]
+        pairs = [
+            (result, grad)
+            for result, grad in zip(of_wanted(*varied), grads, strict=True)
+            if result.requires_grad
+        ]
         if not pairs:
             return [*map(torch.zeros_like, varied)]
         results, grads = zip(*pairs, strict=True)
-        return [*torch.autograd.grad(results, varied, grads, create_graph=keeps_graph, materialize_grads=True)]
+        return [
+            *torch.autograd.grad(results, varied, grads, create_graph=keeps_graph, materialize_grads=True)
+        ]

@@ -29,6 +29,8 @@ class ListPrimitive(abc.ABC):
         op = self.op = getattr(torch.ops.gradops, name).default
         library.impl(op, self._on_options(self.run), "CompositeExplicitAutograd")
         library.impl(op, self._on_options(self._autograd_kernel), "Autograd")
+        # `is_grads_batched` uses torch's older vmap, which takes no rule for a list.
+        library.impl(op, self._on_options(self.reference), "Batched")
         torch.library.register_fake(op, self._on_options(self._run_fake), lib=library)
         torch.library.register_vmap(op, self._vmap, lib=library)
         if not private.MISSING:
@@ -53,7 +55,11 @@ class ListPrimitive(abc.ABC):
         """The gradients at the places in `ctx.wanted`."""
 
     def __call__(self, tensors: Tensors, options: Any) -> Tensors:
-        if is_dynamo_compiling() or not private.is_plain_eager() or not all(map(private.is_plain_tensor, tensors)):
+        if (
+            is_dynamo_compiling()
+            or not private.is_plain_eager()
+            or not all(map(private.is_plain_tensor, tensors))
+        ):
             return self.op([*tensors], *options)
         return self._apply(options, *tensors) if _wants_gradient(tensors) else self.run(tensors, options)
 
@@ -86,7 +92,9 @@ class ListPrimitive(abc.ABC):
             return self.op([*tensors], *options)
 
     def _vmap(self, info: Any, in_dims: Any, tensors: Tensors, *options: Any) -> tuple[Tensors, list[int]]:
-        batched = [batch_first(each, dim, info.batch_size) for each, dim in zip(tensors, in_dims[0], strict=True)]
+        batched = [
+            batch_first(each, dim, info.batch_size) for each, dim in zip(tensors, in_dims[0], strict=True)
+        ]
         results = self.op(batched, *options)
         return results, [0] * len(results)
 

@@ -6,7 +6,7 @@ replays a chunk's steps from there. That costs less than writing and reading eve
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
@@ -17,6 +17,9 @@ from gradops.recurrence.values import Value, in_order
 
 Places = tuple[int, ...]
 _Each = TypeVar("_Each")
+
+# Joining segments of time takes the cube of this number.
+MOST_STATES_IN_PARALLEL = 4
 
 
 class Operands(NamedTuple, Generic[_Each]):
@@ -51,14 +54,14 @@ class Walk:
     chunk: int
     reverse: bool
     slots: Operands[Slot]
-    next_replayed: Sequence[Value] = field(default=())
+    next_replayed: Sequence[Value] = ()
 
     @functools.cached_property
     def slopes(self) -> tuple[list[Value], list[Value]] | None:
-        """If a step is affine in the states: a change to them, and the change that it makes to the next."""
+        """A change to the states and what it does to the next ones, if the walk can be split in time."""
         states = self.slots.states
         changes = {value: Value("input", torch.float64, name=name) for name, value, _ in states}
-        if not all(each.dtype.is_floating_point for each in changes):
+        if len(states) > MOST_STATES_IN_PARALLEL or not all(each.dtype.is_floating_point for each in changes):
             return None
         moved = slopes([each.value for each in self.slots.lasts], changes)
         return ([*changes.values()], moved) if moved else None
@@ -68,10 +71,7 @@ class Walk:
 def chunk_length(step: Step) -> int:
     """A GPU holds a chunk in registers, and compiles each of its steps. So a larger step gets fewer."""
     size = len(in_order([*step.results, *step.input_grads]))
-    return CHUNK if size <= 100 else 8 if size <= 250 else 4
-
-
-CHUNK = 16
+    return 16 if size <= 100 else 8 if size <= 250 else 4
 
 
 @functools.cache
@@ -87,7 +87,11 @@ def forward_walk(step: Step, sequences: Places, reverse: bool, keeps: bool) -> W
         sequences=[each for each in arguments if each.place in sequences],
         lasts=results[:count],
         outputs=results[count:],
-        kept=[Slot(f"kept_{name}", value, len(results) + place) for name, value, place in inputs[:count] if keeps],
+        kept=[
+            Slot(f"kept_{name}", value, len(results) + place)
+            for name, value, place in inputs[:count]
+            if keeps
+        ],
     )
     return Walk(f"{step.name}_forward", chunk_length(step), reverse, slots)
 
@@ -101,7 +105,9 @@ def backward_walk(step: Step, sequences: Places, reverse: bool, given: Places, w
     count, inputs = step.state_count, _input_slots(step)
     grads, reached = _gradients(step, given)
     found = [Slot(f"grad_{name}", grads[place], place) for name, _, place in inputs if place in wanted]
-    found = [each for each in found if (each.place in reached if each.place < count else not is_zero(each.value))]
+    found = [
+        each for each in found if (each.place in reached if each.place < count else not is_zero(each.value))
+    ]
     results = [each.value for each in found if each.place >= count]
     wanted_states = [step.result_grads[each.place] for each in found if each.place < count]
     carried = _closure([*results, *wanted_states], step.result_grads[:count], grads.__getitem__)
@@ -154,4 +160,6 @@ def _input_slots(step: Step) -> list[Slot]:
 def _result_names(step: Step) -> list[str]:
     states = _input_slots(step)[: step.state_count]
     outputs = len(step.results) - len(states)
-    return [f"last_{each.name}" for each in states] + [f"out{n}" if outputs > 1 else "out" for n in range(outputs)]
+    return [f"last_{each.name}" for each in states] + [
+        f"out{n}" if outputs > 1 else "out" for n in range(outputs)
+    ]

@@ -14,7 +14,7 @@ import sys
 import textwrap
 import types
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from gradops.recurrence.values import Value, in_order
@@ -26,14 +26,26 @@ Spell = Callable[[Value, Sequence[str]], str]
 WIDTH = 110
 LONGEST_INLINED = 60
 # A kernel has several variables for one operand.
-_SUFFIXES = ("", "_ptr", "_data", "_strides", "_rows", "_steps", "_next", "_term", "_chunk", "_slopes")
+_SUFFIXES = (
+    "",
+    "_ptr",
+    "_data",
+    "_strides",
+    "_rows",
+    "_steps",
+    "_next",
+    "_term",
+    "_tile",
+    "_starts",
+    "_part",
+)
 
 
 class Names:
-    """Hands out the user's names, numbered where they would clash with each other or with the kernel's own."""
+    """Hands out the user's names, numbered where they clash with each other or with the kernel's own."""
 
     def __init__(self, reserved: str) -> None:
-        self._taken = {*reserved.split(), *keyword.kwlist, *vars(builtins)}
+        self._taken = {*re.findall(r"\w+", reserved), *keyword.kwlist, *vars(builtins)}
 
     def new(self, wanted: str) -> str:
         stem = identifier(wanted)
@@ -70,15 +82,25 @@ def function(name: str, inputs: Sequence[Slot], results: Sequence[Value], spell:
     return "\n".join([*lines, listed("    return (", [texts[each] for each in results], ",)")])
 
 
-def listed(opening: str, items: Iterable[str], closing: str) -> str:
+def listed(opening: str, items: Iterable[str], closing: str, width: int = WIDTH) -> str:
     """On one line if that fits, and otherwise indented below the opening."""
     items = [*items]
-    if len(line := opening + ", ".join(items) + closing) <= WIDTH:
+    end = closing.removeprefix(",")
+    if len(line := opening + ", ".join(items) + (closing if len(items) == 1 else end)) <= width:
         return line
     margin = " " * (len(opening) - len(opening.lstrip()))
-    filled = textwrap.wrap(", ".join(each.replace(" ", "\0") for each in items), WIDTH - len(margin) - 5)
+    filled = textwrap.wrap(
+        ", ".join(each.replace(" ", "\0") for each in items),
+        width - len(margin) - 5,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
     body = "".join(f"\n{margin}    {line}" for line in filled).replace("\0", " ")
-    return f"{opening}{body},\n{margin}{closing.removeprefix(',')}"
+    return f"{opening}{body},\n{margin}{end}"
+
+
+def indented(lines: Iterable[str]) -> Iterator[str]:
+    return (textwrap.indent(line, "    ") for line in lines)
 
 
 def targets(names: Sequence[str]) -> str:

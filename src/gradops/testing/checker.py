@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import inspect
 import traceback
 
 import torch
@@ -9,12 +10,12 @@ import torch
 from gradops._core.backends import Forcing, backend
 from gradops._core.cases import Draw, Sample
 from gradops._core.faults import Mismatch, Skip
-from gradops._core.sampled import Sampled
-from gradops.kit import Operator
+from gradops.recurrence.api import Recurrence
+from gradops.recurrence.operator import KERNELS
 from gradops.testing.accuracy import Check
 from gradops.testing.compare import first_lines
 from gradops.testing.report import Report, failures, merged, summary, totals
-from gradops.testing.samples import samples_of, stand_ins
+from gradops.testing.samples import Checkable, samples_of, stand_ins
 from gradops.testing.targets import ARCHITECTURES, Target, targets_of
 
 # Torch's errors can hold whole Jacobians and graphs.
@@ -22,7 +23,7 @@ MOST_LINES = 12
 
 
 def check_operator(
-    operator: Operator, *, only: str = "*", device: torch.device | str | None = None
+    operator: Checkable, *, only: str = "*", device: torch.device | str | None = None
 ) -> Report:
     """Check every backend on the operator's samples, print a summary, and raise AssertionError on a fault.
 
@@ -44,8 +45,10 @@ def check_operator(
     ['reference/vector/gradcheck']
     """
     __tracebackhide__ = True  # for pytest
-    if not isinstance(operator, Operator):
-        raise TypeError(f"operator must be a gradops.kit.Operator, got {type(operator).__name__}")
+    if not isinstance(operator, Checkable):
+        raise TypeError(
+            f"operator must be a gradops.kit.Operator or a recurrence, got {type(operator).__name__}"
+        )
     if not has_samples(operator):
         raise ValueError(
             f"{operator.name} has no inputs to check it on: add some with @{operator.name}.sample"
@@ -60,11 +63,11 @@ def check_operator(
     return report
 
 
-def has_samples(operator: Sampled) -> bool:
-    return bool(operator.samples)
+def has_samples(operator: Checkable) -> bool:
+    return isinstance(operator, Recurrence) or bool(operator.samples)
 
 
-def run_checks(operator: Operator, only: str, device: torch.device | None) -> Report:
+def run_checks(operator: Checkable, only: str, device: torch.device | None) -> Report:
     """Prints each backend's summary as it is ready."""
     if (
         device is not None
@@ -72,9 +75,13 @@ def run_checks(operator: Operator, only: str, device: torch.device | None) -> Re
         and not (device.type == "cuda" and torch.cuda.is_available())
     ):
         raise ValueError(f"device must be the CPU or a CUDA GPU of this machine, got {str(device)!r}")
-    run = Run(list(samples_of(operator)), only, operator.reference.__code__.co_filename)
+    written = operator.step if isinstance(operator, Recurrence) else operator.reference
+    with_kernels = KERNELS if isinstance(operator, Recurrence) else operator.definition.loaders
+    run = Run(
+        list(samples_of(operator)), only, inspect.getfile(written) if inspect.isfunction(written) else None
+    )
     reports: list[Report] = []
-    for target in targets_of(operator.name, operator.definition.loaders, device):
+    for target in targets_of(operator.name, with_kernels, device):
         if cases := run.cases_of(target):
             if not reports:
                 print(operator.name)

@@ -14,13 +14,13 @@ from gradops._core.definition import Definition
 from gradops.kit import Operator
 from gradops.testing.checker import has_samples, run_checks
 from gradops.testing.report import Report, failures, totals
-from gradops.testing.samples import operators_behind, samples_of
+from gradops.testing.samples import Checkable, operators_behind, samples_of
 
 
-def operators_in(path: Path) -> list[Operator]:
+def operators_in(path: Path) -> list[Checkable]:
     path = path.resolve()
     module = _imported(path) if path.with_name("__init__.py").exists() else _run_as_script(path)
-    found = [each for each in vars(module).values() if isinstance(each, Operator)]
+    found = [each for each in vars(module).values() if isinstance(each, Checkable)]
     return [each for each in dict.fromkeys(found) if each.__module__ == module.__name__]
 
 
@@ -44,7 +44,7 @@ def _run_as_script(path: Path) -> types.ModuleType:
     return module
 
 
-def check_file(path: Path, operators: Sequence[Operator], only: str, device: torch.device | None) -> Report:
+def check_file(path: Path, operators: Sequence[Checkable], only: str, device: torch.device | None) -> Report:
     """Prints what it finds. In the report, each case's name starts with its operator's."""
     again = f"gradops check {shlex.quote(str(path))} --only CASE" + (f" --device {device}" if device else "")
     whole = Report()
@@ -61,7 +61,7 @@ def check_file(path: Path, operators: Sequence[Operator], only: str, device: tor
             reached.update(*[operators_behind(sample)[1] for sample in small])
     if only == "*" and not whole.failed:
         for operator in operators:
-            if operator.definition not in reached:
+            if isinstance(operator, Operator) and operator.definition not in reached:
                 whole.skipped[operator.name] = "it has no sample, and no other operator's reaches it"
                 print(f"{operator.name}\n  skipped: {whole.skipped[operator.name]}")
     if whole != Report():

@@ -17,8 +17,12 @@ from gradops._core.definition import Definition
 from gradops._core.dispatch import RUNNERS
 from gradops._core.info import Drawn, Info, Trait, varied
 from gradops.kit import Operator
+from gradops.recurrence.api import Recurrence
 from gradops.testing.accuracy import why_no_derivative
 from gradops.testing.compare import run_with_gradients
+from gradops.testing.recurrences import default_recipe, flat_call, flat_recipe
+
+Checkable = Operator | Recurrence
 
 # Nothing, the size that Triton compiles as a constant, a ragged block, whole vectors, and several blocks.
 AWKWARD_SIZES = (0, 1, 37, 320, 2051)
@@ -66,9 +70,15 @@ def operators_used(call: Callable[[], object]) -> list[Definition]:
     return [runner.definition for runner in RUNNERS if runner.kernels]
 
 
-def samples_of(operator: Operator) -> Iterator[Sample]:
+def recipes_of(operator: Checkable) -> list[Recipe]:
+    if isinstance(operator, Recurrence) and not operator.samples:
+        return [default_recipe(operator)]
+    return [*operator.samples.values()]
+
+
+def samples_of(operator: Checkable) -> Iterator[Sample]:
     """Those declared, each followed by itself at awkward sizes."""
-    for recipe in operator.samples.values():
+    for recipe in recipes_of(operator):
         yield from (as_sample(operator, each) for each in (recipe, *awkward(recipe)))
 
 
@@ -81,7 +91,11 @@ def awkward(recipe: Recipe) -> Iterator[Recipe]:
         yield recipe.resized(**dict(zip(recipe.sizes, UNEQUAL_SIZES, strict=False)))
 
 
-def as_sample(operator: Operator, recipe: Recipe) -> Sample:
+def as_sample(operator: Checkable, recipe: Recipe) -> Sample:
+    if isinstance(operator, Recurrence):
+        names = operator.parameters
+        function, expected = (partial(flat_call, each, names[0]) for each in (operator, operator.reference))
+        return compared_sample(flat_recipe(operator, recipe), names, function, expected)
     signature, by_products = operator.definition.signature, operator.definition.by_products
 
     def results(function: Function, /, **keywords: Any) -> Any:

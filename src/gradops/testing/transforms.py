@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from gradops._core.cases import Draw, Function, Sample
 from gradops._core.dispatch import RUNNERS
 from gradops._core.faults import Mismatch, Skip
+from gradops.recurrence.operator import backward, forward
 from gradops.testing.accuracy import Check, if_differentiable, why_no_derivative
 from gradops.testing.compare import (
     beyond_the_reference,
@@ -160,14 +161,20 @@ def meta_tensors(sample: Sample, device: str) -> None:
             raise Mismatch(f"meta tensors give {found}, not {wanted}")
 
 
+def _differentiable(arg: Any) -> Any:
+    if isinstance(arg, list):
+        return [*map(_differentiable, arg)]
+    return differentiable([arg])[0] if isinstance(arg, Tensor) else arg
+
+
 def opcheck(sample: Sample, device: str) -> None:
-    registered = {each.op for each in RUNNERS}
+    registered = {forward.op, backward.op, *[each.op for each in RUNNERS]}
     operations = operations_of(partial(run_with_gradients, sample.function, sample.inputs(Draw(device))))
     calls = {op: args for op, args in operations if op in registered}
     if not calls:
         raise Skip("opcheck needs a shape rule")
     for op, args in calls.items():
-        args = tuple(differentiable([arg])[0] if isinstance(arg, Tensor) else arg for arg in args)
+        args = tuple(map(_differentiable, args))
         torch.library.opcheck(
             op, args, test_utils=("test_schema", "test_autograd_registration", "test_faketensor")
         )

@@ -94,6 +94,10 @@ def is_differentiating() -> bool:
     return any(each.key().name != "Vmap" for each in _transforms() or ())
 
 
+def is_in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0 or any(each.key().name == "Jvp" for each in _transforms() or ())
+
+
 def is_transforming() -> bool:
     """Whether any of torch.func is at work."""
     return _transforms_active()

@@ -32,6 +32,7 @@ _patch_language = interpreter._patch_lang
 _NAMED_AS_IN_TORCH = """exp exp2 expm1 log log2 log10 log1p pow sqrt rsqrt erf erfc sin cos tan asin acos atan
 atan2 sinh cosh tanh asinh acosh atanh floor ceil trunc fmod copysign"""
 _LIBDEVICE = {name: name for name in _NAMED_AS_IN_TORCH.split()} | {"rint": "round", "nearbyint": "round"}
+_LIBDEVICE["fast_dividef"] = "div"
 
 
 @contextlib.contextmanager
@@ -69,7 +70,9 @@ def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
             create_masked_store=memory.guarding("store", "create_masked_store", pointers=0, mask=2),
             create_atomic_rmw=memory.guarding("atomic", "create_atomic_rmw", pointers=1, mask=3),
         ),
-        mock.patch.dict(vars(libdevice), {name: partial(_act_out, name) for name in _functions_of(libdevice)}),
+        mock.patch.dict(
+            vars(libdevice), {name: partial(_act_out, name) for name in _functions_of(libdevice)}
+        ),
         untuned(),
     ]
     with contextlib.ExitStack() as stack:

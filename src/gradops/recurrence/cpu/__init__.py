@@ -27,9 +27,12 @@ def run(walk: Walk, operands: Operands[Tensor], shape: Ints, dim: int) -> Sequen
     like = operands.flat()[0]
     sums = [like.new_empty(resized(shape, dim, 1), dtype=each.value.dtype) for each in walk.slots.sums]
     with contextlib.ExitStack() as stack:
-        outputs = [stack.enter_context(filling(each)) for each in operands.outputs]
-        tensors = operands._replace(outputs=outputs, sums=sums).flat()
-        tensors = [readable(each, slot.value.dtype) for each, slot in zip(tensors, walk.slots.flat(), strict=True)]
+        outputs = [
+            stack.enter_context(filling(each, slot.value.dtype))
+            for each, slot in zip(operands.outputs, walk.slots.outputs, strict=True)
+        ]
+        given = zip(operands._replace(outputs=outputs, sums=sums).flat(), walk.slots.flat(), strict=True)
+        tensors: list[Any] = [readable(each, slot.value.dtype) for each, slot in given]
         sizes, strides = _plan(shape, dim, *map(layout_of, tensors))
         work, blocks = math.prod(shape), int(sizes[:-1].prod())
         width = min(VECTOR * cdiv(blocks * int(sizes[-1]), VECTOR * thread_count(work)), WIDTH)
@@ -45,7 +48,7 @@ def _kernel(walk: Walk) -> Any:
 
 @plan
 def _plan(shape: Ints, dim: int, *layouts: Layout) -> tuple[Array, Array]:
-    """The lanes' sizes, and each operand's strides. Blocks lie along the innermost size that fills a vector."""
+    """The lanes' sizes and each operand's strides. The innermost size that fills a vector comes last."""
     sizes, *strides = split_rows(tuple(resized(shape, dim, 1)), dim, *layouts)
     order = sorted(range(len(sizes)), key=lambda each: min(sizes[each], VECTOR))
     return np.array(sizes)[order], np.array(strides)[:, [*order, -1]].copy()

@@ -9,15 +9,17 @@ from gradops.recurrence.operations import OPERATIONS
 from gradops.recurrence.step import type_name
 from gradops.recurrence.values import Value
 from gradops.recurrence.walks import Operands, Slot, Walk
-from gradops.recurrence.writing import identifier, listed, targets
+from gradops.recurrence.writing import identifier, indented, listed, targets
 
 _IMPORTS = """import numpy as np
 
 from gradops.kit.cpu import TaskKernel
 from gradops.recurrence.cpu import elementary
-from gradops.recurrence.cpu.tiles import WIDTH, exact, load_steps, new_tile, own_lanes, rows_of, store_steps, where"""
-_RESERVED = """np TaskKernel elementary WIDTH exact load_steps new_tile own_lanes rows_of store_steps where step
-replay task strides sizes width steps outer first lanes lane chunk start count k cell"""
+from gradops.recurrence.cpu.tiles import WIDTH, load_steps, new_tile, own_lanes, rows_of, store_steps
+from gradops.recurrence.cpu.tiles import exact, where"""
+_RESERVED = (
+    f"{_IMPORTS} step replay task strides sizes width steps outer first lanes lane chunk start count k cell"
+)
 
 
 def source(walk: Walk) -> str:
@@ -66,7 +68,7 @@ def _kernel(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
         yield "    for lane in range(lanes):"
         yield f"        {''.join(f'{each.name}[lane] = ' for each in slots.sums)}0"
     yield f"    for chunk in {_range(f'(steps + {walk.chunk - 1}) // {walk.chunk}', walk.reverse)}:"
-    yield from (f"        {line}" for line in _chunk(walk, slots))
+    yield from indented(indented(_chunk(walk, slots)))
     for tile, (name, _, _) in zip([*slots.states, *slots.sums], [*slots.lasts, *slots.sums], strict=True):
         yield f"    store_steps({tile.name}, {name}_rows, lanes, 0, 1)"
 
@@ -83,17 +85,25 @@ def _chunk(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
         yield from (f"load_steps({name}, {name}_rows, lanes, chunk, 1)" for name, _, _ in replayed)
         yield from _loops(not walk.reverse)
         yield from (f"        {name}_steps[cell] = {name}[lane]" for name, _, _ in replayed)
-        yield f"        {targets(_of_lane(replayed))} = replay({', '.join(_of_lane(replayed) + given)})"
+        yield _call(_of_lane(replayed), "replay", _of_lane(replayed) + given)
     yield from _loops(walk.reverse)
     results = _of_lane(slots.states) + _of_cell(slots.outputs) + [f"{each.name}_term" for each in slots.sums]
-    yield f"        {targets(results)} = step({', '.join(_of_lane(slots.states) + _of_cell(replayed) + given)})"
+    yield _call(results, "step", _of_lane(slots.states) + _of_cell(replayed) + given)
     yield from (f"        {name}[lane] += {name}_term" for name, _, _ in slots.sums)
     for name, _, _ in slots.outputs:
         yield f"store_steps({name}_steps, {name}_rows, lanes, start, count)"
 
 
+def _call(results: Sequence[str], function: str, arguments: Sequence[str]) -> str:
+    return listed(f"        {targets(results)} = {function}(", arguments, ")", width=writing.WIDTH - 8)
+
+
 def _loops(reverse: bool) -> list[str]:
-    return [f"for k in {_range('count', reverse)}:", "    for lane in range(lanes):", "        cell = k * WIDTH + lane"]
+    return [
+        f"for k in {_range('count', reverse)}:",
+        "    for lane in range(lanes):",
+        "        cell = k * WIDTH + lane",
+    ]
 
 
 def _range(end: str, reverse: bool) -> str:

@@ -48,7 +48,7 @@ def where(condition: bool, yes: Any, no: Any) -> Any:
 
 @exact
 def own_lanes(task: int, sizes: Array, width: int) -> tuple[int, int, int]:
-    """Blocks lie along the last of the sizes. This one's place in the others, its first lane, and how many."""
+    """A block lies along the last size. Its place in the others, its first lane, and how many it has."""
     blocks = (sizes[-1] + width - 1) // width
     first = task % blocks * width
     return task // blocks, first, min(sizes[-1] - first, width)
@@ -74,7 +74,9 @@ def load_steps(tile: Any, rows: Rows, lanes: int, start: int, count: int) -> Non
     else:
         for lane in range(lanes):
             for step in range(count):
-                tile[step * WIDTH + lane] = data[numba.uint64(place + step * time_stride + lane * lane_stride)]
+                tile[step * WIDTH + lane] = data[
+                    numba.uint64(place + step * time_stride + lane * lane_stride)
+                ]
 
 
 @_apart
@@ -88,4 +90,6 @@ def store_steps(tile: Any, rows: Rows, lanes: int, start: int, count: int) -> No
     else:
         for lane in range(lanes):
             for step in range(count):
-                data[numba.uint64(place + step * time_stride + lane * lane_stride)] = tile[step * WIDTH + lane]
+                data[numba.uint64(place + step * time_stride + lane * lane_stride)] = tile[
+                    step * WIDTH + lane
+                ]

@@ -38,3 +38,18 @@ def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 @triton.jit
 def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def tanh(x: tl.tensor) -> tl.tensor:
+    """Taylor's series near 0. Libdevice's own has a branch, which makes each step wait longer."""
+    if x.dtype == tl.float32:
+        square = x * x
+        series = tl.fma(square, -1382 / 155925, 62 / 2835)
+        series = tl.fma(tl.fma(tl.fma(series, square, -17 / 315), square, 2 / 15), square, -1 / 3)
+        growth = tl.exp2(x * 2.8853900817779268)  # exp(2x)
+        return tl.where(
+            square < 0.125, tl.fma(series, square, 1.0) * x, 1 - libdevice.fast_dividef(2.0, growth + 1)
+        )
+    else:
+        return libdevice.tanh(x)

@@ -12,10 +12,10 @@ from gradops._core.gpu import any_lane, block_range
 
 
 @triton.jit
-def own_chunks(
-    maps_ptr: tl.tensor, lanes: tl.tensor, chunks: tl.tensor, span: tl.tensor, LANES: tl.constexpr
+def own_tiles(
+    maps_ptr: tl.tensor, lanes: tl.tensor, tiles: tl.tensor, span: tl.tensor, LANES: tl.constexpr
 ) -> tl.tuple:
-    """This program's lanes, its segment, and that segment's range of chunks in the order of the walk.
+    """This program's lanes, its segment, and that segment's range of tiles in the order of the walk.
 
     Spare threads repeat the last lane, so nothing needs a mask of lanes.
     """
@@ -23,17 +23,23 @@ def own_chunks(
     lane = tl.minimum(block_range(tl.program_id(0) % blocks, LANES), lanes - 1)
     segment = tl.cast(tl.program_id(0) // blocks, tl.int64)
     first = segment * span
-    end = tl.minimum(first + span, chunks)
+    end = tl.minimum(first + span, tiles)
     if maps_ptr is not None:
         state = tl.load(maps_ptr + lane)
         has_failed = any_lane(state != state)
-        end = tl.where(has_failed, tl.where(segment == 0, chunks, first), end)
+        end = tl.where(has_failed, tl.where(segment == 0, tiles, first), end)
     return lane, segment, first, end
 
 
 @triton.jit
 def entering(
-    initial: tl.tensor, maps_ptr: tl.tensor, STATE: tl.constexpr, lane: tl.tensor, segment: tl.tensor, lanes: tl.tensor, segments: tl.tensor
+    initial: tl.tensor,
+    maps_ptr: tl.tensor,
+    STATE: tl.constexpr,
+    lane: tl.tensor,
+    segment: tl.tensor,
+    lanes: tl.tensor,
+    segments: tl.tensor,
 ) -> tl.tensor:
     """A state at the start of this segment."""
     if maps_ptr is not None:
@@ -44,7 +50,12 @@ def entering(
 
 @triton.jit
 def store_map(
-    maps_ptr: tl.tensor, entries: tl.tuple, lane: tl.tensor, segment: tl.tensor, lanes: tl.tensor, segments: tl.tensor
+    maps_ptr: tl.tensor,
+    entries: tl.tuple,
+    lane: tl.tensor,
+    segment: tl.tensor,
+    lanes: tl.tensor,
+    segments: tl.tensor,
 ) -> None:
     for entry in tl.static_range(len(entries)):
         tl.store(maps_ptr + (entry * segments + segment) * lanes + lane, entries[entry])
@@ -52,18 +63,23 @@ def store_map(
 
 @triton.jit
 def join(
-    maps_ptr: tl.tensor, lanes: tl.int32, segments: tl.int32, STATES: tl.constexpr, LARGEST: tl.constexpr, CELLS: tl.constexpr
+    maps_ptr: tl.tensor,
+    lanes: tl.int32,
+    segments: tl.int32,
+    STATES: tl.constexpr,
+    LARGEST: tl.constexpr,
+    CELLS: tl.constexpr,
 ) -> None:
     """Composes each map with all before it, by doubling. The first segment began from the true states.
 
     A NaN or an overflow may be the maps' own, where a plain walk has none. So it leaves NaN for
-    `own_chunks`, which then has one program walk those lanes from end to end.
+    `own_tiles`, which then has one program walk those lanes from end to end.
     """
     cell, width = tl.arange(0, CELLS), CELLS // segments
     segment, lane = cell // width, tl.program_id(0) * width + cell % width
     exists = (segment < segments) & (lane < lanes)
     pointers = maps_ptr + segment * lanes + lane
-    maps = ()
+    maps: tl.tuple = ()
     for entry in tl.static_range(STATES * (STATES + 1)):
         maps += (tl.load(pointers + entry * segments * lanes, mask=exists, other=0),)
     distance = 1
@@ -74,15 +90,17 @@ def join(
     for state in tl.static_range(STATES):
         has_failed |= any_lane(exists & ~(tl.abs(maps[state]) <= LARGEST))
     for state in tl.static_range(STATES):
-        tl.store(pointers + state * segments * lanes, tl.where(has_failed, float("nan"), maps[state]), mask=exists)
+        tl.store(
+            pointers + state * segments * lanes, tl.where(has_failed, float("nan"), maps[state]), mask=exists
+        )
 
 
 @triton.jit
 def _after(maps: tl.tuple, source: tl.tensor, has_source: tl.tensor, STATES: tl.constexpr) -> tl.tuple:
-    """Each map applied to the one at `source`. Their columns are the offsets, and then each state's slopes."""
-    composed = ()
+    """Each map after the one at `source`. Their columns are the offsets, then each state's slopes."""
+    composed: tl.tuple = ()
     for column in tl.static_range(STATES + 1):
-        earlier = ()
+        earlier: tl.tuple = ()
         for state in tl.static_range(STATES):
             earlier += (tl.gather(maps[column * STATES + state], source, 0),)
         for row in tl.static_range(STATES):

@@ -1,66 +1,97 @@
-"""How the generated kernels read and write. A thread walks one lane, with a chunk of steps in registers.
+"""How the generated kernels read and write. A thread walks one lane, with a tile of steps in registers.
 
-An operand's `rows` are each lane's first address, and the stride in time. That is None where steps are
-neighbours: then threads read along time, and exchange what they have read.
+An operand's `rows` are where each lane starts. Its `stride` in time is None where steps are neighbours:
+then threads read along time, and exchange what they have read.
 """
 
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import offset_of
+from gradops._core.gpu import offset_of, round_down
 
 
 @triton.jit
-def rows_of(pointer: tl.tensor, strides: tl.tuple, lane: tl.tensor, sizes: tl.tuple) -> tl.tensor:
-    return pointer + offset_of(lane, sizes, strides)
+def rows_of(strides: tl.tuple, lane: tl.tensor, sizes: tl.tuple, VECTOR: tl.constexpr) -> tl.tensor:
+    offsets = offset_of(lane, sizes, strides)
+    return round_down(offsets, VECTOR) if strides[-1] is None else offsets
 
 
 @triton.jit
-def load_steps(
-    rows: tl.tensor, stride: tl.tensor, start: tl.tensor, count: tl.tensor, CHUNK: tl.constexpr, DTYPE: tl.constexpr
+def load_tile(
+    pointer: tl.tensor,
+    rows: tl.tensor,
+    strides: tl.tuple,
+    tile: tl.tensor,
+    length: tl.tensor,
+    STEPS: tl.constexpr,
+) -> tl.tensor:
+    """Steps from `length` on hold anything."""
+    offsets, exists = _cells(rows, strides[-1], tile, length, STEPS)
+    return tl.load(pointer + offsets, mask=exists)
+
+
+@triton.jit
+def steps_of(cells: tl.tensor, STEPS: tl.constexpr, DTYPE: tl.constexpr) -> tl.tuple:
+    """A tensor of lanes for each step of a loaded tile."""
+    if len(cells.shape) == 1:
+        cells = tl.trans(tl.reshape(cells, [STEPS, cells.numel // STEPS]))
+    return _unstacked(cells, STEPS, DTYPE)
+
+
+@triton.jit
+def store_tile(
+    pointer: tl.tensor,
+    rows: tl.tensor,
+    strides: tl.tuple,
+    tile: tl.tensor,
+    length: tl.tensor,
+    steps: tl.tuple,
+) -> None:
+    offsets, exists = _cells(rows, strides[-1], tile, length, len(steps))
+    cells = tl.reshape(_stacked(steps, rows, pointer.dtype.element_ty, 0, 1), [rows.shape[0], len(steps)])
+    if strides[-1] is not None:
+        cells = tl.reshape(tl.trans(cells), [cells.numel])
+    tl.store(pointer + offsets, cells, mask=exists)
+
+
+@triton.jit
+def steps_in(tile: tl.tensor, length: tl.tensor, STEPS: tl.constexpr) -> tl.tensor:
+    return tl.minimum(length - tile * STEPS, STEPS).to(tl.int32)
+
+
+@triton.jit
+def _cells(
+    rows: tl.tensor, stride: tl.tensor, tile: tl.tensor, length: tl.tensor, STEPS: tl.constexpr
 ) -> tl.tuple:
-    """A tensor of lanes for each step of a chunk. Those from `count` on hold anything."""
-    pointers, exists = _cells(rows, stride, start, count, CHUNK)
-    tile = tl.load(pointers, mask=exists)
-    if stride is not None:
-        tile = tl.trans(tl.reshape(tile, [CHUNK, rows.shape[0]]))
-    return _unstacked(tile.to(DTYPE), CHUNK)
-
-
-@triton.jit
-def store_steps(rows: tl.tensor, stride: tl.tensor, start: tl.tensor, count: tl.tensor, steps: tl.tuple) -> None:
-    pointers, exists = _cells(rows, stride, start, count, len(steps))
-    tile = tl.reshape(_stacked(steps, rows, 0, 1), [rows.shape[0], len(steps)]).to(rows.dtype.element_ty)
-    if stride is not None:
-        tile = tl.reshape(tl.trans(tile), [tile.numel])
-    tl.store(pointers, tile, mask=exists)
-
-
-@triton.jit
-def _cells(rows: tl.tensor, stride: tl.tensor, start: tl.tensor, count: tl.tensor, CHUNK: tl.constexpr) -> tl.tuple:
     """Across lanes they are flat, since that alone makes every Triton deal one lane to each thread."""
-    step = tl.arange(0, CHUNK)
+    step = tl.arange(0, STEPS)
+    exists = step < steps_in(tile, length, STEPS)
     if stride is None:
-        return rows[:, None] + (start + step)[None, :], (step < count)[None, :]
+        return rows[:, None] + (tile * STEPS + step)[None, :], exists[None, :]
     else:
-        pointers = (rows + start * stride)[None, :] + (step.to(tl.int64) * stride)[:, None]
-        exists = tl.broadcast_to((step < count)[:, None], pointers.shape)
-        return tl.reshape(pointers, [pointers.numel]), tl.reshape(exists, [pointers.numel])
+        offsets = (rows + tile * STEPS * stride)[None, :] + (step.to(tl.int64) * stride)[:, None]
+        exists = tl.broadcast_to(exists[:, None], offsets.shape)
+        return tl.reshape(offsets, [offsets.numel]), tl.reshape(exists, [offsets.numel])
 
 
 @triton.jit
-def _unstacked(tile: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
-    if COUNT == 1:
-        return (tl.reshape(tile, [tile.shape[0]]),)
+def _unstacked(cells: tl.tensor, STEPS: tl.constexpr, DTYPE: tl.constexpr) -> tl.tuple:
+    if STEPS == 1:
+        return (tl.reshape(cells, [cells.shape[0]]).to(DTYPE),)
     else:
-        earlier, later = tl.split(tl.permute(tl.reshape(tile, [tile.shape[0], 2, COUNT // 2]), (0, 2, 1)))
-        return _unstacked(earlier, COUNT // 2) + _unstacked(later, COUNT // 2)
+        earlier, later = tl.split(tl.permute(tl.reshape(cells, [cells.shape[0], 2, STEPS // 2]), (0, 2, 1)))
+        return _unstacked(earlier, STEPS // 2, DTYPE) + _unstacked(later, STEPS // 2, DTYPE)
 
 
 @triton.jit
-def _stacked(steps: tl.tuple, rows: tl.tensor, FIRST: tl.constexpr, EVERY: tl.constexpr) -> tl.tensor:
-    """With a dimension for each bit of a step's number."""
-    if EVERY == len(steps):
-        return tl.broadcast_to(steps[FIRST], rows.shape)
+def _stacked(
+    steps: tl.tuple, rows: tl.tensor, DTYPE: tl.constexpr, FIRST: tl.constexpr, EVERY: tl.constexpr
+) -> tl.tensor:
+    """With a dimension for each bit of a step's number. Reshaping sooner converts each step's layout."""
+    if len(steps) == EVERY:
+        return tl.broadcast_to(steps[FIRST], rows.shape).to(DTYPE)
     else:
-        return tl.join(_stacked(steps, rows, FIRST, 2 * EVERY), _stacked(steps, rows, FIRST + EVERY, 2 * EVERY))
+        return tl.join(
+            _stacked(steps, rows, DTYPE, FIRST, 2 * EVERY),
+            _stacked(steps, rows, DTYPE, FIRST + EVERY, 2 * EVERY),
+        )

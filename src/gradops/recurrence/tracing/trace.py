@@ -34,8 +34,7 @@ def _trace_twice(name: str, function: FlatStep, states: Sequence[Input], argumen
     while True:
         step = _trace(Recorder(name, (1,), 1), name, function, states, arguments)
         settled = [
-            state._replace(dtype=result.dtype)
-            for state, result in zip(states, step.results, strict=False)
+            state._replace(dtype=result.dtype) for state, result in zip(states, step.results, strict=False)
         ]
         if settled == [*states]:
             break
@@ -93,4 +92,6 @@ def _gradients(
             allow_unused=True,
         )
     recorder.take_names()
-    return {place: recorder.value_of(each) for place, each in zip(varied, found, strict=True) if each is not None}
+    return {
+        place: recorder.value_of(each) for place, each in zip(varied, found, strict=True) if each is not None
+    }

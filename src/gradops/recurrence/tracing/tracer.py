@@ -68,7 +68,9 @@ class Tracer:
         if texts:
             self._edition = f"recurrence {next(_numbers)}"
         if text not in texts and len(texts) == MOST_QUIET_CHANGES:
-            message = "compiles again each time a value that it reads from outside changes. Pass it as an argument"
+            message = (
+                "compiles again each time a value that it reads from outside changes. Pass it as an argument"
+            )
             warnings.warn(f"{self._parameters.name} {message}", RuntimeWarning, stacklevel=2)
         texts.add(text)
 
@@ -105,7 +107,9 @@ class Tracer:
         arguments = [rebuilt(structure, inputs[:count]), *[None if each else next(given) for each in absent]]
         result = self._parameters.call(self._function, arguments)
         if not isinstance(result, (tuple, list)) or len(result) != 2:
-            raise TypeError(f"{name} must return two things, the next state and its output, got {_described(result)}")
+            raise TypeError(
+                f"{name} must return two things, the next state and its output, got {_described(result)}"
+            )
         (states, returned), (outputs, grouping) = map(flattened, result)
         if len(states) != count or (returned is None) != (structure is None):
             raise TypeError(
@@ -126,7 +130,9 @@ def _input(name: str, kind: Any, compute_type: torch.dtype, int_type: torch.dtyp
 
 
 def _described(thing: Any) -> str:
-    return f"({', '.join(map(_described, thing))})" if isinstance(thing, (tuple, list)) else type(thing).__name__
+    return (
+        f"({', '.join(map(_described, thing))})" if isinstance(thing, (tuple, list)) else type(thing).__name__
+    )
 
 
 @asked_while_tracing
