@@ -33,6 +33,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+OWN_TESTS = ("tests/ops/", "tests/recurrence/")
 # The interpreter is slow, so there tiles shrink until small inputs span several.
 SMALL_TILES = {
     "variants": {"FEW_CELLS": 32},
@@ -76,6 +77,7 @@ SMALL_TILES = {
     "sort.gpu.short": {"LONGEST": 16, "SMALLEST_TILE": 16},
     "sort.gpu.long": {"CHUNK": 4, "LEVELS_A_LAUNCH": 3, "RESULT_TILE": 64},
     "sort.gpu.spread": {"SMALLEST_TILE": 4, "LARGEST_TILE": 4},
+    "recurrence.gpu.tile_sizes": {"FEWEST_LARGE_CELLS": 9000},
 }
 
 
@@ -104,9 +106,11 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     for item in filter(_uses_a_gpu, items):
         item.add_marker("gpu")
-        if not HAS_GPU and item.nodeid.startswith("tests/ops/") and "gpu" not in item.fixturenames:
+        if not HAS_GPU and item.nodeid.startswith(OWN_TESTS) and "gpu" not in item.fixturenames:
             item.add_marker("slow")  # it is interpreted
-    if family := config.getoption("family"):
+    if (family := config.getoption("family")) == "recurrence":
+        items[:] = [item for item in items if item.nodeid.startswith("tests/recurrence/")]
+    elif family:
         names = [info.name for info in importlib.import_module(f"gradops.ops.{family}.info").INFOS]
         named = re.compile(rf"tests/ops/{family}/|\[.*\b({'|'.join([family, *names])})\b")
         items[:] = [item for item in items if named.search(item.nodeid)]
@@ -128,7 +132,8 @@ def _uses_a_gpu(item):
 def _prepare_the_interpreter():
     importlib.import_module("support.interpreter").emulate_shared_memory()
     for module, constants in SMALL_TILES.items():
-        known = vars(importlib.import_module(f"gradops.{'ops' if '.' in module else '_core'}.{module}"))
+        layer = "" if module.startswith("recurrence.") else "ops." if "." in module else "_core."
+        known = vars(importlib.import_module(f"gradops.{layer}{module}"))
         assert constants.keys() <= known.keys(), f"{module} has no {constants.keys() - known.keys()}"
         known.update(constants)
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling
 
 from gradops._core.arguments import as_choice, as_flag
 from gradops._core.backends import Backend, choice
 from gradops._core.distributed.sharding import is_dtensor, on_shards
+from gradops._core.late_numbers import is_tracing
 from gradops._core.onnx_export import is_exporting_to_onnx, refuse
 from gradops._core.sampled import Sampled
 from gradops._core.signature import Parameters
@@ -144,7 +145,7 @@ class Recurrence(Sampled):
         options = Options(text, call.dim, as_flag("reverse", reverse), call.output_type, False, choice.forced)
         is_sharded = any(is_dtensor(each) for each in call.tensors)
         results = _on_shards(run, call.tensors, options) if is_sharded else run(call.tensors, options)
-        if not is_compiling():
+        if not is_tracing():
             self._latest = text, sequences_in(call.tensors, call.dim), options.reverse
         count = 1 if call.structure is None else call.structure[1]
         last = rebuilt(call.structure, [each.squeeze(call.dim) for each in results[:count]])

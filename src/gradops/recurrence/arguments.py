@@ -23,6 +23,7 @@ from gradops._core.arguments import (
 from gradops._core.hints import unsqueezes, wrong_rank
 from gradops._core.late_numbers import filled_with
 from gradops._core.layout import without_dim
+from gradops._core.private.torch import is_jit_tracing
 
 Structure = tuple[Any, int] | None
 """The type and length of a tuple, or None for one thing alone."""
@@ -71,22 +72,8 @@ def checked(function: str, names: Sequence[str], values: Sequence[Any], dim: Any
             f"{function} needs an argument with a time dimension, but got only numbers and 0-d tensors"
         )
     dim = from_end(dim, main)
-    shape = [*main.shape]
-    for name, each in tensors.items():
-        if each.ndim and each.ndim != main.ndim:
-            raise ValueError(wrong_rank(name, each.shape, shape, dim))
-        if each.ndim and not _widens(shape, each.shape):
-            raise ValueError(
-                f"{name} must have sizes equal to the others' {tuple(shape)} or 1, "
-                f"got shape {tuple(each.shape)}"
-            )
-    lanes = [*without_dim(shape, dim)]
-    for name, each in state_tensors.items():
-        if each.ndim and (each.ndim != len(lanes) or not _widens(lanes, each.shape)):
-            raise ValueError(
-                f"{name} must be 0-d or have the inputs' shape without dim, {tuple(lanes)}, with any size 1; "
-                f"got shape {tuple(each.shape)}" + unsqueezes(names[0], each.shape, lanes)
-            )
+    if not is_jit_tracing():  # there each comparison of sizes would warn, and the primitive checks them again
+        _check_shapes(main, tensors, state_tensors, names[0], dim)
 
     operands, kinds = [], {}
     for name, value in (*states.items(), *arguments.items()):
@@ -109,6 +96,27 @@ def checked(function: str, names: Sequence[str], values: Sequence[Any], dim: Any
     return Call(operands, dim, structure, ordered, compute_type, output_type)
 
 
+def _check_shapes(
+    main: Tensor, tensors: dict[str, Tensor], states: dict[str, Tensor], state_name: str, dim: int
+) -> None:
+    shape = [*main.shape]
+    for name, each in tensors.items():
+        if each.ndim and each.ndim != main.ndim:
+            raise ValueError(wrong_rank(name, each.shape, shape, dim))
+        if each.ndim and not widens(shape, each.shape):
+            raise ValueError(
+                f"{name} must have sizes equal to the others' {tuple(shape)} or 1, "
+                f"got shape {tuple(each.shape)}"
+            )
+    lanes = [*without_dim(shape, dim)]
+    for name, each in states.items():
+        if each.ndim and (each.ndim != len(lanes) or not widens(lanes, each.shape)):
+            raise ValueError(
+                f"{name} must be 0-d or have the inputs' shape without dim, {tuple(lanes)}, with any size 1; "
+                f"got shape {tuple(each.shape)}" + unsqueezes(state_name, each.shape, lanes)
+            )
+
+
 def _tensors_in(values: dict[str, Any]) -> dict[str, Tensor]:
     tensors = {name: as_tensor(name, each) for name, each in values.items() if isinstance(each, Tensor)}
     for name, each in values.items():
@@ -121,11 +129,13 @@ def _tensors_in(values: dict[str, Any]) -> dict[str, Tensor]:
     return tensors
 
 
-def _widens(shape: list[int], other: Sequence[int]) -> bool:
+def widens(shape: list[int], other: Sequence[int]) -> bool:
     """Broadcasts the shape against the other in place, if they can be."""
-    if any(size != 1 and own != 1 and size != own for own, size in zip(shape, other, strict=True)):
-        return False
-    shape[:] = [size if own == 1 else own for own, size in zip(shape, other, strict=True)]
+    for dim, size in enumerate(other):
+        if shape[dim] == 1:
+            shape[dim] = size
+        elif size != 1 and size != shape[dim]:
+            return False
     return True
 
 

@@ -6,18 +6,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from gradops._core.layout import resized
+from gradops.recurrence.arguments import widens
 from gradops.recurrence.step import Step
 from gradops.recurrence.values import Value, in_order
 from gradops.recurrence.walks import chunk_length
 
 
 def whole_shape(operands: Sequence[Tensor]) -> tuple[int, ...]:
-    """They have one rank, and sizes equal or 1."""
-    all_sizes = zip(*[each.shape for each in operands], strict=True)
-    return tuple(next((size for size in sizes if size != 1), 1) for sizes in all_sizes)
+    """A trace or a saved program comes here without the call's own checks."""
+    shape = [*operands[0].shape]
+    if not all(each.ndim == len(shape) and widens(shape, each.shape) for each in operands):
+        shapes = [tuple(each.shape) for each in operands]
+        raise ValueError(f"a recurrence's tensors must have one rank and sizes equal or 1, got {shapes}")
+    return tuple(shape)
 
 
 def loop(
@@ -79,8 +82,12 @@ def interpreted(step: Step) -> Callable[..., Sequence[Tensor]]:
             return _evaluated(step.results, step.inputs, inputs)
 
         @staticmethod
-        @once_differentiable
         def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
+            if torch.is_grad_enabled():
+                raise RuntimeError(
+                    f"higher derivatives of {step.name} need its Python step, which a saved program lacks: "
+                    "call the recurrence once in this process"
+                )
             return _evaluated(
                 step.input_grads, [*step.inputs, *step.result_grads], [*ctx.saved_tensors, *grads]
             )

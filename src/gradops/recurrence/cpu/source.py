@@ -20,6 +20,7 @@ from gradops.recurrence.cpu.tiles import exact, where"""
 _RESERVED = (
     f"{_IMPORTS} step replay task strides sizes width steps outer first lanes lane chunk start count k cell"
 )
+_LANE, _CELL = "[lane]", "_steps[cell]"
 
 
 def source(walk: Walk) -> str:
@@ -48,6 +49,10 @@ def _type(value: Value) -> str:
     return "np.bool_" if value.dtype == torch.bool else f"np.{type_name(value.dtype)}"
 
 
+def _tile_type(value: Value) -> str:
+    return "np.uint8" if value.dtype == torch.bool else _type(value)
+
+
 def _kernel(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
     names = [each.name for each in slots.flat()]
     yield "@TaskKernel"
@@ -57,9 +62,9 @@ def _kernel(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
     for number, name in enumerate(names):
         yield f"    {name}_rows = rows_of({name}_data, strides[{number}], sizes, outer, first)"
     for name, value, _ in (*slots.states, *slots.parameters, *slots.replayed):
-        yield f"    {name} = new_tile(1, {_type(value)})"
+        yield f"    {name} = new_tile(1, {_tile_type(value)})"
     for name, value, _ in (*slots.sequences, *slots.replayed, *slots.outputs):
-        yield f"    {name}_steps = new_tile({walk.chunk}, {_type(value)})"
+        yield f"    {name}_steps = new_tile({walk.chunk}, {_tile_type(value)})"
     for name, _, _ in slots.sums:
         yield f"    {name} = new_tile(1, np.float64)"
     for name, _, _ in (*slots.states, *slots.parameters):
@@ -80,15 +85,15 @@ def _chunk(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
         yield f"load_steps({name}_steps, {name}_rows, lanes, start, count)"
     for state, (name, _, _) in zip(slots.states, slots.kept, strict=False):
         yield f"store_steps({state.name}, {name}_rows, lanes, chunk, 1)"
-    given = _of_lane(slots.parameters) + _of_cell(slots.sequences)
+    given = _read(slots.parameters, _LANE) + _read(slots.sequences, _CELL)
     if replayed := slots.replayed:
         yield from (f"load_steps({name}, {name}_rows, lanes, chunk, 1)" for name, _, _ in replayed)
         yield from _loops(not walk.reverse)
         yield from (f"        {name}_steps[cell] = {name}[lane]" for name, _, _ in replayed)
-        yield _call(_of_lane(replayed), "replay", _of_lane(replayed) + given)
+        yield _call(_places(replayed, _LANE), "replay", _read(replayed, _LANE) + given)
     yield from _loops(walk.reverse)
-    results = _of_lane(slots.states) + _of_cell(slots.outputs) + [f"{each.name}_term" for each in slots.sums]
-    yield _call(results, "step", _of_lane(slots.states) + _of_cell(replayed) + given)
+    results = _places(slots.states, _LANE) + _places(slots.outputs, _CELL) + _places(slots.sums, "_term")
+    yield _call(results, "step", _read(slots.states, _LANE) + _read(replayed, _CELL) + given)
     yield from (f"        {name}[lane] += {name}_term" for name, _, _ in slots.sums)
     for name, _, _ in slots.outputs:
         yield f"store_steps({name}_steps, {name}_rows, lanes, start, count)"
@@ -110,9 +115,9 @@ def _range(end: str, reverse: bool) -> str:
     return f"range({end} - 1, -1, -1)" if reverse else f"range({end})"
 
 
-def _of_lane(slots: Sequence[Slot]) -> list[str]:
-    return [f"{each.name}[lane]" for each in slots]
+def _places(slots: Sequence[Slot], suffix: str) -> list[str]:
+    return [each.name + suffix for each in slots]
 
 
-def _of_cell(slots: Sequence[Slot]) -> list[str]:
-    return [f"{each.name}_steps[cell]" for each in slots]
+def _read(slots: Sequence[Slot], suffix: str) -> list[str]:
+    return [name + suffix + " != 0" * (value.dtype == torch.bool) for name, value, _ in slots]

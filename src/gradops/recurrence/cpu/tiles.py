@@ -22,7 +22,7 @@ Rows = tuple[Array, int, int, int]
 
 @intrinsic(prefer_literal=True)
 def new_tile(typing: Any, steps: Any, dtype: Any) -> Any:
-    """It lies on the stack, where the compiler can see that it overlaps no other."""
+    """It lies on the stack, where the compiler can see that it overlaps no other. It cannot hold bools."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         with builder.goto_entry_block():

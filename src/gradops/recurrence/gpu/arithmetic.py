@@ -7,11 +7,12 @@ from triton.language.extra import libdevice
 
 @triton.jit
 def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Correctly rounded, so that x / x is 1."""
+    """Triton's float32 quotient may be two ulp off, so that x / x is not 1. `div_rn` has a slow branch."""
+    quotient = a / b
     if a.dtype == tl.float32:
-        return tl.div_rn(a, b)
-    else:
-        return a / b
+        error = tl.fma(-quotient, b, a) / b
+        quotient = tl.where((error != 0) & (tl.abs(error) < float("inf")), quotient + error, quotient)
+    return quotient
 
 
 @triton.jit
