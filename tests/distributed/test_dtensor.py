@@ -364,6 +364,28 @@ def integer_masks_are_checked(mesh):
             function(place(x, mesh, [Shard(0)]), place(2 * mask, mesh, [Shard(0)]))
 
 
+@CHECKS
+@on_the_line
+def a_recurrence_keeps_its_lanes_sharded(mesh):
+    @gradops.recurrence
+    def cell(h, x, w, gain):
+        return torch.tanh(w * h + gain * x), h
+
+    draw = Draw("cpu", torch.float64)
+    plain = differentiable([draw.normal(5, 4), draw.normal(5, 7, 4), draw.normal(1, 1, 4)])
+    expected = cell(*plain, 0.5, dim=1)
+    for dim in None, 0, 1, 2:
+        given = [*map(place, plain, [mesh] * 3, [None, [along(dim)], [Replicate()]])]
+        outs = cell(*(given := differentiable(given)), 0.5, dim=1)
+        assert outs[1].placements == (along(None if dim == 1 else dim),)
+        for ours, right in zip(
+            [*outs, *gradients(outs, given, outs)],
+            [*expected, *gradients(expected, plain, expected, retain_graph=True)],
+            strict=True,
+        ):
+            assert_equal(ours, right)
+
+
 @pytest.mark.slow
 def test_on_four_ranks(tmp_path):
     run_on_ranks(__name__, 4, tmp_path)

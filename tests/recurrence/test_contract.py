@@ -6,6 +6,7 @@ import io
 import pickle
 import threading
 import types
+from functools import partial
 
 import numpy as np
 import pytest
@@ -99,12 +100,8 @@ def test_a_changing_number_or_length_compiles_twice(device):
     compiled = torch.compile(run, fullgraph=True, backend=counter)
     for number in range(1, 6):
         x = Draw(device, torch.float64).normal(3, 9 * number).requires_grad_()
-        torch.testing.assert_close(
-            step(lambda x: compiled(x, 0.1 * number), [x]),
-            step(lambda x: run(x, 0.1 * number), [x]),
-            rtol=0,
-            atol=0,
-        )  # noqa: B023
+        ours, right = [step(partial(each, alpha=0.1 * number), [x]) for each in (compiled, run)]
+        torch.testing.assert_close(ours, right, rtol=0, atol=0)
     assert counter.frame_count == 2
     assert torch.equal(compiled(x, np.float32(0.5)), run(x, 0.5))
 
@@ -204,7 +201,8 @@ def test_a_saved_program_needs_none_of_the_users_code(is_new, tmp_path):
         torch.export.save(exported(), path)
     script = f"""
         import torch, gradops
-        program, (x, ([out], [grad])) = torch.export.load({str(path)!r}).module(), torch.load({str(tmp_path / "expected.pt")!r})
+        program = torch.export.load({str(path)!r}).module()
+        x, ([out], [grad]) = torch.load({str(tmp_path / "expected.pt")!r})
         for name in "numba", "reference":
             with gradops.backend(name):
                 ours = program(x)

@@ -22,6 +22,7 @@ from support.steps import (
 
 import gradops
 from gradops._core.cases import Draw
+from gradops.testing.compare import run_with_gradients
 
 
 def test_values_by_hand(on):
@@ -212,6 +213,24 @@ def test_an_unused_output_adds_nothing_to_the_gradient(on):
     x = on.tensor([0.0, -1.0, 4.0]).requires_grad_()
     _, (totals, _) = with_root(0.0, x)
     assert_values(torch.autograd.grad(totals.sum(), x)[0], [3, 2, 1])
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("steps", [5, 290])
+def test_a_nan_that_reaches_only_an_unused_last_state_leaves_the_gradients_alone(steps, reverse, kernels):
+    @gradops.recurrence
+    def forecast(state, x, gain):
+        newer, older = state
+        return (gain * x * x, gain * newer), older
+
+    x = Draw(kernels.device).normal(2, steps)
+    x[:, :2] = NAN
+    tensors = [x if reverse else x.flip(1), x.new_full((2, 1), 0.5)]
+    ours, right = [
+        run_with_gradients(lambda *each: leaves(run((0.0, 0.0), *each, reverse=reverse))[2], tensors)  # noqa: B023
+        for run in (forecast, lambda *each, **options: tuple(plain_loop(forecast.step, *each, **options)))
+    ]
+    torch.testing.assert_close(ours, right)
 
 
 @pytest.mark.parametrize("wanted", range(3))

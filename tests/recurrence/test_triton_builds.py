@@ -51,7 +51,8 @@ def test_changing_shapes_compile_at_most_12_kernels():
     script = """
     def note(kernel, *args, grid, warmup, **keywords):
         *_, bind = kernel.device_caches["sm_90"]
-        variants.add((kernel, str(bind(*args, **{name: stand_in(each) for name, each in keywords.items()})[1:])))
+        stand_ins = {name: stand_in(each) for name, each in keywords.items()}
+        variants.add((kernel, str(bind(*args, **stand_ins)[1:])))
 
     for recurrence in cell, smooth:
         for layout in "BT", "TB", "BTF", "TBF", "BFT":

@@ -5,12 +5,13 @@ replays a chunk's steps from there. That costs less than writing and reading eve
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
+from gradops.recurrence.delays import WALKED, masked_until_reached
 from gradops.recurrence.linear import is_zero, slopes, with_zeros
 from gradops.recurrence.step import Step
 from gradops.recurrence.values import Value, in_order
@@ -55,6 +56,8 @@ class Walk:
     reverse: bool
     slots: Operands[Slot]
     next_replayed: Sequence[Value] = ()
+    clock: Sequence[Slot] = ()
+    """`WALKED`, if a step reads it."""
 
     @functools.cached_property
     def slopes(self) -> tuple[list[Value], list[Value]] | None:
@@ -129,18 +132,21 @@ def backward_walk(step: Step, sequences: Places, reverse: bool, given: Places, w
         outputs=[each for each in found if each.place in sequences],
         sums=[each for each in found if each.place >= count and each.place not in sequences],
     )
-    return Walk(f"{step.name}_backward", chunk_length(step), not reverse, slots, next_replayed)
+    clock = [Slot(WALKED.name, WALKED, 0)] * (WALKED in read)
+    return Walk(f"{step.name}_backward", chunk_length(step), not reverse, slots, next_replayed, clock)
 
 
-def _gradients(step: Step, given: Places) -> tuple[list[Value], set[int]]:
+def _gradients(step: Step, given: Places) -> tuple[list[Value], Container[int]]:
     """The inputs' gradients, and the results that have one: those given, and the states that they reach."""
-    reached = set(given)
+    delays = dict.fromkeys(given, 0)
     while True:
-        absent = [each for place, each in enumerate(step.result_grads) if place not in reached]
-        grads = with_zeros(step.input_grads, set(absent))
-        if not (more := {place for place in range(step.state_count) if not is_zero(grads[place])} - reached):
-            return grads, reached
-        reached |= more
+        absent = {each for place, each in enumerate(step.result_grads) if place not in delays}
+        grads = with_zeros(step.input_grads, absent)
+        if not (more := [n for n in range(step.state_count) if n not in delays and not is_zero(grads[n])]):
+            return masked_until_reached(
+                grads, {step.result_grads[n]: each for n, each in delays.items()}
+            ), delays
+        delays |= dict.fromkeys(more, max(delays.values()) + 1)
 
 
 def _closure(results: Iterable[Value], states: Sequence[Value], next_of: Callable[[int], Value]) -> list[int]:

@@ -27,7 +27,7 @@ def source(walk: Walk) -> str:
     slots = writing.named_slots(walk, _RESERVED)
     given = [*slots.parameters, *slots.sequences]
     results = [each.value for each in (*slots.lasts, *slots.outputs, *slots.sums)]
-    parts = [_IMPORTS, _function("step", [*slots.states, *slots.replayed, *given], results)]
+    parts = [_IMPORTS, _function("step", [*slots.states, *slots.replayed, *given, *walk.clock], results)]
     if slots.replayed:
         parts.append(_function("replay", [*slots.replayed, *given], walk.next_replayed))
     return "\n\n\n".join([*parts, "\n".join(_kernel(walk, slots))]) + "\n"
@@ -92,6 +92,7 @@ def _chunk(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
         yield from (f"        {name}_steps[cell] = {name}[lane]" for name, _, _ in replayed)
         yield _call(_places(replayed, _LANE), "replay", _read(replayed, _LANE) + given)
     yield from _loops(walk.reverse)
+    given += ["steps - 1 - start - k" if walk.reverse else "start + k"] * len(walk.clock)
     results = _places(slots.states, _LANE) + _places(slots.outputs, _CELL) + _places(slots.sums, "_term")
     yield _call(results, "step", _read(slots.states, _LANE) + _read(replayed, _CELL) + given)
     yield from (f"        {name}[lane] += {name}_term" for name, _, _ in slots.sums)

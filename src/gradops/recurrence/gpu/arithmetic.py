@@ -50,7 +50,9 @@ def tanh(x: tl.tensor) -> tl.tensor:
         series = tl.fma(tl.fma(tl.fma(series, square, -17 / 315), square, 2 / 15), square, -1 / 3)
         growth = tl.exp2(x * 2.8853900817779268)  # exp(2x)
         return tl.where(
-            square < 0.125, tl.fma(series, square, 1.0) * x, 1 - libdevice.fast_dividef(2.0, growth + 1)
+            square < 0.125,
+            tl.fma(series, square, 1.0) * x,
+            1 - libdevice.fast_dividef(tl.full([], 2.0, tl.float32), growth + 1),
         )
     else:
         return libdevice.tanh(x)

@@ -30,14 +30,14 @@ def source(walk: Walk) -> str:
     slots = writing.named_slots(walk, _RESERVED)
     given = [*slots.parameters, *slots.sequences]
     results = [each.value for each in (*slots.lasts, *slots.outputs, *slots.sums)]
-    parts = [_function("step", [*slots.states, *slots.replayed, *given], results)]
+    parts = [_function("step", [*slots.states, *slots.replayed, *given, *walk.clock], results)]
     if slots.replayed:
         parts.append(_function("replay", [*slots.replayed, *given], walk.next_replayed))
     parts.append("\n".join(_kernel(walk, slots, summarises=False)))
     if walk.slopes:
         changes, moved = walk.slopes
         directions = [each._replace(value=change) for each, change in zip(slots.states, changes, strict=True)]
-        parts.append(_function("slopes", [*directions, *slots.replayed, *given], moved))
+        parts.append(_function("slopes", [*directions, *slots.replayed, *given, *walk.clock], moved))
         parts.append("\n".join(_kernel(walk, slots, summarises=True)))
     return "\n\n\n@triton.jit\n".join([_IMPORTS, *parts]) + "\n"
 
@@ -164,6 +164,7 @@ def _chunk(walk: Walk, slots: Operands[Slot], written: Operands[Slot], summarise
         yield from indented(_collect(name, name, not walk.reverse) for name in replayed)
         yield from _advance("replay", replayed, given)
     given = [f"{name}_steps[k % {walk.chunk}]" for name in replayed] + given
+    given += ["steps - 1 - tile * STEPS - k" if walk.reverse else "tile * STEPS + k"] * len(walk.clock)
     yield _loop(walk.chunk, walk.reverse)
     results = [each.name for each in slots.outputs] + [f"{each.name}_term" for each in slots.sums]
     yield from _advance("step", [each.name for each in slots.states], given, results)
