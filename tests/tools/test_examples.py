@@ -100,3 +100,24 @@ def test_dtw_reproduces_the_published_accuracies_on_trace(tmp_path):
     assert numbers_after("divergence:", output)[0] > 0.95
     assert numbers_after("barycentre to", output)[0] < numbers_after("plain mean to", output)[0] / 4, output
     assert_is_picture(tmp_path / "trace.png")
+
+
+def test_the_spiking_network_learns_the_digits_and_its_decays(tmp_path):
+    output = run("spiking_digits.py", tmp_path, "--steps", "200")
+    assert numbers_after("before training:", output)[0] < 0.2, output
+    assert numbers_after("after training:", output)[0] > 0.9, output
+    least, most = numbers_after("now span", output)
+    assert 0 < least < most - 0.02, output
+    for way in "the kernels:", "the plain loop:":
+        assert numbers_after(way, output)[0] > 0
+
+
+def test_garch_and_egarch_reach_the_optima_of_arch(tmp_path):
+    pytest.importorskip("arch")
+    _, garch, egarch = run("garch.py", tmp_path).split("\n\n")
+    shared = ["mu", "omega", "alpha", "beta", "log-likelihood"]
+    for output, names in (garch, shared), (egarch, [*shared, "gamma"]):
+        for name in names:
+            ours, theirs = numbers_after(name, output)
+            assert ours == pytest.approx(theirs, abs=2e-4), output
+    assert numbers_after("log-likelihood", egarch)[0] > numbers_after("log-likelihood", garch)[0] + 100
