@@ -7,9 +7,13 @@ from pathlib import Path
 PAGE = Path(__file__).parents[1] / "docs" / "tutorial.md"
 
 
+def parts() -> list[str]:
+    """The opening, and then the text under each numbered heading."""
+    return re.split(r"^## \d+\. ", PAGE.read_text(encoding="utf-8"), flags=re.MULTILINE)
+
+
 def steps() -> list[str]:
-    """The text under each numbered heading."""
-    return re.split(r"^## \d+\. ", PAGE.read_text(encoding="utf-8"), flags=re.MULTILINE)[1:]
+    return parts()[1:]
 
 
 def blocks(text: str, language: str) -> list[str]:

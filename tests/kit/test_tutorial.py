@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.gpu]
 pytest.importorskip("triton")
 tutorial = runpy.run_path(str(ROOT / "examples" / "tutorial.py"))
 STEPS, blocks, code = dict(enumerate(tutorial["steps"](), 1)), tutorial["blocks"], tutorial["code"]
+OPENING = tutorial["parts"]()[0]
 
 
 def run_as_shown(session, folder, monkeypatch):
@@ -29,6 +30,38 @@ def run_as_shown(session, folder, monkeypatch):
     done = subprocess.run([sys.executable, "-m", *words], cwd=folder, capture_output=True, text=True)
     assert "Traceback" not in done.stderr, done.stderr
     return done.returncode, done.stdout.splitlines(), shown
+
+
+def run_at_the_prompt(text, folder):
+    """Returns doctest's report, which ends with how many statements failed and how many ran."""
+    (folder / "session.txt").write_text("".join(blocks(text, "pycon")))
+    script = f"""
+        import doctest, os
+        os.chdir({str(folder)!r})
+        print(*doctest.testfile("session.txt", module_relative=False))
+    """
+    return run_python(script)
+
+
+@pytest.fixture
+def with_cell(tmp_path):
+    (tmp_path / "cell.py").write_text(*blocks(OPENING, "python"))
+    return tmp_path
+
+
+def test_the_three_lines_at_the_prompt(with_cell):
+    assert run_at_the_prompt(OPENING, with_cell) == ["0 9"]
+
+
+def test_the_three_lines_pass_their_check(with_cell, monkeypatch):
+    status, printed, shown = run_as_shown(*blocks(OPENING, "console"), with_cell, monkeypatch)
+    assert (status, printed) == (0, shown)
+
+
+def test_the_three_lines_are_checked_on_triton_without_a_gpu(with_cell, monkeypatch):
+    command = "$ gradops check cell.py --only interpreter/default/float32"
+    status, printed, _ = run_as_shown(command, with_cell, monkeypatch)
+    assert (status, printed[-1]) == (0, "1 passed, 0 failed, 0 skipped"), "\n".join(printed)
 
 
 @pytest.mark.parametrize("step", range(1, 7))
@@ -51,13 +84,7 @@ def test_the_fault_that_it_suggests(tmp_path, monkeypatch):
 
 def test_its_session_at_the_prompt(tmp_path):
     (tmp_path / "tanh_rnn.py").write_text(code(1))
-    (tmp_path / "session.txt").write_text(blocks(STEPS[1], "pycon")[0])
-    script = f"""
-        import doctest, os
-        os.chdir({str(tmp_path)!r})
-        print(*doctest.testfile("session.txt", module_relative=False))
-    """
-    assert run_python(script) == ["0 6"]
+    assert run_at_the_prompt(STEPS[1], tmp_path) == ["0 6"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
