@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 
 import store
 import torch
+from peers import with_all_peers
 from targets import targets_of
-from verdicts import first_call_verdict, ragged_verdicts, verdicts
+from verdicts import first_call_verdicts, ragged_verdicts, verdicts
 
 import gradops
 from gradops.bench.run import Run, built_in_benchmarks, run_benchmarks
@@ -52,11 +53,11 @@ def measure(device: str, family: str, chosen: set[str]) -> Run:
     """Each family is stored as soon as it is done, so that an interruption loses little."""
     benchmarks = built_in_benchmarks(store.DEVICES[device])[family]
     run = run_benchmarks(
-        [each for each in benchmarks if store.name_of(each) in chosen],
+        [with_all_peers(each) for each in benchmarks if store.name_of(each) in chosen],
         store.DEVICES[device],
         *[
-            [name for name in store.functions_of(family) if f"{name}, {case}" in chosen]
-            for case in store.CASES.values()
+            [name for name in store.cold_names(device, family, kind) if f"{name}, {case}" in chosen]
+            for kind, case in store.CASES.items()
         ],
     )
     run.setting["date"] = str(date.today())  # between releases, the version does not tell sources apart
@@ -70,7 +71,8 @@ def print_verdicts(device: str, run: Run) -> None:
         for verdict in verdicts(result, targets_of(device, name)):
             print(f"{name}: {verdict}")
     for call in run.first_calls:
-        print(f"{store.name_of(call)}: {first_call_verdict(call)}")
+        for verdict in first_call_verdicts(call):
+            print(f"{store.name_of(call)}: {verdict}")
     for training in run.ragged:
         for verdict in ragged_verdicts(training):
             print(f"{store.name_of(training)}: {verdict}")

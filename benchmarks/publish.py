@@ -10,12 +10,13 @@ from pathlib import Path
 
 import store
 from targets import targets_of
-from verdicts import Verdict, ragged_verdicts, verdicts
+from verdicts import Verdict, first_call_verdicts, ragged_verdicts, verdicts
 
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import OURS, Result
 from gradops.bench.ragged import RaggedTraining
 from gradops.bench.report import write_plot
+from gradops.recurrence import benchmarks as recurrences
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs" / "performance.md"
@@ -57,8 +58,12 @@ class Device:
     def results(self, *families: str) -> list[Result]:
         return [each for each in self._rows_of(families or self.families) if isinstance(each, Result)]
 
-    def first_calls(self) -> dict[str, FirstCall]:
-        return {each.name: each for each in self._rows_of(self.families) if isinstance(each, FirstCall)}
+    def first_calls(self, *families: str) -> dict[str, FirstCall]:
+        return {
+            each.name: each
+            for each in self._rows_of(families or self.families)
+            if isinstance(each, FirstCall)
+        }
 
     def ragged(self) -> list[RaggedTraining]:
         return [each for each in self._rows_of(self.families) if isinstance(each, RaggedTraining)]
@@ -165,6 +170,40 @@ def hard_inputs(gpu: Device) -> str:
     return table("Shape | `soft_rank`, l2 | `soft_rank`, kl | `isotonic_regression`", rows)
 
 
+def recurrence_passes(gpu: Device, results: Iterable[Result]) -> str:
+    def row(result: Result) -> list[str]:
+        ours = result.timings[OURS]
+        times = ours.forward_graph, ours.backward_graph, ours.forward, ours.backward
+        return [gpu.marked_label(result)[1], *map(duration, times), "; ".join(map(str, gpu.verdicts(result)))]
+
+    heading = "Case | Forward, graph | Backward, graph | Forward, eager | Backward, eager | Targets"
+    return table(heading, map(row, results))
+
+
+def recurrence_peers(*devices: Device) -> str:
+    def row(device: Device, result: Result, peer: str) -> list[str]:
+        ours, theirs = result.timings[OURS], result.timings[peer]
+        cells = [
+            f"{duration(seconds)}, {seconds / own:,.2f}" if seconds else ""
+            for seconds, own in ((theirs.forward, ours.forward), (theirs.training, ours.training))
+        ]
+        return [device.name.upper(), device.marked_label(result)[1], peer, *cells]
+
+    results = [(device, each) for device in devices for each in device.results(recurrences.NAME)]
+    rows = (row(device, result, peer) for device, result in results for peer in result.peers())
+    return table("Device | Case | Peer | Forward | With backward", rows)
+
+
+def recurrence_first_calls(*devices: Device) -> str:
+    def row(device: Device, call: FirstCall) -> list[str]:
+        case = call.name.partition(", ")[2].replace(" x ", " \N{MULTIPLICATION SIGN} ") + device.mark(call)
+        verdict = "met" if all(each.is_met for each in first_call_verdicts(call)) else "missed"
+        return [device.name.upper(), case, duration(call.seconds), duration(call.slowest()[1]), verdict]
+
+    rows = (row(device, call) for device in devices for call in device.first_calls(recurrences.NAME).values())
+    return table("Device | Case | First call | Slowest kernel | Targets", rows)
+
+
 def call_cost(device: Device, results: Iterable[Result]) -> str:
     def row(result: Result) -> list[str]:
         cells = [
@@ -183,7 +222,8 @@ def first_calls(gpu: Device, cpu: Device) -> str:
         call = device.first_calls().get(name)
         return [duration(call.seconds) + device.mark(call), duration(call.slowest()[1])] if call else ["", ""]
 
-    names = gpu.first_calls() | cpu.first_calls()
+    families = [each for each in gpu.families if each != recurrences.NAME]
+    names = gpu.first_calls(*families) | cpu.first_calls(*families)
     rows = ([f"`{name}`", *cells(gpu, name), *cells(cpu, name)] for name in names)
     return table(
         "Function | GPU, first call | GPU, slowest kernel | CPU, first call | CPU, slowest kernel", rows
@@ -253,6 +293,11 @@ def tables() -> dict[str, str]:
         "headlines": headlines(gpu),
         "settings": settings(gpu, cpu),
         "hard inputs": hard_inputs(gpu),
+        "recurrence passes": recurrence_passes(
+            gpu, (each for each in gpu.results(recurrences.NAME) if each not in tiny)
+        ),
+        "recurrence peers": recurrence_peers(gpu, cpu),
+        "recurrence first calls": recurrence_first_calls(gpu, cpu),
         "call cost": call_cost(gpu, tiny),
         "first calls": first_calls(gpu, cpu),
         "ragged training": ragged(gpu),

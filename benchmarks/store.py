@@ -16,6 +16,7 @@ from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result, Timing
 from gradops.bench.ragged import RaggedTraining
 from gradops.bench.run import Run, built_in_benchmarks
+from gradops.recurrence import benchmarks as recurrences
 
 FOLDER = Path(__file__).with_name("results")
 DEVICES = {"gpu": torch.device("cuda"), "cpu": torch.device("cpu")}
@@ -29,17 +30,21 @@ def name_of(row: Row | Benchmark) -> str:
     return f"{row.name}, {CASES.get(type(row)) or row.case}"
 
 
-def functions_of(family: str) -> list[str]:
+def cold_names(device: str, family: str, kind: type) -> list[str]:
+    """What has a row of this kind: a first call, or ragged training."""
+    if kind is RaggedTraining and (device == "cpu" or family == recurrences.NAME):
+        return []
+    if family == recurrences.NAME:
+        return [*recurrences.first_call_samples(DEVICES[device])]
     return sorted(info.name for info in pkgutil.resolve_name(f"gradops.ops.{family}.info:INFOS"))
 
 
 def row_names(device: str) -> dict[str, list[str]]:
     """Each family's rows, whether or not they have been measured."""
-    cases = CASES.values() if device == "gpu" else [CASES[FirstCall]]
     return {
         family: [
             *map(name_of, benchmarks),
-            *[f"{name}, {case}" for case in cases for name in functions_of(family)],
+            *[f"{name}, {case}" for kind, case in CASES.items() for name in cold_names(device, family, kind)],
         ]
         for family, benchmarks in built_in_benchmarks(DEVICES[device]).items()
     }

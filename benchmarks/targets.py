@@ -8,7 +8,7 @@ class Targets(NamedTuple):
     forward: float | None = None
     """The most that our forward pass may take, as a multiple of the benchmark's limit."""
     backward: float | None = None
-    """The same for what the backward pass adds to the forward."""
+    """The same for what the backward pass adds to the forward, or for its own time where it has one."""
     both: float | None = None
     """The same for both passes together."""
     lead: float | None = None
@@ -17,10 +17,16 @@ class Targets(NamedTuple):
     """The longest that both passes may take."""
     mib: float | None = None
     """The most memory that both passes may hold, beyond their inputs."""
+    backward_share: float | None = None
+    """The most that the backward pass may take by itself, as a multiple of our forward pass."""
+    beside: tuple[str, float] | None = None
+    """A peer, and the most that both passes may take as a multiple of its two."""
 
 
 # The longest that any one kernel may take to compile, on either device.
 SECONDS_A_KERNEL = 5.0
+# For the whole first call of a recurrence: the trace, and the kernels of both passes.
+SECONDS_A_RECURRENCE = 8.0
 # In ragged training from an empty cache.
 MOST_COMPILES = 12
 MOST_SECONDS_LOST = {
@@ -65,6 +71,12 @@ TARGETS = {
         "embedding_histogram_loss, 8,192 x 128": Targets(lead=5),
         "embedding_histogram_loss, 65,536 x 128": Targets(mib=1024),
         "soft_histogram, tiny call, *": _ONE_LAUNCH,
+        # recurrence. The backward pass moves the bytes of 1.5 copies, and may take 1.15 times as long.
+        "recurrence, *, 1,024 x 65,536, *": Targets(forward=1.2, backward=1.725),
+        "recurrence, tanh cell, 48,000 x 64, *": Targets(backward_share=0.25),
+        "recurrence, envelope, 48,000 x 64, *": Targets(backward_share=0.25),
+        "recurrence, spiking neuron, 48,000 x 64, *": Targets(backward_share=0.25),
+        "recurrence, smoother, *": Targets(forward=2),
         # scan. bfloat16 may take a fifth more than float32.
         "discounted_cumsum, 4,194,304 x 32, last dim, float32": Targets(forward=1.1, backward=1.1),
         "discounted_cumsum, 131,072 x 1,024, last dim, float32": Targets(forward=1.1, backward=1.1),
@@ -107,6 +119,7 @@ TARGETS = {
         "soft_dtw, 32 x 256 x 16": Targets(lead=5),
         "gather, *": Targets(forward=1.1),
         "soft_histogram, *": Targets(forward=1),
+        "recurrence, tanh cell, 1,024 x 512, time first": Targets(beside=("tutorial", 1.3)),
         "discounted_cumsum, *": Targets(forward=1),
         "gae, *": Targets(forward=1),
         "masked_softmax, causal, 4 x 1,024^2": Targets(forward=1),

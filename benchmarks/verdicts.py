@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from targets import MOST_COMPILES, MOST_SECONDS_LOST, SECONDS_A_KERNEL, Targets
+from targets import MOST_COMPILES, MOST_SECONDS_LOST, SECONDS_A_KERNEL, SECONDS_A_RECURRENCE, Targets
 
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import OURS, Result
 from gradops.bench.ragged import RaggedTraining
+from gradops.recurrence import benchmarks as recurrences
 
 # The names of a forward time and of a training time, for each way of calling.
 EAGER, ONE_THREAD, GRAPH = (
@@ -42,17 +43,32 @@ def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
             figures.append(f"{figure(*GRAPH):.2f} as a CUDA graph")
         return Verdict(target, least <= figure(*EAGER) <= most, ", ".join(figures))
 
+    def backward_share(forward: str, both: str) -> float:
+        return getattr(ours, both.replace("training", "backward")) / getattr(ours, forward)
+
+    def backward(forward: str, both: str) -> float:
+        if ours.backward:
+            return result.ratio(OURS, both.replace("training", "backward"))
+        return result.ratio(OURS, both) - result.ratio(OURS, forward)
+
     ratios: dict[str, tuple[float | None, Figure]] = {
         "forward": (targets.forward, lambda forward, both: result.ratio(OURS, forward)),
-        "backward": (
-            targets.backward,
-            lambda forward, both: result.ratio(OURS, both) - result.ratio(OURS, forward),
-        ),
+        "backward": (targets.backward, backward),
         "both": (targets.both, lambda forward, both: result.ratio(OURS, both)),
     }
     for passes, (most, ratio) in ratios.items():
         if most:
             yield judge(f"{passes} target {most:g} x limit", ratio, most=most)
+    if most := targets.backward_share:
+        target = f"backward target {most:g} x forward"
+        yield judge(target, backward_share, most=most)
+    if targets.beside:
+        name, most = targets.beside
+        target = f"target {most:g} x {name}, with backward"
+        if peer := result.timings.get(name):
+            yield judge(target, lambda forward, both: getattr(ours, both) / peer.training, most=most)
+        else:
+            yield Verdict(target, None, "that peer did not run")
     if lead := targets.lead:
         target = f"target {lead:g} x faster than every peer, with backward"
         if peers := [seconds for name in result.peers() if (seconds := result.timings[name].training)]:
@@ -67,10 +83,13 @@ def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
         yield Verdict(f"memory target {targets.mib:g} MiB", peak <= targets.mib, f"{peak:.1f}")
 
 
-def first_call_verdict(call: FirstCall) -> Verdict:
+def first_call_verdicts(call: FirstCall) -> Iterator[Verdict]:
     kernel, seconds = call.slowest()
     target = f"target {SECONDS_A_KERNEL:g} s a kernel"
-    return Verdict(target, seconds <= SECONDS_A_KERNEL, f"{seconds:.2f}, {kernel}")
+    yield Verdict(target, seconds <= SECONDS_A_KERNEL, f"{seconds:.2f}, {kernel}")
+    if call.name.startswith(recurrences.NAME):
+        target = f"target {SECONDS_A_RECURRENCE:g} s in all"
+        yield Verdict(target, call.seconds <= SECONDS_A_RECURRENCE, f"{call.seconds:.2f}")
 
 
 def ragged_verdicts(run: RaggedTraining) -> Iterator[Verdict]:

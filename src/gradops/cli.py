@@ -16,6 +16,7 @@ import gradops
 from gradops.bench.operators import benchmarks_of, how_to_add
 from gradops.bench.report import write_plot
 from gradops.bench.run import built_in_benchmarks, default_device, run_benchmarks
+from gradops.recurrence import benchmarks as recurrences
 from gradops.testing.checker import has_samples
 from gradops.testing.files import check_file, operators_in
 from gradops.testing.machine import available_devices, check_machine
@@ -43,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "names",
         nargs="*",
         metavar="NAME",
-        help="built-in functions, sort_patterns, or FILE.py; by default, all",
+        help="built-in functions, recurrence, sort_patterns, or FILE.py; by default, all",
     )
     bench.add_argument("--device", type=_device, help="by default, the GPU if there is one")
     bench.add_argument(
@@ -93,8 +94,9 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
             parser.error(how_to_add(operators[0], device))
         chosen += found
     functions = [info.name for info in built_in_infos() if info.name in names or not options.names]
-    cold = functions if options.cold else []
-    run = run_benchmarks(chosen, device, cold, ragged=cold)
+    steps = recurrences.first_call_samples(device) if recurrences.NAME in names or not options.names else {}
+    cold, ragged = ([*functions, *steps], functions) if options.cold else ([], [])
+    run = run_benchmarks(chosen, device, cold, ragged)
     if options.json:
         options.json.write_text(json.dumps(run.as_json(), indent=1) + "\n")
     if options.plot and run.results:

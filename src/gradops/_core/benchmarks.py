@@ -29,6 +29,8 @@ class Limit:
     prepare: Callable[..., Callable[[], object]]
     trained: Function | None = None
     """The same as a function of the first input, if our two passes are to be held against its two."""
+    as_graph: bool = False
+    """Whether it is so short that our CUDA graph must be held against a graph of its own."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Benchmark:
     brief: bool = False
     """Whether only the eager forward pass is timed."""
     tolerance: Tolerance = CONTRACT
+    backward_alone: bool = False
+    """Whether our backward pass is also timed by itself, since a difference of two times would be noise."""
 
 
 COPY = Limit("copy", lambda x, *others: x.clone)

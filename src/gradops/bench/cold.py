@@ -18,6 +18,7 @@ from gradops._core.cases import Draw, Sample
 from gradops._core.info import Info
 from gradops.bench.ragged import RaggedTraining, measure_ragged
 from gradops.bench.timing import seconds_of
+from gradops.recurrence.benchmarks import first_call_samples
 from gradops.testing.compare import run_with_gradients
 from gradops.testing.samples import built_in_infos, declared_samples
 
@@ -39,7 +40,7 @@ def first_calls(names: Sequence[str], device: torch.device) -> list[FirstCall]:
 
 
 def ragged_trainings(names: Sequence[str], device: torch.device) -> list[RaggedTraining]:
-    return [RaggedTraining(**each) for each in _in_new_processes(measure_ragged, names, device)]
+    return [RaggedTraining(**each) for each in _in_new_processes(measure_training, names, device)]
 
 
 def _in_new_processes(measure: Callable[..., Any], names: Sequence[str], device: torch.device) -> list[Any]:
@@ -47,7 +48,7 @@ def _in_new_processes(measure: Callable[..., Any], names: Sequence[str], device:
 
     def run(name: str) -> Any:
         with tempfile.TemporaryDirectory() as empty:
-            caches = {"NUMBA_CACHE_DIR": empty, "TRITON_CACHE_DIR": empty}
+            caches = dict.fromkeys(["NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "XDG_CACHE_HOME"], empty)
             call = f"cold.print_result(cold.{measure.__name__}, {name!r}, '{device}')"
             command = sys.executable, "-c", f"import {__name__} as cold; {call}"
             printed = subprocess.check_output(command, env=os.environ | caches, text=True)
@@ -57,12 +58,21 @@ def _in_new_processes(measure: Callable[..., Any], names: Sequence[str], device:
         return list(pool.map(run, names))
 
 
-def print_result(measure: Callable[[Info, torch.device], Any], name: str, device: str) -> None:
-    info = next(each for each in built_in_infos() if each.name == name)
-    print(json.dumps(asdict(measure(info, torch.device(device)))))
+def print_result(measure: Callable[[str, torch.device], Any], name: str, device: str) -> None:
+    print(json.dumps(asdict(measure(name, torch.device(device)))))
 
 
-def measure_first_call(info: Info, device: torch.device) -> FirstCall:
+def _info(name: str) -> Info:
+    return next(each for each in built_in_infos() if each.name == name)
+
+
+def measure_training(name: str, device: torch.device) -> RaggedTraining:
+    return measure_ragged(_info(name), device)
+
+
+def measure_first_call(name: str, device: torch.device) -> FirstCall:
+    of_recurrences = first_call_samples(device)
+    samples = [of_recurrences[name]] if name in of_recurrences else declared_samples(_info(name))
     if device.type == "cuda":
         from triton import JITFunction
 
@@ -84,5 +94,5 @@ def measure_first_call(info: Info, device: torch.device) -> FirstCall:
         return lambda: run_with_gradients(sample.function, inputs)
 
     with mock.patch.object(owner, method, timed):
-        times = [seconds_of(both_passes(sample), 1, device) for sample in declared_samples(info)]
-    return FirstCall(info.name, times[0], longest)
+        times = [seconds_of(both_passes(sample), 1, device) for sample in samples]
+    return FirstCall(name, times[0], longest)

@@ -11,7 +11,7 @@ from torch import Tensor
 from gradops._core.benchmarks import Benchmark, Peer
 from gradops._core.cases import Draw, Function
 from gradops._core.faults import Skip
-from gradops.bench.timing import Call, as_graph, median_seconds, peak_bytes
+from gradops.bench.timing import Call, as_graph, backward_as_graph, median_seconds, peak_bytes
 from gradops.testing.compare import (
     check_against_reference,
     differentiable,
@@ -35,6 +35,9 @@ class Timing:
     peak_bytes: int | None = None
     error: float | None = None
     """A peer's relative distance from our checked result."""
+    backward: float | None = None
+    backward_one_thread: float | None = None
+    backward_graph: float | None = None
 
 
 @dataclass
@@ -64,10 +67,17 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
 
     contenders = {OURS: _passes(benchmark.function, inputs, grad)}
     result.timings[OURS] = Timing()
+    has_graphs = device.type == "cuda" and not benchmark.notes
     if benchmark.brief:
         contenders[OURS].pop("training")
-    elif device.type == "cuda" and not benchmark.notes:
+    elif has_graphs:
         contenders[OURS] |= _with_less_host_time(contenders[OURS])
+    if benchmark.backward_alone:
+        forward = partial(_backward_of, benchmark.function, inputs, grad)
+        contenders[OURS]["backward"] = backward = forward()
+        if has_graphs:
+            contenders[OURS]["backward_one_thread"] = partial(_on_this_thread, backward)
+            contenders[OURS]["backward_graph"] = backward_as_graph(forward)
     for peer in benchmark.peers:
         if device.type in peer.devices and (passes := _try_peer(peer, inputs, out, grad, result)):
             contenders[peer.name] = passes
@@ -75,7 +85,9 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
     result.timings[result.limit] = Timing()
     if trained := benchmark.limit.trained:
         passes = _passes(trained, inputs[:1], _output_gradients(trained, inputs[:1]))
-        contenders[result.limit] = passes | _with_less_host_time(passes) | contenders[result.limit]
+        contenders[result.limit] = passes | contenders[result.limit]
+    if has_graphs and (trained or benchmark.limit.as_graph):
+        contenders[result.limit] |= _with_less_host_time(contenders[result.limit])
 
     calls = {(name, kind): call for name, passes in contenders.items() for kind, call in passes.items()}
     for (name, kind), seconds in median_seconds(calls, device).items():
@@ -94,6 +106,13 @@ def _passes(function: Function, inputs: Sequence[Tensor], grad: Sequence[Tensor]
             _floating(function(*leaves)), wanted, grad, allow_unused=True
         )
     return passes
+
+
+def _backward_of(function: Function, inputs: Sequence[Tensor], grad: Sequence[Tensor]) -> Call:
+    """Runs the forward pass once. Its leaves are its own, since a graph that lives ties them to a stream."""
+    leaves = differentiable(inputs)
+    outs, wanted = _floating(function(*leaves)), [each for each in leaves if each.requires_grad]
+    return partial(torch.autograd.grad, outs, wanted, grad, retain_graph=True, allow_unused=True)
 
 
 def _floating(result: Tensor | Sequence[Tensor]) -> list[Tensor]:

@@ -39,6 +39,12 @@ def table(result: Result) -> str:
             if timing.training_one_thread:
                 lines.append(_row("  on one thread", "", "", duration(timing.training_one_thread)))
             lines.append(_row("  as a CUDA graph", *replays))
+        alone = {
+            "  backward alone": timing.backward,
+            "    on one thread": timing.backward_one_thread,
+            "    as a CUDA graph": timing.backward_graph,
+        }
+        lines += [_row(way, "", "", duration(seconds)) for way, seconds in alone.items() if seconds]
     lines += [f"  {name}: not run, {reason}" for name, reason in result.absent.items()]
     return "\n".join(line.rstrip() for line in lines)
 

@@ -21,6 +21,8 @@ from gradops.bench import report
 from gradops.bench.cold import FirstCall, first_calls, ragged_trainings
 from gradops.bench.measure import Result, measure
 from gradops.bench.ragged import RaggedTraining
+from gradops.ops.scan.api import linear_scan
+from gradops.recurrence import benchmarks as recurrences
 from gradops.testing.machine import describe
 
 
@@ -48,6 +50,7 @@ def built_in_benchmarks(device: torch.device) -> dict[str, list[Benchmark]]:
         for family in pkgutil.iter_modules(ops.__path__)
         if family.ispkg
     }
+    declared[recurrences.NAME] = recurrences.benchmarks(linear_scan)
     return {
         name: [each for each in own if size_for(device) in each.devices] for name, own in declared.items()
     }

@@ -61,6 +61,18 @@ def as_graph(call: Call) -> Call:
     return graph.replay
 
 
+def backward_as_graph(forward: Callable[[], Call]) -> Call:
+    """The same for the backward pass that `forward` returns. Autograd runs it on its forward's stream."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        backward = forward()
+        backward()
+    with torch.cuda.graph(graph, stream=stream):
+        backward()
+    return lambda saved_tensors_owner=backward: graph.replay()  # type: ignore[misc]
+
+
 def peak_bytes(call: Call, device: torch.device) -> int | None:
     """The most memory that the call holds at once, outputs included; None where it cannot be measured."""
     if device.type == "cuda":

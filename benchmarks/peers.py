@@ -1,0 +1,61 @@
+"""Peers that the package cannot hold: one has a private name in torch, and one is a page of the docs."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from gradops._core.benchmarks import Benchmark, Peer
+from gradops._core.cases import Function
+from gradops.kit import Operator
+from gradops.recurrence.benchmarks import CELL, CHANNELS, NAME, ON_CPU, WIDE, cell
+from gradops.testing.files import operators_in
+
+TUTORIAL = Path(__file__).resolve().parents[1] / "examples" / "tutorial.py"
+
+
+@cache
+def _tutorial_operator() -> Operator:
+    """Triton and Numba read the file when they first run, so it stays until the process ends."""
+    path = Path(_folder().name, "tanh_rnn.py")
+    path.write_bytes(subprocess.check_output([sys.executable, "-X", "utf8", TUTORIAL]))
+    return next(each for each in operators_in(path) if isinstance(each, Operator))
+
+
+_folder = cache(tempfile.TemporaryDirectory)
+
+
+def tutorial_kernels(x: Tensor, w: Tensor) -> Tensor:
+    """Its threads share out a batch, so the lanes are given as one."""
+    return _tutorial_operator()(x.view(len(x), -1, CHANNELS), w[0, :CHANNELS]).view_as(x)
+
+
+@cache
+def _compiled_scan() -> Function:
+    from torch._higher_order_ops.scan import scan
+
+    def outputs(x: Tensor, w: Tensor) -> Tensor:
+        def step(h: Tensor, x_t: Tensor) -> tuple[Tensor, Tensor]:
+            h, output = cell.step(h, x_t, w)
+            return h, output.clone()  # scan refuses results that share memory
+
+        return scan(step, torch.zeros_like(w), x)[1]
+
+    return torch.compile(outputs, fullgraph=True, dynamic=False)
+
+
+def compiled_scan(x: Tensor, w: Tensor) -> Tensor:
+    return _compiled_scan()(x, w.squeeze(0))
+
+
+_OF_THE_CELL = Peer("tutorial", tutorial_kernels), Peer("compiled scan", compiled_scan)
+PEERS = {(NAME, f"{CELL.label(size)}, time first"): _OF_THE_CELL for size in (WIDE, ON_CPU)}
+
+
+def with_all_peers(benchmark: Benchmark) -> Benchmark:
+    return replace(benchmark, peers=[*benchmark.peers, *PEERS.get((benchmark.name, benchmark.case), ())])
