@@ -1,5 +1,6 @@
 """Peers that the package cannot hold: one has a private name in torch, and one is a page of the docs."""
 
+import logging
 import subprocess
 import sys
 import tempfile
@@ -39,10 +40,12 @@ def tutorial_kernels(x: Tensor, w: Tensor) -> Tensor:
 def _compiled_scan() -> Function:
     from torch._higher_order_ops.scan import scan
 
+    logging.getLogger("torch._higher_order_ops.partitioner").disabled = True  # it prints every graph
+
     def outputs(x: Tensor, w: Tensor) -> Tensor:
         def step(h: Tensor, x_t: Tensor) -> tuple[Tensor, Tensor]:
             h, output = cell.step(h, x_t, w)
-            return h, output.clone()  # scan refuses results that share memory
+            return h.clone(), output.clone()  # scan refuses results that share memory, saved ones too
 
         return scan(step, torch.zeros_like(w), x)[1]
 

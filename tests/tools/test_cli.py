@@ -15,10 +15,11 @@ from support import runner_of
 import gradops
 from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer
 from gradops._core.cases import Sample
-from gradops.bench.run import built_in_benchmarks
+from gradops.bench.run import Run, built_in_benchmarks
 from gradops.cli import main
 from gradops.ops.scan.cpu import scan as scan_kernel
 from gradops.ops.scan.operator import scan
+from gradops.recurrence import benchmarks as recurrences
 
 running_sum = partial(gradops.discounted_cumsum, discount=1.0)
 
@@ -129,7 +130,8 @@ def benchmarks(monkeypatch):
         Benchmark("masked_softmax", "4 x 16", gradops.masked_softmax, rows, COPY, (), both),
         Benchmark("soft_rank", "GPU only", gradops.soft_rank, rows, COPY),
     ]
-    for family in built_in_benchmarks(torch.device("cpu")):
+    monkeypatch.setattr(recurrences, "benchmarks", lambda linear_scan: [])
+    for family in built_in_benchmarks(torch.device("cpu")).keys() - {"recurrence"}:
         monkeypatch.setattr(f"gradops.ops.{family}.benchmarks.BENCHMARKS", chosen if family == "scan" else [])
     monkeypatch.setattr("gradops.bench.timing.ROUNDS", 3)
     return chosen
@@ -173,6 +175,25 @@ def test_bench_times_a_first_call_with_empty_caches(benchmarks, device, tmp_path
     (written,) = json.loads(path.read_text())["first_calls"]
     assert len(written["kernels"]) >= 2  # one for each pass
     assert sum(written["kernels"].values()) <= written["seconds"]
+
+
+def test_bench_times_a_backward_pass_by_itself(benchmarks, device, capsys):
+    benchmarks[0] = dataclasses.replace(benchmarks[0], peers=(), backward_alone=True)
+    assert main(["bench", "discounted_cumsum", "--device", device]) == 0
+    ways = ["backward alone", *(["on one thread", "as a CUDA graph"] if device == "cuda" else [])]
+    assert re.search("".join(rf" +{way} +[\d.]+ [um]s\n" for way in ways), capsys.readouterr().out)
+
+
+@pytest.mark.usefixtures("benchmarks")
+def test_bench_has_first_calls_of_recurrences_but_no_ragged_training(monkeypatch):
+    row = Benchmark("recurrence", "4 x 16", running_sum, rows, COPY, (), ("cpu",))
+    monkeypatch.setattr(recurrences, "benchmarks", lambda linear_scan: [row])
+    asked = []
+    monkeypatch.setattr(
+        "gradops.cli.run_benchmarks", lambda *given: asked.extend(given[2:]) or Run({}, given[0], [])
+    )
+    assert main(["bench", "recurrence", "--cold", "--device", "cpu"]) == 0
+    assert asked == [[*recurrences.first_call_samples(torch.device("cpu"))], []]
 
 
 @pytest.mark.usefixtures("benchmarks")

@@ -8,24 +8,29 @@ from datetime import date
 from fnmatch import filter as matching
 
 import pytest
+import torch
 from support import ROOT
 
 import gradops
 from gradops._core.benchmarks import COPY, Benchmark
+from gradops._core.cases import Draw
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result, Timing
 from gradops.bench.ragged import RaggedTraining
-from gradops.bench.run import Run
+from gradops.bench.run import Run, built_in_benchmarks
 from gradops.ops.scan import benchmarks as scans
 from gradops.ops.softmax.info import INFOS as SOFTMAXES
+from gradops.recurrence import benchmarks as recurrences
+from gradops.testing.compare import check_against_reference, relative_error
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(ROOT / "benchmarks")
     import measure
+    import peers
     import publish
     import store
     from targets import TARGETS, Targets
-    from verdicts import first_call_verdict, ragged_verdicts, verdicts
+    from verdicts import first_call_verdicts, ragged_verdicts, verdicts
 
 
 @pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
@@ -89,7 +94,45 @@ def test_the_lead_and_the_times_and_the_memory_are_judged(lead, most, verdict):
     ]
     assert judged(Targets(lead=lead), **ours)[0].endswith("not judged, no peer ran")
     call = FirstCall("", 9.0, {"quick": 1.0, "slow": 3.0 + lead})
-    assert str(first_call_verdict(call)) == f"target 5 s a kernel: {verdict} ({3 + lead}.00, slow)"
+    assert [*map(str, first_call_verdicts(call))] == [f"target 5 s a kernel: {verdict} ({3 + lead}.00, slow)"]
+
+
+def test_a_backward_pass_with_its_own_time_is_judged_by_that():
+    ours = Timing(4.0, 9.0, 8.0, 2.0, 7.0, backward=2.0, backward_one_thread=1.0, backward_graph=0.25)
+    assert judged(Targets(backward=1.5, backward_share=0.25), gradops=ours, limit=Timing(2.0)) == [
+        "backward target 1.5 x limit: met (1.00, 0.50 on one thread, 0.12 as a CUDA graph)",
+        "backward target 0.25 x forward: MISSED (0.50, 0.25 on one thread, 0.12 as a CUDA graph)",
+    ]
+
+
+def test_both_passes_are_held_against_a_named_peer():
+    targets, ours = Targets(beside=("slow", 1.3)), {"gradops": Timing(1.0, 5.0), "limit": Timing(1.0)}
+    assert judged(targets, **ours, slow=Timing(1.0, 4.0), fast=Timing(1.0, 2.0)) == [
+        "target 1.3 x slow, with backward: met (1.25)"
+    ]
+    assert judged(targets, **ours)[0].endswith("not judged, that peer did not run")
+
+
+def test_the_first_call_of_a_recurrence_is_judged_as_a_whole_too():
+    call = FirstCall("recurrence, tanh cell", 9.0, {"kernel": 1.0})
+    assert [each.is_met for each in first_call_verdicts(call)] == [True, False]
+
+
+def test_every_added_peer_has_its_row():
+    rows = [each for device in store.DEVICES.values() for each in built_in_benchmarks(device)["recurrence"]]
+    assert set(peers.PEERS) <= {(each.name, each.case) for each in rows}
+
+
+@pytest.mark.slow
+def test_the_tutorial_as_a_peer_gives_the_same_result():
+    inputs = recurrences.CELL.inputs((5, 128), 0, Draw("cpu"))
+    assert relative_error(peers.tutorial_kernels(*inputs), recurrences.CELL.loop(*inputs, dim=0)) < 1e-5
+
+
+@pytest.mark.slow
+def test_the_recurrences_pass_their_checks_on_the_cpu():
+    for row in built_in_benchmarks(torch.device("cpu"))["recurrence"]:
+        check_against_reference(row.function, row.inputs(Draw("cpu")), row.expected)
 
 
 def test_ragged_training_is_judged_by_its_compiles_and_its_seconds():

@@ -70,7 +70,7 @@ def backward_as_graph(forward: Callable[[], Call]) -> Call:
         backward()
     with torch.cuda.graph(graph, stream=stream):
         backward()
-    return lambda saved_tensors_owner=backward: graph.replay()  # type: ignore[misc]
+    return lambda: (graph.replay(), backward)  # the graph reads saved tensors that `backward` keeps alive
 
 
 def peak_bytes(call: Call, device: torch.device) -> int | None:

@@ -29,7 +29,8 @@ class Spike(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         (v,) = ctx.saved_tensors
-        return grad / (1 + 10 * v.abs()) ** 2
+        spread = 1 + 10 * v.abs()
+        return grad / (spread * spread)  # for `** 2`, FlexSN would call the slow general power
 
 
 @recurrence
@@ -128,7 +129,7 @@ def _flexsn_neuron() -> Any:
 
 def _flexsn(x: Tensor, decay: Tensor) -> Tensor:
     run = _flexsn_neuron().multi_step_functional_forward
-    (spikes,), _ = run((x,), (torch.zeros_like(x[0]),), static_inputs=(decay,))
+    (spikes,), _ = run((x,), (torch.zeros_like(x[0]),), static_inputs=(decay.squeeze(0),))
     return spikes
 
 
