@@ -47,7 +47,8 @@ def _compiled_scan() -> Function:
             h, output = cell.step(h, x_t, w)
             return h.clone(), output.clone()  # scan refuses results that share memory, saved ones too
 
-        return scan(step, torch.zeros_like(w), x)[1]
+        # In torch 2.11 the gradients are wrong unless the initial state needs one too.
+        return scan(step, 0 * w, x)[1]
 
     return torch.compile(outputs, fullgraph=True, dynamic=False)
 

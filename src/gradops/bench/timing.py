@@ -70,7 +70,11 @@ def backward_as_graph(forward: Callable[[], Call]) -> Call:
         backward()
     with torch.cuda.graph(graph, stream=stream):
         backward()
-    return lambda: (graph.replay(), backward)  # the graph reads saved tensors that `backward` keeps alive
+
+    def replay(keeps_the_saved_tensors_alive: Call = backward) -> None:
+        graph.replay()
+
+    return replay
 
 
 def peak_bytes(call: Call, device: torch.device) -> int | None:
