@@ -22,6 +22,7 @@ COMPARISONS = _infix(eq="==", ne="!=", lt="<", le="<=", gt=">", ge=">=")
 OPERATIONS = {
     **COMPARISONS,
     **_infix(add="+", sub="-", mul="*", bitwise_and="&", bitwise_or="|", bitwise_xor="^"),
+    **_infix(bitwise_left_shift="<<", bitwise_right_shift=">>"),  # by fewer bits than the type has
     "bitwise_not": Spelling("~{}", "~{}"),
     "neg": Spelling("{} * -1", "-{}"),  # Triton's own minus loses the sign of zero
     "div": Spelling("divide({}, {})", "{} / {}"),

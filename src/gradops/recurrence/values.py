@@ -10,6 +10,8 @@ from gradops.recurrence.operations import COMPARISONS
 
 Number = bool | int | float
 
+_OF_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "mul": "bitwise_and", "minimum": "bitwise_and"}
+
 
 def _binary(operation: str, is_reflected: bool = False) -> Any:
     return lambda a, b: apply(operation, b, a) if is_reflected else apply(operation, a, b)
@@ -27,9 +29,12 @@ class Value:
     """What the user's code calls it, if anything."""
 
     __add__, __sub__, __mul__, __truediv__ = map(_binary, ("add", "sub", "mul", "div"))
-    __radd__, __rsub__, __rtruediv__ = (_binary(each, True) for each in ("add", "sub", "div"))
+    __radd__, __rsub__, __rmul__, __rtruediv__ = (_binary(op, True) for op in ("add", "sub", "mul", "div"))
     __and__, __or__, __xor__ = map(_binary, ("bitwise_and", "bitwise_or", "bitwise_xor"))
-    __lt__, __le__, __gt__ = map(_binary, ("lt", "le", "gt"))
+    __lt__, __le__, __gt__, __ge__ = map(_binary, ("lt", "le", "gt", "ge"))
+
+    def __abs__(self) -> "Value":
+        return apply("abs", self)
 
     def __neg__(self) -> "Value":
         return apply("neg", self)
@@ -39,7 +44,12 @@ class Value:
             return self
         if self.number in (0, 1):  # which every type holds exactly
             return constant(self.number, dtype)
+        if dtype == torch.uint8 and self.dtype.is_floating_point:  # so that a negative one wraps, as in torch
+            return self.to(torch.int64).to(dtype)
         return apply("ne", self, 0) if dtype == torch.bool else Value("to", dtype, (self,))
+
+
+Operand = Value | Number
 
 
 def constant(number: Any, dtype: torch.dtype) -> Value:
@@ -52,16 +62,25 @@ def constant(number: Any, dtype: torch.dtype) -> Value:
     return Value("constant", dtype, number=(int(number) - least) % 256**dtype.itemsize + least)
 
 
-def apply(operation: str, *operands: Value | Number) -> Value:
+def apply(operation: str, *operands: Operand) -> Value:
     """Numbers take the type of the other operands."""
     dtype = next(each.dtype for each in operands if isinstance(each, Value))
     values = tuple(each if isinstance(each, Value) else constant(each, dtype) for each in operands)
+    if dtype == torch.bool:
+        operation = _OF_BOOLS.get(operation, operation)
+        if operation in COMPARISONS:  # Triton orders bools as if True were -1
+            values = tuple(each.to(torch.int32) for each in values)
     return Value(operation, torch.bool if operation in COMPARISONS else dtype, values)
 
 
-def where(condition: Value, yes: Value | Number, no: Value | Number) -> Value:
+def where(condition: Value, yes: Operand, no: Operand) -> Value:
     choice = apply("where", yes, no)
     return Value("where", choice.dtype, (condition, *choice.operands))
+
+
+def times(x: Operand, factor: Number) -> Any:
+    """For torch's optional factors, which are usually 1."""
+    return x if factor == 1 else x * factor
 
 
 def in_order(results: Iterable[Value]) -> list[Value]:

@@ -33,6 +33,7 @@ _NAMED_AS_IN_TORCH = """exp exp2 expm1 log log2 log10 log1p pow sqrt rsqrt erf e
 atan2 sinh cosh tanh asinh acosh atanh floor ceil trunc fmod copysign"""
 _LIBDEVICE = {name: name for name in _NAMED_AS_IN_TORCH.split()} | {"rint": "round", "nearbyint": "round"}
 _LIBDEVICE["fast_dividef"] = "div"
+_IN_NUMPY = ("fmod", "sinh", "cosh")  # torch's vectorised ones overflow too soon
 
 
 @contextlib.contextmanager
@@ -121,8 +122,12 @@ def _act_out(name: str, *operands: Any) -> Any:
         raise NotImplementedError(f"it calls libdevice.{name}")
     if len(operands) == 2:
         operands = tl.broadcast(*operands)
-    result = getattr(torch, _LIBDEVICE[name])(*[torch.tensor(each.handle.data) for each in operands])
-    return tl.tensor(TensorHandle(result.numpy(), operands[0].dtype), operands[0].type)
+    arrays = [each.handle.data for each in operands]
+    if name in _IN_NUMPY:
+        result = getattr(np, name)(*arrays)
+    else:
+        result = getattr(torch, _LIBDEVICE[name])(*map(torch.tensor, arrays)).numpy()
+    return tl.tensor(TensorHandle(result, operands[0].dtype), operands[0].type)
 
 
 class _Memory:

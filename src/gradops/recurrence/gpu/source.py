@@ -55,6 +55,8 @@ def _function(name: str, inputs: Sequence[Slot], results: Sequence[Value]) -> st
 
 
 def _spell(value: Value, operands: Sequence[str]) -> str:
+    if repr(value.number) == "-0.0":  # which `full` takes for 0
+        return f"tl.full([], 0, {_type(value)}) * -1"
     if value.operation == "constant":  # a bare float would be rounded to float32
         return f"tl.full([], {writing.literal(value.number)}, {_type(value)})"
     if value.operation == "to":

@@ -2,6 +2,7 @@
 
 import inspect
 import linecache
+import re
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NoReturn
@@ -10,13 +11,15 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import INTEGERS
-from gradops._core.private.torch import QuietDispatchMode, decomposition_of, out_of_place
+from gradops._core.private.torch import QuietDispatchMode, decomposition_of
 from gradops.recurrence.tracing.rewrites import CONDITIONS, REWRITES
 from gradops.recurrence.values import Value, constant
 
+_CPU = torch.device("cpu")
 _TYPES = {torch.float32, torch.float64, torch.bool, *INTEGERS}
 _VIEWS = {"detach", "detach_", "alias", "view", "expand", "_unsafe_view", "_reshape_alias", "view_of"}
 _FILLS = {"zeros", "ones", "full", "empty", "empty_strided", "empty_permuted", "zero", "scalar_tensor"}
+_IN_PLACE = re.compile(r"(.*[^_])_|__i(.shift__)")
 _ON_TYPES = {"promote_types", "result_type", "can_cast", "is_same_size"}
 
 _ON_A_VALUE = "it reads a value into Python. Choose with torch.where, and use torch's functions, not math's"
@@ -76,7 +79,7 @@ class Recorder(QuietDispatchMode):
         self.take_names()
         self._operations.append("item" if name == "_local_scalar_dense" else name)
         try:
-            options = {key: each for key, each in (kwargs or {}).items() if key != "device"}
+            options = {key: _CPU if key == "device" else each for key, each in (kwargs or {}).items()}
             return self._record(op, name, args, options)
         finally:
             self._operations.pop()
@@ -86,9 +89,11 @@ class Recorder(QuietDispatchMode):
             self.refuse(_RANDOM)
         if name in _ON_TYPES:
             return op(*args, **options)
+        if name == "_efficientzerotensor":  # which has no memory to be known by
+            return self._record(torch.ops.aten.zeros.default, "zeros", args, options)
         if name == "lift_fresh":  # from torch.tensor
             number = args[0].item() if args[0].numel() == 1 else self.refuse(_CAPTURED)
-            return self._bind(args[0].clone(), constant(number, args[0].dtype))
+            return self._bind(args[0].clone(), constant(number, self._allowed(args[0].dtype)))
         values = [self.value_of(each) for each in (*args, *options.values()) if isinstance(each, Tensor)]
         if name == "_local_scalar_dense":
             return self.refuse(_ON_A_VALUE) if values[0].number is None else values[0].number
@@ -97,16 +102,25 @@ class Recorder(QuietDispatchMode):
         if name in _VIEWS:
             view = op(*args, **options)
             return view if view.dtype == args[0].dtype and self._fits(view) else self.refuse(_UNKNOWN)
-        if name.endswith("_") and not name.endswith("__"):
-            result = self._record(out_of_place(op) or self.refuse(_UNKNOWN), name[:-1], args, options)
+        with self:  # autograd takes these apart before a mode sees them, except within a decomposition
+            if (results := op.decompose(*args, **options)) is not NotImplemented:
+                return results
+        if twin := _IN_PLACE.fullmatch(name):
+            with self:
+                out_of_place = getattr(torch.ops.aten, twin[1] or f"__{twin[2]}", None)
+                result = (out_of_place or self.refuse(_UNKNOWN))(*args, **options)
             return self._bind(op(*args, **options), self.value_of(result))
         if name.removeprefix("new_").removesuffix("_like") in _FILLS:
             number = args[-1] if "full" in name or name == "scalar_tensor" else "ones" in name
             result = op(*args, **options)
-            return self._bind(result, constant(number, result.dtype))
+            return self._bind(result, constant(number, self._allowed(result.dtype)))
         if name in REWRITES and "out" not in options:
-            result = op(*args, **options)
-            return self._bind(result, self._rewritten(name, args, options, result.dtype))
+            results = op(*args, **options)
+            tensors = results if isinstance(results, tuple) else [results]  # any second one is a workspace
+            value = self._rewritten(name, args, options, tensors[0].dtype)
+            for each in tensors:
+                self._bind(each, value)
+            return results
         decomposition = decomposition_of(op) or self.refuse(_UNKNOWN)
         with self:
             results = decomposition(*args, **options)
@@ -117,23 +131,25 @@ class Recorder(QuietDispatchMode):
     def _rewritten(self, name: str, args: Any, options: dict[str, Any], dtype: torch.dtype) -> Value:
         if dtype == torch.bool and name not in CONDITIONS:  # a comparison works in its operands' type
             dtype = torch.result_type(*args) if len(args) == 2 else args[0].dtype
+        self._allowed(dtype)
 
         def operand(place: int, given: Any) -> Any:
             if isinstance(given, Tensor):
                 return self.value_of(given).to(torch.bool if CONDITIONS.get(name) == place else dtype)
             return constant(given, dtype) if place == 0 else given
 
-        if dtype not in _TYPES:
-            self.refuse(_HALF)
-        return REWRITES[name](*map(operand, range(len(args)), args), **options) or self.refuse(_UNKNOWN)
+        return REWRITES[name](*map(operand, range(len(args)), args), **options)
 
     def _fits(self, tensor: Tensor) -> bool:
         return tensor.shape in (self._shape, (), (1,))
 
+    def _allowed(self, dtype: torch.dtype) -> torch.dtype:
+        return dtype if dtype in _TYPES else self.refuse(_HALF)
+
     def _bind(self, tensor: Tensor, value: Value) -> Tensor:
-        if not self._fits(tensor) or tensor.dtype not in _TYPES:
-            self.refuse(_UNKNOWN if tensor.dtype in _TYPES else _HALF)
-        self._values[tensor.untyped_storage()] = value.to(tensor.dtype)
+        if not self._fits(tensor):
+            self.refuse(_UNKNOWN)
+        self._values[tensor.untyped_storage()] = value.to(self._allowed(tensor.dtype))
         return tensor.fill_(self._filler)
 
 
