@@ -33,7 +33,7 @@ _NAMED_AS_IN_TORCH = """exp exp2 expm1 log log2 log10 log1p pow sqrt rsqrt erf e
 atan2 sinh cosh tanh asinh acosh atanh floor ceil trunc fmod copysign"""
 _LIBDEVICE = {name: name for name in _NAMED_AS_IN_TORCH.split()} | {"rint": "round", "nearbyint": "round"}
 _LIBDEVICE["fast_dividef"] = "div"
-_IN_NUMPY = ("fmod", "sinh", "cosh")  # torch's vectorised ones overflow too soon
+_IN_NUMPY = ("fmod", "sinh", "cosh", "log1p")  # torch's vectorised ones fail at the ends of the range
 
 
 @contextlib.contextmanager
@@ -67,6 +67,9 @@ def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
             _builder,
             # It would work out whether each integer operation overflows, and then discard the answer.
             options=dataclasses.replace(_builder.options, sanitize_overflow=False),
+            binary_op=_binary_op,
+            create_fma=_fused,
+            get_all_ones_value=_all_ones,
             create_masked_load=memory.guarding("load", "create_masked_load", pointers=0, mask=1),
             create_masked_store=memory.guarding("store", "create_masked_store", pointers=0, mask=2),
             create_atomic_rmw=memory.guarding("atomic", "create_atomic_rmw", pointers=1, mask=3),
@@ -104,6 +107,22 @@ def _as_compiled(kernel: Any, name: str, value: Any) -> Any:
         return tl.tensor(TensorHandle(np.array([value], in_numpy), dtype), dtype)
 
 
+def _binary_op(a: Any, b: Any, operation: Any) -> Any:
+    """Triton gives a comparison its operands' type, and so turns one of scalars back into numbers."""
+    result = type(_builder).binary_op(_builder, a, b, operation)
+    return TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+
+def _fused(x: Any, y: Any, z: Any) -> Any:
+    """A float32 product is exact in float64. Triton would round it."""
+    return TensorHandle((x.data.astype(np.float64) * y.data + z.data).astype(z.data.dtype), z.dtype.scalar)
+
+
+def _all_ones(dtype: Any) -> Any:
+    """Triton's own is -1, which NumPy refuses for an unsigned type."""
+    return TensorHandle(~np.zeros(1, interpreter._get_np_dtype(dtype)), dtype.scalar)
+
+
 def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
@@ -121,7 +140,7 @@ def _act_out(name: str, *operands: Any) -> Any:
     if name not in _LIBDEVICE:
         raise NotImplementedError(f"it calls libdevice.{name}")
     if len(operands) == 2:
-        operands = tl.broadcast(*operands)
+        operands = tl.broadcast(*map(tl.to_tensor, operands))
     arrays = [each.handle.data for each in operands]
     if name in _IN_NUMPY:
         result = getattr(np, name)(*arrays)

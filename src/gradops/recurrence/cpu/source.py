@@ -41,6 +41,8 @@ def _spell(value: Value, operands: Sequence[str]) -> str:
     if value.operation in ("constant", "to"):
         return f"{_type(value)}({operands[0] if operands else writing.literal(value.number)})"
     text = OPERATIONS[value.operation].numba.format(*operands)
+    if value.operation == "fmod" and not value.dtype.is_floating_point:
+        text = "elementary.integer_fmod({}, {})".format(*operands)
     is_widened = not value.dtype.is_floating_point and value.dtype not in (torch.bool, torch.int64)
     return f"{_type(value)}({text})" if is_widened else text
 

@@ -29,7 +29,7 @@ def _logit(x: Value, eps: float | None = None) -> Value:
 
 def _logit_backward(grad: Value, x: Value, eps: float | None = None) -> Value:
     if eps is None or eps < 0:
-        return grad / where((x < 0) | (x > 1), math.nan, x * (1 - x))
+        return grad / where((x < 0) | (x > 1), math.nan, abs(x * (1 - x)))
     return where((x < eps) | (x > 1 - eps), 0, grad / (x * (1 - x)))
 
 

@@ -4,6 +4,7 @@ They have no branches and read no tables. Each operation rounds as IEEE 754 says
 bits in any lane of any kernel. A CPU without FMA gets those bits too, but slowly, from libm's `fma`.
 """
 
+from gradops._core.private.numba import helper
 from gradops.recurrence.cpu.elementary import error, exponential, logarithmic, trigonometric
 from gradops.recurrence.cpu.elementary.values import compiled
 
@@ -33,3 +34,10 @@ atan2 = compiled(trigonometric.atan2)
 
 erf = compiled(error.erf)
 erfc = compiled(error.erfc)
+
+
+@helper
+def integer_fmod(a: int, b: int) -> int:
+    """With the sign of a. Numba's `np.fmod` reads integers as unsigned."""
+    rest = a % b
+    return rest - b if rest and (a < 0) != (b < 0) else rest
