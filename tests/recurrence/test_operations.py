@@ -260,11 +260,12 @@ def test_the_usual_functions_are_traced_without_importing_torchs_compiler():
 def test_every_operation_compiles_for_a_gpu(architecture):
     pytest.importorskip("triton")
     assert run_here(f"""
+        from gradops._core.backends import Forcing
         from gradops._core.private.triton_compiler import compiling
 
         floating = (*here.ELEMENTARY.values(), *here.ARITHMETIC, *here.EXTREMA)
         groups = dict(float32=floating, float64=floating, uint8=here.INTEGER, int64=here.INTEGER)
-        with here.gradops.backend("triton"), compiling({architecture!r}) as built:
+        with Forcing("offline"), compiling({architecture!r}) as built:
             for dtype, expressions in (groups | dict(bool=here.BOOLEAN)).items():
                 rows = torch.ones(len(expressions), 2, dtype=getattr(torch, dtype))
                 here.in_kernels(expressions, rows, rows)
