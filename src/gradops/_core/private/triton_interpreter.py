@@ -140,7 +140,7 @@ def _act_out(name: str, *operands: Any) -> Any:
     if name not in _LIBDEVICE:
         raise NotImplementedError(f"it calls libdevice.{name}")
     if len(operands) == 2:
-        operands = tl.broadcast(*map(tl.to_tensor, operands))
+        operands = tl.broadcast(*map(tl.core.to_tensor, operands))
     arrays = [each.handle.data for each in operands]
     if name in _IN_NUMPY:
         result = getattr(np, name)(*arrays)
