@@ -12,7 +12,7 @@ import torch
 
 from gradops.recurrence.operations import OPERATIONS
 from gradops.recurrence.tracing.activations import ACTIVATIONS
-from gradops.recurrence.values import Number, Operand, Value, apply, constant, times, where
+from gradops.recurrence.values import Operand, Value, apply, constant, times, where
 
 # Where each has a condition, which stays bool.
 CONDITIONS = {"where": 0, "masked_fill": 1}
