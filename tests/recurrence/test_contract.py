@@ -296,6 +296,18 @@ def test_it_runs_with_nowhere_to_write(tmp_path):
     assert run_python(NO_FILE, XDG_CACHE_HOME=str(tmp_path / "file")) == ["0.0 True False"]
 
 
+@pytest.mark.slow
+def test_it_runs_under_tritons_own_switch_for_the_interpreter():
+    pytest.importorskip("triton")
+    script = """
+        import torch, gradops
+        cell, x = gradops.recurrence(lambda h, x: (torch.tanh(h + x), h.exp())), torch.ones(2, 3)
+        with gradops.backend("triton"):
+            print(torch.allclose(cell(0.0, x)[1], cell.reference(0.0, x)[1]))
+    """
+    assert run_python(script, TRITON_INTERPRET="1") == ["True"]
+
+
 @pytest.mark.parametrize("steps", [50, 5000])
 def test_both_passes_fit_in_a_cuda_graph(steps, gpu):
     def train():

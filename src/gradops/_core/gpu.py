@@ -16,8 +16,8 @@ MOST_WARPS = 16 if torch.version.hip else 32
 MOST_PROGRAMS = 2**31 - 1
 # Fetching tiles ahead takes more shared memory than AMD has.
 CAN_FETCH_AHEAD = not torch.version.hip
-_INTERPRETED = triton.knobs.runtime.interpret
-CAN_RUN_PTX = not torch.version.hip and not _INTERPRETED
+INTERPRETED = triton.knobs.runtime.interpret
+CAN_RUN_PTX = not torch.version.hip and not INTERPRETED
 _SEVERAL_GPUS = torch.cuda.device_count() > 1
 
 
@@ -37,7 +37,7 @@ class Launch:
 
     def __call__(self, *args: Any) -> None:
         device = args[0].get_device()
-        if device < 0 or _INTERPRETED:  # CPU tensors are for the checker
+        if device < 0 or INTERPRETED:  # CPU tensors are for the checker
             self.kernel[(self.programs,)](*args, **self.fixed)
             return
         # Only launches with every pointer aligned are remembered, which leaves the types to tell apart.

@@ -58,12 +58,6 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
     return _decompositions.get(op)
 
 
-def out_of_place(op: Any) -> Any:
-    """The twin of an operation such as `add_`, or None."""
-    twins = getattr(torch.ops.aten, op.overloadpacket.__name__.removesuffix("_"), None)
-    return getattr(twins, op._overloadname, None)
-
-
 def library() -> ctypes.CDLL:
     """Finds the C functions of the libraries that torch has loaded."""
     return ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__)

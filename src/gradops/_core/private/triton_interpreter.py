@@ -38,7 +38,10 @@ _IN_NUMPY = ("fmod", "sinh", "cosh", "log1p")  # torch's vectorised ones fail at
 
 @contextlib.contextmanager
 def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
-    """A launch that makes more loads and stores than `most_accesses` raises `Skip`."""
+    """A launch that makes more loads and stores than `most_accesses` raises `Skip`. An outer block's limit holds."""
+    if "create_masked_load" in vars(_builder):
+        yield
+        return
     memory = _Memory(most_accesses)
 
     def launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> None:

@@ -1,5 +1,6 @@
 """Launches a walk on the GPU."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradops._core.gpu import Launch
+from gradops._core.gpu import INTERPRETED, Launch
 from gradops._core.layout import Ints, Layout, cdiv, contiguous, layout_of, plan, resized, split_rows
 from gradops._core.variants import unhinted
 from gradops.recurrence import writing
@@ -37,13 +38,23 @@ def run(walk: Walk, operands: Operands[Tensor], shape: Ints, dim: int) -> Sequen
     parts = resized(shape, dim, launches.segments)
     sums = [like.new_empty(parts, dtype=each.value.dtype) for each in walk.slots.sums]
     tensors, maps = operands._replace(sums=sums).flat(), None
-    if launches.summarise and launches.join:
-        count = len(operands.states)
-        maps = like.new_empty(count * (count + 1) * math.prod(parts), dtype=torch.float64)
-        launches.summarise(*tensors, maps)
-        launches.join(maps)
-    launches.walk(*tensors, maps)
+    with _with_libdevice():
+        if launches.summarise and launches.join:
+            count = len(operands.states)
+            maps = like.new_empty(count * (count + 1) * math.prod(parts), dtype=torch.float64)
+            launches.summarise(*tensors, maps)
+            launches.join(maps)
+        launches.walk(*tensors, maps)
     return sums
+
+
+def _with_libdevice() -> contextlib.AbstractContextManager[None]:
+    """Under TRITON_INTERPRET, Triton's own interpreter lacks it."""
+    if not INTERPRETED:
+        return contextlib.nullcontext()
+    from gradops._core.private.triton_interpreter import interpreting
+
+    return interpreting()
 
 
 @functools.cache

@@ -43,16 +43,13 @@ def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def tanh(x: tl.tensor) -> tl.tensor:
-    """Taylor's series near 0. Libdevice's own has a branch, which makes each step wait longer."""
+    """Libdevice's own has a branch, which makes each step wait longer."""
     if x.dtype == tl.float32:
-        square = x * x
-        series = tl.fma(square, -1382 / 155925, 62 / 2835)
-        series = tl.fma(tl.fma(tl.fma(series, square, -17 / 315), square, 2 / 15), square, -1 / 3)
-        growth = tl.exp2(x * 2.8853900817779268)  # exp(2x)
-        return tl.where(
-            square < 0.125,
-            tl.fma(series, square, 1.0) * x,
-            1 - libdevice.fast_dividef(tl.full([], 2.0, tl.float32), growth + 1),
-        )
+        square = x * x  # below, a least-squares fit of tanh(x) / x for |x| < 5/8
+        series = tl.fma(tl.fma(square, -0.0056919856, 0.0206262916), square, -0.0537353195)
+        series = tl.fma(tl.fma(series, square, 0.13331382), square, -0.333332807)
+        growth = tl.exp2(tl.abs(x) * 2.8853900817779268)  # exp(2|x|)
+        far = libdevice.copysign(1 - libdevice.fast_dividef(2.0, growth + 1), x)
+        return tl.where(tl.abs(x) < 0.625, tl.fma(series, square, 1.0) * x, far)
     else:
         return libdevice.tanh(x)

@@ -25,7 +25,11 @@ _ON_TYPES = {"promote_types", "result_type", "can_cast", "is_same_size"}
 _ON_A_VALUE = "it reads a value into Python. Choose with torch.where, and use torch's functions, not math's"
 _RANDOM = "it draws random numbers. Draw them for all steps before the call, and pass them as an argument"
 _CAPTURED = "it reads a tensor that is no argument of the step. Pass that tensor as an argument"
-_BY_MASK = "it is not elementwise. To change the entries under a mask, use torch.where"
+_REMEDIES = {
+    "index": "it is not elementwise. To choose under a mask, use torch.where. Look a table up before the call",
+    "index_put_": "it is not elementwise. To change the entries under a mask, use torch.where",
+    "unbind": "it takes a tensor apart. For several states, pass a tuple of them as the initial state",
+}
 _HALF = "a step computes in float32 or float64, or on bools and integers. Convert outside it"
 _UNKNOWN = (
     "it is not among the elementwise operations that a step may use. If it does not need the state, do it "
@@ -97,8 +101,8 @@ class Recorder(QuietDispatchMode):
         values = [self.value_of(each) for each in (*args, *options.values()) if isinstance(each, Tensor)]
         if name == "_local_scalar_dense":
             return self.refuse(_ON_A_VALUE) if values[0].number is None else values[0].number
-        if name.startswith("index"):
-            self.refuse(_BY_MASK)
+        if name in _REMEDIES:
+            self.refuse(_REMEDIES[name])
         if name in _VIEWS:
             view = op(*args, **options)
             return view if view.dtype == args[0].dtype and self._fits(view) else self.refuse(_UNKNOWN)

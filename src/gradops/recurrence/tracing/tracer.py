@@ -17,6 +17,7 @@ from gradops.recurrence.arguments import Call, Structure, flattened, rebuilt
 from gradops.recurrence.loop import interpreted
 from gradops.recurrence.step import read
 from gradops.recurrence.tracing.outside import Outside
+from gradops.recurrence.tracing.recorder import UncompilableError
 from gradops.recurrence.tracing.trace import FlatStep, Input, trace
 
 # Editing a constant in a notebook is no cause for a warning. Changing it in each epoch is.
@@ -93,7 +94,10 @@ class Tracer:
 
         try:
             text = with_ints_as(torch.int64)
-        except RuntimeError:  # the user may have written 0 for 0.0, which `lerp` and its like refuse
+        except (
+            RuntimeError,
+            UncompilableError,
+        ):  # the user may have written 0 for 0.0, which `lerp` and its like refuse
             if int not in kinds:
                 raise
             text = with_ints_as(compute_type)
