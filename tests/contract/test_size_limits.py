@@ -179,7 +179,7 @@ def test_no_program_counts_more_values_than_a_counter_holds():
 
 def test_a_grid_past_the_limit_is_refused(monkeypatch):
     gpu = pytest.importorskip("gradops._core.gpu")
-    monkeypatch.setattr(gpu, "_INTERPRETED", False)
+    monkeypatch.setattr(gpu, "INTERPRETED", False)
     on_a_gpu = mock.Mock(get_device=lambda: 0, data_ptr=lambda: 0)
     with pytest.raises(ValueError, match=f"must fit in {2**31 - 1} GPU programs"):
         gpu.Launch(mock.MagicMock(), 2**31)(on_a_gpu)

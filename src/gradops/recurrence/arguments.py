@@ -23,7 +23,6 @@ from gradops._core.arguments import (
 from gradops._core.hints import unsqueezes, wrong_rank
 from gradops._core.late_numbers import filled_with
 from gradops._core.layout import without_dim
-from gradops._core.private.torch import is_jit_tracing
 
 Structure = tuple[Any, int] | None
 """The type and length of a tuple, or None for one thing alone."""
@@ -72,7 +71,7 @@ def checked(function: str, names: Sequence[str], values: Sequence[Any], dim: Any
             f"{function} needs an argument with a time dimension, but got only numbers and 0-d tensors"
         )
     dim = from_end(dim, main)
-    if not is_jit_tracing():  # there each comparison of sizes would warn, and the primitive checks them again
+    if not torch.jit.is_tracing():  # there it would only warn; the primitive checks the shapes again
         _check_shapes(main, tensors, state_tensors, names[0], dim)
 
     operands, kinds = [], {}

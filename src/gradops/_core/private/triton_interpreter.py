@@ -38,7 +38,7 @@ _IN_NUMPY = ("fmod", "sinh", "cosh", "log1p")  # torch's vectorised ones fail at
 
 @contextlib.contextmanager
 def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
-    """A launch that makes more loads and stores than `most_accesses` raises `Skip`. An outer block's limit holds."""
+    """A launch with more loads and stores than the outermost block's `most_accesses` raises `Skip`."""
     if "create_masked_load" in vars(_builder):
         yield
         return

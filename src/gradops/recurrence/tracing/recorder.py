@@ -26,7 +26,7 @@ _ON_A_VALUE = "it reads a value into Python. Choose with torch.where, and use to
 _RANDOM = "it draws random numbers. Draw them for all steps before the call, and pass them as an argument"
 _CAPTURED = "it reads a tensor that is no argument of the step. Pass that tensor as an argument"
 _REMEDIES = {
-    "index": "it is not elementwise. To choose under a mask, use torch.where. Look a table up before the call",
+    "index": "it is not elementwise. For a mask, use torch.where. Look a table up before the call",
     "index_put_": "it is not elementwise. To change the entries under a mask, use torch.where",
     "unbind": "it takes a tensor apart. For several states, pass a tuple of them as the initial state",
 }
