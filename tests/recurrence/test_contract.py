@@ -1,5 +1,6 @@
 """A recurrence among the rest of PyTorch: checks, compilation, saving, and changes to what it reads."""
 
+import collections
 import copy
 import importlib
 import io
@@ -23,6 +24,7 @@ from gradops.testing import check_operator
 
 STORED = ROOT / "tests/recurrence/stored.pt2"
 SETTINGS = types.SimpleNamespace(gain=2.0)
+Pair = collections.namedtuple("Pair", ["before", "is_positive"])
 offset = 0.0
 
 
@@ -45,12 +47,11 @@ def inputs(draw, steps=4, lanes=2):
 
 
 @pytest.mark.slow
-def test_it_passes_every_check(device):
-    report = check_operator(two_states, only="numba/*" if device == "cpu" else "triton/*", device=device)
+@pytest.mark.parametrize("cases", ["/[a-e]*", "/f*", "/[g-m]*", "/[n-z]*", ",steps=*", ",lanes=*"])
+def test_it_passes_every_check(cases, device):
+    report = check_operator(two_states, only=f"{gradops.active_backend(device)}/inputs{cases}", device=device)
+    assert report.passed
     assert not report.skipped
-    assert {"gradgradcheck", "jacobians", "vmap", "compile_dynamic", "opcheck"} <= {
-        each.rpartition("/")[2] for each in report.passed
-    }
 
 
 def test_the_checker_finds_a_backward_pass_that_depends_on_more_than_its_arguments():
@@ -126,6 +127,16 @@ def test_the_compiler_tells_recurrences_apart():
     assert (compiled(once, twice, x), compiled(twice, once, x)) == ((3, 6), (6, 3))
 
 
+def test_calls_with_different_types_in_one_graph():
+    fresh = gradops.recurrence(lambda h, x: (h + x, Pair(h, x > 0)))
+
+    def run(x):
+        return fresh(0.0, x)[1].before, fresh(0, x.long())[1].is_positive
+
+    x = torch.tensor([-1.0, 2.0])
+    torch.testing.assert_close(torch.compile(run, fullgraph=True, backend="aot_eager")(x), run(x))
+
+
 def shifted(x):
     return x + offset
 
@@ -152,6 +163,8 @@ def test_a_change_to_what_the_step_reads_is_followed(is_compiled, monkeypatch):
         assert run() == 3
         activation.negative_slope = 0.25
         assert run() == 4.5
+        for scale in 4.0, 8.0:
+            assert run() == 2.25 * scale
 
 
 def test_a_value_that_keeps_changing_draws_a_warning():

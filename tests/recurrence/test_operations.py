@@ -87,7 +87,7 @@ def types(*quick, slow=()):
 def wide(kernels, monkeypatch):
     """The interpreter's time goes by the number of programs."""
     if kernels.interpreted:
-        monkeypatch.setattr(tile_sizes, "SMALL_LANES", 1 << 15)
+        monkeypatch.setattr(tile_sizes, "LANES", 1 << 15)
     return kernels
 
 

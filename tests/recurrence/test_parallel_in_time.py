@@ -47,7 +47,7 @@ def mean(state, x):
     ids=repr,
 )
 def test_a_pass_is_split_only_if_it_is_affine_in_its_states(recurrence, forward, backward):
-    step = read(recurrence._tracer(recurrence._on_floats(recurrence.guessed_initial()))[0])
+    step = read(recurrence._tracer(recurrence._on_floats(recurrence.guessed_initial())).text)
     inputs, results = tuple(range(len(step.inputs))), tuple(range(len(step.results)))
     sequences = inputs[step.state_count :]
     assert bool(forward_walk(step, sequences, False, False).slopes) == forward

@@ -103,7 +103,7 @@ class Recurrence(Sampled):
                 if args or keywords
                 else self._on_floats(self.guessed_initial())
             )
-            text, sequences = self._tracer(call)[0], sequences_in(call.tensors, call.dim)
+            text, sequences = self._tracer(call).text, sequences_in(call.tensors, call.dim)
         step = read(text)
         given, wanted = tuple(range(len(step.results))), tuple(range(len(step.inputs)))
         backward = backward_walk(step, sequences, reverse, given, wanted)
@@ -141,15 +141,17 @@ class Recurrence(Sampled):
         self, run: Compute, args: Sequence[Any], keywords: dict[str, Any], dim: int, reverse: bool
     ) -> tuple[Any, Any]:
         call = self._checked(args, keywords, dim)
-        text, outputs = self._tracer(call)
-        options = Options(text, call.dim, as_flag("reverse", reverse), call.output_type, False, choice.forced)
+        traced = self._tracer(call)
+        options = Options(
+            traced.text, call.dim, as_flag("reverse", reverse), call.output_type, False, choice.forced
+        )
         is_sharded = any(is_dtensor(each) for each in call.tensors)
         results = _on_shards(run, call.tensors, options) if is_sharded else run(call.tensors, options)
         if not is_tracing():
-            self._latest = text, sequences_in(call.tensors, call.dim), options.reverse
+            self._latest = traced.text, sequences_in(call.tensors, call.dim), options.reverse
         count = 1 if call.structure is None else call.structure[1]
         last = rebuilt(call.structure, [each.squeeze(call.dim) for each in results[:count]])
-        return last, rebuilt(outputs, results[count:])
+        return last, rebuilt(traced.outputs, results[count:])
 
     def _on_floats(self, initial: Any) -> Call:
         return self._checked(

@@ -13,8 +13,7 @@ ENOUGH_THREADS = 1 << 16
 FEWEST_SEGMENTS, MOST_SEGMENTS, SHORTEST_SEGMENT = 8, 512, 32
 # Smaller walks all share the kernels with the shortest tile, which also compile soonest.
 FEWEST_LARGE_CELLS, SHORTEST_LARGE_SEGMENT = 1 << 20, 128
-SMALL_LANES, LARGE_LANES = 64, 128
-VECTOR = 4
+LANES, VECTOR = 64, 4
 # Memory is slow unless a visit to a row moves 256 bytes. Without vectors, that takes too many registers.
 MOST_CHUNKS, MOST_CHUNKS_IN_VECTORS = 2, 4
 MOST_BYTES_A_THREAD = 768
@@ -41,6 +40,6 @@ def choose(walk: Walk, lanes: int, steps: int, alignment: int) -> Tiling:
         and tile * sum(max(each.value.dtype.itemsize, 4) for each in held) > MOST_BYTES_A_THREAD
     ):
         tile //= 2
-    span, width = cdiv(cdiv(steps, tile), segments), LARGE_LANES if is_large else SMALL_LANES
-    constants = {"LANES": width, "STEPS": tile, "VECTOR": vector, "num_warps": cdiv(width, THREADS_A_WARP)}
+    span = cdiv(cdiv(steps, tile), segments)
+    constants = {"LANES": LANES, "STEPS": tile, "VECTOR": vector, "num_warps": cdiv(LANES, THREADS_A_WARP)}
     return Tiling(cdiv(steps, span * tile), span, constants)

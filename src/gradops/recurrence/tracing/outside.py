@@ -31,7 +31,10 @@ class Outside:
         attributes, count = set(_CALLED_BY_TORCH), 0
         while count < len(attributes):  # a function that is found late may name more of them
             count, self._seen = len(attributes), _reached(function, attributes)
-        self.plain_places = [place for place, value in self._seen if isinstance(value, PLAIN)]
+        self.plain_places = [
+            place for place, value in self._seen if isinstance(value, PLAIN) and value == value
+        ]
+        """Those that a compiled graph can guard, which it cannot for a NaN."""
 
     def has_changed(self) -> bool:
         try:

@@ -1,8 +1,10 @@
 """Remembers a step's traces, and which Python function each came from."""
 
 import itertools
+import types
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +27,7 @@ MOST_QUIET_CHANGES = 8
 
 
 class Traced(NamedTuple):
+    name: str
     text: str
     outputs: Structure
     function: FlatStep
@@ -33,41 +36,43 @@ class Traced(NamedTuple):
 
 _TRACERS: "weakref.WeakValueDictionary[str, Tracer]" = weakref.WeakValueDictionary()
 _LATEST: dict[str, Traced] = {}
-_numbers = itertools.count()
+_new_name = map("trace{}".format, itertools.count()).__next__
 
 
 class Tracer:
     def __init__(self, function: Callable[..., Any], parameters: Parameters) -> None:
         self._function, self._parameters = function, parameters
         self._traces: dict[Any, Traced] = {}
-        self._texts: dict[Any, set[str]] = {}
-        self._key = self._edition = f"recurrence {next(_numbers)}"
-        self._places: list[Any] = []
-        _TRACERS[self._key] = self
+        self._texts: dict[Any, set[str]] = defaultdict(set)
+        self._by_name = types.SimpleNamespace()
+        """The same traces. The compiler looks an attribute up afresh, and drops a graph once it is gone."""
+        self._name = _new_name()
+        _TRACERS[self._name] = self
 
-    def __call__(self, call: Call) -> tuple[str, Structure]:
-        """The step's text for such a call, and how its outputs are grouped."""
+    def __call__(self, call: Call) -> Traced:
         if not is_dynamo_compiling():
-            return self._current(call.structure, call.kinds, call.compute_type)[:2]
-        text, outputs, values = _while_compiling(self._key, call.structure, call.kinds, call.compute_type)
-        # Neither test can fail now. Making them is what has the compiler guard these values.
-        if not self._edition or any(place.read() != value for place, value in zip(self._places, values)):  # noqa: B905
+            return self._current(call.structure, call.kinds, call.compute_type)
+        name, values = _while_compiling(self._name, call.structure, call.kinds, call.compute_type)
+        traced = getattr(self._by_name, name)
+        # This cannot fail now. Testing it is what has the compiler guard these values.
+        if any(
+            place.read() != value for place, value in zip(traced.outside.plain_places, values, strict=True)
+        ):
             raise RuntimeError(f"what {self._parameters.name} reads changed while it was compiled")
-        return text, outputs
+        return traced
 
-    def _current(self, *types: Any) -> Traced:
-        key = *types, torch.get_default_dtype()
-        traced = self._traces.get(key)
+    def _current(self, *call_types: Any) -> Traced:
+        key = *call_types, torch.get_default_dtype()
+        traced = old = self._traces.get(key)
         if traced is None or traced.outside.has_changed():
-            traced = self._traces[key] = self._trace(*types)
-            self._note_text(key, traced.text)
+            traced = self._traces[key] = self._trace(*call_types)
+            setattr(self._by_name, traced.name, traced)
+            vars(self._by_name).pop(old.name if old else "", None)
+            self._warn_if_restless(self._texts[key], traced.text)
         _LATEST[traced.text] = traced
         return traced
 
-    def _note_text(self, key: Any, text: str) -> None:
-        texts = self._texts.setdefault(key, set())
-        if texts:
-            self._edition = f"recurrence {next(_numbers)}"
+    def _warn_if_restless(self, texts: set[str], text: str) -> None:
         if text not in texts and len(texts) == MOST_QUIET_CHANGES:
             message = (
                 "compiles again each time a value that it reads from outside changes. Pass it as an argument"
@@ -101,7 +106,7 @@ class Tracer:
             if int not in kinds:
                 raise
             text = with_ints_as(compute_type)
-        return Traced(text, outputs[0], function, Outside(self._function))
+        return Traced(_new_name(), text, outputs[0], function, Outside(self._function))
 
     def _flat_step(
         self, structure: Structure, absent: Sequence[bool], seen: list[Structure], *inputs: Tensor
@@ -140,12 +145,10 @@ def _described(thing: Any) -> str:
 
 
 @asked_while_tracing
-def _while_compiling(key: str, *types: Any) -> tuple[str, Structure, tuple[Any, ...]]:
-    """The compiler hands a function like this nothing but constants."""
-    tracer = _TRACERS[key]
-    traced = tracer._current(*types)
-    tracer._places = [each for each in traced.outside.plain_places if each.read() == each.read()]  # not NaN
-    return traced.text, traced.outputs, tuple(each.read() for each in tracer._places)
+def _while_compiling(tracer: str, *call_types: Any) -> tuple[str, tuple[Any, ...]]:
+    """Only constants can pass in or out of a function like this."""
+    traced = _TRACERS[tracer]._current(*call_types)
+    return traced.name, tuple(each.read() for each in traced.outside.plain_places)
 
 
 def function_of(text: str) -> Callable[..., Sequence[Tensor]]:
