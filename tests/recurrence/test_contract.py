@@ -5,8 +5,10 @@ import copy
 import importlib
 import io
 import pickle
+import re
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -64,13 +66,16 @@ def test_the_checker_finds_a_backward_pass_that_depends_on_more_than_its_argumen
         check_operator(gradops.recurrence(lambda h, x: (Noisy.apply(h + x), h)), only="numba/default/float32")
 
 
-def test_the_commands_need_no_sample(tmp_path, capsys, monkeypatch):
+def test_the_commands_need_no_sample(tmp_path, capsys):
     file = tmp_path / "total.py"
     file.write_text(
         "import gradops\n@gradops.recurrence\ndef total(s, x):\n    return (s[0] + x, s[0]), s[1]\n"
     )
     assert main(["check", str(file), "--only", "numba/default/float32"]) == 0
     assert "1 passed, 0 failed" in capsys.readouterr().out
+    file.write_text(file.read_text() + "masked = gradops.recurrence(lambda h, keep: (h.where(keep, 0), h))")
+    assert main(["check", str(file), "--only", "numba/default/float32"]) == 1
+    assert re.search(r"(?s)ok, 1 passed.*needs example arguments", capsys.readouterr().out)
 
 
 @pytest.mark.slow
@@ -165,6 +170,73 @@ def test_a_change_to_what_the_step_reads_is_followed(is_compiled, monkeypatch):
         assert run() == 4.5
         for scale in 4.0, 8.0:
             assert run() == 2.25 * scale
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_so_is_a_change_to_an_array_a_class_default_or_a_layer(is_compiled):
+    class Filter(torch.nn.Module):
+        gain = 1.0
+
+        def __init__(self):
+            super().__init__()
+            self.taps, self.options, self.activation = (
+                np.ones(2),
+                {},
+                torch.nn.Sequential(torch.nn.Identity()),
+            )
+            self.run = gradops.recurrence(self.step)
+
+        @property
+        def scale(self):
+            return self.gain * self.options.get("boost", 1)
+
+        def step(self, h, x):
+            return self.scale * float(self.taps[1]) * self.activation(x), h
+
+        def forward(self):
+            return self.run(0.0, -torch.ones(2))[0]
+
+    module = Filter()
+    run = torch.compile(module, fullgraph=True, backend="aot_eager") if is_compiled else module
+    results = [run()]
+    for change in (
+        partial(setattr, module, "gain", 2.0),
+        partial(module.taps.fill, 3),
+        partial(module.options.update, boost=2),
+        partial(module.activation.append, torch.nn.LeakyReLU(0.5)),
+        partial(setattr, module, "activation", torch.nn.LeakyReLU(-1.0)),
+    ):
+        change()
+        results.append(run())
+    assert results == [-1, -2, -6, -12, -6, 12]
+
+
+def test_a_change_to_what_the_step_does_not_read_traces_nothing():
+    class Stateful(torch.nn.Module):
+        calls, state = 0, 0.0
+
+        def step(self, h, x):
+            traces.append(None)
+            return h + x, h
+
+        def forward(self, x):
+            self.state, self.calls = run(self.state, x)[0], self.calls + 1
+
+    traces = collections.deque()
+    module = Stateful()
+    run = gradops.recurrence(module.step)
+    counts = [(module(torch.ones(2, 3)), len(traces))[1] for _ in range(4)]
+    assert counts[1] == counts[3]
+
+
+def test_first_calls_from_several_threads():
+    fresh = gradops.recurrence(lambda h, x: (0.25 * h + x, h))
+
+    def job(value):
+        return step(lambda x: fresh(0.0, x)[0], [torch.full((2,), value, requires_grad=True)])[0][0].item()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(job, [4.0, 8.0, 12.0, 16.0])] == [5, 10, 15, 20]
 
 
 def test_a_value_that_keeps_changing_draws_a_warning():

@@ -24,6 +24,12 @@ def clipped(total, x):
 
 
 @gradops.recurrence
+def truncated(h, x, w):
+    h = torch.tanh(w * h.detach() + x)
+    return h, h
+
+
+@gradops.recurrence
 def product(h, x, gate):
     h = gate * h + x
     return h, h
@@ -75,6 +81,15 @@ def test_segments_agree_with_the_loop(recurrence, arrange, dim, reverse, kernels
     ]
     assert_matches_the_loop(
         recurrence, arrange, tensors, dim=dim, reverse=reverse, twice=not kernels.interpreted
+    )
+
+
+def test_a_backward_pass_that_carries_nothing(kernels):
+    draw = Draw(kernels.device)
+    check_call(
+        lambda x, w: truncated(0.0, x, w)[1],
+        [draw.normal(3, 275), draw.uniform(3, 1)],
+        lambda x, w: plain_loop(truncated.step, 0.0, x, w)[1],
     )
 
 

@@ -1,5 +1,6 @@
 """What a recurrence computes, for every kind of argument and result."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -180,6 +181,41 @@ def test_named_tuples_defaults_none_and_no_output(device):
     last, out = holt(Trend(0.0, 1.0), x)
     assert (type(last), out, last.level.item()) == (Trend, None, 4.5)
     assert holt(Trend(0.0, 1.0), x, 10.0, rate=1.0)[0].level.item() == 36
+
+
+def test_a_partial_fixes_flags_counts_and_strings(device):
+    def euler(y, rate, substeps=1, mode="grow"):
+        for _ in range(substeps):
+            y = y + (rate if mode == "grow" else -rate) * y
+        return y, y
+
+    decay = gradops.recurrence(partial(euler, substeps=2, mode="shrink"))
+    assert decay(16.0, torch.tensor(0.5, device=device).expand(2))[1].tolist() == [4, 1]
+
+
+def test_a_surrogate_that_assigns_under_masks(on):
+    class Boxcar(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, v):
+            ctx.save_for_backward(v)
+            out = torch.zeros_like(v)
+            out[v > 0] = 1.0
+            return out
+
+        @staticmethod
+        def backward(ctx, grad):
+            grad = grad.clone()
+            grad[ctx.saved_tensors[0].abs() > 0.5] = 0
+            return grad
+
+    class Cell(torch.nn.Module):
+        def forward(self, v, x):
+            v = v + x
+            spike = Boxcar.apply(v - 1)
+            v[spike > 0] = 0
+            return v, spike
+
+    assert_matches_the_loop(gradops.recurrence(Cell()), lambda x: (0.0, x), [Draw(on.device).uniform(3, 20)])
 
 
 def test_a_state_may_be_changed_in_place(on):

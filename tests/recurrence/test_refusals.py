@@ -16,7 +16,7 @@ WEIGHT = torch.ones(3)
 
 def assign_under_a_mask(h, x):
     h = h + x
-    h[h > 1] = 0
+    h[h > 1] -= 1
     return h, h
 
 
@@ -35,10 +35,11 @@ def branch(h, x):
         (lambda h, x: (h + x[..., 0], h), "select", "x[..., 0]", "before the call"),
         (branch, "item", "if x > 0:", "torch.where"),
         (lambda h, x: (h + math.exp(x.detach()), h), "item", "math.exp", "not math's"),
+        (lambda h, x, n=2: (sum([x for _ in range(n)], h), h), "item", "range(n)", "functools.partial"),
         (lambda h, x: (h + torch.randn_like(x), h), "randn_like", "torch.randn_like(x)", "pass them"),
         (lambda h, x: (torch.dropout(h + x, 0.5, True), h), "bernoulli", "torch.dropout", "pass them"),
         (lambda h, x: (h + WEIGHT * x, h), "mul", "WEIGHT * x", "Pass that tensor as an argument"),
-        (assign_under_a_mask, "index_put_", "h[h > 1] = 0", "torch.where"),
+        (assign_under_a_mask, "index", "h[h > 1] -= 1", "torch.where"),
         (lambda h, x: (h + x.half(), h), "copy", "x.half()", "Convert outside"),
     ],
 )
@@ -91,12 +92,13 @@ def test_a_missing_derivative_matters_only_once_it_is_wanted():
         (
             {"level": torch.ones(3)},
             ValueError,
-            r"initial level must be 0-d or have the inputs' shape without dim",
+            r"initial level must be 0-d .* If time is dimension 0, pass `dim=0`",
         ),
-        ({"level": torch.ones(2, 1)}, ValueError, r"without dim, \(2,\)"),
+        ({"level": torch.ones(2, 1)}, ValueError, r"pass `level.squeeze\(-1\)`"),
         ({"level": None}, TypeError, "initial level must be a tensor, a number or a tuple"),
         ({"x": 1.0}, ValueError, "needs an argument with a time dimension"),
         ({"x": X.numpy()}, TypeError, "x must be a tensor or a number, got a NumPy array"),
+        ({"x": [1.0, 2.0]}, TypeError, "x must be a tensor or a number, got a list"),
         ({"x": X.to_sparse()}, TypeError, "x must be a dense tensor"),
         ({"x": X.cfloat()}, TypeError, "x must be float16"),
         ({"alpha": "half"}, TypeError, "alpha must be a tensor or a number, got str"),
@@ -115,3 +117,14 @@ def test_a_bad_argument(changes, error, message):
 def test_one_state_for_a_step_that_takes_two():
     with pytest.raises(ValueError, match="pass a tuple"):
         neuron(torch.zeros(2), X, 0.5)
+
+
+def test_a_recurrence_inside_a_step():
+    inner = gradops.recurrence(smooth.step)
+    with pytest.raises(ValueError, match="a step cannot run the recurrence smooth"):
+        gradops.recurrence(lambda h, x: (inner(0.0, x, 0.5)[1], h))(0.0, X)
+
+
+def test_torchs_own_error_says_what_types_the_step_was_given():
+    with pytest.raises(RuntimeError, match=r"done as torch\.int64"):
+        gradops.recurrence(lambda h, x, done: (torch.where(done, x, h), h))(0.0, X, X.long())

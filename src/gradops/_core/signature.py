@@ -3,7 +3,7 @@
 import inspect
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Annotated, Any
 
 import torch
@@ -28,9 +28,13 @@ TENSOR_KINDS = ("values", "mask", "index")
 class Parameters:
     """A function's parameters, to bind calls to."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.name: str = getattr(function, "__name__", "step")
-        parameters = inspect.signature(function).parameters.values()
+    def __init__(
+        self, function: Callable[..., Any], name: str | None = None, without: Container[str] = ()
+    ) -> None:
+        self.name: str = name or function.__name__
+        parameters = [
+            each for each in inspect.signature(function).parameters.values() if each.name not in without
+        ]
         self.names = tuple(each.name for each in parameters)
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self._floats = {name: repr(each) for name, each in self._defaults.items() if type(each) is float}

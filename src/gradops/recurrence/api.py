@@ -41,6 +41,10 @@ def recurrence(step: Callable[..., Any]) -> "Recurrence":
     >>> peak(0.0, torch.tensor([4.0, 1.0, 3.0, 0.0]), 0.5)
     (tensor(1.5000), tensor([4.0000, 2.0000, 3.0000, 1.5000]))
     """
+    if is_dynamo_compiling():
+        raise RuntimeError(
+            "make a recurrence outside the code that torch.compile compiles, and call it inside"
+        )
     return Recurrence(step)
 
 
@@ -51,7 +55,7 @@ class Recurrence(Sampled):
         if not callable(step):
             raise TypeError(f"a recurrence's step must be a function, got {type(step).__name__}")
         super().__init__()
-        parameters = self._parameters = Parameters(step)
+        parameters = self._parameters = _parameters_of(step)
         self.step, self.name, self.parameters = step, parameters.name, parameters.names
         if len(parameters.names) < 2 or parameters.names[0] == "self":
             raise TypeError(
@@ -162,6 +166,14 @@ class Recurrence(Sampled):
         if is_dynamo_compiling():
             keywords = self._parameters.with_constant_defaults(args, keywords)
         return checked(self.name, self._parameters.names, self._parameters.bind(args, keywords), dim)
+
+
+def _parameters_of(step: Callable[..., Any]) -> Parameters:
+    """What a partial has bound is the step's own affair, and so may be anything."""
+    if isinstance(step, torch.nn.Module):
+        return Parameters(step.forward, type(step).__name__)
+    named, bound = (step.func, step.keywords) if isinstance(step, functools.partial) else (step, {})
+    return Parameters(step, getattr(named, "__name__", type(named).__name__), without=bound)
 
 
 def _on_shards(run: Compute, tensors: Sequence[Tensor], options: Options) -> Sequence[Tensor]:

@@ -16,7 +16,9 @@ from gradops._core.arguments import (
     as_scalar,
     as_tensor,
     at_least_float32,
+    fits,
     from_end,
+    is_sequence,
     number_on,
     on_device_of,
 )
@@ -68,7 +70,8 @@ def checked(function: str, names: Sequence[str], values: Sequence[Any], dim: Any
         main = each if each.ndim > (0 if main is None else main.ndim) else main
     if main is None:
         raise ValueError(
-            f"{function} needs an argument with a time dimension, but got only numbers and 0-d tensors"
+            f"{function} needs an argument with a time dimension, but got only numbers and 0-d tensors. "
+            "If nothing varies in time, expand one of them to the number of steps"
         )
     dim = from_end(dim, main)
     if not torch.jit.is_tracing():  # there it would only warn; the primitive checks the shapes again
@@ -111,9 +114,21 @@ def _check_shapes(
     for name, each in states.items():
         if each.ndim and (each.ndim != len(lanes) or not widens(lanes, each.shape)):
             raise ValueError(
-                f"{name} must be 0-d or have the inputs' shape without dim, {tuple(lanes)}, with any size 1; "
-                f"got shape {tuple(each.shape)}" + unsqueezes(state_name, each.shape, lanes)
+                f"{name} must be 0-d or have the inputs' shape without dim={dim}, {tuple(lanes)}, with any "
+                f"size 1; got shape {tuple(each.shape)}{_readings(state_name, each.shape, shape, dim)}"
             )
+
+
+def _readings(name: str, state: Sequence[int], shape: Sequence[int], dim: int) -> str:
+    """Each way to make a state fit, with its fix."""
+    if len(state) == len(shape):
+        squeeze = f". If it is one step of a series, pass `{name}.squeeze({dim})`" * (state[dim] == 1)
+        return (
+            f"{squeeze}. If it holds several starts for the same inputs, add a dimension of size 1 to those"
+        )
+    others = [each for each in range(len(shape)) if fits(state, without_dim(shape, each))]
+    fixes = "".join(f". If time is dimension {each}, pass `dim={each}`" for each in others)
+    return fixes + unsqueezes(name, state, without_dim(shape, dim))
 
 
 def _tensors_in(values: dict[str, Any]) -> dict[str, Tensor]:
@@ -121,9 +136,10 @@ def _tensors_in(values: dict[str, Any]) -> dict[str, Tensor]:
     for name, each in values.items():
         if name in tensors and each.dtype not in INTEGERS and each.dtype != torch.bool:
             as_float(name, each)
-        elif isinstance(each, np.ndarray) and each.ndim:
+        elif is_sequence(each):
+            kind = "a NumPy array" if isinstance(each, np.ndarray) else f"a {type(each).__name__}"
             raise TypeError(
-                f"{name} must be a tensor or a number, got a NumPy array; pass it through torch.as_tensor"
+                f"{name} must be a tensor or a number, got {kind}; pass it through torch.as_tensor"
             )
     return tensors
 
@@ -150,7 +166,10 @@ def _from_number(name: str, value: Any, device: torch.device) -> Tensor:
         return filled_with(value, (), torch.int64, device)
     if value.is_floating_point() if is_late else isinstance(value, (numbers.Real, torch.SymFloat)):
         return number_on(device, value)
-    raise TypeError(f"{name} must be a tensor or a number, got {type(value).__name__}")
+    raise TypeError(
+        f"{name} must be a tensor or a number, got {type(value).__name__}. "
+        "Bind any other setting to the step with functools.partial"
+    )
 
 
 def _float_types(arguments: list[Tensor], states: list[Tensor]) -> tuple[torch.dtype, torch.dtype]:

@@ -1,9 +1,11 @@
-"""The two primitives that serve every recurrence. Each takes the traced step as text, so a saved program
-needs none of the user's code."""
+"""The two primitives that serve every recurrence.
+
+Each takes the traced step as text, so a saved program needs none of the user's code.
+"""
 
 import functools
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +15,7 @@ from gradops._core import threads
 from gradops._core.backends import Backend, Choice, is_jit_disabled, resolve
 from gradops._core.layout import cdiv, resized, without_dim
 from gradops._core.private import torch as private
-from gradops.recurrence.loop import loop, whole_shape
+from gradops.recurrence.loop import gradients, loop, stored_type, whole_shape
 from gradops.recurrence.primitive import Compute, ListPrimitive, Tensors
 from gradops.recurrence.step import read
 from gradops.recurrence.tracing.tracer import function_of
@@ -48,30 +50,27 @@ class Forward(ListPrimitive):
 
     def empty(self, tensors: Tensors, options: Options) -> list[Tensor]:
         step, shape, dim, like = read(options.step), whole_shape(tensors), options.dim, tensors[0]
-        types = [each.dtype for each in step.results]
-        states, outputs = types[: step.state_count], types[step.state_count :]
+        states = [each.dtype for each in step.results[: step.state_count]]
+        outputs = [stored_type(each, options.dtype) for each in step.results[step.state_count :]]
         chunks = cdiv(shape[dim], chunk_length(step)), *without_dim(shape, dim)
         return [
             *[like.new_empty(resized(shape, dim, 1), dtype=each) for each in states],
-            *[
-                like.new_empty(shape, dtype=options.dtype if each.is_floating_point else each)
-                for each in outputs
-            ],
+            *[like.new_empty(shape, dtype=each) for each in outputs],
             *[like.new_empty(chunks, dtype=each).movedim(0, dim) for each in states if options.keeps],
         ]
 
     def run(self, tensors: Tensors, options: Options) -> list[Tensor]:
         results, shape = self.empty(tensors, options), whole_shape(tensors)
-        if (kernels := _kernels(options.backend, tensors[0].device)) and all(shape):
-            walk = forward_walk(
-                read(options.step), sequences_in(tensors, options.dim), options.reverse, options.keeps
-            )
-            kernels.run(walk, _operands(walk, tensors, results), shape, options.dim)
-            return results
-        return _filled(results, self.reference, tensors, options)
+        if not ((kernels := _kernels(options.backend, tensors[0].device)) and all(shape)):
+            return _filled(results, self.reference, tensors, options)
+        sequences = sequences_in(tensors, options.dim)
+        walk = forward_walk(read(options.step), sequences, options.reverse, options.keeps)
+        kernels.run(walk, _operands(walk, tensors, results), shape, options.dim)
+        return results
 
     def reference(self, tensors: Tensors, options: Options) -> list[Tensor]:
-        return loop(function_of(options.step), read(options.step), tensors, *options[1:5])
+        text, dim, reverse, dtype, keeps, _ = options
+        return loop(function_of(text), read(text), tensors, dim, reverse, dtype, keeps)
 
     def forward(self, ctx: Any, compute: Compute, tensors: Tensors, options: Options) -> Tensors:
         step, sequences = read(options.step), sequences_in(tensors, options.dim)
@@ -80,14 +79,12 @@ class Forward(ListPrimitive):
         count = len(step.results)
         slots = backward_walk(step, sequences, options.reverse, tuple(range(count)), ctx.wanted).slots
         results = compute(tensors, options._replace(keeps=options.keeps or bool(slots.replayed)))
-        # An outer level of torch.func may differentiate by other inputs, and so need them all.
-        unread = (
-            () if private.is_differentiating() else {*sequences} - {each.place for each in slots.sequences}
-        )
+        unread = {*sequences} - {each.place for each in slots.sequences}
+        if private.is_differentiating():  # an outer level may differentiate by other inputs, and need these
+            unread.clear()
         ctx.unread = {place: (tensors[place].shape, tensors[place].dtype) for place in unread}
-        ctx.save_for_backward(
-            *[None if n in unread else each for n, each in enumerate(tensors)], *results[count:]
-        )
+        needed = [None if place in unread else each for place, each in enumerate(tensors)]
+        ctx.save_for_backward(*needed, *results[count:])
         if options.keeps:
             ctx.mark_non_differentiable(*results[count:])
         return results if options.keeps else results[:count]
@@ -139,7 +136,7 @@ class Backward(ListPrimitive):
             every = forward.reference(inputs, Options(*options[:4], False, options.backend))
             return [every[place] for place in options.given]
 
-        return _gradients(results, inputs, options.wanted, grads)
+        return gradients(results, inputs, options.wanted, grads)
 
     def forward(self, ctx: Any, compute: Compute, tensors: Tensors, options: BackwardOptions) -> Tensors:
         ctx.save_for_backward(*tensors)
@@ -147,10 +144,9 @@ class Backward(ListPrimitive):
 
     def backward(self, ctx: Any, grads: Sequence[Tensor | None]) -> dict[int, Tensor | None]:
         given = {place: each for place, each in enumerate(grads) if each is not None}
-        reference = functools.partial(
-            self.reference, options=ctx.options._replace(wanted=tuple(ctx.options.wanted[n] for n in given))
-        )
-        found = _gradients(reference, ctx.saved_tensors, ctx.wanted, [*given.values()])
+        used = tuple(ctx.options.wanted[place] for place in given)
+        reference = functools.partial(self.reference, options=ctx.options._replace(wanted=used))
+        found = gradients(reference, ctx.saved_tensors, ctx.wanted, [*given.values()])
         return dict(zip(ctx.wanted, found, strict=True))
 
 
@@ -175,19 +171,15 @@ def _kernels(forced: Choice, device: torch.device) -> Any:
 
 def _operands(walk: Walk, read_from: Any, written_to: Any) -> Operands[Tensor]:
     """All but the sums, which the backend makes."""
-    groups = enumerate(walk.slots._replace(sums=()))
-    return Operands(
-        *[[(read_from if n < 4 else written_to)[each.place] for each in group] for n, group in groups]
-    )
+    sources = [read_from] * 4 + [written_to] * 4
+    groups = zip(walk.slots._replace(sums=()), sources, strict=True)
+    return Operands(*[[source[each.place] for each in group] for group, source in groups])
 
 
 def _parts(tensors: Tensors, options: BackwardOptions) -> tuple[Tensors, Tensors, Tensors]:
-    inputs = len(read(options.step).inputs)
-    return (
-        tensors[:inputs],
-        tensors[inputs : inputs + len(options.given)],
-        tensors[inputs + len(options.given) :],
-    )
+    start = len(read(options.step).inputs)
+    end = start + len(options.given)
+    return tensors[:start], tensors[start:end], tensors[end:]
 
 
 def _summed_like(tensor: Tensor, grad: Tensor | None) -> Tensor:
@@ -197,33 +189,3 @@ def _summed_like(tensor: Tensor, grad: Tensor | None) -> Tensor:
 def _filled(results: list[Tensor], reference: Compute, tensors: Tensors, options: Any) -> list[Tensor]:
     with torch.no_grad():
         return [out.copy_(each) for out, each in zip(results, reference(tensors, options), strict=True)]
-
-
-def _gradients(
-    function: Callable[[Tensors], Tensors], tensors: Tensors, wanted: Places, grads: Tensors
-) -> list[Tensor]:
-    """Without torch.func where that can be, since it refuses an autograd function whose forward takes ctx."""
-
-    def of_wanted(*varied: Tensor) -> Tensors:
-        given = dict(zip(wanted, varied, strict=True))
-        return function([given.get(place, each) for place, each in enumerate(tensors)])
-
-    varied = [tensors[place] for place in wanted]
-    if private.is_transforming():
-        return [*torch.func.vjp(of_wanted, *varied)[1]([*grads])]
-    keeps_graph = torch.is_grad_enabled()
-    with private.with_autograd():
-        varied = [
-            each.view_as(each) if each.requires_grad else each.clone().requires_grad_() for each in varied
-        ]
-        pairs = [
-            (result, grad)
-            for result, grad in zip(of_wanted(*varied), grads, strict=True)
-            if result.requires_grad
-        ]
-        if not pairs:
-            return [*map(torch.zeros_like, varied)]
-        results, grads = zip(*pairs, strict=True)
-        return [
-            *torch.autograd.grad(results, varied, grads, create_graph=keeps_graph, materialize_grads=True)
-        ]

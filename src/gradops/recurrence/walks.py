@@ -61,7 +61,7 @@ class Walk:
 
     @functools.cached_property
     def slopes(self) -> tuple[list[Value], list[Value]] | None:
-        """A change to the states and what it does to the next ones, if the walk can be split in time."""
+        """If it is affine in a few states: a change to them, and what that does to the next ones."""
         states = self.slots.states
         changes = {value: Value("input", torch.float64, name=name) for name, value, _ in states}
         if len(states) > MOST_STATES_IN_PARALLEL or not all(each.dtype.is_floating_point for each in changes):
@@ -84,17 +84,14 @@ def forward_walk(step: Step, sequences: Places, reverse: bool, keeps: bool) -> W
     read = set(in_order(step.results))
     arguments = [each for each in inputs[count:] if each.value in read]
     results = [Slot(name, step.results[place], place) for place, name in enumerate(_result_names(step))]
+    kept = [Slot(f"kept_{name}", value, len(results) + place) for name, value, place in inputs[:count]]
     slots = Operands(
         states=inputs[:count],
         parameters=[each for each in arguments if each.place not in sequences],
         sequences=[each for each in arguments if each.place in sequences],
         lasts=results[:count],
         outputs=results[count:],
-        kept=[
-            Slot(f"kept_{name}", value, len(results) + place)
-            for name, value, place in inputs[:count]
-            if keeps
-        ],
+        kept=kept if keeps else (),
     )
     return Walk(f"{step.name}_forward", chunk_length(step), reverse, slots)
 
@@ -107,12 +104,13 @@ def backward_walk(step: Step, sequences: Places, reverse: bool, given: Places, w
     """
     count, inputs = step.state_count, _input_slots(step)
     grads, reached = _gradients(step, given)
-    found = [Slot(f"grad_{name}", grads[place], place) for name, _, place in inputs if place in wanted]
+    wanted_states = [step.result_grads[place] for place in wanted if place < count and place in reached]
     found = [
-        each for each in found if (each.place in reached if each.place < count else not is_zero(each.value))
+        Slot(f"grad_{name}", grads[place], place)
+        for name, _, place in inputs[count:]
+        if place in wanted and not is_zero(grads[place])
     ]
-    results = [each.value for each in found if each.place >= count]
-    wanted_states = [step.result_grads[each.place] for each in found if each.place < count]
+    results = [each.value for each in found]
     carried = _closure([*results, *wanted_states], step.result_grads[:count], grads.__getitem__)
     results += [grads[place] for place in carried]
     replayed = _closure(results, step.inputs[:count], step.results.__getitem__)
@@ -130,7 +128,7 @@ def backward_walk(step: Step, sequences: Places, reverse: bool, given: Places, w
         replayed=[inputs[place]._replace(place=len(inputs) + len(arriving) + place) for place in replayed],
         lasts=[Slot(f"grad_initial_{names[place]}", grads[place], place) for place in carried],
         outputs=[each for each in found if each.place in sequences],
-        sums=[each for each in found if each.place >= count and each.place not in sequences],
+        sums=[each for each in found if each.place not in sequences],
     )
     clock = [Slot(WALKED.name, WALKED, 0)] * (WALKED in read)
     return Walk(f"{step.name}_backward", chunk_length(step), not reverse, slots, next_replayed, clock)
@@ -143,9 +141,8 @@ def _gradients(step: Step, given: Places) -> tuple[list[Value], Container[int]]:
         absent = {each for place, each in enumerate(step.result_grads) if place not in delays}
         grads = with_zeros(step.input_grads, absent)
         if not (more := [n for n in range(step.state_count) if n not in delays and not is_zero(grads[n])]):
-            return masked_until_reached(
-                grads, {step.result_grads[n]: each for n, each in delays.items()}
-            ), delays
+            late = {step.result_grads[place]: delay for place, delay in delays.items()}
+            return masked_until_reached(grads, late), delays
         delays |= dict.fromkeys(more, max(delays.values()) + 1)
 
 
@@ -166,6 +163,5 @@ def _input_slots(step: Step) -> list[Slot]:
 def _result_names(step: Step) -> list[str]:
     states = _input_slots(step)[: step.state_count]
     outputs = len(step.results) - len(states)
-    return [f"last_{each.name}" for each in states] + [
-        f"out{n}" if outputs > 1 else "out" for n in range(outputs)
-    ]
+    names = ["out"] if outputs == 1 else [f"out{number}" for number in range(outputs)]
+    return [f"last_{each.name}" for each in states] + names

@@ -17,6 +17,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from gradops._core import threads
 from gradops.recurrence.values import Value, in_order
 from gradops.recurrence.walks import Operands, Slot, Walk
 
@@ -57,7 +58,9 @@ class Names:
 
 def identifier(name: str) -> str:
     """In ASCII, as PTX needs."""
-    return re.sub(r"^(?![A-Za-z])", "v", re.sub(r"\W", "_", name, flags=re.ASCII))
+    return re.sub(
+        r"^(?![A-Za-z])", "v", re.sub(r"\W", "_", name.replace("<lambda>", "lambda"), flags=re.ASCII)
+    )
 
 
 def named_slots(walk: Walk, reserved: str) -> Operands[Slot]:
@@ -115,8 +118,11 @@ def literal(number: object) -> str:
 def load(source: str) -> types.ModuleType:
     """Triton reads a kernel's source back, and Numba keeps compiled code beside a file, if there is one."""
     name = f"gradops_recurrence_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
-    if name in sys.modules:
-        return sys.modules[name]
+    with threads.loading:
+        return sys.modules.get(name) or _new_module(name, source)
+
+
+def _new_module(name: str, source: str) -> types.ModuleType:
     path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gradops", f"{name}.py")
     with contextlib.suppress(OSError):  # it is there already, or else each process compiles
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -126,5 +132,9 @@ def load(source: str) -> types.ModuleType:
     module.__file__ = str(path)
     linecache.cache[str(path)] = len(source), None, source.splitlines(keepends=True), str(path)
     sys.modules[name] = module
-    exec(compile(source, path, "exec"), vars(module))
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except BaseException:  # as an import does, so that an interrupted call can be made again
+        del sys.modules[name]
+        raise
     return module

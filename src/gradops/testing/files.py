@@ -14,7 +14,7 @@ from gradops._core.definition import Definition
 from gradops.kit import Operator
 from gradops.testing.checker import has_samples, run_checks
 from gradops.testing.report import Report, failures, totals
-from gradops.testing.samples import Checkable, operators_behind, samples_of
+from gradops.testing.samples import Checkable, operators_behind, recipes_of, samples_of
 
 
 def operators_in(path: Path) -> list[Checkable]:
@@ -50,6 +50,12 @@ def check_file(path: Path, operators: Sequence[Checkable], only: str, device: to
     whole = Report()
     reached: set[Definition] = set()
     for operator in filter(has_samples, operators):
+        try:
+            recipes_of(operator)
+        except ValueError as error:  # a recurrence that floats do not suit
+            whole.failed[operator.name] = str(error)
+            print(f"{operator.name}\n  FAILED: {error}")
+            continue
         report = run_checks(operator, only, device)
         whole.passed += [f"{operator.name}/{case}" for case in report.passed]
         whole.skipped |= {f"{operator.name}/{case}": reason for case, reason in report.skipped.items()}

@@ -94,8 +94,8 @@ def _plan(walk: Walk, shape: Ints, dim: int, *layouts: Layout) -> _Plan:
         kernel = getattr(_module(walk), kernel_name(walk, summarises))
         return Launch(kernel, tiling.segments * cdiv(lanes, fixed["LANES"]), **fixed)
 
-    if tiling.segments == 1:
-        return _Plan(1, launch(False))
+    if tiling.segments == 1 or not slots.states:
+        return _Plan(tiling.segments, launch(False))
     return _Plan(tiling.segments, launch(False), launch(True), _join(walk, lanes, tiling.segments))
 
 

@@ -1,5 +1,6 @@
 """Writes a walk as Triton kernels."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -19,11 +20,8 @@ from gradops.kit.gpu import round_down
 from gradops.recurrence.gpu.arithmetic import divide, fmod, maximum, minimum, sqrt, tanh
 from gradops.recurrence.gpu.segments import entering, own_tiles, store_map
 from gradops.recurrence.gpu.tiles import load_tile, rows_of, steps_in, steps_of, store_tile"""
-_RESERVED = (
-    _IMPORTS
-    + """ step replay slopes maps sizes lanes steps chunks tiles segments span
+_RESERVED = f"""{_IMPORTS} step replay slopes maps sizes lanes steps chunks tiles segments span
 LANES STEPS CHUNKS VECTOR lane segment first end turn tile coming chunk count k entries"""
-)
 
 
 def source(walk: Walk) -> str:
@@ -92,9 +90,7 @@ def _kernel(walk: Walk, slots: Operands[Slot], summarises: bool) -> Iterator[str
     yield "    for turn in tl.range(first, end, num_stages=1):"
     yield from indented(indented(_tile(walk, slots, written, summarises)))
     if summarises:
-        entries = [each.name for each in slots.states] + [
-            name for each in _slope_names(slots) for name in each
-        ]
+        entries = itertools.chain([each.name for each in slots.states], *_slope_names(slots))
         yield listed("    entries = (", entries, ",)")
         yield "    store_map(maps_ptr, entries, lane, segment, lanes, segments)"
     for state, last in zip(slots.states, written.lasts, strict=False):
@@ -120,9 +116,8 @@ def _start_summary(slots: Operands[Slot]) -> Iterator[str]:
 
 def _slope_names(slots: Operands[Slot]) -> list[list[str]]:
     """For each state at the segment's start, how it moves each one now. No user's name starts like these."""
-    return [
-        [f"_slope_{row}{column}" for row in range(len(slots.states))] for column in range(len(slots.states))
-    ]
+    numbers = range(len(slots.states))
+    return [[f"_slope_{row}{column}" for row in numbers] for column in numbers]
 
 
 def _tile_at(turn: str, walk: Walk) -> str:

@@ -29,7 +29,7 @@ class Tiling(NamedTuple):
 def choose(walk: Walk, lanes: int, steps: int, alignment: int) -> Tiling:
     """`alignment` divides the length and the starts of the rows that lie along time, and is 1 without any."""
     segments = min(ENOUGH_THREADS // lanes, steps // SHORTEST_SEGMENT, MOST_SEGMENTS)
-    if segments < FEWEST_SEGMENTS or not walk.slopes:
+    if segments < FEWEST_SEGMENTS or (walk.slots.states and not walk.slopes):
         segments = 1
     is_large = lanes * steps >= FEWEST_LARGE_CELLS and steps // segments >= SHORTEST_LARGE_SEGMENT
     vector = VECTOR if is_large and alignment % VECTOR == 0 else 1

@@ -1,95 +1,102 @@
 """What a step reads from outside itself: globals, closures and attributes. A trace has them compiled in."""
 
-import functools
+import contextlib
 import sys
 import types
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch import Tensor
 
 from gradops._core.fingerprint import LIBRARIES, instructions, package_of
 
-# A step cannot loop over many items, so a longer container is data that it has no use for.
-MOST_ITEMS = 64
-PLAIN = (bool, int, float, str, types.NoneType)
-_CALLED_BY_TORCH = {"__call__", "forward", "backward", "setup_context", "_modules"}
-_LIBRARIES = {*LIBRARIES, *sys.stdlib_module_names, "gradops"} - {"__main__"}
+Reader = Callable[[], Any]
+Ran = dict[types.CodeType, dict[str, Any]]
+"""Each of the user's functions that ran, with its globals."""
+
+_BY_VALUE = (bool, int, float, str, bytes, frozenset, types.NoneType, np.generic, types.MethodType)
+_LIBRARIES = {*LIBRARIES, *sys.stdlib_module_names, "gradops"}
 
 
-class Place(NamedTuple):
-    holder: Any
-    key: Any
-    is_item: bool
+@contextlib.contextmanager
+def noting_calls() -> Iterator[Ran]:
+    """On this thread."""
+    ran: Ran = {}
 
-    def read(self) -> Any:
-        return self.holder[self.key] if self.is_item else getattr(self.holder, self.key)
+    def note(frame: types.FrameType, event: str, arg: Any) -> None:
+        if event == "call" and frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            ran[frame.f_code] = frame.f_globals
+
+    sys.setprofile(note)
+    try:
+        yield ran
+    finally:
+        sys.setprofile(None)
 
 
 class Outside:
-    """The values that the function may read, as they are now. It errs on the side of watching too many."""
+    """Watches every attribute that the code names, on every object that it can reach through those names."""
 
-    def __init__(self, function: Any) -> None:
-        attributes, count = set(_CALLED_BY_TORCH), 0
-        while count < len(attributes):  # a function that is found late may name more of them
-            count, self._seen = len(attributes), _reached(function, attributes)
-        self.plain_places = [
-            place for place, value in self._seen if isinstance(value, PLAIN) and value == value
-        ]
-        """Those that a compiled graph can guard, which it cannot for a NaN."""
+    def __init__(self, function: Any, ran: Ran) -> None:
+        self._ran, self._attributes = ran, {"_modules"}  # a container of torch's keeps its layers there
+        self._seen: list[tuple[Reader, Any]] = []
+        waiting, visited = [function], {}
+        for code, namespace in ran.items():
+            steps = [*instructions(code)]
+            names = {each.argval for each in steps if each.opname == "LOAD_GLOBAL"}
+            waiting += self._watch([partial(namespace.get, name) for name in names])
+            self._attributes |= {each.argval for each in steps if each.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+            self._attributes |= {code.co_name, *[each for each in code.co_consts if isinstance(each, str)]}
+        while waiting:
+            if id(thing := waiting.pop()) not in visited:
+                visited[id(thing)] = thing
+                waiting += [*_fixed_parts(thing), *self._watch(self._readers(thing))]
 
     def has_changed(self) -> bool:
         try:
-            return not all(_is_same(place.read(), value) for place, value in self._seen)
-        except (LookupError, AttributeError, ValueError):  # it was deleted
+            return not all(_is_same(read(), value) for read, value in self._seen)
+        except Exception:  # it is gone
             return True
+
+    def _watch(self, readers: list[Reader]) -> list[Any]:
+        """Returns what they read. A step cannot use a tensor, and an object made anew is no change."""
+        values = []
+        for read in readers:
+            with contextlib.suppress(Exception):  # most objects lack most of the attributes
+                if not isinstance(value := read(), Tensor):
+                    values.append(value)
+                    self._seen += [(read, value)] * _is_same(read(), value)
+        return values
+
+    def _readers(self, thing: Any) -> list[Reader]:
+        if isinstance(thing, types.FunctionType):
+            cells = thing.__closure__ if thing.__code__ in self._ran else None
+            return [partial(getattr, cell, "cell_contents") for cell in cells or ()]
+        if isinstance(thing, np.ndarray):
+            return [thing.tobytes]
+        if isinstance(thing, set):
+            return [partial(frozenset, thing)]
+        if isinstance(thing, (dict, list)):
+            keys = thing if isinstance(thing, dict) else range(len(thing))
+            return [thing.__len__, *[partial(thing.__getitem__, key) for key in keys]]
+        is_namespace = isinstance(thing, (type, types.ModuleType))
+        if isinstance(thing, (*_BY_VALUE, tuple)) or (is_namespace and package_of(thing) in _LIBRARIES):
+            return []
+        settings = getattr(type(thing), "__constants__", ())  # torch's modules list theirs
+        return [partial(getattr, thing, name) for name in sorted({*self._attributes, *settings})]
 
 
 def _is_same(now: Any, then: Any) -> bool:
-    return now is then or (type(now) is type(then) and isinstance(now, PLAIN) and now == then)
+    return now is then or (type(now) is type(then) and isinstance(now, _BY_VALUE) and bool(now == then))
 
 
-def _reached(function: Any, attributes: set[str]) -> list[tuple[Place, Any]]:
-    seen, waiting, visited = [], [function], {}
-    while waiting:
-        if id(thing := waiting.pop()) in visited or isinstance(thing, PLAIN):
-            continue
-        visited[id(thing)] = thing
-        waiting += _parts_of(thing)
-        for place in _places_in(thing, attributes):
-            try:
-                seen.append((place, place.read()))
-            except (KeyError, AttributeError, ValueError):  # a built-in name, or one that is not set yet
-                continue
-            waiting.append(seen[-1][1])
-    return seen
-
-
-def _parts_of(thing: Any) -> list[Any]:
-    """Those that cannot be replaced."""
+def _fixed_parts(thing: Any) -> list[Any]:
     if isinstance(thing, types.MethodType):
         return [thing.__func__, thing.__self__]
-    if isinstance(thing, functools.partial):
-        return [thing.func, thing.args, thing.keywords]
-    if isinstance(thing, (staticmethod, classmethod, property)):
-        return [thing.fget if isinstance(thing, property) else thing.__func__]
-    if isinstance(thing, type):
-        return [] if package_of(thing) in _LIBRARIES else [*thing.__bases__, *vars(thing).values()]
-    if isinstance(thing, types.BuiltinMethodType):  # such as an autograd function's `apply`
-        return [thing.__self__]
-    return [*thing][:MOST_ITEMS] if isinstance(thing, tuple) else [type(thing)]
-
-
-def _places_in(thing: Any, attributes: set[str]) -> Iterator[Place]:
     if isinstance(thing, types.FunctionType):
-        steps = [*instructions(thing.__code__)]
-        if package_of(thing) not in _LIBRARIES:
-            attributes.update(each.argval for each in steps if each.opname in ("LOAD_ATTR", "LOAD_METHOD"))
-            names = {each.argval for each in steps if each.opname == "LOAD_GLOBAL"}
-            yield from (Place(thing.__globals__, name, True) for name in sorted(names))
-            yield from (Place(cell, "cell_contents", False) for cell in thing.__closure__ or ())
-    elif isinstance(thing, (dict, list)):
-        keys = [*thing] if isinstance(thing, dict) else range(len(thing))
-        yield from (Place(thing, key, True) for key in keys[:MOST_ITEMS])
-    elif not (isinstance(thing, (type, types.ModuleType)) and package_of(thing) in _LIBRARIES):
-        own = {*getattr(thing, "__dict__", ()), *getattr(thing, "__slots__", ())}
-        settings = getattr(type(thing), "__constants__", ())  # torch's modules list theirs
-        yield from (Place(thing, name, False) for name in sorted(own & {*attributes, *settings}))
+        return [thing.__defaults__, thing.__kwdefaults__]
+    if isinstance(thing, partial):
+        return [thing.func, thing.args, thing.keywords]
+    return [*thing] if isinstance(thing, tuple) else []

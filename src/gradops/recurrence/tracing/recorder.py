@@ -22,12 +22,14 @@ _FILLS = {"zeros", "ones", "full", "empty", "empty_strided", "empty_permuted", "
 _IN_PLACE = re.compile(r"(.*[^_])_|__i(.shift__)")
 _ON_TYPES = {"promote_types", "result_type", "can_cast", "is_same_size"}
 
-_ON_A_VALUE = "it reads a value into Python. Choose with torch.where, and use torch's functions, not math's"
+_ON_A_VALUE = (
+    "it reads a tensor's value into Python, and numbers reach a step as tensors too. Choose with "
+    "torch.where, and use torch's functions, not math's. Bind a fixed flag or count with functools.partial"
+)
 _RANDOM = "it draws random numbers. Draw them for all steps before the call, and pass them as an argument"
 _CAPTURED = "it reads a tensor that is no argument of the step. Pass that tensor as an argument"
 _REMEDIES = {
     "index": "it is not elementwise. For a mask, use torch.where. Look a table up before the call",
-    "index_put_": "it is not elementwise. To change the entries under a mask, use torch.where",
     "unbind": "it takes a tensor apart. For several states, pass a tuple of them as the initial state",
 }
 _HALF = "a step computes in float32 or float64, or on bools and integers. Convert outside it"
@@ -103,6 +105,8 @@ class Recorder(QuietDispatchMode):
             return self.refuse(_ON_A_VALUE) if values[0].number is None else values[0].number
         if name in _REMEDIES:
             self.refuse(_REMEDIES[name])
+        if name in ("index_put", "index_put_", "_index_put_impl_"):
+            return self._assign_under_mask(name, *args)
         if name in _VIEWS:
             view = op(*args, **options)
             return view if view.dtype == args[0].dtype and self._fits(view) else self.refuse(_UNKNOWN)
@@ -131,6 +135,17 @@ class Recorder(QuietDispatchMode):
         if isinstance(results, Tensor):  # it may be an operand itself
             return self._bind(results.clone(), self.value_of(results))
         return results
+
+    def _assign_under_mask(
+        self, name: str, target: Tensor, indices: Any, value: Tensor, *flags: bool
+    ) -> Tensor:
+        """`target[mask] = number` is how many surrogate gradients are written."""
+        mask, *others = indices
+        if others or mask is None or mask.dtype != torch.bool or value.ndim or any(flags[:1]):
+            self.refuse(_REMEDIES["index"])
+        with self:
+            result = torch.where(mask, value, target)
+            return target.copy_(result) if name.endswith("_") else result
 
     def _rewritten(self, name: str, args: Any, options: dict[str, Any], dtype: torch.dtype) -> Value:
         if dtype == torch.bool and name not in CONDITIONS:  # a comparison works in its operands' type

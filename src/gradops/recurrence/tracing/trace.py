@@ -1,5 +1,6 @@
 """Traces a step and its backward pass, for one set of argument types."""
 
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,7 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gradops._core import threads
 from gradops.recurrence.step import Step
+from gradops.recurrence.tracing.outside import Ran, noting_calls
 from gradops.recurrence.tracing.recorder import Recorder, UncompilableError
 from gradops.recurrence.values import Value, constant
 
@@ -23,13 +26,26 @@ class Input(NamedTuple):
     """A 0-d integer does not widen the integers that it meets."""
 
 
-def trace(name: str, function: FlatStep, states: Sequence[Input], arguments: Sequence[Input]) -> Step:
+_tracing = threading.Lock()  # torch keeps a few flags about modes for all threads together
+threads.LOCKS.append(_tracing)
+_THREAD = "gradops tracer"
+
+
+def trace(
+    name: str, function: FlatStep, states: Sequence[Input], arguments: Sequence[Input]
+) -> tuple[Step, Ran]:
     """On a new thread, which is outside the caller's autocast, transforms, tracers and `no_grad`."""
-    with ThreadPoolExecutor(1) as thread:
+    if threading.current_thread().name.startswith(_THREAD):
+        raise UncompilableError(
+            f"a step cannot run the recurrence {name}; call `{name}.step` for one of its steps"
+        )
+    with _tracing, ThreadPoolExecutor(1, _THREAD) as thread:
         return thread.submit(_trace_twice, name, function, states, arguments).result()
 
 
-def _trace_twice(name: str, function: FlatStep, states: Sequence[Input], arguments: Sequence[Input]) -> Step:
+def _trace_twice(
+    name: str, function: FlatStep, states: Sequence[Input], arguments: Sequence[Input]
+) -> tuple[Step, Ran]:
     """First until the states' types settle. Then at another shape, which must make no difference."""
     while True:
         step = _trace(Recorder(name, (1,), 1), name, function, states, arguments)
@@ -41,12 +57,14 @@ def _trace_twice(name: str, function: FlatStep, states: Sequence[Input], argumen
         floats = [each.dtype for each in (*settled, *arguments) if each.dtype.is_floating_point]
         widest = torch.float64 if torch.float64 in floats else torch.float32
         states = [each._replace(dtype=widest) if each.dtype.is_floating_point else each for each in settled]
-    if _trace(Recorder(name, (2, 3), 2), name, function, states, arguments).text() != step.text():
+    with noting_calls() as ran:
+        again = _trace(Recorder(name, (2, 3), 2), name, function, states, arguments)
+    if again.text() != step.text():
         raise UncompilableError(
             f"{name} cannot be compiled: it did different things on two calls. It may read a tensor's shape "
             "or values, draw a random number in Python, or count its calls. Pass that number as an argument"
         )
-    return step
+    return step, ran
 
 
 def _trace(
@@ -56,7 +74,14 @@ def _trace(
     inputs = [recorder.value_of(each.requires_grad_(each.is_floating_point())) for each in leaves]
     with recorder:
         copies = [each.clone() for each in leaves]
-        results = function(*copies)
+        try:
+            results = function(*copies)
+        except RuntimeError as error:
+            types = ", ".join(f"{each.name or 'a state'} as {each.dtype}" for each in inputs)
+            error.add_note(
+                f"{name} was being traced, with {types}. A step can use only torch's own operations"
+            )
+            raise
         recorder.take_names()
         for place, state in enumerate(states):
             results[place] = results[place].to(torch.promote_types(state.dtype, results[place].dtype))

@@ -6,8 +6,9 @@ import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,8 +18,8 @@ from gradops._core.private.torch import MISSING, asked_while_tracing
 from gradops._core.signature import Parameters
 from gradops.recurrence.arguments import Call, Structure, flattened, rebuilt
 from gradops.recurrence.loop import interpreted
-from gradops.recurrence.step import read
-from gradops.recurrence.tracing.outside import Outside
+from gradops.recurrence.step import Step, read
+from gradops.recurrence.tracing.outside import Outside, Ran
 from gradops.recurrence.tracing.recorder import UncompilableError
 from gradops.recurrence.tracing.trace import FlatStep, Input, trace
 
@@ -26,7 +27,8 @@ from gradops.recurrence.tracing.trace import FlatStep, Input, trace
 MOST_QUIET_CHANGES = 8
 
 
-class Traced(NamedTuple):
+@dataclass(frozen=True)
+class Traced:
     name: str
     text: str
     outputs: Structure
@@ -34,6 +36,20 @@ class Traced(NamedTuple):
     outside: Outside
 
 
+class _CurrentTraces(types.ModuleType):
+    """Has each trace as an attribute, until what its step reads changes. That drops the graphs that hold it.
+
+    It is a module because the compiler guards a module's attribute by reading it on every call.
+    """
+
+    def __getattr__(self, name: str) -> Traced:
+        if (traced := _BY_NAME.get(name)) is None or traced.outside.has_changed():
+            raise AttributeError(name)
+        return traced
+
+
+_CURRENT = _CurrentTraces("gradops_current_traces")
+_BY_NAME: "weakref.WeakValueDictionary[str, Traced]" = weakref.WeakValueDictionary()
 _TRACERS: "weakref.WeakValueDictionary[str, Tracer]" = weakref.WeakValueDictionary()
 _LATEST: dict[str, Traced] = {}
 _new_name = map("trace{}".format, itertools.count()).__next__
@@ -44,30 +60,20 @@ class Tracer:
         self._function, self._parameters = function, parameters
         self._traces: dict[Any, Traced] = {}
         self._texts: dict[Any, set[str]] = defaultdict(set)
-        self._by_name = types.SimpleNamespace()
-        """The same traces. The compiler looks an attribute up afresh, and drops a graph once it is gone."""
         self._name = _new_name()
         _TRACERS[self._name] = self
 
     def __call__(self, call: Call) -> Traced:
         if not is_dynamo_compiling():
             return self._current(call.structure, call.kinds, call.compute_type)
-        name, values = _while_compiling(self._name, call.structure, call.kinds, call.compute_type)
-        traced = getattr(self._by_name, name)
-        # This cannot fail now. Testing it is what has the compiler guard these values.
-        if any(
-            place.read() != value for place, value in zip(traced.outside.plain_places, values, strict=True)
-        ):
-            raise RuntimeError(f"what {self._parameters.name} reads changed while it was compiled")
-        return traced
+        return getattr(_CURRENT, _while_compiling(self._name, call.structure, call.kinds, call.compute_type))
 
     def _current(self, *call_types: Any) -> Traced:
         key = *call_types, torch.get_default_dtype()
-        traced = old = self._traces.get(key)
+        traced = self._traces.get(key)
         if traced is None or traced.outside.has_changed():
             traced = self._traces[key] = self._trace(*call_types)
-            setattr(self._by_name, traced.name, traced)
-            vars(self._by_name).pop(old.name if old else "", None)
+            _BY_NAME[traced.name] = traced
             self._warn_if_restless(self._texts[key], traced.text)
         _LATEST[traced.text] = traced
         return traced
@@ -89,24 +95,24 @@ class Tracer:
         outputs: list[Structure] = []
         function = partial(self._flat_step, structure, [each is None for each in kinds[count:]], outputs)
 
-        def with_ints_as(dtype: torch.dtype) -> str:
+        def with_ints_as(dtype: torch.dtype) -> tuple[Step, Ran]:
             inputs = [
                 _input(name, kind, compute_type, dtype, place >= count)
                 for place, (name, kind) in enumerate(zip([*names, *argument_names], kinds, strict=True))
                 if kind is not None
             ]
-            return trace(name, function, inputs[:count], inputs[count:]).text()
+            return trace(name, function, inputs[:count], inputs[count:])
 
         try:
-            text = with_ints_as(torch.int64)
-        except (
-            RuntimeError,
-            UncompilableError,
-        ):  # the user may have written 0 for 0.0, which `lerp` and its like refuse
+            step, ran = with_ints_as(torch.int64)
+        except (RuntimeError, UncompilableError) as error:
             if int not in kinds:
                 raise
-            text = with_ints_as(compute_type)
-        return Traced(_new_name(), text, outputs[0], function, Outside(self._function))
+            try:  # the user may have written 0 for 0.0, which `lerp` and its like refuse
+                step, ran = with_ints_as(compute_type)
+            except (RuntimeError, TypeError):
+                raise error from None
+        return Traced(_new_name(), step.text(), outputs[0], function, Outside(self._function, ran))
 
     def _flat_step(
         self, structure: Structure, absent: Sequence[bool], seen: list[Structure], *inputs: Tensor
@@ -145,10 +151,9 @@ def _described(thing: Any) -> str:
 
 
 @asked_while_tracing
-def _while_compiling(tracer: str, *call_types: Any) -> tuple[str, tuple[Any, ...]]:
+def _while_compiling(tracer: str, *call_types: Any) -> str:
     """Only constants can pass in or out of a function like this."""
-    traced = _TRACERS[tracer]._current(*call_types)
-    return traced.name, tuple(each.read() for each in traced.outside.plain_places)
+    return _TRACERS[tracer]._current(*call_types).name
 
 
 def function_of(text: str) -> Callable[..., Sequence[Tensor]]:
