@@ -1,6 +1,6 @@
 """The graph of one step's arithmetic, for a single lane."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,12 +83,13 @@ def times(x: Operand, factor: Number) -> Any:
     return x if factor == 1 else x * factor
 
 
-def in_order(results: Iterable[Value]) -> list[Value]:
-    """All that the results depend on, each after its operands."""
+def in_order(results: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
+    """All that the results depend on, each after its operands. It looks no further than what is known."""
     ordered: dict[Value, None] = {}
     waiting = [*results][::-1]
     while waiting:
-        if missing := [each for each in waiting[-1].operands if each not in ordered]:
+        operands = () if waiting[-1] in known else waiting[-1].operands
+        if missing := [each for each in operands if each not in ordered]:
             waiting += missing[::-1]
         else:
             ordered[waiting.pop()] = None

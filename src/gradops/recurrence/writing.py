@@ -70,13 +70,13 @@ def named_slots(walk: Walk, reserved: str) -> Operands[Slot]:
 
 def function(name: str, inputs: Sequence[Slot], results: Sequence[Value], spell: Spell, reserved: str) -> str:
     """Straight-line code. A value gets a line if the user named it, or if it is long or used again."""
-    names, values = Names(reserved), in_order(results)
-    texts = {each.value: names.new(each.name) for each in inputs}
-    lines = [listed(f"def {name}(", texts.values(), "):")]
+    names = Names(reserved)
+    parameters = [names.new(each.name) for each in inputs]
+    texts = {each.value: parameter for each, parameter in zip(inputs, parameters, strict=True)}
+    values = [each for each in in_order(results, texts) if each not in texts]
+    lines = [listed(f"def {name}(", parameters, "):")]
     uses = Counter([*results, *(operand for each in values for operand in each.operands)])
     for value in values:
-        if value in texts:
-            continue
         text = ast.unparse(ast.parse(spell(value, [f"({texts[each]})" for each in value.operands])))
         if value.name or (value.operands and (uses[value] > 1 or len(text) > LONGEST_INLINED)):
             lines.append(f"    {(variable := names.new(value.name or 'part'))} = {text}")

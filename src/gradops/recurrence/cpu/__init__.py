@@ -1,15 +1,14 @@
 """Runs a walk on the CPU."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from gradops._core.arrays import Array, filling, readable
+from gradops._core.arrays import Array, readable
 from gradops._core.cpu import thread_count
 from gradops._core.layout import Ints, Layout, cdiv, layout_of, plan, resized, span_of, split_rows
 from gradops.recurrence import writing
@@ -22,22 +21,37 @@ __all__ = ["run", "source"]
 VECTOR = 16
 
 
+class _Blocks(NamedTuple):
+    tasks: int
+    width: int
+    sizes: Array
+    strides: Array
+    spans: list[int]
+    """Of each operand's memory."""
+
+
 def run(walk: Walk, operands: Operands[Tensor], shape: Ints, dim: int) -> Sequence[Tensor]:
     """Fills the other results, and returns the sums, which have size 1 along `dim`."""
-    like = operands.flat()[0]
-    sums = [like.new_empty(resized(shape, dim, 1), dtype=each.value.dtype) for each in walk.slots.sums]
-    with contextlib.ExitStack() as stack:
-        outputs = [
-            stack.enter_context(filling(each, slot.value.dtype))
-            for each, slot in zip(operands.outputs, walk.slots.outputs, strict=True)
-        ]
-        given = zip(operands._replace(outputs=outputs, sums=sums).flat(), walk.slots.flat(), strict=True)
-        tensors: list[Any] = [readable(each, slot.value.dtype) for each, slot in given]
-        sizes, strides = _plan(shape, dim, *map(layout_of, tensors))
-        work, blocks = math.prod(shape), int(sizes[:-1].prod())
-        width = min(VECTOR * cdiv(blocks * int(sizes[-1]), VECTOR * thread_count(work)), WIDTH)
-        tasks = blocks * cdiv(int(sizes[-1]), width)
-        _kernel(walk)(strides, sizes, width, shape[dim], *map(_memory, tensors), tasks=tasks, work=work)
+    like, lanes = operands.flat()[0], resized(shape, dim, 1)
+    sums = [like.new_empty(lanes, dtype=each.value.dtype) for each in walk.slots.sums]
+    outputs = [
+        each if each.dtype == value.dtype else each.new_empty(shape, dtype=value.dtype)
+        for each, (_, value, _) in zip(operands.outputs, walk.slots.outputs, strict=True)
+    ]
+    given = zip(operands._replace(outputs=outputs, sums=sums).flat(), walk.slots.flat(), strict=True)
+    tensors: list[Any] = [readable(each, slot.value.dtype) for each, slot in given]
+    work = math.prod(shape)
+    blocks = _plan(shape, dim, thread_count(work), *map(layout_of, tensors))
+    arrays = [
+        each.as_strided([span], [1]).numpy(force=True)
+        for each, span in zip(tensors, blocks.spans, strict=True)
+    ]
+    _kernel(walk)(
+        blocks.strides, blocks.sizes, blocks.width, shape[dim], *arrays, tasks=blocks.tasks, work=work
+    )
+    for out, computed in zip(operands.outputs, outputs, strict=True):
+        if out is not computed:
+            out.copy_(computed)
     return sums
 
 
@@ -47,12 +61,11 @@ def _kernel(walk: Walk) -> Any:
 
 
 @plan
-def _plan(shape: Ints, dim: int, *layouts: Layout) -> tuple[Array, Array]:
-    """The lanes' sizes and each operand's strides. The innermost size that fills a vector comes last."""
+def _plan(shape: Ints, dim: int, threads: int, *layouts: Layout) -> _Blocks:
+    """Blocks lie along the innermost size that fills a vector, and narrow until each thread has one."""
     sizes, *strides = split_rows(tuple(resized(shape, dim, 1)), dim, *layouts)
-    order = sorted(range(len(sizes)), key=lambda each: min(sizes[each], VECTOR))
-    return np.array(sizes)[order], np.array(strides)[:, [*order, -1]].copy()
-
-
-def _memory(tensor: Tensor) -> Array:
-    return tensor.detach().as_strided([span_of(layout_of(tensor))], [1]).numpy()
+    *_, along = order = sorted(range(len(sizes)), key=lambda each: min(sizes[each], VECTOR))
+    width = min(VECTOR * cdiv(math.prod(sizes), VECTOR * threads), WIDTH)
+    count = math.prod(sizes) // sizes[along] * cdiv(sizes[along], width)
+    ordered = np.array(sizes)[order], np.array(strides)[:, [*order, -1]].copy()
+    return _Blocks(count, width, *ordered, [*map(span_of, layouts)])

@@ -27,7 +27,15 @@ def source(walk: Walk) -> str:
     slots = writing.named_slots(walk, _RESERVED)
     given = [*slots.parameters, *slots.sequences]
     results = [each.value for each in (*slots.lasts, *slots.outputs, *slots.sums)]
-    parts = [_IMPORTS, _function("step", [*slots.states, *slots.replayed, *given, *walk.clock], results)]
+    # Replaying has given the next states too, so a step need not work them out again.
+    nexts = [
+        Slot(f"next_{each.name}", value, 0)
+        for each, value in zip(slots.replayed, walk.next_replayed, strict=True)
+    ]
+    parts = [
+        _IMPORTS,
+        _function("step", [*slots.states, *slots.replayed, *nexts, *given, *walk.clock], results),
+    ]
     if slots.replayed:
         parts.append(_function("replay", [*slots.replayed, *given], walk.next_replayed))
     return "\n\n\n".join([*parts, "\n".join(_kernel(walk, slots))]) + "\n"
@@ -67,6 +75,8 @@ def _kernel(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
         yield f"    {name} = new_tile(1, {_tile_type(value)})"
     for name, value, _ in (*slots.sequences, *slots.replayed, *slots.outputs):
         yield f"    {name}_steps = new_tile({walk.chunk}, {_tile_type(value)})"
+    for name, value, _ in slots.replayed:
+        yield f"    {name}_next = new_tile({walk.chunk}, {_tile_type(value)})"
     for name, _, _ in slots.sums:
         yield f"    {name} = new_tile(1, np.float64)"
     for name, _, _ in (*slots.states, *slots.parameters):
@@ -93,10 +103,12 @@ def _chunk(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
         yield from _loops(not walk.reverse)
         yield from (f"        {name}_steps[cell] = {name}[lane]" for name, _, _ in replayed)
         yield _call(_places(replayed, _LANE), "replay", _read(replayed, _LANE) + given)
+        yield from (f"        {name}_next[cell] = {name}[lane]" for name, _, _ in replayed)
+        given = _read(replayed, _CELL) + _read(replayed, "_next[cell]") + given
     yield from _loops(walk.reverse)
     given += ["steps - 1 - start - k" if walk.reverse else "start + k"] * len(walk.clock)
     results = _places(slots.states, _LANE) + _places(slots.outputs, _CELL) + _places(slots.sums, "_term")
-    yield _call(results, "step", _read(slots.states, _LANE) + _read(replayed, _CELL) + given)
+    yield _call(results, "step", _read(slots.states, _LANE) + given)
     yield from (f"        {name}[lane] += {name}_term" for name, _, _ in slots.sums)
     for name, _, _ in slots.outputs:
         yield f"store_steps({name}_steps, {name}_rows, lanes, start, count)"

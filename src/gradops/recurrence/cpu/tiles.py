@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from gradops._core.arrays import Array
 from gradops._core.private.numba import helper
 
-WIDTH = 64
+WIDTH = 128
 """The most lanes in a block."""
 
 Rows = tuple[Array, int, int, int]
