@@ -194,7 +194,7 @@ def test_elementary_functions_are_within_a_few_ulps_everywhere(wide, dtype):
 
 def traced(function, dtype):
     inputs = [Input(name, dtype) for name in "ab"]
-    return trace("step", lambda state, a, b: [state, function(a, b)], [Input("state", dtype)], inputs)
+    return trace("step", lambda state, a, b: [state, function(a, b)], [Input("state", dtype)], inputs)[0]
 
 
 @pytest.mark.parametrize("expression", OTHER_SPELLINGS + tuple(ELEMENTARY.values()))

@@ -48,7 +48,10 @@ def store_tile(
     steps: tl.tuple,
 ) -> None:
     offsets, exists = _cells(rows, strides[-1], tile, length, len(steps))
-    cells = tl.reshape(_stacked(steps, rows, pointer.dtype.element_ty, 0, 1), [rows.shape[0], len(steps)])
+    parts: tl.tuple = ()
+    for step in tl.static_range(len(steps)):
+        parts += (tl.broadcast_to(steps[step], rows.shape).to(pointer.dtype.element_ty),)
+    cells = tl.reshape(_stacked(parts), [rows.shape[0], len(steps)])
     if strides[-1] is not None:
         cells = tl.reshape(tl.trans(cells), [cells.numel])
     tl.store(pointer + offsets, cells, mask=exists)
@@ -84,14 +87,12 @@ def _unstacked(cells: tl.tensor, STEPS: tl.constexpr, DTYPE: tl.constexpr) -> tl
 
 
 @triton.jit
-def _stacked(
-    steps: tl.tuple, rows: tl.tensor, DTYPE: tl.constexpr, FIRST: tl.constexpr, EVERY: tl.constexpr
-) -> tl.tensor:
+def _stacked(parts: tl.tuple) -> tl.tensor:
     """With a dimension for each bit of a step's number. Reshaping sooner converts each step's layout."""
-    if len(steps) == EVERY:
-        return tl.broadcast_to(steps[FIRST], rows.shape).to(DTYPE)
+    if len(parts) == 1:
+        return parts[0]
     else:
-        return tl.join(
-            _stacked(steps, rows, DTYPE, FIRST, 2 * EVERY),
-            _stacked(steps, rows, DTYPE, FIRST + EVERY, 2 * EVERY),
-        )
+        joined: tl.tuple = ()
+        for part in tl.static_range(len(parts) // 2):
+            joined += (tl.join(parts[part], parts[len(parts) // 2 + part]),)
+        return _stacked(joined)
