@@ -297,12 +297,15 @@ def test_without_triton_its_checks_are_skipped(tmp_path):
     assert (totals, status) == ("2 passed, 0 failed, 1 skipped", "0")
 
 
-def test_what_the_interpreter_cannot_run_is_skipped(plant):
-    path = plant("(x * x)", "libdevice.pow(x, 2.0)")
+@pytest.mark.parametrize(
+    ("square", "runs"), [("libdevice.pow(x, 2.0)", True), ("libdevice.mul_rn(x, x)", False)]
+)
+def test_the_interpreter_runs_part_of_libdevice_and_skips_the_rest(square, runs, plant):
+    path = plant("(x * x)", square)
     path.write_text(f"from triton.language.extra import libdevice\n{path.read_text()}")
     report = check_operator(operators_in(path)[0], only="interpreter/inputs/float32", device="cpu")
-    assert report.passed == []
-    assert "it calls libdevice" in report.skipped["interpreter/inputs/float32"]
+    assert bool(report.passed) == runs
+    assert runs or "it calls libdevice.mul_rn" in report.skipped["interpreter/inputs/float32"]
 
 
 def test_a_reference_in_the_place_of_a_kernel_is_noted(plant):
@@ -329,7 +332,7 @@ def test_a_size_that_the_reference_refuses_is_skipped():
     assert "the reference refuses" in report.skipped["reference/<lambda>,length=0/float32"]
     with pytest.raises(ValueError, match="no case of peak matches 'cuda'"):
         check_operator(peak, only="cuda")
-    with pytest.raises(TypeError, match=r"must be a gradops\.kit\.Operator, got function"):
+    with pytest.raises(TypeError, match=r"must be a gradops\.kit\.Operator or a recurrence, got function"):
         check_operator(peak.reference)
 
 

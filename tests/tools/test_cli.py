@@ -39,7 +39,7 @@ def two_samples(monkeypatch):
         Sample("discounted_cumsum-rows", running_sum, rows),
         Sample("masked_softmax", gradops.masked_softmax, rows),
     ]
-    monkeypatch.setattr("gradops.testing.machine.built_in_samples", lambda: samples)
+    monkeypatch.setattr("gradops.testing.machine.machine_samples", lambda: samples)
 
 
 def test_check_passes_every_function(capsys):

@@ -68,7 +68,7 @@ def assert_close(what: str, actual: Tensor, expected: Tensor, tolerance: float) 
 
 def assert_same(complaint: str, actual: Tensor, expected: Tensor) -> None:
     if is_exact(actual) and is_exact(expected):  # not through float64, which ends at 2^53
-        if (differs := actual.to(expected.device) != expected).any():
+        if (differs := actual.to(expected.device, torch.int64) != expected.long()).any():
             at = _first(differs)
             raise Mismatch(f"{complaint}; at {at} it is {actual[at].item()}, not {expected[at].item()}")
     elif relative_error(actual, expected):

@@ -8,6 +8,7 @@ import torch
 from gradops._core.backends import KERNELS_OF_DEVICE, active_backend, obstacle
 from gradops._core.cases import Draw, Sample
 from gradops.testing.compare import check_call
+from gradops.testing.recurrences import RECURRENCE_SAMPLES
 from gradops.testing.samples import built_in_samples
 
 
@@ -29,9 +30,13 @@ def describe(device: torch.device) -> str:
     return device.type.upper()
 
 
+def machine_samples() -> list[Sample]:
+    return [*built_in_samples(), *RECURRENCE_SAMPLES]
+
+
 def check_machine(devices: Sequence[torch.device]) -> bool:
     """Prints a line for each function on each device, and returns whether all passed."""
-    samples = sorted(built_in_samples(), key=lambda sample: sample.function_name)
+    samples = sorted(machine_samples(), key=lambda sample: sample.function_name)
     passed = failed = 0
     for device in devices:
         backend = active_backend(device)

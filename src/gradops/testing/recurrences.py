@@ -7,13 +7,23 @@ from typing import Any
 
 from torch import Tensor
 
-from gradops._core.cases import Draw, Recipe
+from gradops._core.cases import Draw, Recipe, Sample
 from gradops.recurrence.api import Recurrence
 from gradops.recurrence.arguments import flattened, rebuilt
+from gradops.recurrence.benchmarks import CELL, SMOOTHER
 
 # Neither can be a parameter's name.
 _STRUCTURE, _PART = "the structure", "{}[{}]"
 DEFAULT_SIZES = {"cpu": {"lanes": 512, "steps": 1024}, "cuda": {"lanes": 16384, "steps": 1024}}
+# For `gradops check`. On a GPU the first has long tiles, and the second is split in time.
+RECURRENCE_SAMPLES = [
+    Sample(
+        f"recurrence-{model.name}",
+        functools.partial(model.outputs, dim=dim),
+        functools.partial(model.inputs, size, dim),
+    )
+    for model, size, dim in [(CELL, (132, 8256), -1), (SMOOTHER, (301, 64), 0)]
+]
 
 
 def default_recipe(recurrence: Recurrence) -> Recipe:
