@@ -17,6 +17,8 @@ class Targets(NamedTuple):
     """The longest that both passes may take."""
     mib: float | None = None
     """The most memory that both passes may hold, beyond their inputs."""
+    as_graph: bool = False
+    """Whether the times of CUDA graphs are judged, and not those of eager calls."""
     backward_share: float | None = None
     """The most that the backward pass may take by itself, as a multiple of our forward pass."""
     beside: tuple[str, float] | None = None
@@ -72,11 +74,11 @@ TARGETS = {
         "embedding_histogram_loss, 65,536 x 128": Targets(mib=1024),
         "soft_histogram, tiny call, *": _ONE_LAUNCH,
         # recurrence. The backward pass moves the bytes of 1.5 copies, and may take 1.15 times as long.
-        "recurrence, *, 1,024 x 65,536, *": Targets(forward=1.2, backward=1.725),
-        "recurrence, tanh cell, 48,000 x 64, *": Targets(backward_share=0.25),
-        "recurrence, envelope, 48,000 x 64, *": Targets(backward_share=0.25),
-        "recurrence, spiking neuron, 48,000 x 64, *": Targets(backward_share=0.25),
-        "recurrence, smoother, *": Targets(forward=2),
+        "recurrence, *, 1,024 x 65,536, *": Targets(forward=1.2, backward=1.725, as_graph=True),
+        "recurrence, tanh cell, 48,000 x 64, *": Targets(backward_share=0.25, as_graph=True),
+        "recurrence, envelope, 48,000 x 64, *": Targets(backward_share=0.25, as_graph=True),
+        "recurrence, spiking neuron, 48,000 x 64, *": Targets(backward_share=0.25, as_graph=True),
+        "recurrence, smoother, *": Targets(forward=2, as_graph=True),
         # scan. bfloat16 may take a fifth more than float32.
         "discounted_cumsum, 4,194,304 x 32, last dim, float32": Targets(forward=1.1, backward=1.1),
         "discounted_cumsum, 131,072 x 1,024, last dim, float32": Targets(forward=1.1, backward=1.1),

@@ -23,7 +23,7 @@ Figure = Callable[[str, str], float]
 class Verdict(NamedTuple):
     target: str
     is_met: bool | None
-    """By eager calls. None if it cannot be judged, and then `figures` says why."""
+    """None if it cannot be judged, and then `figures` says why."""
     figures: str
 
     def __str__(self) -> str:
@@ -41,7 +41,8 @@ def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
             if figure(*ONE_THREAD) != figure(*EAGER):
                 figures.append(f"{figure(*ONE_THREAD):.2f} on one thread")
             figures.append(f"{figure(*GRAPH):.2f} as a CUDA graph")
-        return Verdict(target, least <= figure(*EAGER) <= most, ", ".join(figures))
+        judged = GRAPH if targets.as_graph and ours.forward_graph else EAGER
+        return Verdict(target, least <= figure(*judged) <= most, ", ".join(figures))
 
     def backward_share(forward: str, both: str) -> float:
         return getattr(ours, both.replace("training", "backward")) / getattr(ours, forward)

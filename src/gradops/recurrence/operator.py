@@ -118,8 +118,7 @@ class Backward(ListPrimitive):
         arriving, found = dict(zip(options.given, grads, strict=True)), {}
         for _, value, place in walk.slots.lasts:
             found[place] = like.new_empty(resized(shape, dim, 1), dtype=value.dtype)
-            if place not in arriving:
-                arriving[place] = like.new_zeros([1] * len(shape), dtype=value.dtype)
+            arriving.setdefault(place, found[place])  # it is not read
         for _, value, place in walk.slots.outputs:
             is_final = inputs[place].shape == shape  # else it is yet to be summed
             found[place] = like.new_empty(shape, dtype=inputs[place].dtype if is_final else value.dtype)

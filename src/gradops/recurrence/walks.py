@@ -58,6 +58,8 @@ class Walk:
     next_replayed: Sequence[Value] = ()
     clock: Sequence[Slot] = ()
     """`WALKED`, if a step reads it."""
+    from_zero: Container[Value] = ()
+    """The states that start at zero. Their tensors are not read."""
 
     @functools.cached_property
     def slopes(self) -> tuple[list[Value], list[Value]] | None:
@@ -131,7 +133,9 @@ def backward_walk(step: Step, sequences: Places, reverse: bool, given: Places, w
         sums=[each for each in found if each.place not in sequences],
     )
     clock = [Slot(WALKED.name, WALKED, 0)] * (WALKED in read)
-    return Walk(f"{step.name}_backward", chunk_length(step), not reverse, slots, next_replayed, clock)
+    from_zero = [step.result_grads[place] for place in carried if place not in given]
+    name = f"{step.name}_backward"
+    return Walk(name, chunk_length(step), not reverse, slots, next_replayed, clock, from_zero)
 
 
 def _gradients(step: Step, given: Places) -> tuple[list[Value], Container[int]]:

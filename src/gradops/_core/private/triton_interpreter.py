@@ -80,6 +80,7 @@ def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
         mock.patch.dict(
             vars(libdevice), {name: partial(_act_out, name) for name in _functions_of(libdevice)}
         ),
+        mock.patch.object(tl, "map_elementwise", lambda function, *operands: function(*operands)),
         untuned(),
     ]
     with contextlib.ExitStack() as stack:

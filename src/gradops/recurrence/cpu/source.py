@@ -79,11 +79,12 @@ def _kernel(walk: Walk, slots: Operands[Slot]) -> Iterator[str]:
         yield f"    {name}_next = new_tile({walk.chunk}, {_tile_type(value)})"
     for name, _, _ in slots.sums:
         yield f"    {name} = new_tile(1, np.float64)"
-    for name, _, _ in (*slots.states, *slots.parameters):
+    zeros = [each for each in slots.states if each.value in walk.from_zero] + [*slots.sums]
+    for name, _, _ in [each for each in (*slots.states, *slots.parameters) if each not in zeros]:
         yield f"    load_steps({name}, {name}_rows, lanes, 0, 1)"
-    if slots.sums:
+    if zeros:
         yield "    for lane in range(lanes):"
-        yield f"        {''.join(f'{each.name}[lane] = ' for each in slots.sums)}0"
+        yield f"        {' = '.join(_places(zeros, _LANE))} = 0"
     yield f"    for chunk in {_range(f'(steps + {walk.chunk - 1}) // {walk.chunk}', walk.reverse)}:"
     yield from indented(indented(_chunk(walk, slots)))
     for tile, (name, _, _) in zip([*slots.states, *slots.sums], [*slots.lasts, *slots.sums], strict=True):

@@ -43,13 +43,19 @@ def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def tanh(x: tl.tensor) -> tl.tensor:
-    """Libdevice's own has a branch, which makes each step wait longer."""
-    if x.dtype == tl.float32:
-        square = x * x  # below, a least-squares fit of tanh(x) / x for |x| < 5/8
-        series = tl.fma(tl.fma(square, -0.0056919856, 0.0206262916), square, -0.0537353195)
-        series = tl.fma(tl.fma(series, square, 0.13331382), square, -0.333332807)
-        growth = tl.exp2(tl.abs(x) * 2.8853900817779268)  # exp(2|x|)
-        far = libdevice.copysign(1 - libdevice.fast_dividef(2.0, growth + 1), x)
-        return tl.where(tl.abs(x) < 0.625, tl.fma(series, square, 1.0) * x, far)
+    """Mapped, it is one operation to Triton's layout passes, whose time grows faster than their input."""
+    if x.dtype == tl.float32 and len(x.shape) > 0:
+        return tl.map_elementwise(_tanh_without_branches, x)
     else:
         return libdevice.tanh(x)
+
+
+@triton.jit
+def _tanh_without_branches(x: tl.tensor) -> tl.tensor:
+    """With libdevice's, each step waits half as long again for the one before."""
+    square = x * x  # below, a least-squares fit of tanh(x) / x for |x| < 5/8
+    series = tl.fma(tl.fma(square, -0.0056919856, 0.0206262916), square, -0.0537353195)
+    series = tl.fma(tl.fma(series, square, 0.13331382), square, -0.333332807)
+    growth = tl.exp2(tl.abs(x) * 2.8853900817779268)  # exp(2|x|)
+    far = libdevice.copysign(1 - libdevice.fast_dividef(2.0, growth + 1), x)
+    return tl.where(tl.abs(x) < 0.625, tl.fma(series, square, 1.0) * x, far)

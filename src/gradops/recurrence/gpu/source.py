@@ -84,7 +84,8 @@ def _kernel(walk: Walk, slots: Operands[Slot], summarises: bool) -> Iterator[str
     for name, _, _ in Operands(*slots[:4], *written[4:]).flat():
         yield f"    {name}_rows = rows_of({name}_strides, lane, sizes, VECTOR)"
     for name, value, _ in (*slots.states, *slots.parameters):
-        yield f"    {name} = tl.load({name}_ptr + {name}_rows).to({_type(value)})"
+        loaded = f"tl.load({name}_ptr + {name}_rows).to({_type(value)})"
+        yield f"    {name} = {f'tl.zeros([LANES], {_type(value)})' if value in walk.from_zero else loaded}"
     yield from _start_summary(slots) if summarises else _start_walk(slots)
     yield from indented(_load(slots, _tile_at("first", walk)))
     yield "    for turn in tl.range(first, end, num_stages=1):"
