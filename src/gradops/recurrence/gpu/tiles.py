@@ -1,7 +1,7 @@
 """How the generated kernels read and write. A thread walks one lane, with a tile of steps in registers.
 
 An operand's `rows` are where each lane starts. Its `stride` in time is None where steps are neighbours:
-then threads read along time, and exchange what they have read.
+then threads read along time, and exchange what they have read. The eviction hints were chosen by timing.
 """
 
 import triton
@@ -27,7 +27,7 @@ def load_tile(
 ) -> tl.tensor:
     """Steps from `length` on hold anything."""
     offsets, exists = _cells(rows, strides[-1], tile, length, STEPS)
-    return tl.load(pointer + offsets, mask=exists)
+    return tl.load(pointer + offsets, mask=exists, eviction_policy="evict_last")
 
 
 @triton.jit
@@ -54,7 +54,7 @@ def store_tile(
     cells = tl.reshape(_stacked(parts), [rows.shape[0], len(steps)])
     if strides[-1] is not None:
         cells = tl.reshape(tl.trans(cells), [cells.numel])
-    tl.store(pointer + offsets, cells, mask=exists)
+    tl.store(pointer + offsets, cells, mask=exists, eviction_policy="evict_first")
 
 
 @triton.jit
