@@ -86,13 +86,11 @@ def checked(function: str, names: Sequence[str], values: Sequence[Any], dim: Any
         )
         is_int = not isinstance(value, Tensor) and tensor.dtype == torch.int64
         kinds[name] = int if is_int else (tensor.dtype, tensor.ndim == 0)
-        operands.append(
-            tensor.reshape([1] * main.ndim)
-            if tensor.ndim == 0
-            else tensor.unsqueeze(dim)
-            if name in states
-            else tensor
-        )
+        if tensor.ndim == 0:
+            tensor = tensor.reshape([1] * main.ndim)
+        elif name in states:
+            tensor = tensor.unsqueeze(dim)
+        operands.append(tensor)
     output_type, compute_type = _float_types([*tensors.values()], [*state_tensors.values()])
     ordered = tuple(kinds.get(name) for name in (*states, *names[1:]))
     return Call(operands, dim, structure, ordered, compute_type, output_type)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gradops._core import threads
 from gradops._core.backends import Backend, Choice, is_jit_disabled, resolve
-from gradops._core.layout import cdiv, resized, without_dim
+from gradops._core.layout import Ints, cdiv, resized, without_dim
 from gradops._core.private import torch as private
 from gradops.recurrence.loop import gradients, loop, stored_type, whole_shape
 from gradops.recurrence.primitive import Compute, ListPrimitive, Tensors
@@ -49,7 +49,10 @@ class Forward(ListPrimitive):
     """From the step's inputs to the last states and the outputs. States have size 1 along `dim`."""
 
     def empty(self, tensors: Tensors, options: Options) -> list[Tensor]:
-        step, shape, dim, like = read(options.step), whole_shape(tensors), options.dim, tensors[0]
+        return self._allocate(tensors[0], whole_shape(tensors), options)
+
+    def _allocate(self, like: Tensor, shape: Ints, options: Options) -> list[Tensor]:
+        step, dim = read(options.step), options.dim
         states = [each.dtype for each in step.results[: step.state_count]]
         outputs = [stored_type(each, options.dtype) for each in step.results[step.state_count :]]
         chunks = cdiv(shape[dim], chunk_length(step)), *without_dim(shape, dim)
@@ -60,7 +63,8 @@ class Forward(ListPrimitive):
         ]
 
     def run(self, tensors: Tensors, options: Options) -> list[Tensor]:
-        results, shape = self.empty(tensors, options), whole_shape(tensors)
+        shape = whole_shape(tensors)
+        results = self._allocate(tensors[0], shape, options)
         if not ((kernels := _kernels(options.backend, tensors[0].device)) and all(shape)):
             return _filled(results, self.reference, tensors, options)
         sequences = sequences_in(tensors, options.dim)

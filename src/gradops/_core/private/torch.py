@@ -42,6 +42,7 @@ _active_fake_mode = _find("_guards.active_fake_mode")
 _assert_async = _find("_assert_async")
 _find("Tensor._version")
 DispatchMode = _find("utils._python_dispatch.TorchDispatchMode")
+_excluding = _find("_C._SetExcludeDispatchKeyGuard")
 _decompositions = _find("_decomp.decomposition_table")
 
 
@@ -103,7 +104,7 @@ def with_autograd() -> Iterator[None]:
     keys = torch._C.DispatchKey
     with torch.inference_mode(False), torch.enable_grad(), contextlib.ExitStack() as stack:
         for key in keys.AutogradFunctionality, keys.AutogradOther, keys.ADInplaceOrView:
-            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+            stack.enter_context(_excluding(key, False))
         yield
 
 

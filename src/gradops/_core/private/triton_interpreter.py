@@ -112,7 +112,7 @@ def _as_compiled(kernel: Any, name: str, value: Any) -> Any:
 
 
 def _binary_op(a: Any, b: Any, operation: Any) -> Any:
-    """Triton gives a comparison its operands' type, and so turns one of scalars back into numbers."""
+    """Triton gives a comparison its operands' type, so one of scalars is no valid mask or bool."""
     result = type(_builder).binary_op(_builder, a, b, operation)
     return TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 
@@ -173,14 +173,12 @@ class _Memory:
             self._accesses += 1
             if self._accesses > self._most_accesses:
                 raise Skip("too slow for the interpreter")
-            # Triton gives a comparison of scalars their own type, and from 3.9 refuses that as a mask.
-            flags = TensorHandle(operands[mask].data.astype(bool), tl.int1)
             addresses = operands[pointers].data
-            stray = addresses[np.broadcast_to(flags.data, addresses.shape)]
+            stray = addresses[np.broadcast_to(operands[mask].data, addresses.shape)]
             for start, end in self._spans:
                 stray = stray[(stray < start) | (stray >= end)]
             if stray.size:
                 raise Mismatch(f"a {kind} reaches outside every tensor that the kernel was given")
-            return access(_builder, *operands[:mask], flags, *operands[mask + 1 :])
+            return access(_builder, *operands)
 
         return guarded
