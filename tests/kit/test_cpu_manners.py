@@ -239,21 +239,75 @@ def test_a_fork_after_the_users_parallel_code_may_call_gradops():
 
 @needs_fork
 @pytest.mark.slow
-@pytest.mark.parametrize("function", ["import_problem", "compile_extra"])
-def test_a_fork_while_another_thread_imports_or_compiles(function, tmp_path):
+@pytest.mark.parametrize(
+    ("work", "caller"), [("import_problem", "_load_kernel"), ("compile_extra", "_compile_for_args")]
+)
+def test_a_fork_while_another_thread_imports_or_compiles(work, caller, tmp_path):
+    """That thread stops once the work is done. No fork is safe while it first uses an operation of torch."""
     script = f"""
-        import sys, time, traceback, gradops
-        (other := threading.Thread(target=built_in)).start()
+        import gradops
+        has_begun, has_forked = threading.Event(), threading.Event()
+        os.register_at_fork(after_in_parent=has_forked.set, after_in_child=has_forked.set)
 
-        def is_inside():
-            frames = traceback.walk_stack(sys._current_frames()[other.ident])
-            return any(frame.f_code.co_name == {function!r} for frame, _ in frames)
+        def watch(frame, event, _):
+            if (event, frame.f_code.co_name) == ("call", {work!r}):
+                has_begun.set()
+            if (event, frame.f_code.co_name) == ("return", {caller!r}) and has_begun.is_set():
+                has_forked.wait()
+            return watch if frame.f_code.co_name == {caller!r} else None
 
-        while not is_inside():
-            time.sleep(0.001)
+        threading.settrace(watch)
+        threading.Thread(target=built_in).start()
+        has_begun.wait()
         print(in_a_worker(lambda: gradops.soft_rank(torch.ones(2), strength=0.5).tolist() == [1.5, 1.5]))
     """
     assert run_with_prelude(script, NUMBA_CACHE_DIR=str(tmp_path)) == ["True"]
+
+
+FIRST_CALLS = {
+    "built-in functions": """
+        for info in infos:
+            arguments = info.arguments(info.usual, Draw("cpu"))
+            inputs = [each for each in arguments.values() if isinstance(each, torch.Tensor)]
+            inputs = [each.requires_grad_() for each in inputs if each.is_floating_point()]
+            if (result := results_of(info.function(**arguments))[0]).requires_grad:
+                torch.autograd.grad(result.sum(), inputs, allow_unused=True)
+    """,
+    "active_backend": "gradops.active_backend('cpu')",
+    "a recurrence": "total(0.0, torch.ones(3, requires_grad=True))[1].sum().backward()",
+    "its source": "total.source('numba')",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", FIRST_CALLS.values(), ids=FIRST_CALLS)
+def test_a_first_call_imports_only_while_a_fork_would_wait(call):
+    """A child waits for ever for a module that another thread was importing at the fork."""
+    script = f"""
+        import sys, gradops
+        from gradops._core import threads
+        from gradops._core.cases import Draw
+        from gradops.testing.compare import results_of
+        from gradops.testing.samples import built_in_infos
+
+        infos, total = built_in_infos(), gradops.recurrence(lambda state, x: (state + x,) * 2)
+
+        def is_held(lock):
+            if hasattr(lock, "is_locked"):  # Numba's
+                return lock.is_locked()
+            return lock._is_owned() if lock is threads.loading else lock.locked()
+
+        def note(event, details):
+            if event == "import" and not any(map(is_held, threads.LOCKS)):
+                print(details[0])
+
+        sys.addaudithook(note)
+        print("numba" in sys.modules)
+        exec({textwrap.dedent(call)!r})
+        print("numba" in sys.modules, flush=True)
+        os._exit(0)  # torch imports more at exit
+    """
+    assert run_with_prelude(script) == ["False", "True"]
 
 
 @needs_fork

@@ -55,7 +55,8 @@ def install(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(readiness, "_nothing", triton.jit(readiness._nothing.fn))
     monkeypatch.setattr(readiness, "_problem", functools.cache(readiness._problem.__wrapped__))
-    monkeypatch.setattr(backends, "_warn_once", functools.cache(backends._warn_once.__wrapped__))
+    warning_anew = functools.cache(backends.warn_of_the_reference.__wrapped__)
+    monkeypatch.setattr(backends, "warn_of_the_reference", warning_anew)
     monkeypatch.setattr(triton_build, "BUILDS_EACH_LAUNCHER", True)
     return lambda *names: cards.extend(names)
 

@@ -8,6 +8,8 @@ from typing import Literal
 
 import torch
 
+from gradops._core import threads
+
 Backend = Literal["reference", "numba", "triton"]
 Choice = Backend | Literal["offline"] | None
 """None is each device's own. The checker's "offline" is Triton on CPU tensors, where there is a kernel."""
@@ -22,7 +24,6 @@ class _Choice(threading.local):
 
 
 choice = _Choice()
-_warning = threading.Lock()  # DataParallel makes its first calls from several threads at once
 
 
 class Forcing:
@@ -60,10 +61,12 @@ def active_backend(device: torch.device | str) -> Backend:
     >>> gradops.active_backend("cpu")
     'numba'
     """
-    return resolve(choice.forced, torch.device(device))
+    with threads.loading:
+        return resolve(choice.forced, torch.device(device))
 
 
 def resolve(forced: Choice, device: torch.device) -> Backend:
+    """Hold `threads.loading` for this, since it may import a compiler or warn for the first time."""
     if forced is None:
         return _default(device)
     if forced == "reference":
@@ -117,11 +120,7 @@ def _default(device: torch.device) -> Backend:
     return name
 
 
-def warn_of_the_reference(device_type: str, reason: str) -> None:
-    with _warning:
-        _warn_once(f"gradops runs its slower plain-PyTorch reference on {device_type} tensors: {reason}")
-
-
 @functools.cache
-def _warn_once(message: str) -> None:
+def warn_of_the_reference(device_type: str, reason: str) -> None:
+    message = f"gradops runs its slower plain-PyTorch reference on {device_type} tensors: {reason}"
     warnings.warn(message, RuntimeWarning, stacklevel=2)

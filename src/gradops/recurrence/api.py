@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from gradops._core import threads
 from gradops._core.arguments import as_choice, as_flag
 from gradops._core.backends import Backend, choice
 from gradops._core.distributed.sharding import is_dtensor, on_shards
@@ -98,7 +99,8 @@ class Recurrence(Sampled):
         It is for a call with these arguments. Without any it is for the latest call, or before the first,
         for float32 arguments that all vary in time.
         """
-        write = importlib.import_module(KERNELS[as_choice("backend", backend, [*KERNELS])]).source
+        with threads.loading:
+            write = importlib.import_module(KERNELS[as_choice("backend", backend, [*KERNELS])]).source
         if not (args or keywords) and self._latest:
             text, sequences, reverse = self._latest
         else:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy.ma  # noqa: F401 (Numba would import it in a first call, where no fork waits for that)
 
 from gradops._core.backends import import_problem
 
