@@ -1,5 +1,6 @@
 """Declaring an operator: its arguments, its steps, its redefinition, and a newcomer's mistakes."""
 
+import contextlib
 import copy
 
 import numba
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from support import assert_values, run_python
+from support.steps import Spike
 from torch import Tensor
 
 import gradops
@@ -187,6 +189,20 @@ def test_a_shape_rule_hides_a_loop_from_the_compiler():
 
     compiled = torch.compile(Operator(halving, output=like), fullgraph=True, backend="aot_eager")
     assert compiled(torch.tensor([6.0, 1.0])).tolist() == [0.75, 0.125]
+
+
+@pytest.mark.parametrize("route", ["eager", "offloaded", "compiled", "compiled with a late number"])
+def test_without_a_derivative_the_references_autograd_function_serves(route):
+    def fired(x: Tensor, threshold: float) -> Tensor:
+        return Spike.apply(x - threshold)
+
+    torch.compiler.reset()
+    operator, x = Operator(fired, output=lambda x, threshold: like(x)), torch.tensor([1.0, 0.9, 1.3])
+    if route.startswith("compiled"):
+        operator = torch.compile(operator, fullgraph=True, backend="aot_eager")
+    with torch.autograd.graph.save_on_cpu() if route == "offloaded" else contextlib.nullcontext():
+        operator(x.requires_grad_(), torch.tensor(1.0) if "late" in route else 1.0).sum().backward()
+    assert_values(x.grad, [1, 1 / 4, 1 / 16])
 
 
 def test_it_is_copied_as_a_function_is(operator):

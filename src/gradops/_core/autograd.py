@@ -10,6 +10,7 @@ from gradops._core.backends import Choice, Forcing
 from gradops._core.definition import Definition
 from gradops._core.guards import guarded_derivative
 from gradops._core.saved import Derivative, Saved
+from gradops._core.vjp import vjp
 
 # Telling that something is no tensor is slow, so the usual others are ruled out first.
 _NOT_TENSORS = frozenset({type(None), bool, int, float})
@@ -94,12 +95,12 @@ class Gradients:
         return derivative(saved, *filled)
 
     def _differentiate_reference(self, saved: Saved, *grads: Tensor | None) -> Mapping[str, Tensor]:
-        arguments = {name: getattr(saved, name) for name in self.signature.names}
-        varying = {name: arguments[name] for name in saved.wanted}
-        used = [place for place, grad in enumerate(grads) if grad is not None]
+        names = self.signature.names
+        given = {place: grad for place, grad in enumerate(grads) if grad is not None}
 
-        def used_outputs(varied: dict[str, Tensor]) -> list[Tensor]:
-            result = self.signature.call_reference(*(arguments | varied).values())
-            return [result[place] for place in used] if isinstance(result, tuple) else [result]
+        def used_outputs(arguments: Sequence[Any]) -> list[Tensor]:
+            result = self.signature.call_reference(*arguments)
+            return [result[place] for place in given] if isinstance(result, tuple) else [result]
 
-        return torch.func.vjp(used_outputs, varying)[1]([grads[place] for place in used])[0]
+        arguments, wanted = [getattr(saved, name) for name in names], [*map(names.index, saved.wanted)]
+        return dict(zip(saved.wanted, vjp(used_outputs, arguments, wanted, [*given.values()]), strict=True))

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from gradops._core.layout import resized
-from gradops._core.private.torch import is_transforming, with_autograd
 from gradops.recurrence.arguments import widens
 from gradops.recurrence.step import Step
 from gradops.recurrence.values import Value, in_order
-from gradops.recurrence.walks import Places, chunk_length
+from gradops.recurrence.walks import chunk_length
 
 
 def whole_shape(operands: Sequence[Tensor]) -> tuple[int, ...]:
@@ -71,31 +70,6 @@ def loop(
         *[each.to(stored_type(each, dtype)) for each in joined(outputs, step.results[count:])],
         *[each.detach() for each in (joined(kept, step.inputs[:count]) if keeps else ())],
     ]
-
-
-def gradients(
-    function: Callable[..., Sequence[Tensor]],
-    tensors: Sequence[Tensor],
-    wanted: Places,
-    grads: Sequence[Tensor],
-) -> list[Tensor]:
-    """Without torch.func where that can be, since it refuses an autograd function whose forward takes ctx."""
-
-    def of_wanted(*varied: Tensor) -> Sequence[Tensor]:
-        given = dict(zip(wanted, varied, strict=True))
-        return function([given.get(place, each) for place, each in enumerate(tensors)])
-
-    varied = [tensors[place] for place in wanted]
-    if is_transforming():
-        return [*torch.func.vjp(of_wanted, *varied)[1]([*grads])]
-    differentiate = functools.partial(torch.autograd.grad, create_graph=torch.is_grad_enabled())
-    with with_autograd():
-        varied = [x.view_as(x) if x.requires_grad else x.clone().requires_grad_() for x in varied]
-        used = [pair for pair in zip(of_wanted(*varied), grads, strict=True) if pair[0].requires_grad]
-        if not used:
-            return [*map(torch.zeros_like, varied)]
-        results, grads = zip(*used, strict=True)
-        return [*differentiate(results, varied, grads, materialize_grads=True)]
 
 
 @functools.cache

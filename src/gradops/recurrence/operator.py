@@ -15,7 +15,8 @@ from gradops._core import threads
 from gradops._core.backends import Backend, Choice, is_jit_disabled, resolve
 from gradops._core.layout import Ints, cdiv, resized, without_dim
 from gradops._core.private import torch as private
-from gradops.recurrence.loop import gradients, loop, stored_type, whole_shape
+from gradops._core.vjp import vjp
+from gradops.recurrence.loop import loop, stored_type, whole_shape
 from gradops.recurrence.primitive import Compute, ListPrimitive, Tensors
 from gradops.recurrence.step import read
 from gradops.recurrence.tracing.tracer import function_of
@@ -139,7 +140,7 @@ class Backward(ListPrimitive):
             every = forward.reference(inputs, Options(*options[:4], False, options.backend))
             return [every[place] for place in options.given]
 
-        return gradients(results, inputs, options.wanted, grads)
+        return vjp(results, inputs, options.wanted, grads)
 
     def forward(self, ctx: Any, compute: Compute, tensors: Tensors, options: BackwardOptions) -> Tensors:
         ctx.save_for_backward(*tensors)
@@ -149,7 +150,7 @@ class Backward(ListPrimitive):
         given = {place: each for place, each in enumerate(grads) if each is not None}
         used = tuple(ctx.options.wanted[place] for place in given)
         reference = functools.partial(self.reference, options=ctx.options._replace(wanted=used))
-        found = gradients(reference, ctx.saved_tensors, ctx.wanted, [*given.values()])
+        found = vjp(reference, ctx.saved_tensors, ctx.wanted, [*given.values()])
         return dict(zip(ctx.wanted, found, strict=True))
 
 

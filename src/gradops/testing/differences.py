@@ -83,7 +83,7 @@ def _look_to_the_reference(
         disagrees_nearby = False
         for nearby in points_nearby(inputs):
             if not (its_error := _error_of(compare, reference, nearby, False)):
-                _compare_in_reverse(compare, sample, reference, nearby)
+                compare(sample, nearby, False)
                 raise Mismatch(
                     f"{first_lines(error, 1).rstrip(',')}\nthe sample lies at a kink: the plain reference "
                     f"fails this check too, and both pass it a little way off; {REMEDY}"
@@ -94,20 +94,9 @@ def _look_to_the_reference(
     elif in_reverse:
         raise beyond_the_reference(in_reverse)
     else:
-        _compare_in_reverse(compare, sample, reference, inputs)
+        compare(sample, inputs, False)
         if (its_error := _error_of(compare, reference, inputs, True)) and not _is_disagreement(its_error):
             raise beyond_the_reference(its_error)
-
-
-def _compare_in_reverse(
-    compare: Comparison, sample: Sample, reference: Sample, inputs: Sequence[Tensor]
-) -> None:
-    """Raises what is the operator's own fault. A derivative that it lacks comes from torch.func."""
-    if error := _error_of(compare, sample, inputs, False):
-        its_error = _error_of(torch.func.vjp, lambda _: reference.function(*inputs), torch.zeros(()))
-        if its_error and first_lines(its_error, 1) == first_lines(error, 1):
-            raise beyond_the_reference(its_error)
-        raise error
 
 
 def _error_of(function: Callable[..., object], *args: Any) -> Exception | None:

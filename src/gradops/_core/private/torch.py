@@ -94,8 +94,8 @@ def is_in_forward_mode() -> bool:
 
 
 def is_transforming() -> bool:
-    """Whether any of torch.func is at work."""
-    return _transforms_active()
+    """Whether any of torch.func is at work. Without the means to tell, it may be."""
+    return bool(MISSING) or _transforms_active()
 
 
 @contextlib.contextmanager
