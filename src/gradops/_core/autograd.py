@@ -1,15 +1,18 @@
 """Turns a declared derivative into what torch's autograd expects."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from gradops._core.backends import Choice, Forcing
 from gradops._core.definition import Definition
 from gradops._core.guards import guarded_derivative
-from gradops._core.saved import Derivative, Saved
+from gradops._core.private.torch import set_forward_grad_enabled
+from gradops._core.saved import Derivative, Saved, Tangent
 from gradops._core.vjp import vjp
 
 # Telling that something is no tensor is slow, so the usual others are ruled out first.
@@ -81,6 +84,32 @@ class Gradients:
         methods = {"forward": staticmethod(forward), "backward": staticmethod(self.backward)}
         return type(self.signature.name.title().replace("_", ""), (base,), methods)
 
+    def with_tangent(self, function: Any, rule: Tangent) -> Any:
+        """The autograd function, for inputs that carry tangents."""
+        names = self.signature.names
+
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = function.forward(ctx, *inputs)
+            results = output if type(output) is tuple else (output,)
+            known = dict(zip((*names, *self.result_names), (*inputs[:-1], *results), strict=True))
+            ctx.names_for_tangent = [name for name, each in known.items() if isinstance(each, Tensor)]
+            ctx.save_for_forward(*map(known.get, ctx.names_for_tangent))
+            return output
+
+        def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+            given = {name: each for name, each in zip(names, tangents[:-1], strict=True) if each is not None}
+            # Torch turns forward mode off here, which would drop the tangents of outer torch.func levels.
+            with set_forward_grad_enabled(True), Forcing(ctx.forced):
+                primals = dict(zip(ctx.names_for_tangent, map(_primal, ctx.saved_tensors), strict=True))
+                found = rule(Saved(**vars(ctx.call), **primals), given)
+            results = map(primals.get, self.result_names)
+            return tuple(
+                map(_filled, results, chain(found if type(found) is tuple else [found], repeat(None)))
+            )
+
+        methods = {"forward": staticmethod(forward), "jvp": staticmethod(jvp)}
+        return type(function.__name__, (function,), methods)
+
     def _differentiate_several(
         self, derivative: Derivative, saved: Saved, layouts: Sequence[Any], grads: tuple[Tensor | None, ...]
     ) -> Mapping[str, Tensor]:
@@ -104,3 +133,14 @@ class Gradients:
 
         arguments, wanted = [getattr(saved, name) for name in names], [*map(names.index, saved.wanted)]
         return dict(zip(saved.wanted, vjp(used_outputs, arguments, wanted, [*given.values()]), strict=True))
+
+
+def _primal(tensor: Tensor) -> Tensor:
+    return tensor if tensor.is_inference() else forward_ad.unpack_dual(tensor, level=0).primal
+
+
+def _filled(result: Any, tangent: Tensor | None) -> Tensor | None:
+    """Torch wants a tangent of each floating result's own type."""
+    if not result.is_floating_point():
+        return None
+    return torch.zeros_like(result) if tangent is None else tangent.to(result.dtype)

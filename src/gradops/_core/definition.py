@@ -12,7 +12,7 @@ from torch import Tensor
 from gradops._core import guards
 from gradops._core.backends import Backend, is_jit_disabled
 from gradops._core.onnx_export import refuse, refuse_legacy_exporter
-from gradops._core.saved import Derivative, Saves
+from gradops._core.saved import Derivative, Saves, Tangent
 from gradops._core.signature import Signature
 
 ShapeRule = Callable[..., Any]
@@ -31,6 +31,7 @@ class Definition:
     forward_mode: Callable[..., Any] | None = None
     check_values: Callable[..., None] | None = None
     onnx: Callable[..., Any] | None = None
+    tangent: Tangent | None = None
     derivative: Derivative | None = None
     rules: tuple[ShapeRule, ...] = ()
     output_names: tuple[str, ...] = ()
@@ -100,7 +101,7 @@ class Definition:
 
     def traced_parts(self) -> list[Any]:
         """The functions that can leave their mark on a compiled graph."""
-        parts = self.signature.reference, self.derivative, self.saves, self.forward_mode
+        parts = self.signature.reference, self.derivative, self.saves, self.forward_mode, self.tangent
         return [part for part in (*parts, *self.rules, *self.by_products.values()) if part]
 
     def call_for_onnx(self, *args: Any) -> Any:

@@ -91,12 +91,17 @@ class Registration:
                 return self.op(*args, forced)
 
         function = self._gradients.function(private.SingleLevelFunction, hand_on)
+        rule = self._definition.tangent
+        dual_function = rule and self._gradients.with_tangent(function, rule)
 
         def kernel(*inputs: Any) -> Any:
             if is_exporting_to_onnx():  # of a program that holds the operator already
                 return self._definition.call_for_onnx(*inputs[:-1])
             if carries_tangent(inputs):
-                return self._run_forward_mode(inputs)
+                if not dual_function:
+                    return self._run_forward_mode(inputs)
+                with private.allow_single_level_function():
+                    return dual_function.apply(*inputs)
             if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in inputs):
                 with private.allow_single_level_function():
                     return function.apply(*inputs)

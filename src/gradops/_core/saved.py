@@ -19,4 +19,5 @@ class Saved(SimpleNamespace):
 
 
 Derivative = Callable[..., Mapping[str, Tensor]]
+Tangent = Callable[[Saved, Mapping[str, Tensor]], Tensor | tuple[Tensor | None, ...]]
 Saves = Callable[[Saved], Mapping[str, bool]]

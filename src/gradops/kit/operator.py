@@ -11,7 +11,7 @@ from gradops._core.conversion import converted
 from gradops._core.definition import Defined, Definition, KernelFunction, ShapeRule
 from gradops._core.dispatch import Runner
 from gradops._core.sampled import Sampled
-from gradops._core.saved import Derivative, Saves
+from gradops._core.saved import Derivative, Saves, Tangent
 from gradops._core.signature import Signature
 
 _Kernel = TypeVar("_Kernel", bound=KernelFunction | str)
@@ -36,7 +36,10 @@ class Operator(Defined, Sampled):
         saves: Given the call, says by name whether to keep a tensor for `derivative`. The others are kept.
         by_products: Shape rules, by name, of further outputs that only the derivative needs.
             An eager call that wants no gradient passes and returns None for them.
-        forward_mode: Runs when an argument carries a tangent. The reference, unless given.
+        tangent: Maps a `Saved`, which lacks nothing, and the arguments' tangents by name to the output's
+            tangent, or to a tuple of the outputs'. Forward mode then runs the kernel, and this rule.
+        forward_mode: Without that rule, this runs when an argument carries a tangent. The reference, unless
+            given.
         check_values: Raises on invalid values. Runs for CPU tensors only, where looking is free.
         onnx: What `torch.onnx.export` traces in the operator's place. The reference, unless given.
         batched: Promises that one more leading dimension on every tensor only makes a batch of calls.
@@ -57,6 +60,7 @@ class Operator(Defined, Sampled):
         derivative: Derivative | None = None,
         saves: Saves | None = None,
         by_products: Mapping[str, ShapeRule] | None = None,
+        tangent: Tangent | None = None,
         forward_mode: Callable[..., Any] | None = None,
         check_values: Callable[..., None] | None = None,
         onnx: Callable[..., Any] | None = None,
@@ -69,9 +73,8 @@ class Operator(Defined, Sampled):
         functools.update_wrapper(self, reference, updated=())
         self.name: str = reference.__name__
         self.reference = reference
-        self.definition = Definition(
-            signature, namespace, batched, dict(by_products or {}), saves, forward_mode, check_values, onnx
-        )
+        hooks = saves, forward_mode, check_values, onnx, tangent
+        self.definition = Definition(signature, namespace, batched, dict(by_products or {}), *hooks)
         if output is not None:
             self.definition.set_output(output)
         if derivative:

@@ -7,10 +7,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradops._core.gpu import any_lane, offset_of, own_rows
+from gradops._core.gpu import own_rows
 from gradops._core.layout import Layout, layout_of, plan
 from gradops.ops.sort.gpu import gaps as typical
 from gradops.ops.sort.gpu import problem
+from gradops.ops.sort.gpu.ordering import count_nonzero, load_rows, sort_descending, typical_gap
 from gradops.ops.sort.gpu.problem import HARD_SORT, KL_RANK, LARGEST, SORT, TOP_K, Mode, reciprocal, target
 from gradops.ops.sort.gpu.shuffle import (
     POSITION_BITS,
@@ -18,7 +19,6 @@ from gradops.ops.sort.gpu.shuffle import (
     gather,
     positions,
     scatter,
-    stable_sort,
 )
 from gradops.ops.sort.gpu.split import certain_blocks, least_squares, split
 from gradops.ops.sort.gpu.tiles import choose_tiling, in_fours, tile_launch
@@ -63,65 +63,11 @@ def _plan_fit(sign: int, y: Layout) -> Callable[..., None]:
 
 
 @triton.jit
-def _count_nonzero(flags: tl.tensor) -> tl.tensor:
-    return tl.sum(flags.to(tl.int32), 1, keep_dims=True)
-
-
-@triton.jit
-def _ordered_bits(bits: tl.tensor) -> tl.tensor:
-    """Maps a float's bits to an integer of the same order, and back."""
-    return bits ^ (bits >> 31 & 0x7FFFFFFF)
-
-
-@triton.jit
-def _value_of(key: tl.tensor) -> tl.tensor:
-    return 0.0 - _ordered_bits(key).to(tl.float32, bitcast=True)
-
-
-@triton.jit
-def _sort_descending(values: tl.tensor, kept: tl.tensor) -> tl.tuple:
-    """With the dropped entries last: the sorted values, each one's left neighbour, and the order."""
-    keys = _ordered_bits((0.0 - values).to(tl.int32, bitcast=True))  # subtracting makes the two zeros one
-    key, previous, order = stable_sort(tl.where(kept, keys, 0x7FFFFFFF))
-    return _value_of(key), _value_of(previous), order
-
-
-@triton.jit
-def _typical_gap(s: tl.tensor, previous: tl.tensor, count: tl.tensor) -> tl.tuple:
-    """Each row's window and its gap."""
-    # One sum counts both the finite values and those above them.
-    kinds = tl.where(tl.abs(s) < math.inf, 1, tl.where(s == math.inf, 1 << 16, 0))
-    counts = tl.sum(tl.where(positions(s) < count, kinds, 0), 1, keep_dims=True)
-    first, length = counts >> 16, counts & 0xFFFF
-    place = positions(s) - first
-    steps = tl.where((place > 0) & (place < length), previous.to(tl.float64) - s, 0)
-    is_cliff = steps > tl.sum(steps, 1, keep_dims=True) * typical.CLIFF
-    if any_lane(is_cliff):
-        upper = tl.sum(tl.where(is_cliff, place, 0), 1, keep_dims=True)
-        upper_varies = _count_nonzero((steps > 0) & (place < upper)) > 0
-        lower_varies = _count_nonzero((steps > 0) & (place > upper)) > 0
-        first, length = typical.beside_a_cliff(first, length, upper, upper_varies, lower_varies)
-    trimmed = typical.trimmed_of(length)
-    total = _weighted_sum(steps, typical.window_of(first, length, trimmed))
-    if any_lane((total == 0) & (trimmed > 0)):
-        trimmed = tl.where(total == 0, 0, trimmed)
-        total = _weighted_sum(steps, typical.window_of(first, length, trimmed))
-    window = typical.window_of(first, length, trimmed)
-    return window, total / typical.total_weight(window)
-
-
-@triton.jit
-def _weighted_sum(steps: tl.tensor, window: typical.Window) -> tl.tensor:
-    weight = typical.weights(positions(steps), window)
-    return tl.sum(weight * steps, 1, keep_dims=True)
-
-
-@triton.jit
 def _soft_sort(s: tl.tensor, previous: tl.tensor, count: tl.tensor, strength: tl.tensor) -> tl.tuple:
     position = positions(s)
     is_finite = (position < count) & (tl.abs(s) < math.inf)
-    first = _count_nonzero((position < count) & (s == math.inf))
-    last = first + _count_nonzero(is_finite)
+    first = count_nonzero((position < count) & (s == math.inf))
+    last = first + count_nonzero(is_finite)
     strength = tl.minimum(strength, tl.full((), LARGEST / 2**128, tl.float64))  # no float32 reaches 2^128
     rise = tl.where(is_finite & (position > first), (previous.to(tl.float64) - s) * strength - 1, 0)
     y = tl.cumsum(rise, 1)
@@ -158,14 +104,6 @@ def _soft_rank(
     # Equal infinities share their ranks, but no gradient.
     is_finite = tl.abs(s) < math.inf
     return tl.where(is_finite, start, position), tl.where(is_finite, end, position + 1), ranks
-
-
-@triton.jit
-def _load(
-    ptr: tl.tensor, rows: tl.tensor, sizes: tl.tuple, strides: tl.tuple, inside: tl.tensor
-) -> tl.tensor:
-    steps = positions(inside).to(tl.int64) * strides[len(sizes)]
-    return tl.load(ptr + in_fours(offset_of(rows, sizes, strides)[:, None], steps), inside, 0)
 
 
 @triton.jit
@@ -206,16 +144,16 @@ def _project(
     real, position = rows < row_count, positions(inside)
     kept, count = inside, tl.where(real, length, 0)[:, None]
     if mask_ptr is not None:
-        kept &= _load(mask_ptr, rows, sizes, mask_strides, inside) != 0
-        count = _count_nonzero(kept)
-    x = _load(x_ptr, rows, sizes, x_strides, inside).to(tl.float32)
+        kept &= load_rows(mask_ptr, rows, sizes, mask_strides, inside) != 0
+        count = count_nonzero(kept)
+    x = load_rows(x_ptr, rows, sizes, x_strides, inside).to(tl.float32)
     strength = problem.row_parameter(strengths_ptr, constant_strength, rows, real, sizes, strength_strides)
     strength, k = strength[:, None], problem.row_parameter(k_ptr, 0.0, rows, real, sizes, k_strides)[:, None]
-    spoiled = (_count_nonzero(kept & (x != x)) > 0) | ~problem.are_valid(strength, k, strengths_ptr)
+    spoiled = (count_nonzero(kept & (x != x)) > 0) | ~problem.are_valid(strength, k, strengths_ptr)
 
-    s, previous, order = _sort_descending(tl.where(x == x, SIGN * x, 0), kept)
+    s, previous, order = sort_descending(tl.where(x == x, SIGN * x, 0), kept)
     if IN_GAPS:
-        window, gap = _typical_gap(s, previous, count)
+        window, gap = typical_gap(s, previous, count)
         strength *= typical.unit(gap, window.length, MODE == KL_RANK)
         if gaps_ptr is not None:
             typical.store(gaps_ptr, rows[:, None], real[:, None], window, gap)
@@ -252,9 +190,9 @@ def _fit(
     COLUMNS: tl.constexpr,
 ) -> None:
     rows, _, inside = own_rows(row_count, length, ROWS, COLUMNS)
-    y = SIGN * _load(x_ptr, rows, sizes, x_strides, inside).to(tl.float32)
+    y = SIGN * load_rows(x_ptr, rows, sizes, x_strides, inside).to(tl.float32)
     is_finite, position = tl.abs(y) < math.inf, positions(y)
-    spoiled = _count_nonzero(~is_finite) > 0
+    spoiled = count_nonzero(~is_finite) > 0
     y = tl.where(inside, tl.where(is_finite, y, 0), -math.inf)
     start, end = tl.where(inside, 0, position), tl.where(inside, length, position + 1)
     start, end, fit = least_squares(y.to(tl.float64), (y < before(y)) | ~inside, start, end)
