@@ -74,8 +74,9 @@ SMALL_TILES = {
     "gather.gpu.forward": {"MOST_VECTORS": 16},
     "gather.gpu.backward": {"CHUNK": 8, "THREADS": 32, "KEY_TILE": 32},
     "gather.gpu.search": {"MOST_WORK": 60, "TILE": 16},
-    "sort.gpu.short": {"LONGEST": 16, "SMALLEST_TILE": 16},
-    "sort.gpu.long": {"CHUNK": 4, "LEVELS_A_LAUNCH": 3, "RESULT_TILE": 64},
+    "sort.gpu.short": {"LONGEST": 16},
+    "sort.gpu.long": {"TILE": 8, "LANES": 2, "RESULT_TILE": 16},
+    "sort.gpu.tiles": {"THREADS_A_WARP": 4, "RUN": 2, "RUN_WITHOUT_A_SORT": 4},
     "sort.gpu.spread": {"SMALLEST_TILE": 4, "LARGEST_TILE": 4},
     "recurrence.gpu.tile_sizes": {"FEWEST_LARGE_CELLS": 9000},
 }

@@ -102,10 +102,8 @@ class Gradients:
             with set_forward_grad_enabled(True), Forcing(ctx.forced):
                 primals = dict(zip(ctx.names_for_tangent, map(_primal, ctx.saved_tensors), strict=True))
                 found = rule(Saved(**vars(ctx.call), **primals), given)
-            results = map(primals.get, self.result_names)
-            return tuple(
-                map(_filled, results, chain(found if type(found) is tuple else [found], repeat(None)))
-            )
+            moved = chain(found if isinstance(found, tuple) else [found], repeat(None))
+            return tuple(map(_filled, map(primals.get, self.result_names), moved))
 
         methods = {"forward": staticmethod(forward), "jvp": staticmethod(jvp)}
         return type(function.__name__, (function,), methods)

@@ -83,6 +83,11 @@ def _run_on(device: int, run: Run, operands: Sequence[Any]) -> None:
             run(operands)
 
 
+def at_most_registers(count: int) -> dict[str, int]:
+    """The option that caps a thread's registers, so that more programs run at once. Only NVIDIA has it."""
+    return {"maxnreg": count} if CAN_RUN_PTX else {}
+
+
 def arithmetic_type(dtype: torch.dtype) -> tl.dtype:
     return tl.float64 if dtype == torch.float64 else tl.float32
 

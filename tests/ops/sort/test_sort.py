@@ -233,7 +233,7 @@ def test_invalid_values_on_the_gpu_give_nan(gpu):
         for out in (
             soft_rank(x, strength=parameter),
             soft_sort(x, strength=parameter),
-            isotonic_regression(x, weight=parameter),
+            isotonic_regression(x, weight=2 * parameter - 1),
         ):
             assert out[0].isfinite().all()
             assert out[1:].isnan().all()
@@ -257,3 +257,57 @@ def test_short_float32_fits_match_scipy(kernels, pattern):
                 scipy.optimize.isotonic_regression(row, increasing=increasing).x for row in y.double().numpy()
             ]
             assert_values(isotonic_regression(kernels.tensor(y), increasing=increasing), np.array(expected))
+
+
+def isotonic_of_the_present(y, weight):
+    present = np.flatnonzero(weight)
+    if not len(present):
+        return np.zeros(len(y))
+    fit = scipy.optimize.isotonic_regression(y[present], weights=weight[present]).x
+    return fit[np.maximum(np.cumsum(weight != 0) - 1, 0)]
+
+
+@each_path
+@pytest.mark.parametrize("by", ["weight", "mask", "both"])
+def test_absent_entries_take_the_value_before_them(on, dtype, by):
+    for length in (19,) if on.interpreted else (19, 3000):
+        draw = Draw("cpu", dtype)
+        y, weight = draw.normal(4, length) + torch.linspace(0, 3, length), draw.uniform(4, length, low=0.5)
+        mask = draw.uniform(4, length) < torch.tensor([[0], [0.15], [0.6], [1]])
+        options = {
+            "weight": {"weight": weight * mask},
+            "mask": {"mask": mask},
+            "both": {"weight": weight.masked_fill(~mask, NAN), "mask": mask},
+        }[by]
+        weight = (mask if by == "mask" else weight * mask).double().numpy()
+        expected = np.stack([*map(isotonic_of_the_present, y.double().numpy(), weight)])
+        y = on.tensor(y.masked_fill(~mask, NAN))
+        assert_values(
+            isotonic_regression(y, **{name: on.tensor(each) for name, each in options.items()}), expected
+        )
+
+
+def test_absent_entries_pass_their_gradient_to_those_they_copy(on):
+    y = on.tensor([[NAN, 3, NAN, 1, 5, INF], [1, 2, 3, 4, 5, 6]]).requires_grad_()
+    weight = on.tensor([[0.0, 1, 0, 3, 2, 0], [0] * 6]).requires_grad_()
+    out = isotonic_regression(y, weight=weight)
+    out.backward(on.tensor([[1.0, 1, 1, 1, 2, 3]] * 2))
+    assert_values(out, [[1.5, 1.5, 1.5, 1.5, 5, 5], [0] * 6])
+    assert_values(y.grad, [[0, 1, 0, 3, 5, 0], [0] * 6])
+    assert_values(weight.grad, [[0, 1.5, 0, -0.5, 0, 0], [0] * 6])
+
+
+@each_path
+def test_exact_ties_between_blocks_pool(kernels, dtype):
+    """Binary labels make many, of thirds and sevenths, which float64 rounds."""
+    for repeats in (2, 9) if kernels.interpreted else (2, 70, 900):
+        for pattern in [1.0, 0, 0], [1.0, 1, 0, 1, 0, 0, 0]:
+            y = kernels.tensor(pattern * repeats, dtype)
+            assert_values(gradient(isotonic_regression, y, range(len(y))), [(len(y) - 1) / 2] * len(y))
+
+
+@each_regularization
+def test_ties_get_the_very_same_float64_ranks(kernels, regularization):
+    x = (Draw("cpu", torch.float64).normal(40 if kernels.interpreted else 5000) * 9).round() / 7
+    ranks = soft_rank(kernels.tensor(x), regularization=regularization).cpu()
+    assert len(ranks.unique()) == len(x.unique())

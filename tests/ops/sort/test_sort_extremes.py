@@ -121,7 +121,7 @@ CASCADES = {
 
 @pytest.mark.parametrize("call", CASCADES.values(), ids=CASCADES)
 def test_the_reference_pools_a_long_block_in_few_passes(call, monkeypatch):
-    monkeypatch.setattr(reference, "_block_sum", passes := mock.Mock(wraps=reference._block_sum))
+    monkeypatch.setattr(reference, "block_sum", passes := mock.Mock(wraps=reference.block_sum))
     with gradops.backend("reference"):
         actual = call(30_000)
     assert passes.call_count < 1000

@@ -121,6 +121,27 @@ def test_hard_spearman_is_scipys(on):
     )
 
 
+@pytest.mark.parametrize("offset", [0, -3, 2**40, -(2**52)])
+def test_integer_targets_of_any_size_keep_their_order(on, offset):
+    draw = Draw("cpu")
+    x, target = draw.normal(3, 14), draw.integers(3, 14, high=6) + offset
+    target[2] *= torch.tensor([1, -1] * 7)
+    expected = [scipy.stats.spearmanr(*pair).statistic for pair in zip(x, target, strict=True)]
+    assert_values(spearman(on.tensor(x), on.tensor(target), strength=0), expected)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_short_spearman_takes_four_launches(gpu, masked):
+    draw = Draw(gpu)
+    x, target, grad = draw.normal(9, 700).requires_grad_(), draw.normal(9, 700), draw.normal(9)
+    mask = draw.flags(9, 700) if masked else None
+    torch.autograd.grad(spearman(x, target, mask=mask), x, grad)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        torch.autograd.grad(spearman(x, target, mask=mask), x, grad)
+        torch.cuda.synchronize()
+    assert sum(each.device_type.name == "CUDA" for each in profile.events()) == 4
+
+
 @pytest.mark.parametrize("regularization", ["l2", "kl"])
 @pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
 def test_spearman_follows_its_definition_at_any_scale(on, regularization, scale):

@@ -27,6 +27,7 @@ from gradops._core.distributed.labels import per_row, rows
 from gradops._core.distributed.sharding import shardable
 from gradops._core.late_numbers import Real, filled_with, is_late
 from gradops._core.layout import positions_along
+from gradops._core.masks import as_mask
 from gradops.ops.sort.arguments import (
     Regularization,
     as_rows,
@@ -39,6 +40,7 @@ from gradops.ops.sort.arguments import (
 from gradops.ops.sort.operator import isotonic, rank, rank_in_gaps, sort
 from gradops.ops.sort.ranges import power_of_two_into
 from gradops.ops.sort.reference import kept_count
+from gradops.ops.sort.spreading import masked
 
 
 @shardable(x=rows, strength=rows, mask=rows, out=rows)
@@ -147,19 +149,27 @@ def soft_topk_mask(
     return from_last(torch.where(saturated, weights.detach().clamp(0, 1), weights), dim, dtype)
 
 
-@shardable(y=rows, weight=rows, out=rows)
+@shardable(y=rows, weight=rows, mask=rows, out=rows)
 def isotonic_regression(
-    y: Tensor, dim: int = -1, *, weight: Tensor | None = None, increasing: bool = True
+    y: Tensor,
+    dim: int = -1,
+    *,
+    weight: Tensor | None = None,
+    increasing: bool = True,
+    mask: Tensor | None = None,
 ) -> Tensor:
     """The monotone sequence closest to y in weighted least squares, as `scipy.optimize.isotonic_regression`.
 
-    A value that is not finite makes its row NaN.
+    An entry that is dropped, or has weight 0, takes no part. It gets the value of the nearest fitted entry
+    before it, or else after it, and a row with none is 0. Any other value that is not finite makes its row
+    NaN.
 
     Args:
         y: The values.
         dim: The dimension along which the result is monotone.
-        weight: Positive; 0-d, or of y's rank with sizes equal or 1. It gets a gradient.
+        weight: At least 0; 0-d, or of y's rank with sizes equal or 1. It gets a gradient.
         increasing: Whether the result is non-decreasing or non-increasing.
+        mask: True or 1 means keep.
 
     >>> gradops.isotonic_regression(torch.tensor([1.0, 3.0, 2.0, 4.0]))
     tensor([1.0000, 2.5000, 2.5000, 4.0000])
@@ -167,6 +177,8 @@ def isotonic_regression(
     values, dim = as_rows_along("y", y, dim)
     if weight is not None:
         values, weight = float_parameter(values, "weight", weight, dim=dim)
+    if (mask := as_mask(values, mask, dim)) is not None:
+        weight = mask.to(values.dtype) if weight is None else masked(weight, mask)
     rows, increasing = to_last(unrounded(y, values), dim), as_flag("increasing", increasing)
     return from_last(_fit_in_range(rows, to_last(weight, dim), increasing), dim, values.dtype)
 
@@ -177,6 +189,7 @@ def _fit_in_range(y: Tensor, weight: Tensor | None, increasing: bool) -> Tensor:
         weight = weight * power_of_two_into(weight, -64, 64)
     if y.dtype != torch.float64 or not y.shape[-1]:
         return isotonic(y, weight, increasing)[0]
+    y = y if weight is None else masked(y, weight != 0)
     scale, largest = power_of_two_into(y, -1074, 768), torch.finfo(y.dtype).max
     return (isotonic(y * scale, weight, increasing)[0] / scale).clamp(-largest, largest)
 

@@ -60,8 +60,21 @@ def scores(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
     return {"prediction": options.pop("x"), "target": draw.normal(items, length), **options}
 
 
-def weighted(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
+def weighted(draw: Draw, items: int = 3, length: int = 4) -> dict[str, Any]:
     return {"y": draw.normal(items, length), "weight": draw.uniform(items, length, low=0.5, high=2)}
+
+
+def partly_weighted(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
+    return {
+        **weighted(draw, items, length),
+        "dim": -1,
+        "increasing": True,
+        "mask": mask_of(draw, items, length),
+    }
+
+
+def padded(draw: Draw, items: int = 2, length: int = 19) -> Arguments:
+    return {"y": draw.normal(items, length), "mask": draw.flags(items, length, true=0.5)}
 
 
 def weighted_columns(draw: Draw) -> Arguments:
@@ -181,6 +194,7 @@ INFOS = [
             varied(tied, strength=0.937),
             varied(scores, items=5, length=2, dim=0, strength=..., mask=...),
         ],
+        large=[varied(tied, items=items, length=n) for items, n in ((70, 100), (5, 900), (3, 2500))],
         refusals=[
             Refusal(ValueError, r"target\.unsqueeze\(0\)", target=_X[0]),
             Refusal(ValueError, "squeeze its last dimension", prediction=_X[:, :1], mask=None),
@@ -201,10 +215,10 @@ INFOS = [
     _info(
         isotonic_regression,
         usual=varied(rows, length=23),
-        full=varied(weighted, dim=-1, increasing=True),
-        others=[weighted_columns],
-        large=[staircase],
-        refusals=[Refusal(ValueError, "weight must be positive", weight=_X)],
-        shardings={"a.,a.->a.": varied(weighted, items=1, length=6)},
+        full=partly_weighted,
+        others=[weighted_columns, padded],
+        large=[staircase, varied(padded, length=2500), varied(rows, length=5000)],
+        refusals=[Refusal(ValueError, "weight must be at least 0", weight=_X - 1)],
+        shardings={"a.,a.,a.->a.": varied(partly_weighted, items=1, length=6)},
     ),
 ]

@@ -1,7 +1,7 @@
 """The sorting primitives. Given its blocks a fit is smooth, and its Jacobian is one `spread`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -9,93 +9,142 @@ from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, widest_float
 from gradops._core.definition import like_first
+from gradops._core.layout import positions_along
 from gradops._core.saved import Saved
 from gradops.kit import Operator
 from gradops.ops.primitive import primitive
 from gradops.ops.sort import gaps, quantile_weights, reference
-
-
-def _ranks_like(x: Tensor, *others: Any) -> Tensor:
-    return like_first(x) if x.itemsize >= 4 else x.new_empty(x.shape, dtype=torch.float32)
+from gradops.ops.sort.spreading import (
+    ORDER,
+    block_means,
+    centred,
+    deviations,
+    dot,
+    for_each_row,
+    in_sorted_order,
+    masked,
+    over,
+    spread,
+    spread_in_gaps,
+    tangent_in_gaps,
+    widened_like,
+)
 
 
 def _blocks_with(planes: int) -> dict[str, Callable[..., Tensor]]:
     return {"blocks": lambda x, *others: x.new_empty((*x.shape[:-1], planes, x.shape[-1]), dtype=torch.int32)}
 
 
-def _for_each_row(count: int) -> Callable[..., Tensor]:
-    return lambda x, *others: x.new_empty((*x.shape[:-1], count), dtype=widest_float(x.device))
-
-
 def _window_of(dtype: torch.dtype | None) -> Callable[..., Tensor]:
     return lambda levels, counts, width: levels.new_empty((*levels.shape, width), dtype=dtype)
 
 
-def masked(values: Tensor, mask: Tensor | None) -> Tensor:
-    return values if mask is None else torch.where(mask, values, 0)
+def _rank_spread(saved: Saved, values: Tensor) -> Tensor:
+    """The ranks' Jacobian, which is symmetric, times the values."""
+    scale = (-1 if saved.descending else 1) / saved.strength if saved.strength else 0.0
+    moved = spread(values, saved.out if saved.kl else None, saved.blocks, scale, True)
+    return masked(moved if saved.strengths is None else moved / saved.strengths, saved.mask)
 
 
 def _rank_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    weight, blocks, strengths = saved.out if saved.kl else None, saved.blocks, saved.strengths
-    scale = (-1 if saved.descending else 1) / saved.strength if saved.strength else 0.0
-    by_x = spread(grad, weight, blocks, scale, True)
-    found = {"x": masked(by_x if strengths is None else by_x / strengths, saved.mask)}
-    if "strengths" in saved.wanted:
-        # Ranks depend on x / strength alone. The offsets within a block are small beside x, hence the width.
-        wide = widest_float(grad.device)
-        offsets = spread(saved.x.to(wide), weight, blocks, scale, True)
-        moved = masked(masked(grad, saved.mask) * offsets, saved.mask).sum(-1, keepdim=True)
-        found["strengths"] = -moved / strengths.to(wide).square()
+    found = {"x": _rank_spread(saved, grad)}
+    if "strengths" in saved.wanted:  # ranks depend on x / strength alone
+        offsets = centred(saved.x, saved.blocks).to(widest_float(grad.device))
+        found["strengths"] = -dot(masked(grad, saved.mask), _rank_spread(saved, offsets)) / saved.strengths
     return found
+
+
+def _rank_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
+    moved: Any = tangents["x"].to(saved.out.dtype) if "x" in tangents else 0
+    if "strengths" in tangents:
+        moved = moved - centred(saved.x, saved.blocks) * (tangents["strengths"] / saved.strengths)
+    return _rank_spread(saved, moved)
 
 
 def _rank_in_gaps_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     weight, strengths = saved.out if saved.kl else None, saved.strengths
     by_x, by_logarithm = spread_in_gaps(
-        grad, weight, saved.x, saved.blocks, saved.gaps, saved.strength, saved.descending
+        grad, weight, saved.x, saved.mask, saved.blocks, saved.gaps, saved.strength, saved.descending
     )
     if strengths is None:
-        return {"x": masked(by_x, saved.mask)}
+        return {"x": by_x}
     by_logarithm = by_logarithm / strengths  # it was taken at a strength of 1
     return {"x": masked(by_x / strengths, saved.mask), "strengths": by_logarithm / strengths}
 
 
+def _rank_in_gaps_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
+    strengths, of_x = saved.strengths, tangents["x"] if "x" in tangents else torch.zeros_like(saved.out)
+    of_logarithm = tangents["strengths"] / strengths if "strengths" in tangents else None
+    moved = tangent_in_gaps(saved, saved.out if saved.kl else None, of_x, of_logarithm)
+    return moved if strengths is None else masked(moved / strengths, saved.mask)
+
+
+def _sort_weights(saved: Saved) -> Tensor | None:
+    """In sorted order, how much each value counts in its block."""
+    if not saved.kl:
+        return None
+    offsets = in_sorted_order(centred(saved.x, saved.blocks), saved.blocks)
+    return (offsets if saved.descending else -offsets).exp()
+
+
+def _by_strength(saved: Saved, like: Tensor) -> Tensor:
+    """Within a block a sort is a ramp of slope 1 / strength, about its (for kl, weighted) middle."""
+    strengths, position = saved.strengths.to(like.dtype), torch.arange(like.shape[-1], device=like.device)
+    ramp, bounds = (position - saved.blocks[..., 0, :]).to(like.dtype), saved.blocks[..., :ORDER, :]
+    ramp = ramp - block_means(ramp, (-ramp / strengths).exp() if saved.kl else None, bounds)
+    return ramp * ((1 if saved.descending else -1) / strengths.square())
+
+
+def _of_kept(values: Tensor, mask: Tensor | None) -> Tensor:
+    """For a sort's results, where the kept entries come first."""
+    if mask is None:
+        return values
+    return masked(values, positions_along(values, -1) < reference.kept_count(values, mask))
+
+
 def _sort_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    blocks, dtype, weight = saved.blocks, at_least_float32(grad.dtype), None
-    if saved.kl:
-        start, end, order = blocks.long().unbind(-2)
-        x = torch.where(end - start > 1, saved.x.to(dtype).gather(-1, order), 0)
-        weight = ((x - x.detach().gather(-1, start)) * (1 if saved.descending else -1)).exp()
-    found = {"x": masked(spread(grad, weight, blocks, 1.0, False), saved.mask)}
+    found = {"x": masked(spread(grad, _sort_weights(saved), saved.blocks, 1.0, False), saved.mask)}
     if "strengths" in saved.wanted:
-        # Within a block the result is a ramp of slope 1 / strength, about its (for kl, weighted) middle.
-        strengths = saved.strengths.to(dtype)
-        position = torch.arange(grad.shape[-1], device=grad.device)
-        ramp = (position - blocks[..., 0, :]).to(dtype)
-        grad = grad.to(dtype)
-        share = spread(grad, (-ramp / strengths).exp() if saved.kl else None, blocks[..., :2, :], 1.0, False)
-        moved = masked((grad - share) * ramp, position < reference.kept_count(grad, saved.mask))
-        found["strengths"] = (
-            moved.sum(-1, keepdim=True) * (1 if saved.descending else -1) / strengths.square()
-        )
+        grad = _of_kept(grad.to(at_least_float32(grad.dtype)), saved.mask)
+        found["strengths"] = dot(grad, _of_kept(_by_strength(saved, grad), saved.mask))
     return found
 
 
+def _sort_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
+    moved: Any = 0
+    if "x" in tangents:
+        moved = block_means(in_sorted_order(tangents["x"], saved.blocks), _sort_weights(saved), saved.blocks)
+    if "strengths" in tangents:
+        like = saved.out.to(at_least_float32(saved.out.dtype))
+        moved = moved + _by_strength(saved, like) * tangents["strengths"]
+    return _of_kept(moved, saved.mask)
+
+
+def _residuals(saved: Saved, weight: Tensor) -> Tensor:
+    """The saved fit is rounded at y's own size, so they are formed afresh."""
+    y = masked(saved.y.to(widest_float(weight.device)), weight != 0)
+    return deviations(y, weight, saved.blocks).to(weight.dtype)
+
+
 def _isotonic_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    if saved.weight is None:
+        return {"y": spread(grad, None, saved.blocks, 1.0, False)}
     if "weight" not in saved.wanted:
-        return {"y": spread(grad, saved.weight, saved.blocks, 1.0, False)}
+        return {"y": masked(spread(grad, saved.weight, saved.blocks, 1.0, False), saved.weight != 0)}
     dtype = at_least_float32(grad.dtype)
-    weight = saved.weight.to(dtype)
-    by_y = spread(grad.to(dtype), weight, saved.blocks, 1.0, False)
-    # The saved fit is rounded at y's own size, so the residual is formed afresh.
-    residual = spread(saved.y.to(widest_float(grad.device)), weight, saved.blocks, 1.0, True) / weight
-    return {"y": by_y, "weight": by_y / weight * residual}
+    weight = saved.weight.to(at_least_float32(saved.weight.dtype))
+    by_y = masked(spread(grad.to(dtype), weight, saved.blocks, 1.0, False), weight != 0)
+    return {"y": by_y, "weight": masked(over(by_y, weight) * _residuals(saved, weight), weight != 0)}
 
 
-def _block_starts(operator: Operator, args: tuple[Any, ...]) -> Tensor:
-    """For forward mode: the kernel finds the blocks, and the reference differentiates within them."""
-    blocks = operator(*[arg.detach() if isinstance(arg, Tensor) else arg for arg in args])[1]
-    return blocks[..., 0, :].long()
+def _isotonic_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
+    if saved.weight is None:
+        return block_means(tangents["y"], None, saved.blocks)
+    weight = saved.weight.to(at_least_float32(saved.weight.dtype))
+    moved: Any = tangents.get("y", 0)
+    if "weight" in tangents:
+        moved = moved + over(tangents["weight"] * _residuals(saved, weight), weight)
+    return block_means(masked(moved, weight != 0), weight, saved.blocks)
 
 
 def _require(name: str, values: Tensor | None, wanted: str, is_valid: Callable[[Tensor], Tensor]) -> None:
@@ -103,12 +152,14 @@ def _require(name: str, values: Tensor | None, wanted: str, is_valid: Callable[[
         raise ValueError(f"{name} must be {wanted}, got {values[~valid][0].item()}")
 
 
-def _require_positive(name: str, values: Tensor | None) -> None:
-    _require(name, values, "positive and finite", lambda each: (each > 0) & (each < math.inf))
-
-
 def _check_strengths(x: Tensor, mask: Any, strengths: Tensor | None, *others: Any) -> None:
-    _require_positive("a strength tensor", strengths)
+    _require(
+        "a strength tensor", strengths, "positive and finite", lambda each: (each > 0) & (each < math.inf)
+    )
+
+
+def _check_weight(y: Tensor, weight: Tensor | None, increasing: bool) -> None:
+    _require("weight", weight, "at least 0 and finite", lambda each: (each >= 0) & (each < math.inf))
 
 
 def _check_rank(x: Tensor, mask: Any, k: Tensor | None, strengths: Tensor | None, *others: Any) -> None:
@@ -118,21 +169,21 @@ def _check_rank(x: Tensor, mask: Any, k: Tensor | None, strengths: Tensor | None
 
 rank: Operator = primitive(
     reference.rank,
-    output=_ranks_like,
+    output=widened_like,
     by_products=_blocks_with(3),
     derivative=_rank_derivative,
     saves=lambda call: {"out": call.kl, "x": "strengths" in call.wanted},
-    forward_mode=lambda *args: reference.rank_given(_block_starts(rank, args), *args),
+    tangent=_rank_tangent,
     check_values=_check_rank,
 )
 
 rank_in_gaps: Operator = primitive(
     reference.rank_in_gaps,
-    output=_ranks_like,
-    by_products={**_blocks_with(3), "gaps": _for_each_row(gaps.FIELDS)},
+    output=widened_like,
+    by_products={**_blocks_with(3), "gaps": for_each_row(gaps.FIELDS)},
     derivative=_rank_in_gaps_derivative,
     saves=lambda call: {"out": call.kl},
-    forward_mode=lambda *args: reference.rank_in_gaps_given(_block_starts(rank_in_gaps, args), *args),
+    tangent=_rank_in_gaps_tangent,
     check_values=_check_strengths,
 )
 
@@ -142,7 +193,7 @@ sort: Operator = primitive(
     by_products=_blocks_with(3),
     derivative=_sort_derivative,
     saves=lambda call: {"out": False, "x": call.kl},
-    forward_mode=lambda *args: reference.sort_given(_block_starts(sort, args), *args),
+    tangent=_sort_tangent,
     check_values=_check_strengths,
 )
 
@@ -152,14 +203,8 @@ isotonic: Operator = primitive(
     by_products=_blocks_with(2),
     derivative=_isotonic_derivative,
     saves=lambda call: {"out": False, "y": "weight" in call.wanted},
-    forward_mode=lambda *args: reference.isotonic_given(_block_starts(isotonic, args), *args),
-    check_values=lambda y, weight, increasing: _require_positive("weight", weight),
-)
-
-spread = primitive(reference.spread, output=like_first)
-
-spread_in_gaps = primitive(
-    reference.spread_in_gaps, output={"by_x": like_first, "by_logarithm": _for_each_row(1)}
+    tangent=_isotonic_tangent,
+    check_values=_check_weight,
 )
 
 quantile_window = primitive(

@@ -30,104 +30,21 @@ def rank(
     descending: bool,
 ) -> tuple[Tensor, Tensor]:
     """Projects on the permutahedron of (n, ..., 1), or with `k` on that of k ones and n - k zeros."""
-    return rank_given(None, x, mask, k, strengths, strength, kl, descending)
+    return _ranks(x, _sorted(-x if descending else x, mask, strengths, strength), k, kl, hard=strength == 0)
 
 
 def rank_in_gaps(
     x: Tensor, mask: Tensor | None, strengths: Tensor | None, strength: float, kl: bool, descending: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`rank`, with a positive strength that counts in each row's typical gaps. It also returns the `gaps`."""
-    return rank_in_gaps_given(None, x, mask, strengths, strength, kl, descending)
-
-
-def sort(
-    x: Tensor, mask: Tensor | None, strengths: Tensor | None, strength: float, kl: bool, descending: bool
-) -> tuple[Tensor, Tensor]:
-    return sort_given(None, x, mask, strengths, strength, kl, descending)
-
-
-def isotonic(y: Tensor, weight: Tensor | None, increasing: bool) -> tuple[Tensor, Tensor]:
-    return isotonic_given(None, y, weight, increasing)
-
-
-def spread(values: Tensor, weight: Tensor | None, blocks: Tensor, scale: float, centre: bool) -> Tensor:
-    """The Jacobians of the fits, which are linear maps within each block. The result is in the input's order.
-
-    Without `centre`: weight * sum(values) / sum(weight), from operands in sorted order.
-    With it: weight * (values - their weighted mean), from operands in the input's order.
-    """
-    start, end, *order = blocks.long().unbind(-2)
-    v = values.to(widest_float(values.device))
-    w = torch.ones_like(v) if weight is None else weight.to(v.dtype).expand_as(v)
-    if centre and order:
-        v, w = v.gather(-1, order[0]), w.gather(-1, order[0])
-    pooled = end - start > 1
-    alone = 0.0 if centre else v
-    v, w = torch.where(pooled, v, 0), torch.where(pooled, w, 1)
-    mean = _block_sum(w * v if centre else v, start) / _block_sum(w, start)
-    result = scale * torch.where(pooled, w * (v - mean if centre else mean), alone)
-    result = torch.where(end == start, math.nan, result).to(values.dtype)
-    return result.scatter(-1, order[0], result) if order else result
-
-
-def spread_in_gaps(
-    grad: Tensor,
-    weight: Tensor | None,
-    x: Tensor,
-    blocks: Tensor,
-    gaps: Tensor,
-    strength: float,
-    descending: bool,
-) -> tuple[Tensor, Tensor]:
-    """`rank_in_gaps`'s gradients by x and by the strength's logarithm. In kl, `weight` is the ranks."""
-    start, end, order = blocks.long().unbind(-2)
-    sign, window = -1 if descending else 1, typical.Window(*gaps.detach().split(1, -1)[: typical.GAP])
-    s = sign * x.to(gaps.dtype).gather(-1, order)
-    gap = typical.typical_gap(s, window)
-    scale = (strength * typical.unit(gap, window.length, weight is not None)).clamp(min=_tiny(gap))
-    pooled = spread(grad.to(gaps.dtype), weight, blocks, 1.0, True).gather(-1, order)
-    # Ranks depend only on the offsets within a block over the strength, so the two gradients balance.
-    s = torch.where(end - start > 1, s, 0)
-    stretch = (pooled * ((s - s.gather(-1, start)) / scale)).sum(-1, keepdim=True)
-    slopes = typical.weights(_positions(x) + 1, window) - typical.weights(_positions(x), window)
-    by_x = (sign * (pooled / scale - stretch / torch.where(gap > 0, gap, 1) * slopes)).to(grad.dtype)
-    return by_x.scatter(-1, order, by_x), -stretch
-
-
-def rank_given(
-    start: Tensor | None,
-    x: Tensor,
-    mask: Tensor | None,
-    k: Tensor | None,
-    strengths: Tensor | None,
-    strength: float,
-    kl: bool,
-    descending: bool,
-) -> tuple[Tensor, Tensor]:
-    """`start` gives any known blocks."""
-    row = _sorted(-x if descending else x, mask, strengths, strength)
-    return _ranks(start, x, row, k, kl, hard=strength == 0)
-
-
-def rank_in_gaps_given(
-    start: Tensor | None,
-    x: Tensor,
-    mask: Tensor | None,
-    strengths: Tensor | None,
-    strength: float,
-    kl: bool,
-    descending: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
     row = _sorted(-x if descending else x, mask, strengths, strength)
     gaps = typical.measure(row.values, row.kept)
     scale = row.strength * typical.unit(gaps[..., typical.GAP, None], gaps[..., typical.LENGTH, None], kl)
-    row = row._replace(strength=scale.clamp(min=_tiny(scale)))
-    return *_ranks(start, x, row, None, kl, hard=False), gaps
+    row = row._replace(strength=scale.clamp(min=torch.finfo(scale.dtype).tiny))
+    return *_ranks(x, row, None, kl, hard=False), gaps
 
 
-def _ranks(
-    start: Tensor | None, x: Tensor, row: "_Sorted", k: Tensor | None, kl: bool, hard: bool
-) -> tuple[Tensor, Tensor]:
+def _ranks(x: Tensor, row: "_Sorted", k: Tensor | None, kl: bool, hard: bool) -> tuple[Tensor, Tensor]:
     """s - iso(s, target), for s = x / strength sorted descending."""
     position, too_far = _positions(x), x.shape[-1] + 1.0
     gap = row.finite.roll(1, -1) - row.finite
@@ -146,8 +63,7 @@ def _ranks(
         shared = torch.where(tied, target, 0).sum(-1, keepdim=True) / tied.sum(-1, keepdim=True)
         target = torch.where(tied, shared, target)
     target = target.log() if kl else target
-    if start is None:
-        start = _pool(partial(_fit, s, target, kl), walls)
+    start = _pool(partial(_fit, s, target, kl), walls)
     # Afresh within each block, since the running sum loses digits to every far gap before it.
     half = row.finite / 2
     s = torch.zeros_like(s) if hard else (half - half.gather(-1, start)) / row.strength * 2
@@ -157,21 +73,14 @@ def _ranks(
     return ranks.scatter(-1, row.order, ranks), _blocks(start, spoiled, row.order)
 
 
-def sort_given(
-    start: Tensor | None,
-    x: Tensor,
-    mask: Tensor | None,
-    strengths: Tensor | None,
-    strength: float,
-    kl: bool,
-    descending: bool,
+def sort(
+    x: Tensor, mask: Tensor | None, strengths: Tensor | None, strength: float, kl: bool, descending: bool
 ) -> tuple[Tensor, Tensor]:
     """iso(w, s) - w, for s = -x sorted descending and w = (n, ..., 1) / strength."""
     row = _sorted(x if descending else -x, mask, strengths, strength)
     position = _positions(x).to(row.finite.dtype)
-    if start is None:
-        w = (-position / row.strength).expand_as(x)
-        start = _pool(partial(_fit, w, row.finite, kl), row.walls | (strength == 0))
+    w = (-position / row.strength).expand_as(x)
+    start = _pool(partial(_fit, w, row.finite, kl), row.walls | (strength == 0))
     # A shift of w within a block cancels, so counting from the block's start avoids huge numbers.
     w = (start - position) / row.strength
     values = torch.where(row.values.isfinite(), _fit(w, row.finite, kl, start) - w, -row.values)
@@ -179,16 +88,17 @@ def sort_given(
     return values.to(x.dtype), _blocks(start, row.spoiled, row.order)
 
 
-def isotonic_given(
-    start: Tensor | None, y: Tensor, weight: Tensor | None, increasing: bool
-) -> tuple[Tensor, Tensor]:
+def isotonic(y: Tensor, weight: Tensor | None, increasing: bool) -> tuple[Tensor, Tensor]:
+    """An entry of weight 0 joins the block before it, or else the first."""
     a = (-y if increasing else y).to(widest_float(y.device))
     w = torch.ones_like(a) if weight is None else weight.to(a.dtype).expand_as(a)
-    spoiled = ~(a.isfinite() & w.isfinite() & (w > 0)).all(-1, keepdim=True)
-    if start is None:
-        start = _pool(partial(_mean, a, w), (_positions(y) == 0) | spoiled)
+    present, is_empty = w != 0, (w == 0).all(-1, keepdim=True)
+    a, w = torch.where(present, a, 0), torch.where(present, w, is_empty)
+    spoiled = ~(a.isfinite() & w.isfinite() & (w >= 0)).all(-1, keepdim=True)
+    walls = (_positions(y) == 0) | spoiled | is_empty
+    start = _pool(partial(_mean, a, w), walls, walls | present & (present.cumsum(-1) > 1))
     fit = torch.where(spoiled, math.nan, _mean(a, w, start))
-    return (-fit if increasing else fit).to(y.dtype), _blocks(start, spoiled)
+    return (0 - fit if increasing else fit).to(y.dtype), _blocks(start, spoiled)
 
 
 def kept_count(x: Tensor, mask: Tensor | None) -> Tensor:
@@ -197,12 +107,12 @@ def kept_count(x: Tensor, mask: Tensor | None) -> Tensor:
     return mask.expand_as(x).sum(-1, keepdim=True)
 
 
-def _pool(fit_of: Callable[[Tensor], Tensor], walls: Tensor) -> Tensor:
+def _pool(fit_of: Callable[[Tensor], Tensor], walls: Tensor, opens: Tensor | None = None) -> Tensor:
     """Pools adjacent violators until the fit never rises, and returns each position's block start.
 
     An outlier would take in one neighbour a round, so later rounds also leap, by each power of 2 in turn.
     """
-    opens, powers = torch.ones_like(walls), range(walls.shape[-1].bit_length())
+    opens, powers = torch.ones_like(walls) if opens is None else opens, range(walls.shape[-1].bit_length())
     enough_for_most = [0] * 4 * len(powers)
     reaches = itertools.chain(enough_for_most, itertools.cycle(2**power for power in reversed(powers)))
     while True:
@@ -236,10 +146,10 @@ def _leap(
     Fits fall along the run of blocks after a violation. So if one more would still violate, these all would.
     """
     run, number = _starts(walls | violates), opens.cumsum(-1)
-    place, length = number - number.gather(-1, run), _block_sum(opens.long(), run)
+    place, length = number - number.gather(-1, run), block_sum(opens.long(), run)
     taken = violates.gather(-1, run) & (place < reach) & (reach < length)
     still_violates = opens & (place == reach) & (fit >= fit_of(opens & ~taken).roll(1, -1))
-    return taken & (_block_sum(still_violates.long(), run) > 0)
+    return taken & (block_sum(still_violates.long(), run) > 0)
 
 
 def _starts(opens: Tensor) -> Tensor:
@@ -256,21 +166,17 @@ def _fit(a: Tensor, b: Tensor, kl: bool, start: Tensor) -> Tensor:
     first_a, first_b = a.gather(-1, start), b.gather(-1, start)
     a, b = a - first_a, b - first_b
     if kl:
-        return first_a - first_b + (_block_sum(a.exp(), start) / _block_sum(b.exp(), start)).log()
+        return first_a - first_b + (block_sum(a.exp(), start) / block_sum(b.exp(), start)).log()
     return first_a - first_b + _mean(a - b, torch.ones_like(a), start)
 
 
 def _mean(values: Tensor, weight: Tensor, start: Tensor) -> Tensor:
     scale = 2.0**-32  # keeps a sum of the largest numbers finite, and rounds nothing
-    return _block_sum(weight * (scale * values), start) / _block_sum(weight, start) / scale
+    return block_sum(weight * (scale * values), start) / block_sum(weight, start) / scale
 
 
-def _block_sum(values: Tensor, start: Tensor) -> Tensor:
+def block_sum(values: Tensor, start: Tensor) -> Tensor:
     return torch.zeros_like(values).scatter_add(-1, start, values).gather(-1, start)
-
-
-def _tiny(like: Tensor) -> float:
-    return torch.finfo(like.dtype).tiny
 
 
 def _positions(x: Tensor) -> Tensor:
@@ -304,5 +210,5 @@ def _finished(values: Tensor, spoiled: Tensor, count: Tensor) -> Tensor:
 
 
 def _blocks(start: Tensor, spoiled: Tensor, *order: Tensor) -> Tensor:
-    end = start + _block_sum(torch.ones_like(start), start)
+    end = start + block_sum(torch.ones_like(start), start)
     return torch.stack([start, torch.where(spoiled, start, end), *order], -2).int()

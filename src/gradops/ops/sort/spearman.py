@@ -1,5 +1,6 @@
-"""Spearman's rank correlation, composed from soft and hard ranks."""
+"""Spearman's rank correlation, from soft ranks and their correlation with hard ones."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,12 +14,16 @@ from gradops._core.arguments import (
     number_on,
     widest_float,
 )
+from gradops._core.definition import like_first
 from gradops._core.distributed.labels import per_row, rows
 from gradops._core.distributed.sharding import shardable
 from gradops._core.late_numbers import Real, is_late
+from gradops._core.saved import Saved
+from gradops.ops.primitive import primitive
+from gradops.ops.sort import correlation as reference
 from gradops.ops.sort.arguments import Regularization, as_rows, is_kl, to_last, unrounded
-from gradops.ops.sort.operator import masked, rank, rank_in_gaps
-from gradops.ops.sort.reference import kept_count
+from gradops.ops.sort.operator import rank, rank_in_gaps
+from gradops.ops.sort.spreading import dot, masked, over
 
 # Above this strength, ranks crowd so closely round their mean that float32 would blur them.
 _FLOAT32_STRENGTH = 30.0
@@ -79,17 +84,7 @@ def _correlation(
     if strengths is not None or is_late(constant) or constant > _FLOAT32_STRENGTH or dtype == torch.float64:
         x = x.to(widest_float(x.device))
 
-    soft = _soft_ranks(x, mask, strengths, constant, kl)
-    hard = _hard_ranks(truth.expand_as(x), mask).to(soft.dtype)
-    count = kept_count(x, mask).to(soft.dtype)
-    soft, hard = _centred(soft, mask, count), _centred(hard, mask, count)
-    soft_square, hard_square = soft.square().sum(-1), hard.square().sum(-1)
-    # A constant prediction takes the gradient that one with a standard deviation of 1 would get.
-    soft_square = torch.where(soft_square != 0, soft_square, count.squeeze(-1).clamp(min=1))
-    is_ordered = hard_square != 0
-    correlation = (
-        (soft * hard).sum(-1) * soft_square.rsqrt() * torch.where(is_ordered, hard_square, 1).rsqrt()
-    )
+    _, correlation, is_ordered = correlate(_soft_ranks(x, mask, strengths, constant, kl), truth, mask)
     return correlation.to(at_least_float32(dtype)), is_ordered
 
 
@@ -127,7 +122,40 @@ def _hard_ranks(x: Tensor, mask: Tensor | None) -> Tensor:
     return rank(x, mask, None, None, 0.0, False, False)[0]
 
 
-def _centred(ranks: Tensor, mask: Tensor | None, count: Tensor) -> Tensor:
-    """Less their mean, and 0 where dropped. Equal ranks give exact zeros."""
-    offsets = masked(ranks - (count + 1) / 2, mask)  # that is their mean, but for their rounding
-    return masked(offsets - offsets.sum(-1, keepdim=True) / count.clamp(min=1), mask)
+def _curvature(saved: Saved, change: Tensor) -> Tensor:
+    """The correlation's Hessian times a change of the ranks."""
+    soft, slopes = reference.centred_ranks(saved.ranks, saved.mask), saved.slopes
+    change, square = reference.without_mean(change, saved.mask), dot(soft, soft)
+    correlation, stretch = saved.correlation.unsqueeze(-1), over(dot(soft, change), square)
+    along = over(dot(slopes, change) - correlation * stretch, square)
+    bent = torch.addcmul(torch.addcmul(soft * -along, slopes, -stretch), change, -over(correlation, square))
+    return masked(bent, saved.mask)
+
+
+def _correlate_derivative(
+    saved: Saved, of_slopes: Tensor | None, grad: Tensor | None, _: None
+) -> dict[str, Tensor]:
+    found: Any = None if grad is None else saved.slopes * grad.unsqueeze(-1)
+    if of_slopes is not None:
+        found = _curvature(saved, of_slopes) + (0 if found is None else found)
+    return {"ranks": found}
+
+
+def _correlate_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    return _curvature(saved, tangents["ranks"]), (saved.slopes * tangents["ranks"]).sum(-1)
+
+
+# Its gradient is a result too, which makes the backward pass one product.
+correlate = primitive(
+    reference.correlate,
+    output={
+        "slopes": like_first,
+        "correlation": lambda ranks, *others: ranks.new_empty(ranks.shape[:-1]),
+        "is_ordered": lambda ranks, *others: ranks.new_empty(ranks.shape[:-1], dtype=torch.bool),
+    },
+    derivative=_correlate_derivative,
+    tangent=_correlate_tangent,
+    saves=lambda call: {"target": False, "is_ordered": False},
+    cpu="gradops.ops.sort.cpu.correlation:correlate",
+    gpu="gradops.ops.sort.gpu.correlation:correlate",
+)

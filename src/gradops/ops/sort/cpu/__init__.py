@@ -6,7 +6,7 @@ from torch import Tensor
 
 from gradops._core.arrays import Array, as_rows, filling_rows, for_each_row, shared_rows
 from gradops.ops.sort.cpu.fit import RANK, RANK_IN_GAPS, SORT, TOP_K, fit_rows, project_rows, spread_rows
-from gradops.ops.sort.cpu.gaps import through_gaps
+from gradops.ops.sort.cpu.gaps import offset_rows, slope_rows, through_gaps
 from gradops.ops.sort.cpu.order import descending_order
 from gradops.ops.sort.gaps import FIELDS
 from gradops.ops.sort.reference import kept_count
@@ -74,6 +74,7 @@ def spread_in_gaps(
     grad: Tensor,
     weight: Tensor | None,
     x: Tensor,
+    mask: Tensor | None,
     blocks: Tensor,
     gaps: Tensor,
     strength: float,
@@ -86,6 +87,18 @@ def spread_in_gaps(
     with filling_rows(by_x) as pooled, filling_rows(by_logarithm) as by_row:
         inputs = rows, _planes(blocks, rows, 3), as_rows(gaps), strength, weight is not None, sign
         through_gaps(*inputs, pooled, by_row, tasks=len(rows), work=x.numel())
+    if mask is not None:
+        by_x.masked_fill_(~mask, 0)
+
+
+def block_offsets(x: Tensor, blocks: Tensor, out: Tensor) -> None:
+    with filling_rows(out) as result:
+        offset_rows(as_rows(x), _planes(blocks, result, 3), result, tasks=len(result), work=x.numel())
+
+
+def gap_slopes(x: Tensor, blocks: Tensor, gaps: Tensor, out: Tensor) -> None:
+    with filling_rows(out) as result:
+        slope_rows(_planes(blocks, result, 3), as_rows(gaps), result, tasks=len(result), work=x.numel())
 
 
 def _planes(blocks: Tensor | None, rows: Array, planes: int) -> Array:

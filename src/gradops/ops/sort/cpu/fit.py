@@ -177,22 +177,25 @@ def fit_rows(
     row: int, y: Array, weights: Array | None, weights_rows: Array, sign: int, out: Array, blocks: Array
 ) -> None:
     y, weights_row, out, blocks = y[row], weights_rows[row], out[row], blocks[row]
-    count, spoiled = len(y), False
-    level, total, weight = np.zeros(count), np.empty(count), np.empty(count)
-    starts = np.empty(count + 1, np.int64)
-    for position in range(count):
-        weight[position] = _weight_at(weights, weights_row, position)
-        total[position] = sign * weight[position] * y[position]
-        spoiled |= not math.isfinite(total[position])
+    total, weight, places = np.empty(len(y)), np.empty(len(y)), np.empty(len(y) + 1, np.int64)
+    count, spoiled = 0, False
+    for position in range(len(y)):
+        weight[count] = _weight_at(weights, weights_row, position)
+        if weight[count] != 0:
+            total[count], places[count] = sign * weight[count] * y[position], position
+            spoiled |= not math.isfinite(total[count])
+            count += 1
+    if count == 0 or spoiled:
+        for position in range(len(y)):
+            out[position], blocks[START, position] = math.nan if spoiled else 0.0, position
+            blocks[END, position] = position if spoiled else position + 1
+        return
+    # An entry of weight 0 joins the block before it, or else the first.
+    level, starts, places[0], places[count] = np.zeros(count), np.empty(count + 1, np.int64), 0, len(y)
     for block in range(_pool(level, level, False, weights is not None, 1.0, total, weight, starts, 0, count)):
-        start, end = starts[block], starts[block + 1]
-        value = math.nan if spoiled else sign * total[block] / weight[block]
+        start, end, value = places[starts[block]], places[starts[block + 1]], total[block] / weight[block]
         for position in range(start, end):
-            out[position], blocks[START, position], blocks[END, position] = (
-                value,
-                start,
-                start if spoiled else end,
-            )
+            out[position], blocks[START, position], blocks[END, position] = sign * value, start, end
 
 
 @TaskKernel

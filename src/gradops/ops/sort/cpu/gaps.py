@@ -95,3 +95,20 @@ def through_gaps(
         by_x[place] = sign * (by_x[place] * rate - pull * (below - above))
         above = below
     by_logarithm[row, 0] = -stretch
+
+
+@TaskKernel
+def offset_rows(row: int, x: Array, blocks: Array, out: Array) -> None:
+    x, blocks, out = x[row], blocks[row], out[row]
+    for position in range(len(x)):
+        start, place = blocks[START, position], blocks[ORDER, position]
+        out[place] = x[place] - x[blocks[ORDER, start]] if start < position else 0
+
+
+@TaskKernel
+def slope_rows(row: int, blocks: Array, gaps: Array, out: Array) -> None:
+    blocks, gaps, out = blocks[row], gaps[row], out[row]
+    window = gaps[FIRST], gaps[LENGTH], gaps[TRIMMED]
+    for position in range(len(out)):
+        rise = _weight(position + 1, *window) - _weight(position, *window)
+        out[blocks[ORDER, position]] = rise / gaps[GAP] if gaps[GAP] > 0 else 0

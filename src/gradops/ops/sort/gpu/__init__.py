@@ -1,19 +1,28 @@
 """Sorting, ranking and the isotonic fit in Triton.
 
-Short rows are sorted and fitted in registers by one kernel (`short`). Longer ones are sorted by torch, and
-then fitted by many programs at once (`long`): chunks first (`leaves`), then joins of ever larger halves
-(`bridges`). `spread` is the backward pass of both, and `spread_gaps` that of ranks in typical `gaps`.
+Short rows are sorted and fitted in registers by one kernel (`short`, `merge`). Longer ones are sorted by
+torch, and then fitted by many programs at once (`long`): tiles first (`leaves`), then ever larger halves
+(`joins`). `spread` is the backward pass of both, and `spread_gaps` that of ranks in typical `gaps`.
 """
 
 import torch
 from torch import Tensor
 
-from gradops.ops.sort.gpu import long, short
+from gradops.ops.sort.gpu import absent, long, short
 from gradops.ops.sort.gpu.problem import HARD_SORT, KL_RANK, KL_SORT, RANK, SORT, TOP_K
 from gradops.ops.sort.gpu.spread import spread
-from gradops.ops.sort.gpu.spread_gaps import spread_in_gaps
+from gradops.ops.sort.gpu.spread_gaps import block_offsets, gap_slopes, spread_in_gaps
 
-__all__ = ["isotonic", "rank", "rank_in_gaps", "sort", "spread", "spread_in_gaps"]
+__all__ = [
+    "block_offsets",
+    "gap_slopes",
+    "isotonic",
+    "rank",
+    "rank_in_gaps",
+    "sort",
+    "spread",
+    "spread_in_gaps",
+]
 
 
 def rank(
@@ -58,17 +67,18 @@ def sort(
     blocks: Tensor | None,
 ) -> None:
     mode = HARD_SORT if strength == 0 else KL_SORT if kl else SORT
-    # Splitting needs exponents of bounded range, which a kl sort lacks.
-    method = short if _is_short(x) and not kl else long
+    method = short if _is_short(x) else long
     method.project(mode, 1 if descending else -1, x, mask, None, strengths, strength, out, blocks)
 
 
 def isotonic(y: Tensor, weight: Tensor | None, increasing: bool, out: Tensor, blocks: Tensor | None) -> None:
     sign = -1 if increasing else 1
-    if weight is None and _is_short(y):
+    if weight is not None:
+        absent.fit(sign, y, weight, out, blocks)
+    elif _is_short(y):
         short.fit(sign, y, out, blocks)
     else:
-        long.fit(sign, y, weight, out, blocks)
+        long.fit(sign, y.contiguous(), None, None, out, blocks)
 
 
 def _is_short(x: Tensor) -> bool:

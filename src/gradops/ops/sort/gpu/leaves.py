@@ -1,81 +1,126 @@
-"""The first stage of a long fit: each lane pools the adjacent violators of one chunk."""
+"""The first stage of a long fit: each tile of a row is fitted by itself."""
 
 import math
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import any_lane, block_range
-from gradops.ops.sort.gpu import blocks
-from gradops.ops.sort.gpu.problem import Mode
+from gradops._core.gpu import own_tile, widened
+from gradops.ops.sort.gpu import merge
+from gradops.ops.sort.gpu.heights import fit_sorted
+from gradops.ops.sort.gpu.pools import beyond
+from gradops.ops.sort.gpu.problem import FIT, KL_RANK, KL_SORT, WEIGHTED_FIT, Mode
 from gradops.ops.sort.gpu.rows import NOTES, SPOILED, open_rows
+from gradops.ops.sort.gpu.shuffle import positions
+from gradops.ops.sort.gpu.tiles import in_fours
+
+# What the table notes of each tile, as float64. Its head and tail are the blocks that hold its first and its
+# last position. Each has three fields, and grows as the tile is joined to others.
+TOTAL, SCALE, OFFSET, HEAD = map(tl.constexpr, range(4))
+TAIL = tl.constexpr(HEAD.value + 3)
+FIELDS = tl.constexpr(TAIL.value + 3)
+
+
+class Block(NamedTuple):
+    value: tl.tensor
+    start: tl.tensor
+    end: tl.tensor
+
+
+class Pool(NamedTuple):
+    """In l2 the scale is the weight, and in kl the lead."""
+
+    total: tl.tensor
+    scale: tl.tensor
 
 
 @triton.jit
-def leaf_end(chunk: tl.tensor, length: tl.tensor, CHUNK: tl.constexpr) -> tl.tensor:
-    """A leaf is its chunk without the last element, which separates it from any next leaf."""
-    end = (chunk + 1) * CHUNK
-    return tl.where(end < length, end - 1, length)
+def pool_of(totals: tl.tensor, scales: tl.tensor, wanted: tl.tensor, AXIS: tl.constexpr, MODE: Mode) -> Pool:
+    """The pool of the wanted pools."""
+    if MODE == KL_RANK or MODE == KL_SORT:
+        scale = tl.max(tl.where(wanted, scales, -beyond()), AXIS, keep_dims=True)
+        totals *= tl.exp(tl.minimum(scales - scale, 0))
+    else:
+        scale = tl.sum(tl.where(wanted, scales, 0).to(tl.float64), AXIS, keep_dims=True)
+    return Pool(tl.sum(tl.where(wanted, totals, 0), AXIS, keep_dims=True), scale)
 
 
 @triton.jit
-def fit_leaves(
+def pool_of_entries(
+    fit: tl.tensor, extra: tl.tensor, wanted: tl.tensor, AXIS: tl.constexpr, MODE: Mode
+) -> Pool:
+    """`extra` is their weights, or in kl their heights."""
+    if MODE == KL_RANK or MODE == KL_SORT:
+        pool = pool_of(1.0, extra, wanted, AXIS, MODE)
+    elif MODE == WEIGHTED_FIT:
+        pool = pool_of(fit * extra, extra, wanted, AXIS, MODE)
+    else:
+        pool = pool_of(fit, 1, wanted, AXIS, MODE)
+    return pool
+
+
+@triton.jit
+def load_block(ptr: tl.tensor, wanted: tl.tensor) -> Block:
+    start, end = tl.load(ptr + 1, wanted, 0).to(tl.int32), tl.load(ptr + 2, wanted, 0).to(tl.int32)
+    return Block(tl.load(ptr, wanted, 0), start, end)
+
+
+@triton.jit
+def store_block(ptr: tl.tensor, block: Block, wanted: tl.tensor) -> None:
+    for field in tl.static_range(len(block)):
+        tl.store(ptr + field, block[field], wanted)
+
+
+@triton.jit
+def own_block(fits_ptr: tl.tensor, bounds_ptr: tl.tensor, origin: tl.tensor, inside: tl.tensor) -> Block:
+    """An entry's block within its tile, which starts at `origin`."""
+    bounds = tl.load(bounds_ptr, inside, 0)
+    return Block(tl.load(fits_ptr, inside, 0), origin + (bounds >> 16), origin + (bounds & 0xFFFF))
+
+
+@triton.jit
+def fit_tiles(
     values_ptr: tl.tensor,
     weights_ptr: tl.tensor,
     notes_ptr: tl.tensor,
+    heights_ptr: tl.tensor,
+    fits_ptr: tl.tensor,
+    bounds_ptr: tl.tensor,
     table_ptr: tl.tensor,
-    leaves_ptr: tl.tensor,
     row_count: tl.int64,
     n: tl.int32,
-    chunks: tl.int32,
     MODE: Mode,
     SIGN: tl.constexpr,
-    CHUNK: tl.constexpr,
-    LANES: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    RUN: tl.constexpr,
 ) -> None:
-    """Leaves each leaf's blocks in the table, and in `leaves` their number and a bit where each starts."""
-    lane = block_range(tl.program_id(0), LANES)
-    rows, chunk = lane // chunks, (lane % chunks).to(tl.int32)
-    real = rows < row_count
-    row = open_rows(values_ptr, weights_ptr, notes_ptr, rows, real, n, SIGN)
-    rate, first, end = row.rate, chunk * CHUNK, leaf_end(chunk, row.length, CHUNK)
-    stack_ptr = blocks.record_ptr(table_ptr, lane, 0, CHUNK)
-
-    # The two newest blocks stay in registers; `depth` blocks lie under the top one.
-    top, below = blocks.element(row, first, first < end, MODE), blocks.empty(lane)
-    position, depth, starts = first + 1, tl.zeros_like(first), tl.zeros_like(first) + 1
-    valid = _is_valid(top, first < end)
-    valid &= _is_valid(blocks.element(row, end, end < row.length, MODE), end < row.length)
-    working = any_lane(position < end)
-    while working:
-        pops = (depth > 0) & (blocks.excess(top, below, rate, MODE) >= 0)
-        starts ^= tl.where(pops, 1 << (top.start.to(tl.int32) - first & 31), 0)
-        top = blocks.where(pops, blocks.pool(below, top, rate, MODE), top)
-        depth -= pops.to(tl.int32)
-        reloads = pops & (depth > 0)
-        below = blocks.where(
-            reloads, blocks.load(stack_ptr + (depth - 1) * blocks.RECORD_STEP, reloads), below
-        )
-
-        reads = ~reloads & (position < end)
-        new = blocks.element(row, position, reads, MODE)
-        valid &= _is_valid(new, reads)
-        joins = reads & (blocks.excess(new, top, rate, MODE) >= 0)
-        pushes = reads & ~joins
-        blocks.store(stack_ptr + depth * blocks.RECORD_STEP, top, pushes)
-        below = blocks.where(pushes, top, below)
-        top = blocks.where(pushes, new, blocks.where(joins, blocks.pool(top, new, rate, MODE), top))
-        starts |= tl.where(pushes, 1 << (position - first & 31), 0)
-        depth += pushes.to(tl.int32)
-        position += reads.to(tl.int32)
-        working = any_lane(reloads | joins | (position < end))
-
-    blocks.store(stack_ptr + depth * blocks.RECORD_STEP, top, first < end)
-    tl.store(leaves_ptr + 2 * lane, depth + 1, real)
-    tl.store(leaves_ptr + 2 * lane + 1, starts, real)
-    tl.store(notes_ptr + rows * NOTES + SPOILED, 1, ~valid)
-
-
-@triton.jit
-def _is_valid(element: blocks.Block, wanted: tl.tensor) -> tl.tensor:
-    return ~wanted | (tl.abs(element.total) < math.inf) & (element.weight > 0) & (element.weight < math.inf)
+    """Heights, fits and bounds all count from the start of their tile."""
+    rows, columns, inside = own_tile(row_count, n, ROWS, COLUMNS)
+    rows, origin = rows[:, None], tl.program_id(0) % tl.cdiv(n, COLUMNS) * COLUMNS
+    row, cells = open_rows(notes_ptr, rows, rows < row_count, SIGN), in_fours(rows * n, columns[None, :])
+    first, last, position = row.first - origin, row.last - origin, positions(inside)
+    is_fitted = (position >= first) & (position < last)
+    s = tl.load(values_ptr + cells, inside, 0)
+    if MODE == FIT or MODE == WEIGHTED_FIT:
+        is_valid, extra = tl.abs(s.to(tl.float64)) < math.inf, None
+        if MODE == WEIGHTED_FIT:
+            extra = tl.where(is_fitted, tl.load(weights_ptr + cells, inside, 0).to(tl.float64), 1)
+            is_valid &= (extra > 0) & (extra < math.inf)
+        is_spoiled = tl.max((is_fitted & ~is_valid).to(tl.int32), 1, keep_dims=True) > 0
+        tl.store(notes_ptr + rows * NOTES + SPOILED, 1, is_spoiled)
+        start, end, fit = merge.fit(SIGN * widened(s), extra, 0, last, MODE, RUN)
+    else:
+        previous = tl.load(values_ptr + cells - 1, is_fitted & (position > first), 0)
+        s, previous = row.factor * s.to(tl.float64), row.factor * previous.to(tl.float64)
+        top = row.top if MODE == KL_SORT else row.top - origin
+        extra, start, end, fit = fit_sorted(s, previous, first, last, top, row.strength, n + 1, MODE, RUN)
+        tl.store(heights_ptr + cells, extra, inside)
+    tl.store(fits_ptr + cells, fit, inside)
+    tl.store(bounds_ptr + cells, start << 16 | end, inside)
+    if table_ptr is not None:
+        pool = pool_of_entries(fit, extra, tl.abs(fit) < beyond(), 1, MODE)
+        table_ptr += (rows * tl.cdiv(n, COLUMNS) + origin // COLUMNS) * FIELDS
+        tl.store(table_ptr + TOTAL, pool.total, rows < row_count)
+        tl.store(table_ptr + SCALE, pool.scale, rows < row_count)

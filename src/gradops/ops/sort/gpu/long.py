@@ -1,39 +1,38 @@
 """Launches the stages that fit rows of any length."""
 
-import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gradops._core.gpu import Launch
-from gradops._core.layout import Layout, cdiv, layout_of, next_power_of_two, plan
+from gradops._core.layout import Layout, cdiv, layout_of, plan
 from gradops._core.rows import rows_along
-from gradops._core.variants import tile_length, unhinted
-from gradops.ops.sort.gpu import blocks as table
-from gradops.ops.sort.gpu import long_gaps
-from gradops.ops.sort.gpu.bridges import join_halves
-from gradops.ops.sort.gpu.leaves import fit_leaves
+from gradops._core.variants import hinted_if, unhinted
+from gradops.ops.sort.gpu import leaves, long_gaps, tiles
+from gradops.ops.sort.gpu.joins import join_halves, place_tiles
+from gradops.ops.sort.gpu.leaves import fit_tiles
+from gradops.ops.sort.gpu.ordering import sort_rows
 from gradops.ops.sort.gpu.problem import FIT, HARD_SORT, WEIGHTED_FIT, Mode
 from gradops.ops.sort.gpu.results import write_results
 from gradops.ops.sort.gpu.rows import NOTES, note_rows
 
-# At most 32: a chunk's block starts are the bits of one integer.
-CHUNK = 32
-LANES = 32
-# The subtree that one launch makes starts with half as many joins as it has leaves; they must fit LANES.
-LEVELS_A_LAUNCH = 6
+TILE = 1024
+ROWS_A_NOTE = 32
+# How many tiles' notes a join reads at once.
+LANES = 128
+JOIN_WARPS = 8
 RESULT_TILE = 512
-RESULTS_A_WARP = 128
 
 
 class _Stages(NamedTuple):
     note: Launch
-    fits: list[Launch]
+    fit: Launch | None
+    place: Launch
+    joins: list[Launch]
     results: Launch
     notes_size: int
     table_size: int
-    leaves_size: int
 
 
 def project(
@@ -49,27 +48,20 @@ def project(
     in_gaps: bool = False,
     gaps: Tensor | None = None,
 ) -> None:
-    x, counts, sorted_sign = x.detach(), None, sign
-    if mask is None:
-        values, order = x.contiguous().sort(stable=True, descending=sign > 0)
-    else:
-        # NaN sorts last, which is where the dropped entries belong. A kept NaN must not hide among them.
-        keys = torch.where(mask, -sign * x, math.nan)
-        counts, sorted_sign = mask.expand_as(x).sum(-1).contiguous(), -1
-        values, order = torch.where(mask & x.isnan(), math.inf, keys).contiguous().sort(stable=True)
-        values[..., 0].masked_fill_((mask & x.isnan()).any(-1), math.nan)
+    values, order, counts, sorted_sign = sort_rows(x, mask, sign)
     stages = _plan(mode.value, sorted_sign, sign, x.shape, layout_of(k), layout_of(strengths))
     notes = _note(stages, values, counts, k, strengths, strength)
     if in_gaps:
         long_gaps.measure(mode, sorted_sign, values, notes, gaps)
-    _run(stages, values, values, notes, order, out, blocks)
+    _run(stages, values, None, notes, order, out, blocks)
 
 
-def fit(sign: int, y: Tensor, weight: Tensor | None, out: Tensor, blocks: Tensor | None) -> None:
-    y = y.contiguous()
+def fit(
+    sign: int, y: Tensor, weight: Tensor | None, counts: Tensor | None, out: Tensor, blocks: Tensor | None
+) -> None:
+    """Fits the first `counts` entries of contiguous rows."""
     stages = _plan((FIT if weight is None else WEIGHTED_FIT).value, sign, sign, y.shape, None, None)
-    weights = y if weight is None else weight.expand_as(y).contiguous()
-    _run(stages, y, weights, _note(stages, y, None, None, None, 1.0), None, out, blocks)
+    _run(stages, y, weight, _note(stages, y, counts, None, None, 1.0), None, out, blocks)
 
 
 def _note(stages: _Stages, values: Tensor, *parameters: Any) -> Tensor:
@@ -82,54 +74,68 @@ def _note(stages: _Stages, values: Tensor, *parameters: Any) -> Tensor:
 def _run(
     stages: _Stages,
     values: Tensor,
-    weights: Tensor,
+    weights: Tensor | None,
     notes: Tensor,
     order: Tensor | None,
     out: Tensor,
     blocks: Tensor | None,
 ) -> None:
-    leaves = notes.new_empty(stages.leaves_size, dtype=torch.int32)
-    shared = values, weights, notes, notes.new_empty(stages.table_size), leaves
-    for stage in stages.fits:
-        stage(*shared)
-    stages.results(*shared, order, out, blocks)
+    heights = fits = bounds = table = None
+    if stages.fit:
+        fits, bounds = notes.new_empty(values.shape), notes.new_empty(values.shape, dtype=torch.int32)
+        heights = None if order is None else torch.empty_like(fits)
+        table = notes.new_empty(stages.table_size) if stages.joins else None
+        stages.fit(values, weights, notes, heights, fits, bounds, table)
+    if table is not None:
+        stages.place(notes, heights, fits, bounds, table)
+        for join in stages.joins:
+            join(notes, heights if weights is None else weights, fits, table)
+    stages.results(values, order, notes, heights, fits, bounds, table, out, blocks)
 
 
 @plan
 def _plan(
     mode: int, sign: int, out_sign: int, shape: torch.Size, k: Layout | None, strengths: Layout | None
 ) -> _Stages:
-    problem = rows_along(shape, -1, k, strengths)
-    n, (row_count, _, sizes, (k_strides, strength_strides)) = problem.length, unhinted(problem)
-    chunks = cdiv(n, CHUNK)
-    levels, all_chunks = (chunks - 1).bit_length(), row_count * chunks
-    rows = {"n": n, "MODE": mode, "SIGN": sign}
-    chunked = {**rows, "chunks": unhinted(chunks), "CHUNK": CHUNK}
-    lanes = {"row_count": row_count, "LANES": LANES, "num_warps": max(LANES // 32, 1)}
-
+    row_count, n, sizes, (k_strides, strength_strides) = unhinted(rows_along(shape, -1, k, strengths))
+    tiling = tiles.fit_tiling(shape, TILE, mode)
+    rows = {"row_count": row_count, "n": n, "MODE": mode, "SIGN": sign}
     strides = {"sizes": sizes, "k_strides": k_strides, "strength_strides": strength_strides}
-    note = Launch(note_rows, cdiv(row_count, LANES), **rows, **strides, **lanes)
-    fits = [Launch(fit_leaves, cdiv(all_chunks, LANES), **chunked, **lanes)]
-    for level in range(0, levels, LEVELS_A_LAUNCH):
-        count = min(LEVELS_A_LAUNCH, levels - level)
-        joins = cdiv(chunks, 1 << level + count) << count - 1
-        programs = cdiv(row_count * joins, LANES)
-        fits.append(
-            Launch(join_halves, programs, first_level=level, levels=count, joins=joins, **chunked, **lanes)
+    note = Launch(note_rows, cdiv(row_count, ROWS_A_NOTE), **rows, **strides, LANES=ROWS_A_NOTE, num_warps=1)
+
+    rows["n"] = hinted_if(tiling.tiles > 1, int(n))
+    fit = Launch(
+        fit_tiles, tiling.programs(row_count), **rows, **tiling.constants(), **tiles.fit_options(tiling)
+    )
+    joined = {"n": n, "MODE": mode, "TILE": tiling.columns, "LANES": LANES}
+    joins = [
+        Launch(
+            join_halves,
+            row_count * cdiv(tiling.tiles - half, 2 * half),
+            half=half,
+            num_warps=JOIN_WARPS,
+            **joined,
         )
-    padded_chunks = cdiv(tile_length(row_count, n), CHUNK)
-    tile_chunks = min(RESULT_TILE // CHUNK, padded_chunks)
+        for half in (1 << level for level in range((tiling.tiles - 1).bit_length()))
+    ]
+    table_size = row_count * tiling.tiles * leaves.FIELDS.value
+
+    writing = tiles.choose_tiling(shape, RESULT_TILE, min(RESULT_TILE, TILE))
     results = Launch(
         write_results,
-        row_count * cdiv(chunks, tile_chunks),
+        writing.programs(row_count),
         OUT_SIGN=out_sign,
-        LEVELS=next_power_of_two((padded_chunks - 1).bit_length()),
-        TILE_CHUNKS=tile_chunks,
-        num_warps=max(tile_chunks * CHUNK // RESULTS_A_WARP, 1),
-        **chunked,
+        TILE=tiling.columns,
+        **rows,
+        **writing.constants(),
     )
-
-    if mode == HARD_SORT.value:
-        fits, all_chunks = [], 0
-    records = cdiv(all_chunks, table.GROUP.value) * table.GROUP.value * (CHUNK + table.NODE_RECORDS.value)
-    return _Stages(note, fits, results, row_count * NOTES.value, records * table.FIELDS.value, 2 * all_chunks)
+    place = Launch(place_tiles, row_count, **joined)
+    return _Stages(
+        note,
+        None if mode == HARD_SORT.value else fit,
+        place,
+        joins,
+        results,
+        row_count * NOTES.value,
+        table_size,
+    )

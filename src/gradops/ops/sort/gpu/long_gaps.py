@@ -11,8 +11,8 @@ from gradops._core.gpu import Launch, block_range
 from gradops._core.layout import cdiv, next_power_of_two, plan
 from gradops._core.variants import is_small, unhinted
 from gradops.ops.sort.gpu import gaps
-from gradops.ops.sort.gpu.problem import KL_RANK, LARGEST, Mode, reciprocal
-from gradops.ops.sort.gpu.rows import FIRST, NOTES, RATE, SCALE, STRENGTH, count_above, open_rows
+from gradops.ops.sort.gpu.problem import KL_RANK, LARGEST, Mode
+from gradops.ops.sort.gpu.rows import NOTES, SCALE, STRENGTH, count_above, open_rows
 
 LANES = 32
 LARGEST_TILE = 1024
@@ -62,8 +62,8 @@ def find_windows(
 ) -> None:
     rows = block_range(tl.program_id(0), LANES)[:, None]
     real = rows < row_count
-    row = open_rows(values_ptr, values_ptr, notes_ptr, rows, real, n, SIGN)
-    finite_ptr, factor, length = row.values_ptr, row.factor, row.length
+    row = open_rows(notes_ptr, rows, real, SIGN)
+    finite_ptr, factor, length = values_ptr + rows * n + row.first, row.factor, row.last - row.first
     top, bottom = _value(finite_ptr, factor, length > 0), _value(finite_ptr + length - 1, factor, length > 0)
     # Only the gap across the middle of the range can be a cliff.
     upper = count_above(finite_ptr, factor, length, (top + bottom) / 2, False)
@@ -75,8 +75,7 @@ def find_windows(
     trimmed = gaps.trimmed_of(length)
     top = _value(finite_ptr + skipped + trimmed, factor, length > 0)
     bottom = _value(finite_ptr + skipped + length - 1 - trimmed, factor, length > 0)
-    first = tl.load(notes_ptr + rows * NOTES + FIRST, real, 0) + skipped
-    window = gaps.window_of(first, length, tl.where(top > bottom, trimmed, 0))
+    window = gaps.window_of(row.first + skipped, length, tl.where(top > bottom, trimmed, 0))
     gaps.store(gaps_ptr, rows, real, window, tl.zeros_like(top))
 
 
@@ -120,4 +119,3 @@ def note_gaps(
     strength = tl.minimum(strength, tl.full((), LARGEST, tl.float64))
     strength = tl.maximum(strength, tl.full((), 1e-300, tl.float64))
     tl.store(notes_ptr + STRENGTH, strength, real)
-    tl.store(notes_ptr + RATE, reciprocal(strength), real)

@@ -1,14 +1,32 @@
-"""Loading, sorting and measuring rows that fit one tile."""
+"""Sorting rows, and loading and measuring those that fit one tile."""
 
 import math
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from gradops._core.gpu import any_lane, offset_of
 from gradops.ops.sort.gpu import gaps as typical
 from gradops.ops.sort.gpu.shuffle import positions, stable_sort
 from gradops.ops.sort.gpu.tiles import in_fours
+
+
+def sort_rows(x: Tensor, mask: Tensor | None, sign: int) -> tuple[Tensor, Tensor, Tensor | None, int]:
+    """By torch: the values, their order, how many are kept, and the sign that makes them descend.
+
+    The dropped entries come last. A row that keeps a NaN has one at an end of its kept values.
+    """
+    x = x.detach()
+    if mask is None:
+        values, order = x.contiguous().sort(stable=True, descending=sign > 0)
+        return values, order, None, sign
+    # NaN sorts last, which is where the dropped entries belong. A kept NaN must not hide among them.
+    keys = (x if sign < 0 else -x).nan_to_num(math.inf, math.inf, -math.inf)
+    values, order = torch.where(mask, keys, math.nan).contiguous().sort(stable=True)
+    values[..., 0].masked_fill_((mask & x.isnan()).any(-1), math.nan)
+    return values, order, mask.expand_as(x).sum(-1).contiguous(), -1
 
 
 @triton.jit

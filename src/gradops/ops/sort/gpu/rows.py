@@ -8,30 +8,39 @@ import triton.language as tl
 
 from gradops._core.gpu import block_range
 from gradops.ops.sort.gpu import problem
-from gradops.ops.sort.gpu.problem import FIT, KL_RANK, LARGEST, RANK, SHRINK, SORT, TOP_K, WEIGHTED_FIT, Mode
+from gradops.ops.sort.gpu.problem import (
+    FIT,
+    KL_RANK,
+    KL_SORT,
+    LARGEST,
+    RANK,
+    SHRINK,
+    SORT,
+    TOP_K,
+    WEIGHTED_FIT,
+    Mode,
+)
 
 # What is noted for each row, as float64.
 FIRST = tl.constexpr(0)  # where its finite values start
-LENGTH = tl.constexpr(1)  # how many they are
+LAST = tl.constexpr(1)  # where they end
 COUNT = tl.constexpr(2)  # how many entries are kept
-TOP = tl.constexpr(3)  # the count or k, as seen from FIRST
+TOP = tl.constexpr(3)  # the count or k, or for a kl sort the greatest finite value
 STRENGTH = tl.constexpr(4)
-RATE = tl.constexpr(5)
-SPOILED = tl.constexpr(6)
-SCALE = tl.constexpr(7)  # what its values are multiplied by, as the strength has been: see `sort.ranges`
+SPOILED = tl.constexpr(5)
+SCALE = tl.constexpr(6)  # what its values are multiplied by, as the strength has been: see `sort.ranges`
 NOTES = tl.constexpr(8)
 
 
 class Row(NamedTuple):
-    """All that turns a row's finite values into blocks."""
-
-    values_ptr: tl.tensor
-    weights_ptr: tl.tensor
-    factor: tl.tensor
+    first: tl.tensor
+    last: tl.tensor
+    count: tl.tensor
     top: tl.tensor
     strength: tl.tensor
-    rate: tl.tensor
-    length: tl.tensor
+    spoiled: tl.tensor
+    factor: tl.tensor
+    """The scale, with the sign that makes the values descend."""
 
 
 @triton.jit
@@ -74,7 +83,7 @@ def note_rows(
     strength = problem.row_parameter(strengths_ptr, constant_strength, rows, real, sizes, strength_strides)
     k = problem.row_parameter(k_ptr, 0.0, rows, real, sizes, k_strides)
     first, last, valid = tl.zeros_like(count), count, problem.are_valid(strength, k, strengths_ptr)
-    scale = tl.full(rows.shape, 1, tl.float64)
+    scale, top = tl.full(rows.shape, 1, tl.float64), k if MODE == TOP_K else count
     if MODE != FIT and MODE != WEIGHTED_FIT:
         values_ptr += rows * n
         # A sort leaves any NaN at one end.
@@ -83,40 +92,32 @@ def note_rows(
         searched = tl.where(valid, count, 0)
         first = count_above(values_ptr, SIGN, searched, math.inf, True)
         last = count_above(values_ptr, SIGN, searched, -math.inf, False)
-        top = tl.load(values_ptr + first, first < last, 0)
-        bottom = tl.load(values_ptr + last - 1, first < last, 0)
-        size = tl.maximum(tl.abs(top.to(tl.float64)), tl.abs(bottom.to(tl.float64)))
+        peak = SIGN * tl.load(values_ptr + first, first < last, 0).to(tl.float64)
+        bottom = tl.load(values_ptr + last - 1, first < last, 0).to(tl.float64)
+        size = tl.maximum(tl.abs(peak), tl.abs(bottom))
         largest = tl.full((), LARGEST, tl.float64)
-        if MODE == SORT:
+        if MODE == KL_SORT:
+            top = peak
+        elif MODE == SORT:
             strength = tl.minimum(strength, largest / size)
         elif MODE == RANK or MODE == TOP_K or MODE == KL_RANK:
             scale = tl.where(tl.maximum(size, strength) > largest, tl.full((), SHRINK, tl.float64), scale)
             strength *= scale
     notes_ptr += rows * NOTES
     tl.store(notes_ptr + FIRST, first, real)
-    tl.store(notes_ptr + LENGTH, last - first, real)
+    tl.store(notes_ptr + LAST, last, real)
     tl.store(notes_ptr + COUNT, count, real)
-    tl.store(notes_ptr + TOP, (k if MODE == TOP_K else count) - first, real)
+    tl.store(notes_ptr + TOP, top, real)
     tl.store(notes_ptr + STRENGTH, strength, real)
-    tl.store(notes_ptr + RATE, problem.reciprocal(strength), real)
     tl.store(notes_ptr + SPOILED, tl.where(valid, 0, 1), real)
     tl.store(notes_ptr + SCALE, scale, real)
 
 
 @triton.jit
-def open_rows(
-    values_ptr: tl.tensor,
-    weights_ptr: tl.tensor,
-    notes_ptr: tl.tensor,
-    rows: tl.tensor,
-    real: tl.tensor,
-    n: tl.int32,
-    SIGN: tl.constexpr,
-) -> Row:
-    """Rows that are not real have length 0."""
-    notes_ptr += rows * NOTES
-    first, length = tl.load(notes_ptr + FIRST, real, 0), tl.load(notes_ptr + LENGTH, real, 0)
-    top, strength = tl.load(notes_ptr + TOP, real, 0), tl.load(notes_ptr + STRENGTH, real, 0)
-    values_ptr += rows * n + first.to(tl.int32)
-    factor, rate = SIGN * tl.load(notes_ptr + SCALE, real, 1), tl.load(notes_ptr + RATE, real, 0)
-    return Row(values_ptr, weights_ptr + rows * n, factor, top, strength, rate, length.to(tl.int32))
+def open_rows(notes_ptr: tl.tensor, rows: tl.tensor, real: tl.tensor, SIGN: tl.constexpr) -> Row:
+    """Rows that are not real are empty."""
+    notes: tl.tuple = ()
+    for note in tl.static_range(SCALE + 1):
+        notes += (tl.load(notes_ptr + rows * NOTES + note, real, 0),)
+    first, last, count = notes[FIRST].to(tl.int32), notes[LAST].to(tl.int32), notes[COUNT].to(tl.int32)
+    return Row(first, last, count, notes[TOP], notes[STRENGTH], notes[SPOILED] != 0, SIGN * notes[SCALE])

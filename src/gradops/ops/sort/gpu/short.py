@@ -10,21 +10,14 @@ from torch import Tensor
 from gradops._core.gpu import own_rows
 from gradops._core.layout import Layout, layout_of, plan
 from gradops.ops.sort.gpu import gaps as typical
-from gradops.ops.sort.gpu import problem
+from gradops.ops.sort.gpu import merge, problem
+from gradops.ops.sort.gpu.heights import fit_sorted, rate_of, soft_ranks, soft_values
 from gradops.ops.sort.gpu.ordering import count_nonzero, load_rows, sort_descending, typical_gap
-from gradops.ops.sort.gpu.problem import HARD_SORT, KL_RANK, LARGEST, SORT, TOP_K, Mode, reciprocal, target
-from gradops.ops.sort.gpu.shuffle import (
-    POSITION_BITS,
-    before,
-    gather,
-    positions,
-    scatter,
-)
-from gradops.ops.sort.gpu.split import certain_blocks, least_squares, split
-from gradops.ops.sort.gpu.tiles import choose_tiling, in_fours, tile_launch
+from gradops.ops.sort.gpu.problem import FIT, HARD_SORT, KL_RANK, KL_SORT, LARGEST, SORT, TOP_K, Mode, target
+from gradops.ops.sort.gpu.shuffle import POSITION_BITS, positions, scatter
+from gradops.ops.sort.gpu.tiles import fit_options, fit_tiling, in_fours, tile_launch
 
 LONGEST = 1 << POSITION_BITS.value
-SMALLEST_TILE = 256
 
 
 def project(
@@ -40,9 +33,7 @@ def project(
     in_gaps: bool = False,
     gaps: Tensor | None = None,
 ) -> None:
-    launch = _plan(
-        mode.value, sign, in_gaps, layout_of(x), layout_of(mask), layout_of(k), layout_of(strengths)
-    )
+    launch = _plan(mode.value, sign, in_gaps, *map(layout_of, (x, mask, k, strengths)))
     launch(x, mask, k, strengths, out, blocks, gaps, strength)
 
 
@@ -53,56 +44,51 @@ def fit(sign: int, y: Tensor, out: Tensor, blocks: Tensor | None) -> None:
 @plan
 def _plan(mode: int, sign: int, in_gaps: bool, *layouts: Layout) -> Callable[..., None]:
     operands = dict(zip(("x", "mask", "k", "strength"), layouts, strict=True))
-    tiling = choose_tiling(layouts[0][0], SMALLEST_TILE, LONGEST)
-    return tile_launch(_project, tiling, operands, MODE=mode, SIGN=sign, IN_GAPS=in_gaps)
+    tiling = fit_tiling(layouts[0][0], LONGEST, mode)
+    return tile_launch(
+        _project, tiling, operands, MODE=mode, SIGN=sign, IN_GAPS=in_gaps, **fit_options(tiling)
+    )
 
 
 @plan
 def _plan_fit(sign: int, y: Layout) -> Callable[..., None]:
-    return tile_launch(_fit, choose_tiling(y[0], SMALLEST_TILE, LONGEST), {"x": y}, SIGN=sign)
+    tiling = fit_tiling(y[0], LONGEST, FIT.value)
+    return tile_launch(_fit, tiling, {"x": y}, SIGN=sign, **fit_options(tiling))
 
 
 @triton.jit
-def _soft_sort(s: tl.tensor, previous: tl.tensor, count: tl.tensor, strength: tl.tensor) -> tl.tuple:
+def _soft_sort(
+    s: tl.tensor, previous: tl.tensor, count: tl.tensor, strength: tl.tensor, MODE: Mode, RUN: tl.constexpr
+) -> tl.tuple:
     position = positions(s)
     is_finite = (position < count) & (tl.abs(s) < math.inf)
     first = count_nonzero((position < count) & (s == math.inf))
-    last = first + count_nonzero(is_finite)
+    last, peak = (
+        first + count_nonzero(is_finite),
+        tl.max(tl.where(is_finite, s, -math.inf), 1, keep_dims=True),
+    )
     strength = tl.minimum(strength, tl.full((), LARGEST / 2**128, tl.float64))  # no float32 reaches 2^128
-    rise = tl.where(is_finite & (position > first), (previous.to(tl.float64) - s) * strength - 1, 0)
-    y = tl.cumsum(rise, 1)
-    start, end = tl.where(is_finite, first, position), tl.where(is_finite, last, position + 1)
-    start, end, fit = least_squares(y, rise <= 0, start, end)
-    return start, end, tl.where(end - start > 1, s + (y - fit) * reciprocal(strength), s)
+    heights, start, end, fit = fit_sorted(s, previous, first, last, peak, strength, None, MODE, RUN)
+    softened = soft_values(s, heights, fit, position, peak, rate_of(strength, MODE), MODE)
+    return start, end, tl.where(end - start > 1, softened, s)
 
 
 @triton.jit
 def _soft_rank(
-    s: tl.tensor, previous: tl.tensor, count: tl.tensor, top: tl.tensor, strength: tl.tensor, MODE: Mode
+    s: tl.tensor,
+    previous: tl.tensor,
+    count: tl.tensor,
+    top: tl.tensor,
+    strength: tl.tensor,
+    MODE: Mode,
+    RUN: tl.constexpr,
 ) -> tl.tuple:
-    position = positions(s)
-    is_kept = position < count
-    # No block spans a step above this, so capping steps changes nothing but keeps their sums exact.
-    TOO_FAR: tl.constexpr = 8.0 if MODE == KL_RANK else s.shape[1] + 1.0
-    step = (previous.to(tl.float64) - s) * reciprocal(strength)
-    step = tl.where(is_kept & (previous == s), 0, tl.where(is_kept & (step < TOO_FAR), step, TOO_FAR))
-    level = -tl.cumsum(step, 1)
-    start, end = tl.where(is_kept, 0, position), tl.where(is_kept, count, position + 1)
-    if MODE == KL_RANK:
-        # Between certain cuts the level falls by about 2 log n at most, so its exponential is well scaled.
-        y = level - tl.log(tl.maximum(count - position, 1).to(tl.float32))
-        start, end = certain_blocks(y - 1e-5, y + 1e-5, start)
-        y = tl.exp(level - gather(level, start))
-        start, end, total, weight = split(y, start, end, count)
-        ranks = y * weight / total
-    else:
-        falls = step > (0 if MODE == TOP_K else 1)
-        start, end, fit = least_squares(level - target(top, position, MODE), falls, start, end, MODE != TOP_K)
-        ranks = level - fit
-        if MODE == TOP_K:
-            ranks = tl.where(problem.is_saturated(top, start, end), target(top, position, MODE), ranks)
+    position, is_finite = positions(s), tl.abs(s) < math.inf
+    heights, start, end, fit = fit_sorted(s, previous, 0, count, top, strength, s.shape[1] + 1, MODE, RUN)
+    ranks = soft_ranks(heights - fit, MODE)
+    if MODE == TOP_K:
+        ranks = tl.where(problem.is_saturated(top, start, end), target(top, position, MODE), ranks)
     # Equal infinities share their ranks, but no gradient.
-    is_finite = tl.abs(s) < math.inf
     return tl.where(is_finite, start, position), tl.where(is_finite, end, position + 1), ranks
 
 
@@ -137,6 +123,7 @@ def _project(
     MODE: Mode,
     SIGN: tl.constexpr,
     IN_GAPS: tl.constexpr,
+    RUN: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -159,15 +146,15 @@ def _project(
             typical.store(gaps_ptr, rows[:, None], real[:, None], window, gap)
     if MODE == HARD_SORT:
         start, end, result = position, position + 1, s if SIGN > 0 else 0.0 - s
-    elif MODE == SORT:
-        start, end, result = _soft_sort(s, previous, count, strength)
+    elif MODE == SORT or MODE == KL_SORT:
+        start, end, result = _soft_sort(s, previous, count, strength, MODE, RUN)
         result *= SIGN
     else:
         top = k if MODE == TOP_K else count.to(tl.float64)
-        start, end, result = _soft_rank(s, previous, count, top, strength, MODE)
+        start, end, result = _soft_rank(s, previous, count, top, strength, MODE, RUN)
 
     result = tl.where(position < count, tl.where(spoiled, math.nan, result.to(tl.float32)), 0)
-    if MODE == SORT or MODE == HARD_SORT:
+    if MODE == SORT or MODE == KL_SORT or MODE == HARD_SORT:
         tl.store(out_ptr + in_fours(rows[:, None] * length, position), result, inside)
     else:
         scatter(out_ptr, rows[:, None] * length, result, order, inside)
@@ -186,16 +173,14 @@ def _fit(
     sizes: tl.tuple,
     x_strides: tl.tuple,
     SIGN: tl.constexpr,
+    RUN: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     rows, _, inside = own_rows(row_count, length, ROWS, COLUMNS)
     y = SIGN * load_rows(x_ptr, rows, sizes, x_strides, inside).to(tl.float32)
-    is_finite, position = tl.abs(y) < math.inf, positions(y)
-    spoiled = count_nonzero(~is_finite) > 0
-    y = tl.where(inside, tl.where(is_finite, y, 0), -math.inf)
-    start, end = tl.where(inside, 0, position), tl.where(inside, length, position + 1)
-    start, end, fit = least_squares(y.to(tl.float64), (y < before(y)) | ~inside, start, end)
+    spoiled, position = count_nonzero(~(tl.abs(y) < math.inf)) > 0, positions(y)
+    start, end, fit = merge.fit(tl.where(spoiled, 0, y), None, 0, length, FIT, RUN)
     out_ptr += in_fours(rows[:, None] * length, position)
     tl.store(out_ptr, tl.where(spoiled, math.nan, SIGN * fit), inside)
     if blocks_ptr is not None:

@@ -1,4 +1,4 @@
-"""Launches the kernels that cover their operands' rows with tiles, four cells a thread."""
+"""Launches the kernels that cover their operands' rows with tiles."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,13 +7,19 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import Launch
+from gradops._core.gpu import Launch, at_most_registers
 from gradops._core.layout import Ints, cdiv
 from gradops._core.repeats import IfLasting
 from gradops._core.rows import Rows, rows_along
 from gradops._core.variants import HINTED_MULTIPLE, is_small, tile_length, unhinted
+from gradops.ops.sort.gpu.problem import FIT
 
-ELEMENTS_A_WARP = 128
+THREADS_A_WARP = 32
+# How many neighbours each thread of a fit holds. Longer runs are faster, but slower to compile beside a sort.
+RUN, RUN_WITHOUT_A_SORT = 8, 16
+# A gather within one warp would take shuffles, in proportion to the square of a run.
+FEWEST_FIT_WARPS = 2
+REGISTERS_A_CELL = 8
 
 
 class Tiling(NamedTuple):
@@ -23,11 +29,28 @@ class Tiling(NamedTuple):
     tiles: int
     """In each row."""
 
+    def programs(self, row_count: int) -> int:
+        return cdiv(row_count, self.rows) * self.tiles
 
-def choose_tiling(shape: Ints, smallest: int, longest: int) -> Tiling:
+    def constants(self) -> dict[str, int]:
+        return {"ROWS": self.rows, "COLUMNS": self.columns, "num_warps": self.warps}
+
+
+def choose_tiling(shape: Ints, smallest: int, longest: int, cells_a_thread: int = 4) -> Tiling:
     columns = min(max(tile_length(math.prod(shape[:-1]), shape[-1]), 2), longest)
     rows = max(smallest // columns, 1)
-    return Tiling(rows, columns, max(rows * columns // ELEMENTS_A_WARP, 1), cdiv(shape[-1], columns))
+    warps = cdiv(rows * columns, cells_a_thread * THREADS_A_WARP)
+    return Tiling(rows, columns, warps, cdiv(shape[-1], columns))
+
+
+def fit_tiling(shape: Ints, longest: int, mode: int) -> Tiling:
+    run = RUN_WITHOUT_A_SORT if mode == FIT.value else RUN
+    return choose_tiling(shape, FEWEST_FIT_WARPS * THREADS_A_WARP * run, longest, run)
+
+
+def fit_options(tiling: Tiling) -> dict[str, int]:
+    run = tiling.rows * tiling.columns // (tiling.warps * THREADS_A_WARP)
+    return {"RUN": run, **at_most_registers(REGISTERS_A_CELL * run)}
 
 
 def tile_launch(
@@ -38,14 +61,12 @@ def tile_launch(
     def launch(rows: Rows) -> Launch:
         return Launch(
             kernel,
-            cdiv(rows.row_count, tiling.rows) * tiling.tiles,
+            tiling.programs(rows.row_count),
             row_count=rows.row_count,
             length=rows.length,
             sizes=rows.sizes,
             **{f"{name}_strides": each for name, each in zip(operands, rows.strides, strict=True)},
-            ROWS=tiling.rows,
-            COLUMNS=tiling.columns,
-            num_warps=tiling.warps,
+            **tiling.constants(),
             **constants,
         )
 
