@@ -65,7 +65,7 @@ def _graded_gains(grades: Tensor, k: int) -> Tensor:
 
     best = over_the_largest(ideal_order[..., :k])
     ideal = (best / (positions_along(best, -1) + 2).to(best.dtype).log()).sum(-1, keepdim=True)
-    return over_the_largest(grades) / ideal.clamp(min=1)
+    return over_the_largest(grades) / ideal.clamp(min=1)  # it is less only if nothing is relevant
 
 
 def sigmoid_ranks(

@@ -146,7 +146,7 @@ def divide_by_ideal(
         else:
             gain = tl.load(best + cells + done, inside, 0)
         terms += tl.where(done + columns < k, gain / tl.log((done + columns + 2).to(gain.dtype)), 0)
-    ideal = tl.maximum(tl.sum(terms, 1, keep_dims=True), 1)
+    ideal = tl.maximum(tl.sum(terms, 1, keep_dims=True), 1)  # it is less only if nothing is relevant
     for done in range(0, length, COLUMNS):
         inside = exists & (done + columns < length)
         tl.store(gains + cells + done, tl.load(gains + cells + done, inside) / ideal, inside)

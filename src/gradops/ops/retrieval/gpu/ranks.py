@@ -7,6 +7,7 @@ special-function unit sets the pace, with an exponential and a reciprocal for ea
 
 import math
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -23,7 +24,7 @@ from gradops.ops.retrieval.gpu.lists import (
 
 ENTRIES_A_LANE = 2
 PARTNERS_A_STEP = 8
-LANES = 32
+LANES = 64 if torch.version.hip else 32
 WARPS = 1
 
 
