@@ -79,6 +79,8 @@ TARGETS = {
         "recurrence, envelope, 48,000 x 64, *": Targets(backward_share=0.25, as_graph=True),
         "recurrence, spiking neuron, 48,000 x 64, *": Targets(backward_share=0.25, as_graph=True),
         "recurrence, smoother, *": Targets(forward=2, as_graph=True),
+        # retrieval
+        "soft_ndcg, 4,096 x 1,000": Targets(lead=1.5, mib=200, as_graph=True),
         # scan. bfloat16 may take a fifth more than float32.
         "discounted_cumsum, 4,194,304 x 32, last dim, float32": Targets(forward=1.1, backward=1.1),
         "discounted_cumsum, 131,072 x 1,024, last dim, float32": Targets(forward=1.1, backward=1.1),

@@ -11,6 +11,7 @@ from gradops.ops.dtw.api import (
 )
 from gradops.ops.gather.api import gather, select
 from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
+from gradops.ops.retrieval.api import soft_average_precision, soft_ndcg
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
 from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
 from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort, soft_topk_mask
@@ -36,12 +37,14 @@ __all__ = [
     "nn",
     "recurrence",
     "select",
+    "soft_average_precision",
     "soft_dtw",
     "soft_dtw_alignment",
     "soft_dtw_divergence",
     "soft_dtw_from_cost",
     "soft_dtw_pairwise",
     "soft_histogram",
+    "soft_ndcg",
     "soft_quantile",
     "soft_rank",
     "soft_sort",

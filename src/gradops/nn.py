@@ -10,15 +10,23 @@ from gradops._core.arguments import as_choice, as_flag
 from gradops._core.distributed.collectives import Group
 from gradops.ops.dtw.api import Lengths, Metric, soft_dtw, soft_dtw_divergence
 from gradops.ops.histogram.api import embedding_histogram_loss
+from gradops.ops.retrieval.api import average_precision_losses, ndcg_losses
 from gradops.ops.softmax.api import masked_softmax
 from gradops.ops.sort.arguments import Regularization
 from gradops.ops.sort.spearman import spearman_losses
 
-__all__ = ["HistogramLoss", "MaskedSoftmax", "SoftDTWLoss", "SpearmanLoss"]
+__all__ = [
+    "AveragePrecisionLoss",
+    "HistogramLoss",
+    "MaskedSoftmax",
+    "NDCGLoss",
+    "SoftDTWLoss",
+    "SpearmanLoss",
+]
 
 Reduction = Literal["mean", "sum", "none"]
 
-_LEAST_STRENGTH = 1e-6
+_LEAST_LEARNED = 1e-6
 
 
 def _hold(module: torch.nn.Module, name: str, value: float | Tensor) -> None:
@@ -27,6 +35,13 @@ def _hold(module: torch.nn.Module, name: str, value: float | Tensor) -> None:
         module.register_buffer(name, value, persistent=False)
     else:
         setattr(module, name, value)
+
+
+def _kept_positive(value: float | Tensor) -> float | Tensor:
+    """A learned value by its magnitude, so that no optimiser step can make it invalid."""
+    if isinstance(value, torch.nn.Parameter) or (isinstance(value, Tensor) and value.requires_grad):
+        return value.abs().clamp(min=_LEAST_LEARNED)
+    return value
 
 
 def _as_reduction(reduction: Reduction) -> Reduction:
@@ -43,6 +58,40 @@ def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
     if reduction == "none":
         return losses
     return losses.mean() if reduction == "mean" else losses.sum()
+
+
+def _reduce_counted(losses: Tensor, counted: Tensor, reduction: Reduction) -> Tensor:
+    """The mean is over the counted rows. The others' losses are 0."""
+    return losses.sum() / counted.sum().clamp(min=1) if reduction == "mean" else _reduce(losses, reduction)
+
+
+class AveragePrecisionLoss(torch.nn.Module):
+    """1 - the mean `gradops.soft_average_precision` of each embedding as a query against the others.
+
+    The scores are cosines, and the relevant embeddings are those with the query's label. Classes may have any
+    sizes: an embedding that is alone in its class is no query, but is still ranked by the others. A zero
+    vector has similarity 0 to everything, and gradient 0.
+
+    Args:
+        temperature: In units of cosine. A `torch.nn.Parameter` is learned, and is used by its magnitude.
+
+    >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]])
+    >>> gradops.nn.AveragePrecisionLoss()(embeddings, [0, 0, 1])
+    tensor(0.2500)
+    """
+
+    temperature: float | Tensor
+
+    def __init__(self, *, temperature: float | Tensor = 0.01) -> None:
+        super().__init__()
+        _hold(self, "temperature", temperature)
+
+    def forward(self, embeddings: Tensor, labels: Tensor | Sequence[int]) -> Tensor:
+        losses, counted = average_precision_losses(embeddings, labels, _kept_positive(self.temperature))
+        return _reduce_counted(losses, counted, "mean")
+
+    def extra_repr(self) -> str:
+        return _settings(self, "temperature")
 
 
 class HistogramLoss(torch.nn.Module):
@@ -96,6 +145,38 @@ class MaskedSoftmax(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return _settings(self, "dim", "causal")
+
+
+class NDCGLoss(torch.nn.Module):
+    """1 - `gradops.soft_ndcg` for each list along the last dimension.
+
+    A list with nothing relevant has no order to learn. Its loss is 0, and the mean leaves it out.
+
+    Args:
+        k, temperature: As in `soft_ndcg`. A `torch.nn.Parameter` as the temperature is learned, and is used
+            by its magnitude.
+        reduction: "mean" or "sum" over the lists, or "none".
+
+    >>> gradops.nn.NDCGLoss(temperature=0.01)(torch.tensor([2.0, 1.0, 0.0]), torch.tensor([1, 2, 0]))
+    tensor(0.2033)
+    """
+
+    temperature: float | Tensor
+
+    def __init__(
+        self, k: int | None = None, *, temperature: float | Tensor = 1.0, reduction: Reduction = "mean"
+    ) -> None:
+        super().__init__()
+        self.k = k
+        self.reduction = _as_reduction(reduction)
+        _hold(self, "temperature", temperature)
+
+    def forward(self, scores: Tensor, relevance: Tensor, mask: Tensor | None = None) -> Tensor:
+        losses, counted = ndcg_losses(scores, relevance, -1, self.k, _kept_positive(self.temperature), mask)
+        return _reduce_counted(losses, counted, self.reduction)
+
+    def extra_repr(self) -> str:
+        return _settings(self, "k", "temperature", "reduction")
 
 
 class SoftDTWLoss(torch.nn.Module):
@@ -176,15 +257,9 @@ class SpearmanLoss(torch.nn.Module):
         _hold(self, "strength", strength)
 
     def forward(self, prediction: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
-        strength = self.strength
-        if isinstance(strength, torch.nn.Parameter) or (
-            isinstance(strength, Tensor) and strength.requires_grad
-        ):
-            strength = strength.abs().clamp(min=_LEAST_STRENGTH)
+        strength = _kept_positive(self.strength)
         losses, counted = spearman_losses(prediction, target, self.dim, strength, self.regularization, mask)
-        if self.reduction == "mean":
-            return losses.sum() / counted.sum().clamp(min=1)
-        return _reduce(losses, self.reduction)
+        return _reduce_counted(losses, counted, self.reduction)
 
     def extra_repr(self) -> str:
         return _settings(self, "dim", "strength", "regularization", "reduction")

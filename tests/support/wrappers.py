@@ -74,6 +74,7 @@ def discounted(draw, items=5, length=4):
 
 SHARDED = {"spearman": {"a.,a.->a": varied(two_sides, reduction="none")}}
 _BANDED = varied(series, use_cuda=False, gamma=0.5, normalize=True, bandwidth=2.0, dist_func=None)
+_EMBEDDINGS = varied(INFOS["embedding_histogram_loss"].usual, temperature=0.25)
 _TORCHSORT = varied(rows, regularization="l2", regularization_strength=0.5)
 
 WRAPPERS = [
@@ -81,6 +82,19 @@ WRAPPERS = [
     like("masked_softmax", nn.MaskedSoftmax, {"causal": True}),
     like("soft_dtw", nn.SoftDTWLoss, {"reduction": "sum"}, divergence=True, reduction="none"),
     like("spearman", nn.SpearmanLoss, {}, reduction="none"),
+    wrapper(
+        nn.NDCGLoss,
+        varied(INFOS["soft_ndcg"].full, dim=..., reduction="none"),
+        varied(INFOS["soft_ndcg"].usual, k=3),
+        traits=INFOS["soft_ndcg"].traits,
+        shardings={"a.,a.->a": varied(INFOS["soft_ndcg"].usual, items=5, reduction="none")},
+    ),
+    wrapper(
+        nn.AveragePrecisionLoss,
+        _EMBEDDINGS,
+        traits=INFOS["embedding_histogram_loss"].traits,
+        shardings={"..,.->": _EMBEDDINGS},
+    ),
     wrapper(
         gpucodeforces.ModelNew,
         varied(two_sides, num_bins=3, min_val=-1.75, max_val=2.5),
