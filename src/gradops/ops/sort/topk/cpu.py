@@ -149,8 +149,9 @@ def _value_of(key: Any) -> Any:
 @inlined
 def _to_distances(scores: Array, pivot: float, strength: float) -> None:
     shrink = 0.5 if strength > 1 else 1.0  # so that no difference within a strength overflows
+    unit = strength * shrink if strength > 0 else 0.0  # a NaN would make every entry look dropped
     for column in range(len(scores)):
-        distance = (scores[column] * shrink - pivot * shrink) / abs(strength * shrink)
+        distance = (scores[column] * shrink - pivot * shrink) / unit
         scores[column] = 0 if scores[column] == pivot else distance
 
 

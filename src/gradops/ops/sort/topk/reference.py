@@ -85,7 +85,8 @@ def _for_rows(x: Tensor, tensor: Tensor | None, number: float) -> Tensor:
 def _distances(scores: Tensor, pivot: Tensor, unit: Tensor) -> Tensor:
     """Beyond one strength only the side matters. Equal infinities are ties."""
     shrink = torch.where(unit > 1, 0.5, 1)  # so that no difference within a strength overflows
-    gaps, unit = torch.where(scores == pivot, 0, scores * shrink - pivot * shrink), unit * shrink
+    gaps, unit = scores * shrink - pivot * shrink, unit * shrink
+    gaps = torch.where(scores.isinf() & (scores == pivot), 0, gaps)
     is_near = gaps.abs() < unit
     return torch.where(is_near, torch.where(is_near, gaps, 0) / torch.where(unit > 0, unit, 1), gaps.sign())
 

@@ -1,6 +1,6 @@
 """How long the kernels search for the weight at the pivot."""
 
-# Newton's method usually ends within 8 rounds, and about doubles that for a tiny k in a very long row.
+# Newton's method usually ends within 8 rounds, and takes twice that for a tiny k in a very long row.
 NEWTON_ROUNDS = 24
 # After those the bracket is only halved, which bounds the search for any input.
 MOST_ROUNDS = NEWTON_ROUNDS + 64

@@ -9,8 +9,9 @@ from torch import Tensor
 from gradops._core.layout import Layout, layout_of, plan
 from gradops.ops.sort.topk.gpu import jacobian, long, short, sweeps, tiles
 
-# Split rows get this many launches beyond those that an exact pivot takes.
-NEWTON_LAUNCHES = 8
+# Split rows get the launches that an exact pivot takes, and one more for each doubling from this length.
+# A longer row can need more of Newton's steps, and any that are left to one program cost it more.
+SHORTEST_WITH_SPARES = 512
 # As a float32, a half-precision number has no bit set below this one.
 _LAST_BITS = {torch.bfloat16: 16, torch.float16: 12}
 
@@ -64,7 +65,8 @@ def _plan(
     weigh = cover.launch(long.weigh_segments, HARD=hard)
     row_count, segments = cover.extent.row_count, cover.extent.segments
     digits = (cover.tiling.FLOAT.primitive_bitwidth - last_bit) // sweeps.DIGIT_BITS.value
-    turns = digits + NEWTON_LAUNCHES if segments > 1 else 0
+    spares = (cover.extent.length // SHORTEST_WITH_SPARES).bit_length()
+    turns = digits + spares if segments > 1 else 0
 
     def run(out: Tensor, threshold: Tensor | None, *operands: Any) -> None:
         x, mask, _ks, _k, *measure = operands

@@ -75,11 +75,11 @@ class Unit(NamedTuple):
 
 @triton.jit
 def unit_of(strength: tl.tensor, FLOAT: tl.constexpr) -> Unit:
-    """At strength 0 even the least difference is many units."""
+    """At strength 0, which stands in for an invalid one too, even the least difference is many units."""
     LIMIT: tl.constexpr = 2.0**1000 if tl.float64 == FLOAT else 2.0**120
     before, after = tl.where(strength > 2.0**64, 2.0**-64, 1.0), tl.where(strength < 2.0**-64, 2.0**80, 1.0)
-    limit = tl.full(strength.shape, LIMIT, tl.float64)
-    inverse = 1 / tl.minimum(tl.maximum(strength * before * after, 1 / limit), limit)
+    limit, scaled = tl.full(strength.shape, LIMIT, tl.float64), strength * before * after
+    inverse = tl.where(scaled > 1 / limit, 1 / tl.minimum(scaled, limit), limit)
     return Unit(before.to(FLOAT), after.to(FLOAT), inverse.to(FLOAT))
 
 
