@@ -115,6 +115,11 @@ TARGETS = {
         "soft_sort, *, default": Targets(forward=1.3, both=1.3),
         "soft_quantile, *, default": Targets(forward=1.3, both=1.3),
         "sort_patterns, *": Targets(forward=2),
+        # The memory is that of the result and the gradient, and a tenth more.
+        "soft_topk_mask, 65,536 x 64, *": Targets(forward=0.25, mib=35.2, as_graph=True),
+        "soft_topk_mask, 4,096 x 1,024, *": Targets(forward=0.25, mib=35.2, as_graph=True),
+        "soft_topk_mask, 2,048 x 32,768, *": Targets(forward=0.8, mib=563.2, as_graph=True),
+        "soft_topk_mask, 1 x 16,777,216, *": Targets(forward=1.5, mib=140.8, as_graph=True),
         "soft_rank, tiny call, *": _ONE_LAUNCH,
         "soft_sort, tiny call, *": _ONE_LAUNCH,
         "isotonic_regression, tiny call, *": _ONE_LAUNCH,
@@ -128,6 +133,7 @@ TARGETS = {
         "gae, *": Targets(forward=1),
         "masked_softmax, causal, 4 x 1,024^2": Targets(forward=1),
         "soft_rank, 1,024 x 1,024, l2": Targets(forward=0.8),
+        "soft_topk_mask, 1,024 x 1,024, *": Targets(forward=0.4),
     },
 }
 

@@ -80,6 +80,14 @@ SMALL_TILES = {
     "sort.gpu.spread": {"SMALLEST_TILE": 4, "LARGEST_TILE": 4},
     "retrieval.gpu.lists": {"WIDTHS": (4, 8), "CELLS_A_WARP": 32, "FEW_LISTS": 2},
     "retrieval.gpu.ranks": {"PARTNERS_A_STEP": 2, "LANES": 16},
+    "sort.topk.gpu.tiles": {
+        "THREADS_A_WARP": 8,
+        "LARGEST_TILE": 32,
+        "CELLS_A_THREAD": 8,
+        "SEGMENT_TILE": 64,
+        "SEGMENT_WARPS": 1,
+        "SEGMENT_PROGRAMS": 4,
+    },
     "recurrence.gpu.tile_sizes": {"FEWEST_LARGE_CELLS": 9000},
 }
 

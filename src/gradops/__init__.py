@@ -14,9 +14,10 @@ from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, 
 from gradops.ops.retrieval.api import soft_average_precision, soft_ndcg
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
 from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
-from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort, soft_topk_mask
+from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort
 from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
+from gradops.ops.sort.topk.api import soft_topk_mask
 from gradops.recurrence.api import recurrence
 
 __version__ = "0.1.0"

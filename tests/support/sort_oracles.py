@@ -103,13 +103,3 @@ def harrell_davis_weights(n, q):
         low = scipy.optimize.brentq(rise, least, most, xtol=1e-16)
     weights = np.diff(scipy.special.betainc(a, b, np.linspace(0, 1, n + 1).clip(low, min(low + width, 1))))
     return weights / weights.sum()
-
-
-def bisected_top_k(x, k, strength):
-    s = np.asarray(x, float) / strength
-    if k >= len(s):
-        return np.ones_like(s)
-    threshold = scipy.optimize.brentq(
-        lambda t: (s - t).clip(0, 1).sum() - k, s.min() - 2, s.max() + 1, xtol=1e-15
-    )
-    return (s - threshold).clip(0, 1)

@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 import scipy.optimize
 import torch
-from support import INF, assert_values, assert_within_contract, gradient
+from support import assert_values, assert_within_contract, gradient
 from test_sort import each_path, each_regularization
 
 import gradops
-from gradops import isotonic_regression, soft_quantile, soft_rank, soft_sort, soft_topk_mask, spearman
+from gradops import isotonic_regression, soft_quantile, soft_rank, soft_sort, spearman
 from gradops._core.cases import Draw
 from gradops.compat import torchsort
 from gradops.ops.sort import reference
-from gradops.testing.compare import check_against_reference
 
 
 @pytest.mark.parametrize(("offset", "dtype"), [(1_700_000_000, torch.int32), (2**53 - 31, torch.int64)])
@@ -25,26 +24,9 @@ def test_large_integers_keep_their_order(on, offset, dtype):
     for ranks in soft_rank(x, strength=0), soft_rank(x), torchsort.soft_rank(x[None])[0]:
         assert ranks.dtype == torch.float32
         assert_values(ranks, [4, 1, 3, 2])
-    assert_values(soft_topk_mask(x, 2), [1, 0, 1, 0])
     assert_values(spearman(x, x), 1)
     for out in soft_sort(x), soft_quantile(x, 0.5), isotonic_regression(x):
         assert out.dtype == torch.float32
-
-
-@each_path
-@pytest.mark.parametrize("padded", [False, True])
-def test_saturated_top_k_ties_have_no_gradient_however_they_round(kernels, dtype, padded):
-    for length in (16,) if kernels.interpreted else (100, 1500):
-        x = Draw(kernels.device, dtype).normal(4, length)
-        if padded:
-            x[:, ::7] = torch.finfo(dtype).min
-        else:
-            x = (x * (0.25 if length == 16 else 1) + 1e6).float().to(dtype)
-        check_against_reference(partial(soft_topk_mask, k=5.5, strength=0.37), [x])
-
-
-def test_equal_infinities_share_the_last_places_of_a_top_k(on):
-    assert_values(soft_topk_mask(on.tensor([-INF, 1, -INF]), 2), [0.5, 1, 0.5])
 
 
 @each_regularization
@@ -137,3 +119,18 @@ def test_the_references_leaps_stop_where_pooling_does(increasing):
         actual = isotonic_regression(y, weight=weight, increasing=increasing)
     fit = partial(scipy.optimize.isotonic_regression, increasing=increasing)
     assert_values(actual, np.stack([fit(a, weights=b).x for a, b in zip(y, weight, strict=True)]), 1e-10)
+
+
+@each_path
+@pytest.mark.parametrize("strength", [0.0, 0.37])
+def test_the_top_k_of_saved_programs(on, dtype, strength):
+    def saved(x):
+        weights = torch.ops.gradops.rank(x, None, k, None, strength, False, False, on.backend)[0]
+        return torch.where((weights <= 0) | (weights >= 1), weights.detach().clamp(0, 1), weights)
+
+    for length in (14,) if on.interpreted else (100, 1500):
+        x, grad = Draw(on.device, dtype).normal(2, 3, length)
+        x, k = (x * 64).round() / 64, on.tensor([[0], [5.5], [length / 2]], torch.float64)
+        call = partial(gradops.soft_topk_mask, k=k, strength=strength)
+        assert_values(saved(x), call(x).cpu())
+        assert_values(gradient(saved, x, grad), gradient(call, x, grad).cpu())

@@ -1,47 +1,19 @@
-"""Quantiles, top-k weights and Spearman's correlation against NumPy and SciPy."""
+"""Quantiles and Spearman's correlation against NumPy and SciPy."""
 
 import numpy as np
 import pytest
 import scipy.stats
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from support import INF, NAN, assert_values, assert_within_contract, gradient, moved, strided_tensors
+from support import INF, NAN, assert_values, gradient
 from support.sort_oracles import (
-    bisected_top_k,
     default_strength,
     exact_rank,
     exact_sort,
     harrell_davis_weights,
 )
 
-from gradops import nn, soft_quantile, soft_topk_mask, spearman
+from gradops import nn, soft_quantile, spearman
 from gradops._core.cases import Draw
-
-
-@given(strided_tensors(), st.floats(0, 22), st.sampled_from([1e-3, 0.3, 1, 30]))
-def test_top_k_is_the_projection(on, tensor, k, strength):
-    x, dim = tensor
-    out = soft_topk_mask(moved(x, on.device), k, dim, strength=strength)
-    assert out.dtype == x.dtype
-    assert_within_contract(out, np.apply_along_axis(bisected_top_k, dim, x.double().numpy(), k, strength))
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_hard_top_k(on, dtype):
-    x, mask = (
-        on.tensor([[5, 2, 2, 2, 9], [INF, INF, 1, -INF, NAN], [1, 2, 3, 4, 5]], dtype),
-        on.tensor([1, 1, 1, 1, 0]),
-    )
-    out = soft_topk_mask(x, on.tensor([2.5, 1, 7]), strength=0, mask=mask)
-    assert_values(out, [[1, 0.5, 0.5, 0.5, 0], [0.5, 0.5, 0, 0, 0], [1, 1, 1, 1, 0]])
-
-
-def test_saturated_ties_have_no_gradient(on):
-    found = gradient(
-        lambda x: soft_topk_mask(x, 3), on.tensor([9, 9, 0.5, 0.25, -9, -9]), [1, 2, 3, 5, 8, 13]
-    )
-    assert_values(found, [0, 0, -1, 1, 0, 0])
 
 
 @pytest.mark.parametrize("q", [0.3, 1, torch.tensor(0.5), torch.tensor([0.0, 0.25, 0.9])], ids=str)

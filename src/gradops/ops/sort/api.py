@@ -4,28 +4,19 @@ Each function is a projection that comes down to one sort and one isotonic fit.
 A NaN makes its row NaN. Infinities stay at the ends and pool with nothing.
 """
 
-import math
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from gradops._core.arguments import (
-    INTEGERS,
     as_flag,
-    as_number,
     as_real,
-    as_tensor,
     at_least_float32,
-    bounded,
-    broadcasting,
     float_parameter,
     number_on,
-    widest_float,
 )
-from gradops._core.distributed.labels import per_row, rows
+from gradops._core.distributed.labels import rows
 from gradops._core.distributed.sharding import shardable
-from gradops._core.late_numbers import Real, filled_with, is_late
+from gradops._core.late_numbers import Real, is_late
 from gradops._core.layout import positions_along
 from gradops._core.masks import as_mask
 from gradops.ops.sort.arguments import (
@@ -122,33 +113,6 @@ def soft_sort(
     return from_last(values, dim, dtype)
 
 
-@shardable(x=rows, k=per_row, strength=rows, mask=rows, out=rows)
-def soft_topk_mask(
-    x: Tensor, k: float | Tensor, dim: int = -1, *, strength: float | Tensor = 1.0, mask: Tensor | None = None
-) -> Tensor:
-    """Weights in [0, 1] that sum to k: the Euclidean projection of x / strength on that set.
-
-    At strength 0 the k largest get 1, and ties share equally.
-    A row with fewer than k kept entries keeps them all.
-
-    Args:
-        x: The scores.
-        k: A real number >= 0, or a tensor with one for each row:
-            of x's shape without `dim`, or with size 1 there.
-        dim: The dimension to choose along.
-        strength: A temperature, in x's units: a number >= 0, or a positive tensor with size 1 along `dim`.
-        mask: True or 1 means keep. Dropped entries get weight 0.
-
-    >>> gradops.soft_topk_mask(torch.tensor([3.0, 1.0, 0.5, -2.0]), 2)
-    tensor([1.0000, 0.7500, 0.2500, 0.0000])
-    """
-    rows, mask, strengths, constant, dim, dtype = as_rows("x", x, dim, strength, mask)
-    weights = rank(rows, mask, to_last(_row_sizes(x, k, dim), dim), strengths, constant, False, False)[0]
-    # Ties are pooled even where they are all saturated, and there the true gradient is 0.
-    saturated = (weights <= 0) | (weights >= 1)
-    return from_last(torch.where(saturated, weights.detach().clamp(0, 1), weights), dim, dtype)
-
-
 @shardable(y=rows, weight=rows, mask=rows, out=rows)
 def isotonic_regression(
     y: Tensor,
@@ -197,14 +161,3 @@ def _fit_in_range(y: Tensor, weight: Tensor | None, increasing: bool) -> Tensor:
 def _filled(values: Tensor, kept: Tensor, fill: Real) -> Tensor:
     # Through the widest type, so that a fill out of range becomes infinite, as a result would.
     return torch.where(kept, values, number_on(values.device, fill).to(values.dtype))
-
-
-def _row_sizes(x: Tensor, k: Any, dim: int) -> Tensor:
-    """k as a tensor of x's rank."""
-    if not isinstance(k, Tensor):
-        size = bounded("k", as_number("k", k, "a number or a tensor"), 0.0, math.inf, "be at least 0")
-        return filled_with(size, [1] * x.ndim, widest_float(x.device), x.device)
-    if not (as_tensor("k", k).is_floating_point() or k.dtype in INTEGERS or k.dtype == torch.bool):
-        raise TypeError(f"k must be real, got {k.dtype}")
-    sizes = k.unsqueeze(dim) if 0 < k.ndim == x.ndim - 1 else k
-    return broadcasting(x, "k", sizes.detach(), constant_along=dim).to(widest_float(x.device))

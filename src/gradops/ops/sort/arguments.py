@@ -1,6 +1,7 @@
 """The arguments that the sorting functions share, checked, and with `dim` last as the primitives want it."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -71,3 +72,19 @@ def to_last(tensor: Any, dim: int) -> Any:
 def from_last(tensor: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     tensor = tensor if tensor.dtype == dtype else tensor.to(dtype)
     return tensor if dim == -1 else tensor.movedim(-1, dim)
+
+
+def require(name: str, values: Tensor | None, wanted: str, is_valid: Callable[[Tensor], Tensor]) -> None:
+    """For the primitives' checks of values on the CPU. A NaN only spoils its row."""
+    if values is not None and not (valid := is_valid(values) | values.isnan()).all():
+        raise ValueError(f"{name} must be {wanted}, got {values[~valid][0].item()}")
+
+
+def check_strengths(strengths: Tensor | None) -> None:
+    require(
+        "a strength tensor", strengths, "positive and finite", lambda each: (each > 0) & (each < math.inf)
+    )
+
+
+def check_k(ks: Tensor | None) -> None:
+    require("k", ks, "at least 0", lambda each: each >= 0)

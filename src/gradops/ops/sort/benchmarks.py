@@ -9,9 +9,10 @@ from torch import Tensor
 
 from gradops._core.benchmarks import Benchmark, Limit, Peer, tiny_call, via_cpu
 from gradops._core.cases import Draw, Function
-from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort, soft_topk_mask
+from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort
 from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
+from gradops.ops.sort.topk import benchmarks as top_k
 
 _SORT = Limit("torch.sort", lambda x: x.sort)
 
@@ -71,7 +72,6 @@ def _headlines(shape: tuple[int, int], device: str) -> Iterator[Benchmark]:
 
 def _composed(shape: tuple[int, int], device: str) -> Iterator[Benchmark]:
     timed = partial(_benchmark, shape=shape, device=device)
-    yield timed("soft_topk_mask", "k = 100", partial(soft_topk_mask, k=100))
     yield timed("soft_quantile", "median", partial(soft_quantile, q=0.5, strength=shape[1] / 8))
     yield timed("spearman", "strength 10", lambda x: spearman(x, x.detach().roll(1, -1), strength=10.0))
 
@@ -113,6 +113,7 @@ BENCHMARKS = [
     *_defaults((4096, 1024), soft_sort, soft_quantile),
     *_headlines((1024, 1024), "cpu"),
     *_composed((1024, 1024), "cpu"),
+    *top_k.BENCHMARKS,
     tiny_call("soft_rank", partial(soft_rank, strength=8 / 128)),
     tiny_call("soft_sort", partial(soft_sort, strength=128 / 8)),
     tiny_call("isotonic_regression", isotonic_regression),

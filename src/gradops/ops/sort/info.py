@@ -11,9 +11,10 @@ import torch
 from gradops._core.cases import Arguments, Draw, Recipe
 from gradops._core.info import Info, Refusal, Trait, varied
 from gradops.ops.samples import mask_of, rows
-from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort, soft_topk_mask
+from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort
 from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
+from gradops.ops.sort.topk import info as top_k
 
 
 def masked(draw: Draw, items: int = 2, length: int = 11) -> Arguments:
@@ -31,15 +32,6 @@ def columns(strength: float) -> Recipe:
         return {"x": x, "dim": 0, "strength": strengths, "mask": draw.flags(21, 2), "descending": True}
 
     return varied(columns)
-
-
-def top(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
-    return learned(draw, items, length) | {"k": draw.integers(items, low=2, high=6) / 2}
-
-
-def shared_mask(draw: Draw) -> Arguments:
-    x, k = draw.normal(3, 9), 1.5 * draw.integers(3, low=1, high=4)
-    return {"x": x, "k": k, "strength": draw.uniform(low=0.7), "mask": draw.flags(9)}
 
 
 def one_level(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
@@ -155,20 +147,7 @@ INFOS = [
             )
         },
     ),
-    _info(
-        soft_topk_mask,
-        usual=varied(rows, k=2.5),
-        full=top,
-        others=[shared_mask],
-        large=[varied(rows, length=2500, k=100.3, strength=0.37)],
-        refusals=[
-            Refusal(ValueError, "k must be at least 0, got -1", k=-1),
-            Refusal(ValueError, "k must be at least 0, got -2", k=torch.tensor([1, -2, 3])),
-            Refusal(ValueError, "k must have sizes equal", k=torch.ones(4)),
-        ],
-        shardings={"a.b,ab->a.b": lambda draw: (draw.normal(5, 4, 2), 3 * draw.uniform(5, 2, low=0.5), 1)},
-        traits={"k": Trait.CONSTANT | Trait.PER_ROW | Trait.FLOAT8},
-    ),
+    *top_k.INFOS,
     _info(
         soft_quantile,
         usual=varied(rows, q=0.3),

@@ -14,6 +14,7 @@ from gradops._core.saved import Saved
 from gradops.kit import Operator
 from gradops.ops.primitive import primitive
 from gradops.ops.sort import gaps, quantile_weights, reference
+from gradops.ops.sort.arguments import check_k, check_strengths, require
 from gradops.ops.sort.spreading import (
     ORDER,
     block_means,
@@ -147,24 +148,17 @@ def _isotonic_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
     return block_means(masked(moved, weight != 0), weight, saved.blocks)
 
 
-def _require(name: str, values: Tensor | None, wanted: str, is_valid: Callable[[Tensor], Tensor]) -> None:
-    if values is not None and not (valid := is_valid(values) | values.isnan()).all():
-        raise ValueError(f"{name} must be {wanted}, got {values[~valid][0].item()}")
-
-
 def _check_strengths(x: Tensor, mask: Any, strengths: Tensor | None, *others: Any) -> None:
-    _require(
-        "a strength tensor", strengths, "positive and finite", lambda each: (each > 0) & (each < math.inf)
-    )
+    check_strengths(strengths)
 
 
 def _check_weight(y: Tensor, weight: Tensor | None, increasing: bool) -> None:
-    _require("weight", weight, "at least 0 and finite", lambda each: (each >= 0) & (each < math.inf))
+    require("weight", weight, "at least 0 and finite", lambda each: (each >= 0) & (each < math.inf))
 
 
 def _check_rank(x: Tensor, mask: Any, k: Tensor | None, strengths: Tensor | None, *others: Any) -> None:
-    _require("k", k, "at least 0", lambda each: each >= 0)
-    _check_strengths(x, mask, strengths)
+    check_k(k)
+    check_strengths(strengths)
 
 
 rank: Operator = primitive(

@@ -29,7 +29,10 @@ def rank(
     kl: bool,
     descending: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Projects on the permutahedron of (n, ..., 1), or with `k` on that of k ones and n - k zeros."""
+    """Projects on the permutahedron of (n, ..., 1), or with `k` on that of k ones and n - k zeros.
+
+    Only saved programs pass `k`: it is their `soft_topk_mask`.
+    """
     return _ranks(x, _sorted(-x if descending else x, mask, strengths, strength), k, kl, hard=strength == 0)
 
 

@@ -1,7 +1,6 @@
 """The top-k primitives. The weights are piecewise linear in x / strength, so one map serves every order."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from gradops._core.definition import like_first
 from gradops._core.saved import Saved
 from gradops.kit import Operator
 from gradops.ops.primitive import primitive
+from gradops.ops.sort.arguments import check_k, check_strengths
 from gradops.ops.sort.topk import reference
 
 
@@ -64,16 +64,9 @@ def _jacobian_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> tuple[Ten
     return (found,)
 
 
-def _require(name: str, values: Tensor | None, wanted: str, is_valid: Callable[[Tensor], Tensor]) -> None:
-    if values is not None and not (valid := is_valid(values) | values.isnan()).all():
-        raise ValueError(f"{name} must be {wanted}, got {values[~valid][0].item()}")
-
-
 def _check(x: Tensor, mask: Any, ks: Tensor | None, k: float, strengths: Tensor | None, *others: Any) -> None:
-    _require("k", ks, "at least 0", lambda each: each >= 0)
-    _require(
-        "a strength tensor", strengths, "positive and finite", lambda each: (each > 0) & (each < math.inf)
-    )
+    check_k(ks)
+    check_strengths(strengths)
 
 
 def _threshold_of(x: Tensor, *others: Any) -> Tensor:
