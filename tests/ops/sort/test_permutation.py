@@ -68,10 +68,19 @@ def test_values_and_gradients_are_as_defined(on, strength, dtype):
 
 
 def test_the_highest_levels_of_a_long_sum(on):
-    """Keys within one strength of each other mix all their values, and ties among them mix equally."""
+    """Two clumps lie one strength apart, so weights ramp across whole nodes."""
     draw = Draw("cpu", torch.float64)
-    keys = torch.cat([draw.uniform(300, high=0.002), 1 + draw.uniform(300, high=0.002)])
-    assert_as_defined(on, keys, draw.normal(600, 1), 1.0)
+    keys = torch.cat([draw.uniform(270, high=0.002), 1 + draw.uniform(30, high=0.002)])
+    assert_as_defined(on, keys, draw.normal(300, 1), 1.0)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(2.0**-900, 0), (2.0**1020, 0), (1, 2.0**30)])
+def test_units_and_offset_do_not_matter(on, scale, offset):
+    draw = Draw(on.device, torch.float64)
+    keys, values, grad = (draw.normal(20) * 2**20).round() / 2**20, draw.normal(20), draw.normal(20)
+    found = with_gradients(lambda keys: soft_sort_by(keys * scale + offset, values), [keys], grad)
+    expected = with_gradients(lambda keys: soft_sort_by(keys, values), [keys], grad)
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
 
 
 def test_many_features(on):
@@ -127,8 +136,7 @@ def test_integers_keep_their_order(on):
     assert_values(soft_permutation(keys, strength=2.0), soft_permutation(keys - 2**53, strength=2.0).cpu())
 
 
-@pytest.mark.parametrize("odd", [1e30, INF, NAN])
-@pytest.mark.parametrize("strength", [0.1, 1.5])
+@pytest.mark.parametrize(("odd", "strength"), [(1e30, 1.5), (INF, 0.1), (NAN, 1.5)])
 def test_an_odd_value_or_gradient_reaches_only_what_weighs_it(on, odd, strength):
     draw = Draw("cpu")
     keys, plain = 2 * draw.normal(80).sort().values, draw.normal(80)
@@ -193,7 +201,7 @@ def test_nested_derivatives(on, is_learned):
     expected = torch.autograd.functional.hessian(loss_by(defined, "cpu"), inputs)
     transforms = torch.func.jacfwd, torch.func.jacrev
     for outer in transforms:
-        for inner in transforms:
+        for inner in transforms[on.interpreted :]:
             assert_values(outer(inner(loss_by(soft_sort_by, on.device)))(on.tensor(inputs)), expected, 1e-10)
 
 

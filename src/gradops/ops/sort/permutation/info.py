@@ -67,7 +67,7 @@ INFOS = [
         large=[
             varied(pairs, items=70, length=100),
             varied(pairs, length=900, strength=1.137),
-            varied(columns, length=4500),
+            varied(columns, length=2500),
             varied(columns, length=70, features=130, strength=1.137),
         ],
         refusals=[

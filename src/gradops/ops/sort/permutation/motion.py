@@ -38,7 +38,8 @@ class Motion:
         if d_strength is not None:
             self._d_strength = self._d_strength + d_strength
         # Moving a run of linked keys together changes nothing, so each is measured from its run's first.
-        u = (row.keys - row.keys.gather(-1, _run_starts(start == end))) * row.rate
+        half = row.keys / 2  # whose differences cannot overflow
+        u = (half - half.gather(-1, _run_starts(start == end))) * (2 * row.rate)
         d_u = row.rate * self._d_keys - u * (row.rate.abs() * self._d_strength)
         self._d_u = torch.where(row.moves, d_u, 0)[..., None]
         self._d_thresholds = self._over_windows(self._d_u) / (end - start).clamp(min=1)[..., None]

@@ -1,4 +1,4 @@
-"""Sorting by keys in Numba, a row a task. Each finds its `windows`, and sums over them (`mix`) by a `tree`."""
+"""Sorting by keys in Numba, a row a task: its `windows` are found, and summed over (`mix`) by a `tree`."""
 
 import math
 
@@ -56,6 +56,6 @@ def range_sums(values: Tensor, ranges: Tensor, transposed: Tensor, out: Tensor) 
 
 
 def _by_row(batch_rank: int, *tensors: Tensor) -> list[Array]:
-    """With one dimension for the batch. The outputs are contiguous and wide enough, so they are not copied."""
+    """With one dimension for the batch. Outputs are contiguous and wide enough, so they are not copied."""
     row_count = math.prod(tensors[0].shape[:batch_rank])
     return [as_array(each.reshape(row_count, *each.shape[batch_rank:])) for each in tensors]

@@ -14,10 +14,10 @@ from gradops.ops.sort.permutation.cpu.tree import Tree, add_range, distance, gro
 @inlined
 def _window(windows: Array, centres: Array, place: int) -> tuple[int, int, float]:
     """Its start, its end and its first key's share."""
-    if place == len(centres):
-        return place, place, 0.0
-    start, end = np.int64(windows[START, place]), np.int64(windows[END, place])
-    return start, end, (place - start) / max(end - start, 1) + centres[place]
+    start, end, centre = place, place, 0.0
+    if place < len(centres):
+        start, end, centre = windows[START, place], windows[END, place], centres[place]
+    return start, end, (place - start) / max(end - start, 1) + centre
 
 
 @inlined

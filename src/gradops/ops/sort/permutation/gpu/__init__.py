@@ -15,7 +15,7 @@ from gradops.ops.sort.permutation.gpu.cells import Shape, cell_launch, feature_b
 from gradops.ops.sort.permutation.gpu.mix import mix_values, sum_ranges
 from gradops.ops.sort.permutation.gpu.notes import note_rows
 from gradops.ops.sort.permutation.gpu.tree import tree_of_keys, tree_of_terms, tree_of_values
-from gradops.ops.sort.permutation.gpu.windows import find_spans, find_windows
+from gradops.ops.sort.permutation.gpu.windows import bound_windows, find_spans
 
 
 def arrange_keys(
@@ -38,7 +38,7 @@ def arrange_keys(
     shape = math.prod(keys.shape[:-1]), keys.shape[-1], 1
     nodes = tree_of_keys(shape, ordered, notes)
     cell_launch(find_spans, shape)(ordered, notes, nodes, spans)
-    cell_launch(find_windows, shape)(ordered, notes, nodes, spans, windows, centres)
+    cell_launch(bound_windows, shape)(ordered, notes, nodes, spans, windows, centres)
 
 
 def sort_by(

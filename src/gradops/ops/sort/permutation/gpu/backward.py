@@ -18,6 +18,7 @@ from gradops.ops.sort.permutation.gpu.cells import (
     Cells,
     Keys,
     at,
+    gain,
     kept_count,
     load_at,
     open_keys,
@@ -43,26 +44,25 @@ def find_terms(
     row_count: tl.int64,
     n: tl.int32,
     features: tl.int64,
-    PLACES: tl.constexpr,
-    FEATURES: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
     """Each row has two rows of terms: those for its keys' gradient, and then those for its values'."""
-    cells = own_cells(row_count, n, features, PLACES, FEATURES)
+    cells = own_cells(row_count, n, features, TILE)
     keys, place = open_keys(ordered_ptr, notes_ptr, cells), cells.place
     window = open_window(windows_ptr, centres_ptr, keys, cells, place, cells.real)
     start, end, inside = window.start, window.end, cells.real & cells.has_feature
     grad = load_at(grad_ptr, cells, place, start < end)
     following = open_window(windows_ptr, centres_ptr, keys, cells, place + 1, start < end)
     tl.store(
-        terms_ptr + at(_half(cells, 1), place), times(level_weight(window, following, keys), grad), inside
+        at(terms_ptr, _half(cells, 1), place), times(level_weight(window, following, keys), grad), inside
     )
 
     step = grad - load_at(grad_ptr, cells, place - 1, start < end)
     mean = range_sum(leaves_ptr, nodes_ptr, cells, start, end, 1 / tl.maximum(end - start, 1).to(tl.float64))
-    tl.store(terms_ptr + at(_half(cells, 0), place), times(step, mean), inside)
+    tl.store(at(terms_ptr, _half(cells, 0), place), times(step, mean), inside)
     moment = range_sum(leaves_ptr, nodes_ptr, cells, start, end, -window.centre, 1.0, keys)
     stretch = tl.sum(times(step, moment), 1, keep_dims=True)
-    tl.store(by_strength_ptr + _block_at(cells, place), times(-tl.abs(_gain(keys)), stretch), cells.real)
+    tl.store(by_strength_ptr + _block_at(cells, place), times(-tl.abs(gain(keys)), stretch), cells.real)
 
 
 @triton.jit
@@ -82,12 +82,11 @@ def sum_terms(
     row_count: tl.int64,
     n: tl.int32,
     features: tl.int64,
-    PLACES: tl.constexpr,
-    FEATURES: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
-    cells = own_cells(row_count, n, features, PLACES, FEATURES)
+    cells = own_cells(row_count, n, features, TILE)
     keys, place, real = open_keys(ordered_ptr, notes_ptr, cells), cells.place, cells.real
-    is_kept, key = place < kept_count(notes_ptr, cells), tl.load(keys.ptr + place, real, 0)
+    is_kept, key = real & (place < kept_count(notes_ptr, cells)), tl.load(keys.ptr + place, real, 0)
     source = tl.load(plane(windows_ptr, cells, ORDER, 3) + place, real, 0)
     first = tl.load(plane(spans_ptr, cells, START, 2) + place, real, 0)
     last = tl.load(plane(spans_ptr, cells, END, 2) + place, real, 0)
@@ -101,14 +100,13 @@ def sum_terms(
     )
     by_values = tl.where(mixes, times(head, g_first) + times(tail, g_last), g_first)
     by_values += range_sum(terms_ptr, nodes_ptr, _half(cells, 1), first, tl.maximum(last - 1, first), 1.0)
-    tl.store(by_values_ptr + at(cells, source), finished(by_values, is_kept, keys), real & cells.has_feature)
+    tl.store(at(by_values_ptr, cells, source), finished(by_values, is_kept, keys), real & cells.has_feature)
 
     by_u = times(g_last - g_first, load_at(leaves_ptr, cells, place, mixes))
     by_u -= range_sum(terms_ptr, nodes_ptr, _half(cells, 0), first, last, 1.0)
     by_u = tl.where(mixes & (tl.abs(key) < math.inf), tl.sum(by_u, 1, keep_dims=True), 0)
-    is_first_block = tl.min(cells.feature) == 0
-    by_strength = tl.load(by_strength_ptr + cells.row, real & is_first_block, 0)
-    by_keys = times(_gain(keys), by_u) + times(_gap_slope(notes_ptr, cells, keys), by_strength)
+    by_strength = tl.load(by_strength_ptr + cells.row, tl.min(cells.feature) == 0, 0)  # for one block only
+    by_keys = times(gain(keys), by_u) + times(_gap_slope(notes_ptr, cells, keys), by_strength)
     tl.store(by_keys_ptr + _block_at(cells, source), finished(by_keys, is_kept, keys), real)
 
 
@@ -127,19 +125,11 @@ def _block_at(cells: Cells, place: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _gain(keys: Keys) -> tl.tensor:
-    """The rate, but 0 at strength 0."""
-    return tl.where(tl.abs(keys.rate) == math.inf, 0, keys.rate)
-
-
-@triton.jit
 def _gap_slope(notes_ptr: tl.tensor, cells: Cells, keys: Keys) -> tl.tensor:
     """The default strength's derivative by each sorted key."""
     noted: tl.tuple = ()
     for field in tl.static_range(RATE):
-        noted += (tl.load(notes_ptr + cells.row * NOTES + field, cells.real, 0),)
+        noted += (tl.load(notes_ptr + cells.row * NOTES + field),)
     window = gaps.Window(*noted)
-    slope = (gaps.weights(cells.place, window) - gaps.weights(cells.place + 1, window)) / gaps.total_weight(
-        window
-    )
-    return tl.where(keys.rate < 0, -slope, slope)
+    fall = gaps.weights(cells.place, window) - gaps.weights(cells.place + 1, window)
+    return fall * (tl.where(keys.rate < 0, -1, 1) / gaps.total_weight(window))

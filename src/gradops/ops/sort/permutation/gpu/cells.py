@@ -1,5 +1,7 @@
-"""How kernels cover contiguous rows: a tile is a run of places, across rows, by some of their features."""
+"""How kernels cover contiguous rows: a tile is a run of places by some of their features."""
 
+import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import triton
@@ -17,12 +19,20 @@ RATE, COUNT, NOTES = map(tl.constexpr, (arrangement.RATE, arrangement.COUNT, arr
 CELLS = 64
 WARPS = 1
 MOST_FEATURES = 64
-FEWEST_PLACES = 4
+# Rows of up to twice this length share tiles, each taking this many places.
+SHORT_RUN = 16
 # A search first looks this far, which at usual strengths is far enough.
 LEAP = tl.constexpr(8)
 
 Shape = tuple[int, int, int]
 """Rows, places and features."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    places: int
+    run: int
+    features: int
 
 
 class Cells(NamedTuple):
@@ -50,38 +60,47 @@ def feature_blocks(features: int) -> int:
     return cdiv(features, feature_tile(features))
 
 
+def tiles_over(shape: Shape, places: int, run: int) -> tuple[int, Tile]:
+    """How many tiles cover it, if each has so many places, in runs of this length from each of its rows."""
+    row_count, n, features = shape
+    count = cdiv(row_count, places // run) * cdiv(n, run) * feature_blocks(features)
+    return count, Tile(places, run, feature_tile(features))
+
+
 @plan
 def cell_launch(kernel: Any, shape: Shape) -> Launch:
     row_count, n, features = unhinted(shape)
-    places = max(CELLS // feature_tile(features), FEWEST_PLACES)
-    programs = cdiv(row_count * n, places) * feature_blocks(features)
-    tile = {"PLACES": places, "FEATURES": feature_tile(features), "num_warps": WARPS}
-    return Launch(kernel, programs, row_count=row_count, n=n, features=features, **tile)
+    places = max(CELLS // feature_tile(features), 1)
+    programs, tile = tiles_over(shape, places, min(places, SHORT_RUN) if n <= 2 * SHORT_RUN else places)
+    return Launch(kernel, programs, row_count=row_count, n=n, features=features, TILE=tile, num_warps=WARPS)
 
 
 @triton.jit
-def own_cells(
-    row_count: tl.int64, n: tl.int32, features: tl.int64, PLACES: tl.constexpr, FEATURES: tl.constexpr
-) -> Cells:
-    if FEATURES == 1:
+def own_cells(row_count: tl.int64, n: tl.int32, features: tl.int64, TILE: tl.constexpr) -> Cells:
+    """A cell that is not real still has a row that exists."""
+    if TILE.features == 1:
         features = tl.full((), 1, tl.int64)  # a constant, which saves a product in every address
-    blocks = ((features - 1) // FEATURES + 1).to(tl.int32)
-    first = (tl.program_id(0) // blocks).to(tl.int64) * PLACES
-    step = (first % n).to(tl.int32) + tl.arange(0, PLACES)[:, None]
-    row = first // n + step // n
-    feature = (tl.program_id(0) % blocks).to(tl.int64) * FEATURES + tl.arange(0, FEATURES)[None, :]
-    return Cells(row, step % n, row < row_count, feature, feature < features, n, features)
+    blocks, runs = ((features - 1) // TILE.features + 1).to(tl.int32), tl.cdiv(n, TILE.run)
+    number, lane = tl.program_id(0) // blocks, tl.arange(0, TILE.places)[:, None]
+    row = tl.full((1, 1), TILE.places // TILE.run, tl.int64) * (number // runs)
+    if TILE.run < TILE.places:
+        row += lane // TILE.run
+    # Otherwise loads at these places get another layout than those at computed ones, which costs shuffles.
+    place = tl.max_contiguous(number % runs * TILE.run + lane % TILE.run, (1, 1))
+    feature = (tl.program_id(0) % blocks).to(tl.int64) * TILE.features + tl.arange(0, TILE.features)[None, :]
+    real = (row < row_count) & (place < n)
+    return Cells(tl.minimum(row, row_count - 1), place, real, feature, feature < features, n, features)
 
 
 @triton.jit
-def at(cells: Cells, place: tl.tensor) -> tl.tensor:
-    """The offsets of the cells' features at a place in their rows."""
-    return (cells.row * cells.n + place) * cells.features + cells.feature
+def at(ptr: tl.tensor, cells: Cells, place: tl.tensor) -> tl.tensor:
+    """The cells' features at a place in their rows."""
+    return ptr + (cells.row * cells.n * cells.features + cells.feature) + place * cells.features
 
 
 @triton.jit
 def load_at(ptr: tl.tensor, cells: Cells, place: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    return tl.load(ptr + at(cells, place), wanted & cells.has_feature, 0).to(tl.float64)
+    return tl.load(at(ptr, cells, place), wanted & cells.has_feature, 0).to(tl.float64)
 
 
 @triton.jit
@@ -92,13 +111,19 @@ def plane(ptr: tl.tensor, cells: Cells, WHICH: tl.constexpr, PLANES: tl.constexp
 
 @triton.jit
 def open_keys(ordered_ptr: tl.tensor, notes_ptr: tl.tensor, cells: Cells) -> Keys:
-    rate = tl.load(notes_ptr + cells.row * NOTES + RATE, cells.real, 0)
+    rate = tl.load(notes_ptr + cells.row * NOTES + RATE)
     return Keys(ordered_ptr + cells.row * cells.n, rate)
 
 
 @triton.jit
 def kept_count(notes_ptr: tl.tensor, cells: Cells) -> tl.tensor:
-    return tl.load(notes_ptr + cells.row * NOTES + COUNT, cells.real, 0).to(tl.int32)
+    return tl.load(notes_ptr + cells.row * NOTES + COUNT).to(tl.int32)
+
+
+@triton.jit
+def gain(keys: Keys) -> tl.tensor:
+    """The rate, but 0 at strength 0, where a window holds only ties and nothing has a gradient."""
+    return tl.where(tl.abs(keys.rate) == math.inf, 0, keys.rate)
 
 
 @triton.jit

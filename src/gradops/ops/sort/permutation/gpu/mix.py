@@ -77,11 +77,11 @@ def mix_values(
     row_count: tl.int64,
     n: tl.int32,
     features: tl.int64,
-    PLACES: tl.constexpr,
-    FEATURES: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
-    cells = own_cells(row_count, n, features, PLACES, FEATURES)
-    keys, is_kept = open_keys(ordered_ptr, notes_ptr, cells), cells.place < kept_count(notes_ptr, cells)
+    cells = own_cells(row_count, n, features, TILE)
+    keys = open_keys(ordered_ptr, notes_ptr, cells)
+    is_kept = cells.real & (cells.place < kept_count(notes_ptr, cells))
     window = open_window(windows_ptr, centres_ptr, keys, cells, cells.place, is_kept)
     following = open_window(windows_ptr, centres_ptr, keys, cells, cells.place + is_kept, is_kept)
     low, high = tl.minimum(window.end, following.start), tl.maximum(window.end, following.start)
@@ -89,7 +89,7 @@ def mix_values(
     total = range_sum(leaves_ptr, nodes_ptr, cells, low, high, level_weight(window, following, keys))
     total += range_sum(leaves_ptr, nodes_ptr, cells, window.start, low, 1 - window.share, 1.0, keys)
     total += range_sum(leaves_ptr, nodes_ptr, cells, high, following.end, falling, -1.0, keys)
-    tl.store(out_ptr + at(cells, cells.place), finished(total, is_kept, keys), cells.real & cells.has_feature)
+    tl.store(at(out_ptr, cells, cells.place), finished(total, is_kept, keys), cells.real & cells.has_feature)
 
 
 @triton.jit
@@ -101,11 +101,10 @@ def sum_ranges(
     row_count: tl.int64,
     n: tl.int32,
     features: tl.int64,
-    PLACES: tl.constexpr,
-    FEATURES: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
-    cells = own_cells(row_count, n, features, PLACES, FEATURES)
+    cells = own_cells(row_count, n, features, TILE)
     start = tl.load(plane(ranges_ptr, cells, START, 2) + cells.place, cells.real, 0)
     end = tl.load(plane(ranges_ptr, cells, END, 2) + cells.place, cells.real, 0)
     total = range_sum(leaves_ptr, nodes_ptr, cells, start, end, 1.0)
-    tl.store(out_ptr + at(cells, cells.place), total, cells.real & cells.has_feature)
+    tl.store(at(out_ptr, cells, cells.place), total, cells.real & cells.has_feature)

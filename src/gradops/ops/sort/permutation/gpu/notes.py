@@ -15,10 +15,10 @@ from gradops.ops.sort.permutation.gpu.cells import COUNT, NOTES, RATE, is_near, 
 
 LEAST_STRENGTH = tl.constexpr(arrangement.LEAST_STRENGTH)
 ROWS = 8
-COLUMNS = 128
+COLUMNS = 64
 WARPS = 4
-# A longer row is measured by several programs, and noted by a second launch.
-SEGMENT = 4096
+# A longer row is measured by several programs, and noted by a second launch. A multiple of COLUMNS.
+SEGMENT = 1024
 
 
 def note_rows(

@@ -5,6 +5,9 @@ level has only full nodes, and follows the one below it. Without leaves every va
 every distance is 0.
 """
 
+import math
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -21,19 +24,20 @@ from gradops.ops.sort.permutation.gpu.cells import (
     Shape,
     at,
     distance,
-    feature_blocks,
     feature_tile,
+    gain,
     load_at,
     open_keys,
     own_cells,
     plane,
+    tiles_over,
     times,
 )
 
 BRANCH_BITS = tl.constexpr(arrangement.BRANCH_BITS)
 BRANCHES = tl.constexpr(1 << arrangement.BRANCH_BITS)
-NODES_A_TILE = 64
-GROWING_WARPS = 4
+NODES_A_TILE = 8
+CHILDREN_A_WARP = 128
 
 
 def tree_of_keys(shape: Shape, ordered: Tensor, notes: Tensor) -> Tensor:
@@ -65,11 +69,12 @@ def _grown(shape: Shape, device: torch.device, *operands: Tensor | None) -> Tens
 @plan
 def _plan(row_count: int, n: int, features: int) -> list[Launch]:
     places, launches, children_at = max(NODES_A_TILE // feature_tile(features), 1), [], -n
-    tile = {"PLACES": places, "FEATURES": feature_tile(features), "num_warps": GROWING_WARPS}
-    sizes = {"row_count": row_count, "n": n, "features": unhinted(features)}
+    fixed = {"row_count": row_count, "n": n, "features": unhinted(features)}
+    warps = cdiv(places * BRANCHES.value * feature_tile(features), CHILDREN_A_WARP)
     for bits in range(0, max(n.bit_length() - BRANCH_BITS.value, 1), BRANCH_BITS.value):
-        programs = cdiv(row_count * cdiv(n >> bits, BRANCHES.value), places) * feature_blocks(features)
-        launches.append(Launch(_grow, programs, **sizes, bits=bits, children_at=children_at, **tile))
+        programs, tile = tiles_over((row_count, cdiv(n >> bits, BRANCHES.value), features), places, places)
+        level = {"bits": bits, "children_at": children_at}
+        launches.append(Launch(_grow, programs, **fixed, **level, TILE=tile, num_warps=warps))
         children_at += n >> bits
     return launches
 
@@ -93,11 +98,10 @@ def _grow(
     features: tl.int64,
     bits: tl.int32,
     children_at: tl.int32,
-    PLACES: tl.constexpr,
-    FEATURES: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
     """One level, whose children have 2^bits leaves each. They lie along the tile's middle axis."""
-    flat = own_cells(row_count, tl.cdiv(n >> bits, BRANCHES), features, PLACES, FEATURES)
+    flat = own_cells(row_count, tl.cdiv(n >> bits, BRANCHES), features, TILE)
     row, place, real = flat.row[:, :, None], flat.place[:, :, None], flat.real[:, :, None]
     cells = Cells(row, place, real, flat.feature[:, None, :], flat.has_feature[:, None, :], n, flat.features)
     child = place * BRANCHES + tl.arange(0, BRANCHES)[None, :, None]
@@ -113,7 +117,7 @@ def _grow(
         mean = load_at(
             values_ptr, cells, tl.load(plane(windows_ptr, cells, ORDER, 3) + child, exists, 0), exists
         )
-        tl.store(leaves_ptr + at(cells, child), mean, inside)
+        tl.store(at(leaves_ptr, cells, child), mean, inside)
     elif leaves_ptr is not None:
         mean = load_at(leaves_ptr, cells, child, exists)
 
@@ -136,16 +140,17 @@ def range_sum(
     end: tl.tensor,
     weight: tl.tensor,
     slope: tl.tensor = None,
-    keys: Keys = None,
+    keys: Any = None,
 ) -> tl.tensor:
     """The sum over each range of value * (weight + slope * the distance from the range's first key)."""
     total = tl.zeros((start.shape[0], cells.feature.shape[1]), tl.float64)
-    first = None if keys is None else tl.load(keys.ptr + start, start < end, 0)
+    ramp = None if keys is None else _open_ramp(keys, start, start < end, slope)
     head, tail = _whole_parents(start, end)
     for step in range(tl.max(head - start + end - tail)):
         leaf = start + step + tl.where(start + step < head, 0, tail - head)
+        at_leaf = _weight_at(leaf, leaf < end, weight, ramp)
         value = 1.0 if leaves_ptr is None else load_at(leaves_ptr, cells, leaf, leaf < end)
-        total += times(_weight_at(leaf, leaf < end, weight, slope, keys, first), value)
+        total = tl.where((leaf < end) & (at_leaf != 0), total + at_leaf * value, total)
 
     bits = 0
     level_at = 0
@@ -157,8 +162,8 @@ def range_sum(
         for step in range(tl.max(head - start + end - tail)):
             node = start + step + tl.where(start + step < head, 0, tail - head)
             mean_ptr, inside = nodes_ptr + _mean_at(cells, level_at + node), (node < end) & cells.has_feature
-            at_node = _weight_at(node << bits, node < end, weight, slope, keys, first)
-            total += times(size * at_node, tl.load(mean_ptr, inside, 0))
+            at_node = _weight_at(node << bits, node < end, weight, ramp)
+            total += times(tl.where(node < end, size * at_node, 0), tl.load(mean_ptr, inside, 0))
             if keys is not None:
                 total += size * slope * tl.load(mean_ptr + cells.features, inside, 0)
         level_at, goes_up = level_at + (cells.n >> bits), any_lane(head < tail)
@@ -173,9 +178,19 @@ def _whole_parents(start: tl.tensor, end: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _weight_at(
-    place: tl.tensor, wanted: tl.tensor, weight: tl.tensor, slope: tl.tensor, keys: Keys, first: tl.tensor
-) -> tl.tensor:
-    if keys is not None:
-        weight += slope * distance(first, tl.load(keys.ptr + place, wanted, 0), keys.rate)
-    return tl.where(wanted, weight, 0)
+def _open_ramp(keys: Keys, start: tl.tensor, wanted: tl.tensor, slope: tl.tensor) -> tl.tuple:
+    """Infinite keys share a range only with their equals, so they are all read as 0."""
+    first = tl.load(keys.ptr + start, wanted, 0)
+    is_finite = tl.abs(first) < math.inf
+    return keys.ptr, is_finite, tl.where(is_finite, first, 0), slope * gain(keys)
+
+
+@triton.jit
+def _weight_at(place: tl.tensor, wanted: tl.tensor, weight: tl.tensor, ramp: tl.tuple) -> tl.tensor:
+    if ramp is None:
+        found = weight
+    else:
+        keys_ptr, is_finite, first, rise = ramp
+        key = tl.load(keys_ptr + place, wanted & is_finite, first)
+        found = weight + rise * (key.to(tl.float64) - first.to(tl.float64))
+    return found

@@ -32,13 +32,13 @@ def find_spans(
     row_count: tl.int64,
     n: tl.int32,
     features: tl.int64,
-    PLACES: tl.constexpr,
-    FEATURES: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
-    cells = own_cells(row_count, n, features, PLACES, FEATURES)
+    cells = own_cells(row_count, n, features, TILE)
     keys, count, place = open_keys(ordered_ptr, notes_ptr, cells), kept_count(notes_ptr, cells), cells.place
-    before = _reach(nodes_ptr, keys, cells, -1, tl.where(place < count, place, 0))
-    after = _reach(nodes_ptr, keys, cells, 1, count - 1 - place)
+    is_kept = cells.real & (place < count)
+    before = _reach(nodes_ptr, keys, cells, -1, tl.where(is_kept, place, 0))
+    after = _reach(nodes_ptr, keys, cells, 1, tl.where(is_kept, count - 1 - place, 0))
     tl.store(plane(spans_ptr, cells, START, 2) + place, place + 1 - before, cells.real)
     tl.store(plane(spans_ptr, cells, END, 2) + place, place + 1 + after, cells.real)
 
@@ -55,7 +55,7 @@ def _reach(nodes_ptr: tl.tensor, keys: Keys, cells: Cells, SIDE: tl.constexpr, m
 
 
 @triton.jit
-def find_windows(
+def bound_windows(
     ordered_ptr: tl.tensor,
     notes_ptr: tl.tensor,
     nodes_ptr: tl.tensor,
@@ -65,10 +65,9 @@ def find_windows(
     row_count: tl.int64,
     n: tl.int32,
     features: tl.int64,
-    PLACES: tl.constexpr,
-    FEATURES: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
-    cells = own_cells(row_count, n, features, PLACES, FEATURES)
+    cells = own_cells(row_count, n, features, TILE)
     keys, place, real = open_keys(ordered_ptr, notes_ptr, cells), cells.place, cells.real
     ends_ptr, starts_ptr = plane(spans_ptr, cells, END, 2) + place, plane(spans_ptr, cells, START, 2) + place
     start = place - run_length(ends_ptr, -1, tl.where(real, place, 0), _is_past, (place,))
@@ -76,7 +75,7 @@ def find_windows(
     total = range_sum(None, nodes_ptr, cells, start, end, 0.0, 1.0, keys)
     tl.store(plane(windows_ptr, cells, START, 3) + place, start, real)
     tl.store(plane(windows_ptr, cells, END, 3) + place, end, real)
-    tl.store(centres_ptr + at(cells, place), total / tl.maximum(end - start, 1), real)
+    tl.store(at(centres_ptr, cells, place), total / tl.maximum(end - start, 1), real)
 
 
 @triton.jit
