@@ -12,7 +12,7 @@ from gradops._core.saved import Saved
 from gradops.kit import Operator
 from gradops.ops.primitive import primitive
 from gradops.ops.sort.permutation import reference
-from gradops.ops.sort.permutation.rows import rows_at, sorted_row, unsorted
+from gradops.ops.sort.permutation.rows import sorted_row, unsorted
 
 range_sums: Operator = primitive(
     reference.range_sums,
@@ -27,7 +27,7 @@ class Motion:
     """For a call of `sort_by` or of its backward pass, and tangents of the keys or of the strength."""
 
     def __init__(self, saved: Saved, d_keys: Tensor | None, d_strength: Tensor | None) -> None:
-        self._windows, self._spans = saved.windows[..., :2, :], saved.spans
+        self._windows, self._spans = saved.windows[..., :2, :].contiguous(), saved.spans
         start, end, _ = saved.windows.unbind(-2)
         self._order, self._is_open = saved.windows[..., 2, :].long(), (start < end)[..., None]
         row = self._row = sorted_row(saved.keys, saved.strengths, self._order, saved.notes)
@@ -40,13 +40,13 @@ class Motion:
         # Moving a run of linked keys together changes nothing, so each is measured from its run's first.
         half = row.keys / 2  # whose differences cannot overflow
         u = (half - half.gather(-1, _run_starts(start == end))) * (2 * row.rate)
-        d_u = row.rate * self._d_keys - u * (row.rate.abs() * self._d_strength)
+        d_u = torch.addcmul(row.rate * self._d_keys, u, -row.rate.abs() * self._d_strength)
         self._d_u = torch.where(row.moves, d_u, 0)[..., None]
         self._d_thresholds = self._over_windows(self._d_u) / (end - start).clamp(min=1)[..., None]
 
     def of_result(self, values: Tensor) -> Tensor:
         v = self._sorted(values)
-        fall = self._over_windows(v * self._d_u) - self._over_windows(v) * self._d_thresholds
+        fall = self._over_windows(v * self._d_u).addcmul(self._over_windows(v), self._d_thresholds, value=-1)
         return (fall - fall.roll(-1, -2)).to(values.dtype)  # window 0 is empty, as window n would be
 
     def of_values_gradient(self, grad: Tensor) -> Tensor:
@@ -66,9 +66,8 @@ class Motion:
         return unsorted(d_by_keys.to(by_keys.dtype)[..., None], self._order)[..., 0], d_by_strength
 
     def _sorted(self, values: Tensor) -> Tensor:
-        return torch.where(self._row.moves[..., None], rows_at(values, self._order), 0).to(
-            self._row.keys.dtype
-        )
+        ordered = values.gather(-2, self._order[..., None].expand_as(values))
+        return torch.where(self._row.moves[..., None], ordered, 0).to(self._row.keys.dtype)
 
     def _over_windows(self, values: Tensor) -> Tensor:
         return range_sums(values, self._windows, self._spans)

@@ -27,7 +27,7 @@ from gradops.ops.sort.permutation.gpu.cells import (
     times,
 )
 from gradops.ops.sort.permutation.gpu.mix import finished, level_weight, open_window, share_of
-from gradops.ops.sort.permutation.gpu.tree import range_sum
+from gradops.ops.sort.permutation.gpu.tree import level_sum, range_sum
 
 
 @triton.jit
@@ -58,7 +58,7 @@ def find_terms(
     )
 
     step = grad - load_at(grad_ptr, cells, place - 1, start < end)
-    mean = range_sum(leaves_ptr, nodes_ptr, cells, start, end, 1 / tl.maximum(end - start, 1).to(tl.float64))
+    mean = level_sum(leaves_ptr, nodes_ptr, cells, start, end, 1 / tl.maximum(end - start, 1).to(tl.float64))
     tl.store(at(terms_ptr, _half(cells, 0), place), times(step, mean), inside)
     moment = range_sum(leaves_ptr, nodes_ptr, cells, start, end, -window.centre, 1.0, keys)
     stretch = tl.sum(times(step, moment), 1, keep_dims=True)
@@ -99,11 +99,11 @@ def sum_terms(
         load_at(grad_ptr, cells, last - 1, is_kept),
     )
     by_values = tl.where(mixes, times(head, g_first) + times(tail, g_last), g_first)
-    by_values += range_sum(terms_ptr, nodes_ptr, _half(cells, 1), first, tl.maximum(last - 1, first), 1.0)
+    by_values += level_sum(terms_ptr, nodes_ptr, _half(cells, 1), first, tl.maximum(last - 1, first), 1.0)
     tl.store(at(by_values_ptr, cells, source), finished(by_values, is_kept, keys), real & cells.has_feature)
 
     by_u = times(g_last - g_first, load_at(leaves_ptr, cells, place, mixes))
-    by_u -= range_sum(terms_ptr, nodes_ptr, _half(cells, 0), first, last, 1.0)
+    by_u -= level_sum(terms_ptr, nodes_ptr, _half(cells, 0), first, last, 1.0)
     by_u = tl.where(mixes & (tl.abs(key) < math.inf), tl.sum(by_u, 1, keep_dims=True), 0)
     by_strength = tl.load(by_strength_ptr + cells.row, tl.min(cells.feature) == 0, 0)  # for one block only
     by_keys = times(gain(keys), by_u) + times(_gap_slope(notes_ptr, cells, keys), by_strength)

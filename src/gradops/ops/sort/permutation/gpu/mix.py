@@ -18,7 +18,7 @@ from gradops.ops.sort.permutation.gpu.cells import (
     own_cells,
     plane,
 )
-from gradops.ops.sort.permutation.gpu.tree import range_sum
+from gradops.ops.sort.permutation.gpu.tree import level_sum, range_sum
 
 
 class Window(NamedTuple):
@@ -86,7 +86,7 @@ def mix_values(
     following = open_window(windows_ptr, centres_ptr, keys, cells, cells.place + is_kept, is_kept)
     low, high = tl.minimum(window.end, following.start), tl.maximum(window.end, following.start)
     falling = share_of(tl.load(keys.ptr + high, high < following.end, 0), following, keys)
-    total = range_sum(leaves_ptr, nodes_ptr, cells, low, high, level_weight(window, following, keys))
+    total = level_sum(leaves_ptr, nodes_ptr, cells, low, high, level_weight(window, following, keys))
     total += range_sum(leaves_ptr, nodes_ptr, cells, window.start, low, 1 - window.share, 1.0, keys)
     total += range_sum(leaves_ptr, nodes_ptr, cells, high, following.end, falling, -1.0, keys)
     tl.store(at(out_ptr, cells, cells.place), finished(total, is_kept, keys), cells.real & cells.has_feature)
@@ -106,5 +106,5 @@ def sum_ranges(
     cells = own_cells(row_count, n, features, TILE)
     start = tl.load(plane(ranges_ptr, cells, START, 2) + cells.place, cells.real, 0)
     end = tl.load(plane(ranges_ptr, cells, END, 2) + cells.place, cells.real, 0)
-    total = range_sum(leaves_ptr, nodes_ptr, cells, start, end, 1.0)
+    total = level_sum(leaves_ptr, nodes_ptr, cells, start, end, 1.0)
     tl.store(at(out_ptr, cells, cells.place), total, cells.real & cells.has_feature)

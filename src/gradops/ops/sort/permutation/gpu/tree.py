@@ -6,7 +6,6 @@ every distance is 0.
 """
 
 import math
-from typing import Any
 
 import torch
 import triton
@@ -132,6 +131,18 @@ def _grow(
 
 
 @triton.jit
+def level_sum(
+    leaves_ptr: tl.tensor,
+    nodes_ptr: tl.tensor,
+    cells: Cells,
+    start: tl.tensor,
+    end: tl.tensor,
+    weight: tl.tensor,
+) -> tl.tensor:
+    return range_sum(leaves_ptr, nodes_ptr, cells, start, end, weight, None, None)
+
+
+@triton.jit
 def range_sum(
     leaves_ptr: tl.tensor,
     nodes_ptr: tl.tensor,
@@ -139,8 +150,8 @@ def range_sum(
     start: tl.tensor,
     end: tl.tensor,
     weight: tl.tensor,
-    slope: tl.tensor = None,
-    keys: Any = None,
+    slope: tl.tensor,
+    keys: Keys,
 ) -> tl.tensor:
     """The sum over each range of value * (weight + slope * the distance from the range's first key)."""
     total = tl.zeros((start.shape[0], cells.feature.shape[1]), tl.float64)
