@@ -114,6 +114,7 @@ TARGETS = {
         "soft_rank, *, default": Targets(forward=1.3, both=1.3),
         "soft_sort, *, default": Targets(forward=1.3, both=1.3),
         "soft_quantile, *, default": Targets(forward=1.3, both=1.3),
+        "soft_sort_by, 4,096 x 1,024": Targets(forward=2, both=2, as_graph=True),
         "sort_patterns, *": Targets(forward=2),
         # The memory is that of the result and the gradient, and a tenth more.
         "soft_topk_mask, 65,536 x 64, *": Targets(forward=0.25, mib=35.2, as_graph=True),

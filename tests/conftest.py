@@ -77,6 +77,7 @@ SMALL_TILES = {
     "sort.gpu.short": {"LONGEST": 16},
     "sort.gpu.long": {"TILE": 8, "LANES": 2, "RESULT_TILE": 16},
     "sort.gpu.tiles": {"THREADS_A_WARP": 4, "RUN": 2, "RUN_WITHOUT_A_SORT": 4},
+    "sort.permutation.gpu.notes": {"COLUMNS": 16, "SEGMENT": 32},
     "sort.gpu.spread": {"SMALLEST_TILE": 4, "LARGEST_TILE": 4},
     "retrieval.gpu.lists": {"WIDTHS": (4, 8), "CELLS_A_WARP": 32, "FEW_LISTS": 2},
     "retrieval.gpu.ranks": {"PARTNERS_A_STEP": 2, "LANES": 16},

@@ -15,6 +15,7 @@ from gradops.ops.retrieval.api import soft_average_precision, soft_ndcg
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
 from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
 from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort
+from gradops.ops.sort.permutation.api import soft_permutation, soft_sort_by
 from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
 from gradops.ops.sort.topk.api import soft_topk_mask
@@ -46,9 +47,11 @@ __all__ = [
     "soft_dtw_pairwise",
     "soft_histogram",
     "soft_ndcg",
+    "soft_permutation",
     "soft_quantile",
     "soft_rank",
     "soft_sort",
+    "soft_sort_by",
     "soft_topk_mask",
     "spearman",
 ]

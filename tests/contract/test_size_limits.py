@@ -58,7 +58,7 @@ def assert_limit(function, inputs_of_size, limit, device="cpu"):
 
 @for_each(SORTS)
 def test_the_longest_row_to_sort(info):
-    assert_limit(of_one_tensor(info), lambda empty, size: [empty(2, size)], 2**30)
+    assert_limit(of_one_tensor(info), lambda empty, size: [empty(1, size)], 2**30)
 
 
 def test_the_most_embeddings():

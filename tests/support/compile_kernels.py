@@ -14,6 +14,7 @@ import torch
 import triton
 from largest_tiles import run_with_the_largest_tiles
 
+import gradops
 from gradops._core import gpu
 from gradops._core.backends import Forcing
 from gradops._core.cases import Draw
@@ -62,6 +63,8 @@ def main(architecture, *options):
         with Forcing("offline"), compiling(architecture, is_new) as others:
             for sample in built_in_samples():
                 run_with_gradients(sample.function, sample.inputs(Draw("cpu", dtype)))
+            x = Draw("cpu", dtype).normal(2, 5).requires_grad_()  # its second derivative has a kernel
+            torch.autograd.grad(gradops.soft_sort_by(x, x), x, x, create_graph=True)[0].sum().backward()
         built += largest + others
     for each in built:
         if each.name in ("accumulate", "distribute"):

@@ -10,6 +10,7 @@ from torch import Tensor
 from gradops._core.benchmarks import Benchmark, Limit, Peer, tiny_call, via_cpu
 from gradops._core.cases import Draw, Function
 from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort
+from gradops.ops.sort.permutation import benchmarks as permutation
 from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
 from gradops.ops.sort.topk import benchmarks as top_k
@@ -118,4 +119,5 @@ BENCHMARKS = [
     tiny_call("soft_sort", partial(soft_sort, strength=128 / 8)),
     tiny_call("isotonic_regression", isotonic_regression),
     *[each for shape in _SHAPES for each in _hard_inputs(shape)],
+    *permutation.BENCHMARKS,
 ]

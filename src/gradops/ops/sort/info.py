@@ -12,6 +12,7 @@ from gradops._core.cases import Arguments, Draw, Recipe
 from gradops._core.info import Info, Refusal, Trait, varied
 from gradops.ops.samples import mask_of, rows
 from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort
+from gradops.ops.sort.permutation import info as permutation
 from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
 from gradops.ops.sort.topk import info as top_k
@@ -200,4 +201,5 @@ INFOS = [
         refusals=[Refusal(ValueError, "weight must be at least 0", weight=_X - 1)],
         shardings={"a.,a.,a.->a.": varied(partly_weighted, items=1, length=6)},
     ),
+    *permutation.INFOS,
 ]

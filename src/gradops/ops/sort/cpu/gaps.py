@@ -23,7 +23,7 @@ def finite_range(s: Array) -> tuple[int, int]:
 
 
 @inlined
-def _weight(position: int, first: float, length: float, trimmed: float) -> float:
+def gap_weight(position: int, first: float, length: float, trimmed: float) -> float:
     """That of the gap above a sorted position."""
     above, size = position - first - trimmed, length - 2 * trimmed
     pairs, total = max(above * (size - above), 0.0), max(size * (size**2 - 1), 1.0) / 6
@@ -60,7 +60,7 @@ def measure(s: Array, gaps: Array) -> None:
         trimmed = 0
     window, half = (float(first), float(last - first), float(trimmed)), 0.0
     for position in range(first + trimmed + 1, last - trimmed):
-        half += _weight(position, *window) * (s[position - 1] / 2 - s[position] / 2)
+        half += gap_weight(position, *window) * (s[position - 1] / 2 - s[position] / 2)
     gaps[FIRST], gaps[LENGTH], gaps[TRIMMED] = window
     gaps[GAP] = min(2 * half, LARGEST_FLOAT)
 
@@ -91,7 +91,7 @@ def through_gaps(
         stretch += by_x[place] * (sign * rate * offset)
     window, pull, above = (gaps[FIRST], gaps[LENGTH], gaps[TRIMMED]), stretch / (gaps[GAP] or 1.0), 0.0
     for position in range(len(x)):
-        place, below = blocks[ORDER, position], _weight(position + 1, *window)
+        place, below = blocks[ORDER, position], gap_weight(position + 1, *window)
         by_x[place] = sign * (by_x[place] * rate - pull * (below - above))
         above = below
     by_logarithm[row, 0] = -stretch
@@ -110,5 +110,5 @@ def slope_rows(row: int, blocks: Array, gaps: Array, out: Array) -> None:
     blocks, gaps, out = blocks[row], gaps[row], out[row]
     window = gaps[FIRST], gaps[LENGTH], gaps[TRIMMED]
     for position in range(len(out)):
-        rise = _weight(position + 1, *window) - _weight(position, *window)
+        rise = gap_weight(position + 1, *window) - gap_weight(position, *window)
         out[blocks[ORDER, position]] = rise / gaps[GAP] if gaps[GAP] > 0 else 0
