@@ -18,8 +18,8 @@ from gradops.ops.sort.gpu import long, short
 from gradops.ops.sort.gpu.ordering import count_nonzero, load_rows, sort_descending
 from gradops.ops.sort.gpu.problem import RANK
 from gradops.ops.sort.gpu.shuffle import before, cummax, gather, positions, scatter, stable_sort, suffix_max
-from gradops.ops.sort.gpu.spread import spread_tiling
-from gradops.ops.sort.gpu.tiles import fit_tiling, tile_launch
+from gradops.ops.sort.gpu.spread import SMALLEST_TILE, spread_tiling
+from gradops.ops.sort.gpu.tiles import choose_tiling, tile_launch
 from gradops.ops.sort.reference import kept_count
 
 # Of soft ranks s and centred hard ranks h: s, s * s, s * h and h * h.
@@ -53,7 +53,7 @@ def _plan(
     is_short: bool, ranks: Layout, target: Layout | None, mask: Layout | None
 ) -> tuple[Callable[..., None], int]:
     if is_short:
-        tiling = fit_tiling(ranks[0], short.LONGEST, RANK.value)
+        tiling = choose_tiling(ranks[0], SMALLEST_TILE, short.LONGEST)
         return tile_launch(_correlate_rows, tiling, {"ranks": ranks, "target": target, "mask": mask}), 1
     tiling = spread_tiling(ranks[0])
     return tile_launch(_correlate_tiles, tiling, {"ranks": ranks, "mask": mask}), tiling.tiles
@@ -68,10 +68,10 @@ def _sort_wide(values: tl.tensor, kept: tl.tensor) -> tl.tuple:
     bits = (0.0 - values).to(tl.int64, bitcast=True)
     has_low_words = any_lane(kept & (bits.to(tl.int32) != 0))
     keys = tl.where(kept, bits ^ (bits >> 63 & 2**63 - 1), 2**63 - 1)
-    order = positions(values)
-    for shift in range(tl.where(has_low_words, 0, 32), 64, 32):
-        words = ((keys ^ 2**31) >> shift).to(tl.int32)  # low words have no sign
-        order = gather(order, stable_sort(gather(words, order))[2])
+    order = positions(keys)
+    if has_low_words:
+        order = stable_sort(keys.to(tl.int32) ^ -(2**31), QUICK_TO_COMPILE=True)[2]  # they have no sign
+    order = gather(order, stable_sort(gather((keys >> 32).to(tl.int32), order))[2])
     keys = gather(keys, order)
     return keys, before(keys), order
 

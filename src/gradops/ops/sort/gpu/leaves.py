@@ -1,7 +1,6 @@
 """The first stage of a long fit: each tile of a row is fitted by itself."""
 
 import math
-from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -13,70 +12,21 @@ from gradops.ops.sort.gpu.pools import beyond
 from gradops.ops.sort.gpu.problem import FIT, KL_RANK, KL_SORT, WEIGHTED_FIT, Mode
 from gradops.ops.sort.gpu.rows import NOTES, SPOILED, open_rows
 from gradops.ops.sort.gpu.shuffle import positions
+from gradops.ops.sort.gpu.table import FIELDS, SCALE, TOTAL
 from gradops.ops.sort.gpu.tiles import in_fours
 
-# What the table notes of each tile, as float64. Its head and tail are the blocks that hold its first and its
-# last position. Each has three fields, and grows as the tile is joined to others.
-TOTAL, SCALE, OFFSET, HEAD = map(tl.constexpr, range(4))
-TAIL = tl.constexpr(HEAD.value + 3)
-FIELDS = tl.constexpr(TAIL.value + 3)
-
-
-class Block(NamedTuple):
-    value: tl.tensor
-    start: tl.tensor
-    end: tl.tensor
-
-
-class Pool(NamedTuple):
-    """In l2 the scale is the weight, and in kl the lead."""
-
-    total: tl.tensor
-    scale: tl.tensor
-
 
 @triton.jit
-def pool_of(totals: tl.tensor, scales: tl.tensor, wanted: tl.tensor, AXIS: tl.constexpr, MODE: Mode) -> Pool:
-    """The pool of the wanted pools."""
+def terms_of(fit: tl.tensor, extra: tl.tensor, MODE: Mode) -> tl.tuple:
+    """Each entry's total and scale, from its weight or in kl its height. In kl the scale is a lead."""
+    ones = tl.zeros_like(fit) + 1
     if MODE == KL_RANK or MODE == KL_SORT:
-        scale = tl.max(tl.where(wanted, scales, -beyond()), AXIS, keep_dims=True)
-        totals *= tl.exp(tl.minimum(scales - scale, 0))
-    else:
-        scale = tl.sum(tl.where(wanted, scales, 0).to(tl.float64), AXIS, keep_dims=True)
-    return Pool(tl.sum(tl.where(wanted, totals, 0), AXIS, keep_dims=True), scale)
-
-
-@triton.jit
-def pool_of_entries(
-    fit: tl.tensor, extra: tl.tensor, wanted: tl.tensor, AXIS: tl.constexpr, MODE: Mode
-) -> Pool:
-    """`extra` is their weights, or in kl their heights."""
-    if MODE == KL_RANK or MODE == KL_SORT:
-        pool = pool_of(1.0, extra, wanted, AXIS, MODE)
+        terms = ones, extra
     elif MODE == WEIGHTED_FIT:
-        pool = pool_of(fit * extra, extra, wanted, AXIS, MODE)
+        terms = fit * extra, extra
     else:
-        pool = pool_of(fit, 1, wanted, AXIS, MODE)
-    return pool
-
-
-@triton.jit
-def load_block(ptr: tl.tensor, wanted: tl.tensor) -> Block:
-    start, end = tl.load(ptr + 1, wanted, 0).to(tl.int32), tl.load(ptr + 2, wanted, 0).to(tl.int32)
-    return Block(tl.load(ptr, wanted, 0), start, end)
-
-
-@triton.jit
-def store_block(ptr: tl.tensor, block: Block, wanted: tl.tensor) -> None:
-    for field in tl.static_range(len(block)):
-        tl.store(ptr + field, block[field], wanted)
-
-
-@triton.jit
-def own_block(fits_ptr: tl.tensor, bounds_ptr: tl.tensor, origin: tl.tensor, inside: tl.tensor) -> Block:
-    """An entry's block within its tile, which starts at `origin`."""
-    bounds = tl.load(bounds_ptr, inside, 0)
-    return Block(tl.load(fits_ptr, inside, 0), origin + (bounds >> 16), origin + (bounds & 0xFFFF))
+        terms = fit, ones
+    return terms
 
 
 @triton.jit
@@ -120,7 +70,14 @@ def fit_tiles(
     tl.store(fits_ptr + cells, fit, inside)
     tl.store(bounds_ptr + cells, start << 16 | end, inside)
     if table_ptr is not None:
-        pool = pool_of_entries(fit, extra, tl.abs(fit) < beyond(), 1, MODE)
+        totals, scales = terms_of(fit, extra, MODE)
+        is_fitted = tl.abs(fit) < beyond()  # the one above would have every thread count the whole tile
+        if MODE == KL_RANK or MODE == KL_SORT:
+            scale = tl.max(tl.where(is_fitted, scales, -beyond()), 1, keep_dims=True)
+            totals = tl.exp(tl.minimum(scales - scale, 0))
+        else:
+            scale = tl.sum(tl.where(is_fitted, scales, 0), 1, keep_dims=True)
+        total = tl.sum(tl.where(is_fitted, totals, 0), 1, keep_dims=True)
         table_ptr += (rows * tl.cdiv(n, COLUMNS) + origin // COLUMNS) * FIELDS
-        tl.store(table_ptr + TOTAL, pool.total, rows < row_count)
-        tl.store(table_ptr + SCALE, pool.scale, rows < row_count)
+        tl.store(table_ptr + TOTAL, total, rows < row_count)
+        tl.store(table_ptr + SCALE, scale, rows < row_count)

@@ -9,26 +9,28 @@ from gradops._core.gpu import Launch
 from gradops._core.layout import Layout, cdiv, layout_of, plan
 from gradops._core.rows import rows_along
 from gradops._core.variants import hinted_if, unhinted
-from gradops.ops.sort.gpu import leaves, long_gaps, tiles
-from gradops.ops.sort.gpu.joins import join_halves, place_tiles
+from gradops.ops.sort.gpu import long_gaps, tiles
+from gradops.ops.sort.gpu.joins import join_halves
 from gradops.ops.sort.gpu.leaves import fit_tiles
 from gradops.ops.sort.gpu.ordering import sort_rows
-from gradops.ops.sort.gpu.problem import FIT, HARD_SORT, WEIGHTED_FIT, Mode
+from gradops.ops.sort.gpu.problem import FIT, HARD_SORT, KL_RANK, KL_SORT, WEIGHTED_FIT, Mode
 from gradops.ops.sort.gpu.results import write_results
 from gradops.ops.sort.gpu.rows import NOTES, note_rows
+from gradops.ops.sort.gpu.table import FIELDS, place_tiles
 
 TILE = 1024
 ROWS_A_NOTE = 32
 # How many tiles' notes a join reads at once.
 LANES = 128
-JOIN_WARPS = 8
+JOIN_WARPS = 4
+# How many one program places at once, for a row with few and with many.
+FEW_TILES, MANY_TILES = 32, 1024
 RESULT_TILE = 512
 
 
 class _Stages(NamedTuple):
     note: Launch
     fit: Launch | None
-    place: Launch
     joins: list[Launch]
     results: Launch
     notes_size: int
@@ -87,8 +89,9 @@ def _run(
         table = notes.new_empty(stages.table_size) if stages.joins else None
         stages.fit(values, weights, notes, heights, fits, bounds, table)
     if table is not None:
-        stages.place(notes, heights, fits, bounds, table)
-        for join in stages.joins:
+        place, *joins = stages.joins
+        place(notes, heights, fits, bounds, table)
+        for join in joins:
             join(notes, heights if weights is None else weights, fits, table)
     stages.results(values, order, notes, heights, fits, bounds, table, out, blocks)
 
@@ -98,44 +101,31 @@ def _plan(
     mode: int, sign: int, out_sign: int, shape: torch.Size, k: Layout | None, strengths: Layout | None
 ) -> _Stages:
     row_count, n, sizes, (k_strides, strength_strides) = unhinted(rows_along(shape, -1, k, strengths))
-    tiling = tiles.fit_tiling(shape, TILE, mode)
     rows = {"row_count": row_count, "n": n, "MODE": mode, "SIGN": sign}
     strides = {"sizes": sizes, "k_strides": k_strides, "strength_strides": strength_strides}
     note = Launch(note_rows, cdiv(row_count, ROWS_A_NOTE), **rows, **strides, LANES=ROWS_A_NOTE, num_warps=1)
 
+    tiling = tiles.fit_tiling(shape, TILE, long_runs=mode not in (WEIGHTED_FIT, KL_RANK, KL_SORT))
     rows["n"] = hinted_if(tiling.tiles > 1, int(n))
     fit = Launch(
         fit_tiles, tiling.programs(row_count), **rows, **tiling.constants(), **tiles.fit_options(tiling)
     )
-    joined = {"n": n, "MODE": mode, "TILE": tiling.columns, "LANES": LANES}
-    joins = [
-        Launch(
-            join_halves,
-            row_count * cdiv(tiling.tiles - half, 2 * half),
-            half=half,
-            num_warps=JOIN_WARPS,
-            **joined,
-        )
-        for half in (1 << level for level in range((tiling.tiles - 1).bit_length()))
-    ]
-    table_size = row_count * tiling.tiles * leaves.FIELDS.value
-
     writing = tiles.choose_tiling(shape, RESULT_TILE, min(RESULT_TILE, TILE))
-    results = Launch(
-        write_results,
-        writing.programs(row_count),
-        OUT_SIGN=out_sign,
-        TILE=tiling.columns,
-        **rows,
-        **writing.constants(),
-    )
-    place = Launch(place_tiles, row_count, **joined)
-    return _Stages(
-        note,
-        None if mode == HARD_SORT.value else fit,
-        place,
-        joins,
-        results,
-        row_count * NOTES.value,
-        table_size,
-    )
+    written = {"OUT_SIGN": out_sign, "TILE": tiling.columns, **writing.constants()}
+    results = Launch(write_results, writing.programs(row_count), **rows, **written)
+    joins = _joins(mode, row_count, n) if tiling.tiles > 1 else []
+    sizes_of_scratch = row_count * NOTES.value, row_count * tiling.tiles * FIELDS.value
+    return _Stages(note, None if mode == HARD_SORT else fit, joins, results, *sizes_of_scratch)
+
+
+def _joins(mode: int, row_count: int, n: int) -> list[Launch]:
+    """The launch that places the tiles, and then one for each level."""
+    count, shared = cdiv(n, TILE), {"n": n, "MODE": mode, "TILE": TILE}
+    lanes = FEW_TILES if count <= FEW_TILES else MANY_TILES
+    launches = [Launch(place_tiles, row_count, LANES=lanes, num_warps=cdiv(lanes, 64), **shared)]
+    for level in range((count - 1).bit_length()):
+        programs = row_count * cdiv(count - 2**level, 2 * 2**level)
+        launches.append(
+            Launch(join_halves, programs, tiles_a_half=2**level, LANES=LANES, num_warps=JOIN_WARPS, **shared)
+        )
+    return launches

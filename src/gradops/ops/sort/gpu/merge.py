@@ -14,7 +14,7 @@ import triton.language as tl
 from gradops._core.gpu import any_lane
 from gradops.ops.sort.gpu import pools
 from gradops.ops.sort.gpu.lanes import blocks_from, group_max, group_sums, lane_numbers, runs_of, tile_of
-from gradops.ops.sort.gpu.pools import BEYOND, ROUNDING, beyond, is_pooled, kl_value
+from gradops.ops.sort.gpu.pools import BEYOND, ROUNDING, beyond, is_pooled, kl_value, other_sum
 from gradops.ops.sort.gpu.problem import KL_RANK, KL_SORT, RANK, SORT, Mode
 from gradops.ops.sort.gpu.shuffle import before
 
@@ -37,7 +37,7 @@ def fit(
 ) -> tl.tuple:
     """Each position's block's start, end and value, where each row is fitted from `first` to `last`.
 
-    In l2, `extra` is the weights or None. In kl it is `kl_value`'s parameter, and y is the heights.
+    In l2, `extra` is the weights or None. In kl it is `other_sum`'s parameter, and y is the heights.
     """
     runs, weights, kl = runs_of(y, min(RUN, y.shape[1])), None, None
     first, last = tl.maximum(first, 0), tl.minimum(last, y.shape[1])
@@ -115,49 +115,45 @@ def _pooled_whole(y: tl.tuple, first: tl.tensor, last: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _fit_runs(y: tl.tuple, weights: tl.tuple, kl: _Exponentials, MODE: Mode) -> tl.tuple:
-    """Fit i is the least, over starts up to i, of the greatest value of a pool from there to i or beyond."""
+    """Fit i is the least, over starts up to i, of the greatest value of a pool that starts there."""
     fits: tl.tuple = ()
     for start in tl.static_range(len(y)):
-        values = _means_from(y, start, weights) if kl is None else _kl_values_from(y, start, kl, MODE)
-        greatest = values[-1]
-        lowered: tl.tuple = ()
-        for end in tl.static_range(len(y) - 1, start - 1, -1):
-            greatest = tl.where(values[end - start] > greatest, values[end - start], greatest)
-            least = tl.where(fits[end] < greatest, fits[end], greatest) if start else greatest
-            lowered = (least,) + lowered  # noqa: RUF005 - Triton cannot unpack
-        fits = fits[:start] + lowered
+        value = _greatest_mean(y, start, weights) if kl is None else _greatest_kl_value(y, start, kl, MODE)
+        fits += (tl.where(fits[-1] < value, fits[-1], value) if start else value,)
     return fits
 
 
 @triton.jit
-def _means_from(y: tl.tuple, START: tl.constexpr, weights: tl.tuple) -> tl.tuple:
-    """Of the pools that run from one place in each run to every place from there on."""
-    means: tl.tuple = (y[START],)
-    total, weight = y[START], None
+def _greatest_mean(y: tl.tuple, START: tl.constexpr, weights: tl.tuple) -> tl.tensor:
+    greatest, total, weight = y[START], y[START], None
     if weights is not None:
-        total, weight = total * weights[START], weights[START].to(tl.float64)
+        total, weight = total * weights[START], weights[START]
     for end in tl.static_range(START + 1, len(y)):
         if weights is None:
             total += y[end]
-            means += (total * tl.full((), 1 / (end + 1 - START), tl.float64),)
+            mean = total * tl.full((), 1 / (end + 1 - START), tl.float64)
         else:
             total, weight = total + y[end] * weights[end], weight + weights[end]
-            means += (total / weight,)
-    return means
+            mean = total / weight
+        greatest = tl.where(mean > greatest, mean, greatest)
+    return greatest
 
 
 @triton.jit
-def _kl_values_from(y: tl.tuple, START: tl.constexpr, kl: _Exponentials, MODE: Mode) -> tl.tuple:
-    start, term, total = lane_numbers(y[0]) * len(y) + START, tl.zeros_like(y[0]) + 1, 0.0
-    values: tl.tuple = ()
-    for end in tl.static_range(START, len(y)):
-        if end > START:  # the compiler shares these factors between the starts
-            term *= tl.exp(tl.minimum(kl.heights[end] - kl.heights[end - 1], 0))
-        total += term
-        value = kl_value(kl.heights[START], total, start, end + 1 - START, kl.parameter, MODE)
-        value = tl.where(y[START] == beyond(), y[START], value)
-        values += (tl.where(y[end] == -beyond(), y[end], value),)
-    return values
+def _greatest_kl_value(y: tl.tuple, START: tl.constexpr, kl: _Exponentials, MODE: Mode) -> tl.tensor:
+    start, term = lane_numbers(y[0]) * len(y) + START, tl.zeros_like(y[0]) + 1
+    total, best_total, best_other = term, term, other_sum(start, 1, kl.parameter, MODE) * term
+    for end in tl.static_range(START + 1, len(y)):
+        term *= tl.exp(tl.minimum(kl.heights[end] - kl.heights[end - 1], 0))  # the starts share these factors
+        total, other = total + term, other_sum(start, end + 1 - START, kl.parameter, MODE)
+        own, best = total * best_other, best_total * other
+        is_better = (own > best if MODE == KL_RANK else own < best) & (y[end] > -beyond())
+        best_total, best_other = (
+            tl.where(is_better, total, best_total),
+            tl.where(is_better, other, best_other),
+        )
+    value = kl_value(kl.heights[START], best_total, best_other, start, kl.parameter, MODE)
+    return tl.where(tl.abs(y[START]) < beyond(), value, y[START])
 
 
 @triton.jit
@@ -225,5 +221,6 @@ def _kl_value_of(
     size = _sum_of(pooled, None)
     total, sizes = group_sums(total, tl.where(is_right, size, size << 16 | size), span)  # and its left part's
     start, size = middle - (sizes >> 16), tl.maximum(sizes & 0xFFFF, 1)
-    value = kl_value(lead, tl.where(sizes > 0, total, 1), start, size, kl.parameter, MODE)
+    other = other_sum(start, size, kl.parameter, MODE)
+    value = kl_value(lead, tl.where(sizes > 0, total, 1), other, start, kl.parameter, MODE)
     return tl.where(sizes > 0, value, math.nan)

@@ -23,17 +23,24 @@ def beyond() -> tl.tensor:
 
 
 @triton.jit
-def kl_value(
-    lead: tl.tensor, total: tl.tensor, start: tl.tensor, size: tl.tensor, parameter: tl.tensor, MODE: Mode
-) -> tl.tensor:
-    """Of a pool whose exponentials sum to exp(lead) * total. A rank takes the count, and a sort the rate."""
+def other_sum(start: tl.tensor, size: tl.tensor, parameter: tl.tensor, MODE: Mode) -> tl.tensor:
+    """A rank's hard ranks, from its count, or a sort's falling exponentials, from its rate."""
     if MODE == KL_RANK:
-        value = lead + tl.log(
-            total / (size * (parameter - start - (size - 1) * tl.full((), 0.5, tl.float64)))
-        )
+        total = size * (parameter - start - (size - 1) * tl.full((), 0.5, tl.float64))
     else:
-        ramp = libdevice.expm1(-size * parameter) * (1 / libdevice.expm1(-parameter))
-        value = tl.log(ramp / total) - (start * parameter + lead)
+        total = libdevice.expm1(-size * parameter) * (1 / libdevice.expm1(-parameter))
+    return total
+
+
+@triton.jit
+def kl_value(
+    lead: tl.tensor, total: tl.tensor, other: tl.tensor, start: tl.tensor, parameter: tl.tensor, MODE: Mode
+) -> tl.tensor:
+    """Of a pool whose heights' exponentials sum to exp(lead) * total."""
+    if MODE == KL_RANK:
+        value = lead + tl.log(total / other)
+    else:
+        value = tl.log(other / total) - (start * parameter + lead)
     return value
 
 

@@ -8,10 +8,9 @@ import triton.language as tl
 from gradops._core.gpu import own_tile
 from gradops.ops.sort.gpu import problem
 from gradops.ops.sort.gpu.heights import rate_of, soft_ranks, soft_values
-from gradops.ops.sort.gpu.joins import joined_block
-from gradops.ops.sort.gpu.leaves import FIELDS, OFFSET, own_block
 from gradops.ops.sort.gpu.problem import FIT, HARD_SORT, KL_SORT, SORT, TOP_K, WEIGHTED_FIT, Mode
 from gradops.ops.sort.gpu.rows import open_rows
+from gradops.ops.sort.gpu.table import FIELDS, OFFSET, joined_block, own_block
 
 
 @triton.jit

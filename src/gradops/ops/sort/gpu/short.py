@@ -44,7 +44,7 @@ def fit(sign: int, y: Tensor, out: Tensor, blocks: Tensor | None) -> None:
 @plan
 def _plan(mode: int, sign: int, in_gaps: bool, *layouts: Layout) -> Callable[..., None]:
     operands = dict(zip(("x", "mask", "k", "strength"), layouts, strict=True))
-    tiling = fit_tiling(layouts[0][0], LONGEST, mode)
+    tiling = fit_tiling(layouts[0][0], LONGEST)
     return tile_launch(
         _project, tiling, operands, MODE=mode, SIGN=sign, IN_GAPS=in_gaps, **fit_options(tiling)
     )
@@ -52,7 +52,7 @@ def _plan(mode: int, sign: int, in_gaps: bool, *layouts: Layout) -> Callable[...
 
 @plan
 def _plan_fit(sign: int, y: Layout) -> Callable[..., None]:
-    tiling = fit_tiling(y[0], LONGEST, FIT.value)
+    tiling = fit_tiling(y[0], LONGEST, long_runs=True)
     return tile_launch(_fit, tiling, {"x": y}, SIGN=sign, **fit_options(tiling))
 
 

@@ -91,7 +91,7 @@ def _odd_even_step(key: tl.tensor, order: tl.tensor, parity: tl.tensor) -> tl.tu
 
 
 @triton.jit
-def stable_sort(keys: tl.tensor) -> tl.tuple:
+def stable_sort(keys: tl.tensor, QUICK_TO_COMPILE: tl.constexpr = False) -> tl.tuple:
     """Sorted int32 keys, each one's left neighbour, and the order.
 
     32-bit numbers sort several times faster than 64-bit ones, so the position replaces the key's last
@@ -100,7 +100,7 @@ def stable_sort(keys: tl.tensor) -> tl.tuple:
     """
     LOW: tl.constexpr = keys.shape[1] - 1
     position = positions(keys)
-    order = _bitonic_sort(keys & ~LOW | position, UNROLLED=keys.shape[1]) & LOW
+    order = _bitonic_sort(keys & ~LOW | position, UNROLLED=1 if QUICK_TO_COMPILE else keys.shape[1]) & LOW
     key = gather(keys, order)
     previous = before(key)
     if any_lane(previous > key):

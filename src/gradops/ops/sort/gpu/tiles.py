@@ -12,11 +12,11 @@ from gradops._core.layout import Ints, cdiv
 from gradops._core.repeats import IfLasting
 from gradops._core.rows import Rows, rows_along
 from gradops._core.variants import HINTED_MULTIPLE, is_small, tile_length, unhinted
-from gradops.ops.sort.gpu.problem import FIT
 
 THREADS_A_WARP = 32
-# How many neighbours each thread of a fit holds. Longer runs are faster, but slower to compile beside a sort.
-RUN, RUN_WITHOUT_A_SORT = 8, 16
+# How many neighbours each thread of a fit holds. A small problem takes short runs, which compile soonest. Long
+# ones are the fastest, but weights and kl lack the registers, and a sort beside them compiles too slowly.
+SHORT_RUN, RUN, LONG_RUN = 4, 8, 16
 # A gather within one warp would take shuffles, in proportion to the square of a run.
 FEWEST_FIT_WARPS = 2
 REGISTERS_A_CELL = 8
@@ -43,14 +43,14 @@ def choose_tiling(shape: Ints, smallest: int, longest: int, cells_a_thread: int 
     return Tiling(rows, columns, warps, cdiv(shape[-1], columns))
 
 
-def fit_tiling(shape: Ints, longest: int, mode: int) -> Tiling:
-    run = RUN_WITHOUT_A_SORT if mode == FIT.value else RUN
+def fit_tiling(shape: Ints, longest: int, long_runs: bool = False) -> Tiling:
+    run = SHORT_RUN if is_small(math.prod(shape[:-1]), shape[-1]) else LONG_RUN if long_runs else RUN
     return choose_tiling(shape, FEWEST_FIT_WARPS * THREADS_A_WARP * run, longest, run)
 
 
 def fit_options(tiling: Tiling) -> dict[str, int]:
     run = tiling.rows * tiling.columns // (tiling.warps * THREADS_A_WARP)
-    return {"RUN": run, **at_most_registers(REGISTERS_A_CELL * run)}
+    return {"RUN": run, **at_most_registers(REGISTERS_A_CELL * run if run > SHORT_RUN else 128)}
 
 
 def tile_launch(

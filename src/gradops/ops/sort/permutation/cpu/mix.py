@@ -6,7 +6,7 @@ import numpy as np
 
 from gradops._core.arrays import Array
 from gradops._core.cpu import TaskKernel, helper, inlined
-from gradops.ops.sort.cpu.gaps import gap_weight as gap_weight
+from gradops.ops.sort.cpu.gaps import gap_weight
 from gradops.ops.sort.permutation.arrangement import COUNT, END, FIRST, LENGTH, ORDER, RATE, START, TRIMMED
 from gradops.ops.sort.permutation.cpu.tree import Tree, add_range, distance, grow, longest_of, times
 
