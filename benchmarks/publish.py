@@ -35,6 +35,8 @@ HEADLINES = [
     "gather, 1,048,576 x 32 float32, 4,194,304 uniform",
     "soft_dtw, 512 x 256 x 2",
 ]
+# These families' targets are for CUDA graphs, and none of their rows has two peers.
+BY_GRAPHS = "sort", "retrieval"
 # A peer that is nearer than this is level with us.
 NOISE = 1.03
 
@@ -122,6 +124,12 @@ def against_the_limit(result: Result) -> str:
     return f"{result.ratio():.2f}\N{MULTIPLICATION SIGN} {result.limit}"
 
 
+def graph_cell(result: Result, kind: str) -> str:
+    """Our CUDA graph's time, and its ratio to that of the limit's graph, if there is one."""
+    seconds, limit = (getattr(result.timings[each], kind) for each in (OURS, result.limit))
+    return duration(seconds) + (f", {seconds / limit:.2f}" if seconds and limit else "")
+
+
 def met(device: Device, result: Result) -> str:
     found = {each.is_met for each in device.verdicts(result)}
     return "missed" if False in found else "met" if True in found else ""
@@ -144,6 +152,26 @@ def timings(device: Device, results: Iterable[Result]) -> str:
 
     heading = "Function | Case | Forward | Against the limit | With backward | MiB"
     return table(f"{heading} | Best peer, forward | Best peer, with backward | Targets", map(row, results))
+
+
+def graph_timings(device: Device, results: Iterable[Result]) -> str:
+    def row(result: Result) -> list[str]:
+        ours = result.timings[OURS]
+        return [
+            *device.marked_label(result),
+            result.limit,
+            graph_cell(result, "forward_graph"),
+            graph_cell(result, "training_graph"),
+            " / ".join(map(duration, filter(None, (ours.forward, ours.training)))),
+            f"{ours.peak_bytes / 2**20:,.0f}",
+            " / ".join(
+                filter(None, (peer_cell(result, "forward"), peer_cell(result, "training").partition(": ")[2]))
+            ),
+            met(device, result),
+        ]
+
+    heading = "Function | Case | Limit | Forward | With backward | Eager | MiB | Peer, eager | Targets"
+    return table(heading, map(row, results))
 
 
 def headlines(gpu: Device) -> str:
@@ -284,7 +312,7 @@ def tables() -> dict[str, str]:
     gpu, cpu = Device("gpu"), Device("cpu")
     tiny = [each for each in gpu.results() if each.case.startswith("tiny call")]
     families = {
-        name: timings(
+        name: (graph_timings if name in BY_GRAPHS else timings)(
             gpu, (each for each in gpu.results(name) if each not in tiny and each.name != "sort_patterns")
         )
         for name in gpu.families

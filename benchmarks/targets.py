@@ -23,6 +23,10 @@ class Targets(NamedTuple):
     """The most that the backward pass may take by itself, as a multiple of our forward pass."""
     beside: tuple[str, float] | None = None
     """A peer, and the most that both passes may take as a multiple of its two."""
+    forward_beside: tuple[str, float] | None = None
+    """The same for the forward pass."""
+    memory: float | None = None
+    """The most memory that it may hold, as a multiple of the limit's."""
 
 
 # The longest that any one kernel may take to compile, on either device.
@@ -40,10 +44,14 @@ MOST_SECONDS_LOST = {
 }
 
 _ONE_LAUNCH = Targets(forward=2.5, both=2.5)
+_HIGHER_DERIVATIVE = Targets(forward=5, memory=4, as_graph=True)
+_LONG_RANKS = Targets(forward=1.8, as_graph=True)
 
 # A key names a benchmark as `gradops bench` prints it, or several with a *. None may be named twice.
 TARGETS = {
     "gpu": {
+        "*, forward mode": _HIGHER_DERIVATIVE,
+        "*, second derivative": _HIGHER_DERIVATIVE,
         # dtw. The memory is that of three float32 cost matrices.
         "soft_dtw, 512 x 256 x 2": Targets(ms=0.7, mib=384),
         "soft_dtw, 64 x 512 x 64": Targets(ms=1.3, mib=192),
@@ -107,18 +115,25 @@ TARGETS = {
         "masked_softmax, no mask, 1,024 x 131,072": Targets(forward=1.6),
         "masked_*softmax, tiny call, *": _ONE_LAUNCH,
         # sort
-        "soft_rank, 65,536 x 128, l2": Targets(forward=0.6),
-        "soft_rank, 4,096 x 1,024, l2": Targets(forward=2),
-        "soft_rank, 64 x 16,384, l2": Targets(forward=2),
-        "soft_rank, 1 x 1,048,576, l2": Targets(forward=3),
-        "soft_rank, *, default": Targets(forward=1.3, both=1.3),
-        "soft_sort, *, default": Targets(forward=1.3, both=1.3),
-        "soft_quantile, *, default": Targets(forward=1.3, both=1.3),
+        "soft_rank, 65,536 x 128, l2": Targets(forward=0.6, as_graph=True),
+        "soft_rank, 4,096 x 1,024, l2": Targets(forward=2, as_graph=True),
+        "soft_rank, 4,096 x 1,025, l2": _LONG_RANKS,
+        "soft_rank, 2,048 x 2,048, l2": _LONG_RANKS,
+        "soft_rank, 1,024 x 4,096, l2": _LONG_RANKS,
+        "soft_rank, 512 x 8,192, l2": _LONG_RANKS,
+        "soft_rank, 64 x 16,384, l2": _LONG_RANKS,
+        "soft_rank, 1 x 1,048,576, l2": Targets(forward=2.5, as_graph=True),
+        "soft_sort, *, kl against l2": Targets(forward=2, as_graph=True),
+        "isotonic_regression, [0-9]*[0-9]": Targets(forward_beside=("torchisotonic", 1), as_graph=True),
+        "spearman, *mask": Targets(both=2.5, as_graph=True),
+        "soft_rank, *, default": Targets(forward=1.3, both=1.3, as_graph=True),
+        "soft_sort, *, default": Targets(forward=1.3, both=1.3, as_graph=True),
+        "soft_quantile, *, default": Targets(forward=1.3, both=1.3, as_graph=True),
         "soft_sort_by, 4,096 x 1,024": Targets(forward=2, both=2, as_graph=True),
         "sort_patterns, *": Targets(forward=2),
         # The memory is that of the result and the gradient, and a tenth more.
         "soft_topk_mask, 65,536 x 64, *": Targets(forward=0.25, mib=35.2, as_graph=True),
-        "soft_topk_mask, 4,096 x 1,024, *": Targets(forward=0.25, mib=35.2, as_graph=True),
+        "soft_topk_mask, 4,096 x 1,024, k *": Targets(forward=0.25, mib=35.2, as_graph=True),
         "soft_topk_mask, 2,048 x 32,768, *": Targets(forward=0.8, mib=563.2, as_graph=True),
         "soft_topk_mask, 1 x 16,777,216, *": Targets(forward=1.5, mib=140.8, as_graph=True),
         "soft_rank, tiny call, *": _ONE_LAUNCH,
@@ -135,6 +150,7 @@ TARGETS = {
         "masked_softmax, causal, 4 x 1,024^2": Targets(forward=1),
         "soft_rank, 1,024 x 1,024, l2": Targets(forward=0.8),
         "soft_topk_mask, 1,024 x 1,024, *": Targets(forward=0.4),
+        "spearman, 1,024 x 1,024": Targets(forward=1.8),
     },
 }
 

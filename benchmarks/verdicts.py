@@ -52,6 +52,12 @@ def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
             return result.ratio(OURS, both.replace("training", "backward"))
         return result.ratio(OURS, both) - result.ratio(OURS, forward)
 
+    def beside(name: str, most: float, with_backward: bool) -> Verdict:
+        target = f"target {most:g} x {name}, {'with backward' if with_backward else 'forward'}"
+        if name not in result.timings:
+            return Verdict(target, None, "that peer did not run")
+        return judge(target, lambda *kinds: result.ratio(OURS, kinds[with_backward], name), most=most)
+
     ratios: dict[str, tuple[float | None, Figure]] = {
         "forward": (targets.forward, lambda forward, both: result.ratio(OURS, forward)),
         "backward": (targets.backward, backward),
@@ -64,12 +70,9 @@ def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
         target = f"backward target {most:g} x forward"
         yield judge(target, backward_share, most=most)
     if targets.beside:
-        name, most = targets.beside
-        target = f"target {most:g} x {name}, with backward"
-        if peer := result.timings.get(name):
-            yield judge(target, lambda forward, both: getattr(ours, both) / peer.training, most=most)
-        else:
-            yield Verdict(target, None, "that peer did not run")
+        yield beside(*targets.beside, with_backward=True)
+    if targets.forward_beside:
+        yield beside(*targets.forward_beside, with_backward=False)
     if lead := targets.lead:
         target = f"target {lead:g} x faster than every peer, with backward"
         if peers := [seconds for name in result.peers() if (seconds := result.timings[name].training)]:
@@ -82,6 +85,9 @@ def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
     if targets.mib and ours.peak_bytes is not None:
         peak = ours.peak_bytes / 2**20
         yield Verdict(f"memory target {targets.mib:g} MiB", peak <= targets.mib, f"{peak:.1f}")
+    if targets.memory and ours.peak_bytes and (limit := result.timings[result.limit].peak_bytes):
+        share = ours.peak_bytes / limit
+        yield Verdict(f"memory target {targets.memory:g} x limit", share <= targets.memory, f"{share:.2f}")
 
 
 def first_call_verdicts(call: FirstCall) -> Iterator[Verdict]:

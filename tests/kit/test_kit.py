@@ -494,3 +494,25 @@ def test_a_kernel_keeps_its_closure_and_defaults():
         return operator
 
     assert [times(factor)(torch.ones(1)).item() for factor in (2, 3)] == [12, 13]
+
+
+def test_a_tangent_rule_puts_forward_mode_on_the_kernel_at_every_level():
+    def growth(x: torch.Tensor, rate: float) -> torch.Tensor:
+        raise AssertionError("the reference ran")
+
+    def kernel(x, rate, out):
+        out.copy_((rate * x.detach()).exp())
+
+    op = gradops.kit.Operator(
+        growth,
+        output=gradops.kit.like_first,
+        cpu=kernel,
+        derivative=lambda saved, grad: {"x": saved.rate * saved.out * grad},
+        tangent=lambda saved, tangents: saved.rate * saved.out * tangents["x"],
+    )
+    x, func = torch.tensor([0.5, -1.0], dtype=torch.float64), torch.func
+    for outer in func.jacfwd, func.jacrev:
+        for inner in func.jacfwd, func.jacrev:
+            torch.testing.assert_close(
+                outer(inner(lambda x: op(x, 3.0).sum()))(x), (9 * (3 * x).exp()).diag()
+            )

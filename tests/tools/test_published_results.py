@@ -113,6 +113,15 @@ def test_both_passes_are_held_against_a_named_peer():
     assert judged(targets, **ours)[0].endswith("not judged, that peer did not run")
 
 
+def test_graphs_are_held_against_a_peers_graph_and_memory_against_the_limits():
+    ours, peer = Timing(9.0, 9.0, 9.0, 3.0, 9.0, peak_bytes=50), Timing(3.0, 4.0, forward_graph=2.0)
+    targets = Targets(forward_beside=("peer", 1), memory=4, as_graph=True)
+    assert judged(targets, gradops=ours, peer=peer, limit=Timing(1.0, peak_bytes=20)) == [
+        "target 1 x peer, forward: MISSED (3.00, 1.50 as a CUDA graph)",
+        "memory target 4 x limit: met (2.50)",
+    ]
+
+
 def test_the_first_call_of_a_recurrence_is_judged_as_a_whole_too():
     call = FirstCall("recurrence, tanh cell", 9.0, {"kernel": 1.0})
     assert [each.is_met for each in first_call_verdicts(call)] == [True, False]

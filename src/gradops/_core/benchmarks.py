@@ -1,12 +1,13 @@
 """The form in which a family lists its timed calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
+from torch import Tensor
 
-from gradops._core.cases import Function, Inputs
+from gradops._core.cases import Draw, Function, Inputs
 from gradops._core.tolerance import CONTRACT, Tolerance
 
 
@@ -19,6 +20,8 @@ class Peer:
     package: str = "torch"
     devices: tuple[str, ...] = ("cpu", "cuda")
     same_result: bool = True
+    as_graph: bool = False
+    """Whether it is also timed as a CUDA graph."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,37 @@ def tiny_call(
 ) -> Benchmark:
     """A call so small that its time is the host's."""
     return Benchmark(name, "tiny call, 8 x 128", function, inputs, CALL_COST)
+
+
+def higher_derivatives(name: str, case: str, function: Function, inputs: Inputs) -> Iterator[Benchmark]:
+    """Forward mode and a Hessian-vector product by the first input, against the two first passes.
+
+    The direction is one more input.
+    """
+
+    def with_direction(draw: Draw) -> list[Tensor]:
+        x, *others = inputs(draw)
+        return [x, *others, draw.normal(*x.shape)]
+
+    def gradient(x: Tensor, others: Sequence[Tensor], create_graph: bool = False) -> Tensor:
+        out = function(x, *others)
+        return torch.autograd.grad(out, x, out, create_graph=create_graph)[0]  # of half its square
+
+    def first(*given: Tensor) -> Tensor:
+        x, *others, _ = map(Tensor.detach, given)
+        return gradient(x.requires_grad_(), others)
+
+    def second(*given: Tensor) -> Tensor:
+        x, *others, direction = map(Tensor.detach, given)
+        return torch.autograd.grad(gradient(x.requires_grad_(), others, create_graph=True), x, direction)[0]
+
+    def tangent(*given: Tensor) -> Tensor:
+        x, *others, direction = map(Tensor.detach, given)
+        return torch.func.jvp(lambda x: function(x, *others), (x,), (direction,))[1]
+
+    limit = Limit("first passes", lambda *given: partial(first, *given), as_graph=True)
+    for kind, call in ("forward mode", tangent), ("second derivative", second):
+        yield Benchmark(name, f"{case}, {kind}", call, with_direction, limit, expected=via_cpu(call))
 
 
 def via_cpu(function: Function) -> Function:

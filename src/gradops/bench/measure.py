@@ -49,10 +49,11 @@ class Result:
     absent: dict[str, str] = field(default_factory=dict)
     """Why each peer that has no timing could not run."""
 
-    def ratio(self, contender: str = OURS, kind: str = "forward") -> float:
-        """One of the contender's times as a multiple of the limit's: of the same kind, if it has one."""
-        limit = self.timings[self.limit]
-        return getattr(self.timings[contender], kind) / (getattr(limit, kind) or limit.forward)
+    def ratio(self, contender: str = OURS, kind: str = "forward", peer: str | None = None) -> float:
+        """The contender's time over the limit's or a peer's: over one of the same kind, if it has one."""
+        other = self.timings[peer or self.limit]
+        plain = other.training if peer and kind.startswith("training") else other.forward
+        return getattr(self.timings[contender], kind) / (getattr(other, kind) or plain)
 
     def peers(self) -> list[str]:
         return [name for name in self.timings if name not in (OURS, self.limit)]
@@ -80,7 +81,9 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
             contenders[OURS]["backward_graph"] = backward_as_graph(forward)
     for peer in benchmark.peers:
         if device.type in peer.devices and (passes := _try_peer(peer, inputs, out, grad, result)):
-            contenders[peer.name] = passes
+            contenders[peer.name] = passes | (
+                _with_less_host_time(passes) if has_graphs and peer.as_graph else {}
+            )
     contenders[result.limit] = {"forward": benchmark.limit.prepare(*inputs)}
     result.timings[result.limit] = Timing()
     if trained := benchmark.limit.trained:

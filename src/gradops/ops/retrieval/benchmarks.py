@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops._core.benchmarks import Benchmark, Limit, Peer, tiny_call, via_cpu
+from gradops._core.benchmarks import Benchmark, Limit, Peer, higher_derivatives, tiny_call, via_cpu
 from gradops._core.cases import Draw, Function
 from gradops.ops.retrieval.api import average_precision_losses, soft_average_precision, soft_ndcg
 
-_SORT = Limit("torch.sort", lambda x, *others: x.sort)
+_SORT = Limit("torch.sort", lambda x, *others: x.sort, as_graph=True)
 # The plain formulas hold every pair, several times over.
 _MOST_PLAIN_PAIRS = {"cuda": 2**32, "cpu": 2**26}
 
@@ -88,5 +88,6 @@ BENCHMARKS = [
         devices=("cuda", "cpu"),
         expected=via_cpu(_embedding_losses),
     ),
+    *higher_derivatives("soft_ndcg", "16,384 x 200", soft_ndcg, partial(_graded, (16_384, 200))),
     tiny_call("soft_ndcg", soft_ndcg, partial(_graded, (8, 128))),
 ]

@@ -7,17 +7,20 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops._core.benchmarks import Benchmark, Limit, Peer, tiny_call, via_cpu
+from gradops._core.benchmarks import Benchmark, Limit, Peer, higher_derivatives, tiny_call, via_cpu
 from gradops._core.cases import Draw, Function
 from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort
 from gradops.ops.sort.permutation import benchmarks as permutation
+from gradops.ops.sort.permutation.api import soft_sort_by
 from gradops.ops.sort.quantile import soft_quantile
 from gradops.ops.sort.spearman import spearman
 from gradops.ops.sort.topk import benchmarks as top_k
+from gradops.ops.sort.topk.api import soft_topk_mask
 
-_SORT = Limit("torch.sort", lambda x: x.sort)
+_SORT = Limit("torch.sort", lambda x: x.sort, as_graph=True)
 
 _SHAPES = (65_536, 128), (4096, 1024), (64, 16_384), (1, 1_048_576)
+_MIDDLING_SHAPES = (4096, 1025), (2048, 2048), (1024, 4096), (512, 8192)
 
 # n times the typical gap of n standard normal values.
 _NORMAL_GAP = 2.73
@@ -67,14 +70,51 @@ def _headlines(shape: tuple[int, int], device: str) -> Iterator[Benchmark]:
             ours = partial(function, strength=strength, regularization=regularization)
             peer = Peer("torchsort", partial(_torchsort, name, regularization, strength), "torchsort")
             yield _benchmark(name, regularization, ours, shape, device, peer=peer)
-    peer = Peer("torchisotonic", _torchisotonic, "torchisotonic")
+    peer = Peer("torchisotonic", _torchisotonic, "torchisotonic", as_graph=True)
     yield _benchmark("isotonic_regression", "", isotonic_regression, shape, device, peer=peer)
 
 
-def _composed(shape: tuple[int, int], device: str) -> Iterator[Benchmark]:
-    timed = partial(_benchmark, shape=shape, device=device)
-    yield timed("soft_quantile", "median", partial(soft_quantile, q=0.5, strength=shape[1] / 8))
-    yield timed("spearman", "strength 10", lambda x: spearman(x, x.detach().roll(1, -1), strength=10.0))
+def _kl_sort(shape: tuple[int, int]) -> Benchmark:
+    l2 = partial(soft_sort, strength=shape[1] / 8)
+    limit = Limit("l2", lambda x: partial(l2, x), l2)
+    timed = _benchmark("soft_sort", "kl against l2", partial(l2, regularization="kl"), shape, limit=limit)
+    return replace(timed, brief=False)
+
+
+def _median(shape: tuple[int, int], device: str) -> Benchmark:
+    return _benchmark(
+        "soft_quantile", "median", partial(soft_quantile, q=0.5, strength=shape[1] / 8), shape, device
+    )
+
+
+def _correlation(prediction: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
+    return spearman(prediction, target, mask=mask)
+
+
+def _scored(shape: tuple[int, int], masked: bool, draw: Draw) -> list[Tensor]:
+    return [draw.normal(*shape), draw.normal(*shape), *[draw.flags(*shape, true=0.8)] * masked]
+
+
+def _spearman(shape: tuple[int, int], masked: bool) -> Benchmark:
+    case = f"{shape[0]:,} x {shape[1]:,}, {'a' if masked else 'no'} mask"
+    limit = Limit("soft_rank", lambda x, *others: partial(soft_rank, x), soft_rank)
+    return Benchmark(
+        "spearman", case, _correlation, partial(_scored, shape, masked), limit, expected=via_cpu(_correlation)
+    )
+
+
+def _higher_derivatives(shape: tuple[int, int]) -> Iterator[Benchmark]:
+    case = f"{shape[0]:,} x {shape[1]:,}"
+    functions: dict[str, Function] = {
+        "soft_rank": soft_rank,
+        "soft_sort": partial(soft_sort, strength=shape[1] / 8),
+        "isotonic_regression": isotonic_regression,
+        "soft_topk_mask": partial(soft_topk_mask, k=100),
+    }
+    for name, function in functions.items():
+        yield from higher_derivatives(name, case, function, lambda draw: [draw.normal(*shape)])
+    for name, of_two in ("spearman", spearman), ("soft_sort_by", soft_sort_by):
+        yield from higher_derivatives(name, case, of_two, partial(_scored, shape, False))
 
 
 def _defaults(shape: tuple[int, int], *functions: Function) -> Iterator[Benchmark]:
@@ -109,11 +149,30 @@ def _hard_inputs(shape: tuple[int, int]) -> Iterator[Benchmark]:
 
 BENCHMARKS = [
     *[each for shape in _SHAPES for each in _headlines(shape, "cuda")],
-    *_composed((4096, 1024), "cuda"),
+    *[
+        _benchmark("soft_rank", "l2", partial(soft_rank, strength=8 / n), (rows, n))
+        for rows, n in _MIDDLING_SHAPES
+    ],
+    *map(_kl_sort, _SHAPES),
+    _median((4096, 1024), "cuda"),
+    *[
+        _spearman(shape, masked)
+        for shape in ((65_536, 40), (4096, 1024), (64, 50_000))
+        for masked in (False, True)
+    ],
+    *_higher_derivatives((4096, 1024)),
     *[each for shape in _SHAPES for each in _defaults(shape, soft_rank)],
     *_defaults((4096, 1024), soft_sort, soft_quantile),
     *_headlines((1024, 1024), "cpu"),
-    *_composed((1024, 1024), "cpu"),
+    _median((1024, 1024), "cpu"),
+    Benchmark(
+        "spearman",
+        "1,024 x 1,024",
+        spearman,
+        partial(_scored, (1024, 1024), False),
+        Limit("torch.sort", lambda x, target: x.sort),
+        devices=("cpu",),
+    ),
     *top_k.BENCHMARKS,
     tiny_call("soft_rank", partial(soft_rank, strength=8 / 128)),
     tiny_call("soft_sort", partial(soft_sort, strength=128 / 8)),

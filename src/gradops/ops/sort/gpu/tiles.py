@@ -14,8 +14,8 @@ from gradops._core.rows import Rows, rows_along
 from gradops._core.variants import HINTED_MULTIPLE, is_small, tile_length, unhinted
 
 THREADS_A_WARP = 32
-# How many neighbours each thread of a fit holds. A small problem takes short runs, which compile soonest. Long
-# ones are the fastest, but weights and kl lack the registers, and a sort beside them compiles too slowly.
+# How many neighbours each thread of a fit holds. A small problem takes short runs, which compile soonest.
+# Long ones are the fastest, but weights and kl lack the registers, and beside a sort they compile too slowly.
 SHORT_RUN, RUN, LONG_RUN = 4, 8, 16
 # A gather within one warp would take shuffles, in proportion to the square of a run.
 FEWEST_FIT_WARPS = 2
