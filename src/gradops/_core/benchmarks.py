@@ -56,6 +56,8 @@ class Benchmark:
     tolerance: Tolerance = CONTRACT
     backward_alone: bool = False
     """Whether our backward pass is also timed by itself, since a difference of two times would be noise."""
+    is_derivative: bool = False
+    """Whether its result is checked as a gradient is, against `expected`, and has none of its own."""
 
 
 COPY = Limit("copy", lambda x, *others: x.clone)
@@ -99,7 +101,9 @@ def higher_derivatives(name: str, case: str, function: Function, inputs: Inputs)
 
     limit = Limit("first passes", lambda *given: partial(first, *given), as_graph=True)
     for kind, call in ("forward mode", tangent), ("second derivative", second):
-        yield Benchmark(name, f"{case}, {kind}", call, with_direction, limit, expected=via_cpu(call))
+        yield Benchmark(
+            name, f"{case}, {kind}", call, with_direction, limit, expected=via_cpu(call), is_derivative=True
+        )
 
 
 def via_cpu(function: Function) -> Function:

@@ -13,6 +13,7 @@ from gradops._core.cases import Draw, Function
 from gradops._core.faults import Skip
 from gradops.bench.timing import Call, as_graph, backward_as_graph, median_seconds, peak_bytes
 from gradops.testing.compare import (
+    assert_close,
     check_against_reference,
     differentiable,
     first_lines,
@@ -62,7 +63,7 @@ class Result:
 def measure(benchmark: Benchmark, device: torch.device) -> Result:
     """Raises `Mismatch`, before timing anything, if our result is wrong."""
     inputs = benchmark.inputs(Draw(device))
-    out = check_against_reference(benchmark.function, inputs, benchmark.expected, (), benchmark.tolerance)[0]
+    out = checked_result(benchmark, inputs)
     grad = _output_gradients(benchmark.function, inputs)
     result = Result(benchmark.name, benchmark.case, benchmark.limit.name)
 
@@ -98,6 +99,15 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
     for name, passes in contenders.items():
         result.timings[name].peak_bytes = peak_bytes(passes.get("training", passes["forward"]), device)
     return result
+
+
+def checked_result(benchmark: Benchmark, inputs: Sequence[Tensor]) -> Tensor:
+    function, expected, tolerance = benchmark.function, benchmark.expected, benchmark.tolerance
+    if not (benchmark.is_derivative and expected):
+        return check_against_reference(function, inputs, expected, (), tolerance)[0]
+    out, right = function(*inputs), expected(*[x.double() if x.is_floating_point() else x for x in inputs])
+    assert_close("the derivative", out, right, tolerance.bound(out.dtype, of_gradient=True))
+    return out
 
 
 def _passes(function: Function, inputs: Sequence[Tensor], grad: Sequence[Tensor]) -> dict[str, Call]:
