@@ -171,7 +171,9 @@ class NDCGLoss(torch.nn.Module):
         self.reduction = _as_reduction(reduction)
         _hold(self, "temperature", temperature)
 
-    def forward(self, scores: Tensor, relevance: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self, scores: Tensor, relevance: Tensor | Sequence[float], mask: Tensor | None = None
+    ) -> Tensor:
         losses, counted = ndcg_losses(scores, relevance, -1, self.k, _kept_positive(self.temperature), mask)
         return _reduce_counted(losses, counted, self.reduction)
 
@@ -256,7 +258,9 @@ class SpearmanLoss(torch.nn.Module):
         self.reduction = _as_reduction(reduction)
         _hold(self, "strength", strength)
 
-    def forward(self, prediction: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self, prediction: Tensor, target: Tensor | Sequence[float], mask: Tensor | None = None
+    ) -> Tensor:
         strength = _kept_positive(self.strength)
         losses, counted = spearman_losses(prediction, target, self.dim, strength, self.regularization, mask)
         return _reduce_counted(losses, counted, self.reduction)

@@ -65,6 +65,7 @@ def main(architecture, *options):
                 run_with_gradients(sample.function, sample.inputs(Draw("cpu", dtype)))
             x = Draw("cpu", dtype).normal(2, 5).requires_grad_()  # its second derivative has a kernel
             torch.autograd.grad(gradops.soft_sort_by(x, x), x, x, create_graph=True)[0].sum().backward()
+            gradops.nn.AveragePrecisionLoss()(x, [0, 0])
         built += largest + others
     for each in built:
         if each.name in ("accumulate", "distribute"):

@@ -60,11 +60,12 @@ def scipy_rank(x, strength, regularization):
 
 
 def measured(x):
-    """The sorted finite values, less a side of a cliff that reaches past the outer tenth."""
+    """The sorted finite values, less a side of a cliff that would otherwise have weight."""
     s = np.sort(np.asarray(x, float)[np.isfinite(x)])
     if len(s) > 2 and np.diff(s).max() > 127 / 128 * np.ptp(s):
         varying = [side for side in reversed(np.split(s, [np.diff(s).argmax() + 1])) if np.ptp(side)]
-        if varying and len(s) - len(side := max(varying, key=len)) > len(s) / 10 + 0.5:
+        tenth = int(len(s) / 10 + 0.5)
+        if varying and (len(s) - len(side := max(varying, key=len)) > tenth or s[tenth] == s[-1 - tenth]):
             return side
     return s
 
@@ -76,6 +77,8 @@ def typical_gap(x):
     if n < 2 or s[0] == s[-1]:
         return 1.0
     u = (np.arange(n) + 0.5) / n - 0.5
+    if len(np.unique(x[np.isfinite(x)])) == 2:
+        return min(np.polyfit(u, s - s[n // 2], 1)[0] / n, 1.0)
     central = np.abs(u) < 0.4 - 1e-12
     if n < 5 or np.ptp(s[central]) == 0:
         return np.polyfit(u, s - s[n // 2], 1)[0] / n

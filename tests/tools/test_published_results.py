@@ -221,6 +221,6 @@ def test_rows_from_another_setting_are_published_as_such():
     (run,) = re.findall(
         r"\| (GPU \d+) \| sort \(2 of \d+\) \| Abacus; .* as of 2001-02-03,", tables["settings"]
     )
-    assert re.findall(rf"1,024, (\w+) \({run}\) \| 2 ms \|", tables["sort"]) == ["l2", "default"]
+    assert re.findall(rf"1,024, (\w+) \({run}\) \|.*\| 2 ms / 3 ms \|", tables["sort"]) == ["l2", "default"]
     assert f"default ({run}) | forward target 1.3 x limit (2.00) |" in tables["gpu losses"]
     assert tables["headlines"].count("Abacus") == 1

@@ -218,22 +218,31 @@ def is_sequence(value: Any) -> bool:
     return value.ndim > 0 if isinstance(value, np.ndarray) else isinstance(value, (list, tuple, range))
 
 
+def _from_python(name: str, value: Any, wanted: str, dtype: torch.dtype | None = None) -> Tensor:
+    if isinstance(value, np.ndarray) and not is_dynamo_compiling():
+        value = value.astype(value.dtype.type)  # torch refuses negative strides, and the other byte order
+    try:
+        tensor = torch.as_tensor(value, dtype=dtype, device="cpu")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"{name} must be {wanted}: {error}") from None
+    return tensor if tensor.numel() else tensor.long()
+
+
+def as_data(name: str, value: Any) -> Tensor:
+    """A tensor as it is, or one on the CPU from a NumPy array or nested sequence, with nothing rounded."""
+    if not is_sequence(value):
+        return as_tensor(name, value)
+    tensor = _from_python(name, value, wanted := "a tensor, or an array or sequence of real numbers")
+    return _from_python(name, value, wanted, torch.float64) if tensor.is_floating_point() else tensor
+
+
 def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
     """An int32 or int64 tensor from any integer one, or from a Python int or nested sequence.
 
     A uint64 past int64 becomes the largest int64. With `wrap` it turns negative instead, and stays distinct.
     """
-    if isinstance(value, np.ndarray) and not is_dynamo_compiling():
-        value = value.astype(value.dtype.type)  # torch refuses negative strides, and the other byte order
     if not isinstance(value, Tensor):
-        try:
-            value = torch.as_tensor(value, device="cpu")
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise TypeError(
-                f"{name} must be an integer tensor, an int or a sequence of ints: {error}"
-            ) from None
-        if value.numel() == 0:
-            return value.long()
+        value = _from_python(name, value, "an integer tensor, an int or a sequence of ints")
     dtype = as_tensor(name, value).dtype
     if dtype == torch.int64 or dtype == torch.int32:
         return value
@@ -241,6 +250,19 @@ def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
         raise TypeError(f"{name} must hold integers, got {dtype}")
     signed = value.long()
     return signed.masked_fill(signed < 0, 2**63 - 1) if dtype == torch.uint64 and not wrap else signed
+
+
+def as_labels(embeddings: Tensor, value: Any) -> Tensor:
+    """One for each embedding, on their device."""
+    if isinstance(value, Tensor) and (value.is_floating_point() or value.dtype == torch.bool):
+        labels = as_float("labels", value).detach()
+    else:
+        labels = as_integers("labels", value, wrap=True)
+    if labels.shape != embeddings.shape[:1]:
+        raise ValueError(
+            f"labels must have shape ({len(embeddings)},), one for each embedding, got {tuple(labels.shape)}"
+        )
+    return from_host(embeddings, "labels", labels)
 
 
 def as_lengths(x: Tensor, lengths: Any, dim: int) -> Tensor:

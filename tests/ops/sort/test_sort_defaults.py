@@ -10,7 +10,7 @@ from support import INF, NAN, assert_values, assert_within_contract, gradient
 from support.sort_oracles import default_strength, exact_rank
 from test_sort import PATTERNS, each_path, each_regularization
 
-from gradops import soft_rank, soft_sort, spearman
+from gradops import soft_rank, soft_sort, soft_sort_by, spearman
 from gradops._core.cases import Draw
 from gradops.testing.compare import check_against_reference
 
@@ -84,6 +84,38 @@ def test_padding_past_a_tenth_counts_as_infinite(on, dtype, regularization, sign
         assert_values(call(padded), call(infinite).cpu())
         grad = torch.where(is_padding, 0, x.flip(0))
         assert_within_contract(gradient(call, padded, grad), gradient(call, infinite, grad).cpu())
+
+
+@each_path
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("function", [soft_rank, soft_sort_by, spearman])
+def test_padding_beside_equal_scores_counts_as_infinite(on, dtype, sign, function):
+    """As from a model of zeros, and in the last row from one whose scores are mostly zeros."""
+    for length in (14,) if on.interpreted else (14, 1100):
+        x, counts = torch.zeros(4, length, dtype=dtype, device=on.device), [3, length // 2, *[length - 1] * 2]
+        x[-1, 0], is_padding = -sign, on.tensor(torch.arange(length) >= torch.tensor(counts)[:, None])
+        pads = sign * on.tensor([[1e9], [1e4], [torch.finfo(dtype).max], [1e9]], dtype)
+        given = [] if function is soft_rank else [Draw(on.device, dtype).normal(4, length)]
+        found = []
+        for scores in torch.where(is_padding, pads, x), torch.where(is_padding, sign * INF, x):
+            out = function(scores.requires_grad_(), *given)
+            (grad,) = torch.autograd.grad(out, scores, Draw(on.device, dtype, seed=1).normal(*out.shape))
+            found.append([*out.detach().cpu(), *grad.masked_fill(is_padding, 0).cpu()])
+        for padded, infinite in zip(*found, strict=True):
+            assert_within_contract(padded, infinite)
+
+
+@each_path
+@each_regularization
+def test_two_values_have_their_hard_ranks_at_any_scale(on, dtype, regularization):
+    call = partial(soft_rank, regularization=regularization)
+    for length in (14,) if on.interpreted else (14, 1100):
+        flags = torch.arange(length) < torch.tensor([[1], [length // 3], [length // 2], [length - 2]])
+        x = on.tensor(torch.cat([flags * scale for scale in (2.0**-20, 1.0, 2.0**20)]), dtype)
+        assert_within_contract(call(x), scipy.stats.rankdata(x.cpu(), axis=-1))
+        check_against_reference(
+            partial(spearman, strength=20.0), [x, Draw(on.device, dtype).normal(*x.shape)]
+        )
 
 
 def test_short_rows_keep_their_order_beside_far_values(on):

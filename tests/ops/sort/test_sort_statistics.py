@@ -218,3 +218,12 @@ def test_a_model_of_zeros_trains(device, optimiser, regularization):
         loss(model(x)[:, 0], target).backward()
         steps.step()
     assert scipy.stats.spearmanr(model(x)[:, 0].detach().cpu(), target.cpu()).statistic > 0.97
+
+
+@pytest.mark.parametrize("convert", [np.array, list])
+def test_a_target_from_the_host_keeps_its_order_and_the_results_type(device, convert):
+    found = spearman(
+        torch.tensor([0.1, 0.9, 0.5], device=device), convert([1e9, 1e9 + 1, 1e9 + 2]), strength=0
+    )
+    assert found.dtype == torch.float32
+    assert_values(found, 0.5)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from gradops._core.arguments import as_integers, is_sequence
+from gradops._core.arguments import as_data, is_sequence
 from gradops._core.distributed.labels import Call, Labels, Rule, check_rule, fitted, labels_by
 from gradops._core.jit_trace import recorder
 from gradops._core.onnx_export import is_exporting_to_onnx, require_form
@@ -91,7 +91,7 @@ def _distribute(function: Function, call: Call, rules: Mapping[str, Rule], out: 
     expected = _check_as_a_whole(function, call, rules)
     for name, value in list(call.items()):
         if rules.get(name) and is_sequence(value):
-            call[name] = as_integers(name, value)  # lengths or indices, which are split too
+            call[name] = as_data(name, value)  # such as lengths, which are split too
     tensors = {name: call[name] for name in rules if isinstance(call[name], Tensor)}
     first = next(iter(tensors.values()))
     labels = {name: labels_by(rules[name], call, first, tensor) for name, tensor in tensors.items()}

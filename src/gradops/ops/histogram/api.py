@@ -10,13 +10,12 @@ from torch import Tensor
 from gradops._core.arguments import (
     as_float,
     as_int,
-    as_integers,
+    as_labels,
     as_tensor,
     at_least_float32,
     exceeds,
     float_parameter,
     from_end,
-    from_host,
     widest_float,
 )
 from gradops._core.distributed.collectives import Group, as_group
@@ -150,7 +149,7 @@ def embedding_histogram_loss(
     if exceeds(shape[0], MOST_EMBEDDINGS):
         raise ValueError(f"embeddings must have at most {MOST_EMBEDDINGS} rows, got {shape[0]}")
     x = as_float("embeddings", embeddings)
-    labels, bins = _as_labels(labels, x), _as_bins(bins)
+    labels, bins = as_labels(x, labels), _as_bins(bins)
     if group is not None and not x.is_meta:
         x, labels = batch_of_group(x, labels, bins, as_group(group))
     loss, _slopes = pair_loss(x, labels, bins)
@@ -174,15 +173,3 @@ def _as_bins(value: Any) -> int:
     if not 2 <= bins <= MOST_BINS:
         raise ValueError(f"bins must be from 2 to {MOST_BINS}, got {bins}")
     return bins
-
-
-def _as_labels(value: Any, x: Tensor) -> Tensor:
-    if isinstance(value, Tensor) and (value.is_floating_point() or value.dtype == torch.bool):
-        labels = as_float("labels", value).detach()
-    else:
-        labels = as_integers("labels", value, wrap=True)
-    if labels.shape != x.shape[:1]:
-        raise ValueError(
-            f"labels must have shape ({x.shape[0]},), one for each embedding, got {tuple(labels.shape)}"
-        )
-    return from_host(x, "labels", labels)

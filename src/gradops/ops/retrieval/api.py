@@ -26,7 +26,7 @@ _OUT_OF_REACH = 32
 @shardable(scores=rows, relevance=rows, temperature=rows, mask=rows, out=per_row)
 def soft_ndcg(
     scores: Tensor,
-    relevance: Tensor,
+    relevance: Tensor | Sequence[float],
     dim: int = -1,
     *,
     k: int | None = None,
@@ -59,7 +59,7 @@ def soft_ndcg(
 @shardable(scores=rows, relevant=rows, temperature=rows, mask=rows, out=per_row)
 def soft_average_precision(
     scores: Tensor,
-    relevant: Tensor,
+    relevant: Tensor | Sequence[float],
     dim: int = -1,
     *,
     temperature: float | Tensor = 1.0,
@@ -84,7 +84,7 @@ def soft_average_precision(
 @shardable(scores=rows, relevance=rows, temperature=rows, mask=rows, out=per_row)
 def ndcg_losses(
     scores: Tensor,
-    relevance: Tensor,
+    relevance: Tensor | Sequence[float],
     dim: int,
     k: int | None,
     temperature: float | Tensor,

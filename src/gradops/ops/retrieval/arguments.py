@@ -9,9 +9,10 @@ from torch import Tensor
 from gradops._core.arguments import (
     INTEGERS,
     MOST_DIMENSIONS,
+    as_data,
     as_float,
     as_int,
-    as_integers,
+    as_labels,
     as_tensor,
     at_least_float32,
     bounded,
@@ -81,15 +82,7 @@ def as_labelled(embeddings: Any, labels: Any) -> tuple[Tensor, Tensor]:
         is_swapped = isinstance(labels, Tensor) and labels.ndim == 2 and labels.shape[:1] == shape
         hint = "; the embeddings come first, then the labels" if is_swapped else ""
         raise ValueError(f"embeddings must have shape (B, d), got {shape}{hint}")
-    if isinstance(labels, Tensor) and (labels.is_floating_point() or labels.dtype == torch.bool):
-        labels = as_float("labels", labels).detach()
-    else:
-        labels = as_integers("labels", labels, wrap=True)
-    if labels.shape != shape[:1]:
-        raise ValueError(
-            f"labels must have shape ({shape[0]},), one for each embedding, got {tuple(labels.shape)}"
-        )
-    return as_float("embeddings", embeddings), from_host(embeddings, "labels", labels)
+    return as_float("embeddings", embeddings), as_labels(embeddings, labels)
 
 
 def check_relevance(scores: Tensor, relevance: Tensor, mask: Tensor | None, graded: bool, k: int) -> None:
@@ -124,7 +117,8 @@ def _check_length(scores: Tensor, name: str, dim: int) -> None:
 
 def _as_relevance(scores: Tensor, name: str, value: Any, dim: int) -> Tensor:
     """In its own type, which the kernels read."""
-    if as_tensor(name, value).dtype not in INTEGERS and value.dtype != torch.bool:
+    value = from_host(scores, name, as_data(name, value))
+    if value.dtype not in INTEGERS and value.dtype != torch.bool:
         value = as_float(name, value).detach()
     relevance = broadcasting(scores, name, value, dim=dim)
     if relevance.shape[dim] != scores.shape[dim]:

@@ -7,6 +7,9 @@ equal weights.
 
 Padding such as -1e9 can fill more than a tenth. It shows as a cliff: one gap that is nearly all of the row's
 range. Then only one side is measured, the fuller of those that vary, as if the other were infinite.
+
+A row of two values may be a constant one with padding, as from a model of zeros. It takes equal weights, at
+which its values never pool. If its gap would then exceed a constant row's 1, it takes no weights at all.
 """
 
 from typing import NamedTuple
@@ -37,10 +40,7 @@ def measure(values: Tensor, kept: Tensor) -> Tensor:
     is_kept = positions_along(values, -1) < kept
     first = (is_kept & (values == torch.inf)).sum(-1, keepdim=True).to(values.dtype)
     length = (is_kept & values.isfinite()).sum(-1, keepdim=True).to(values.dtype)
-    first, length = _beside_a_cliff(values.detach(), first, length)
-    trimmed = _tenth(length)
-    centre_varies = typical_gap(values.detach(), Window(first, length, trimmed)) > 0
-    window = Window(first, length, torch.where(centre_varies, trimmed, 0))
+    window = _window(values.detach(), first, length)
     return torch.cat([*window, typical_gap(values, window)], -1)
 
 
@@ -64,24 +64,32 @@ def unit(gap: Tensor, length: Tensor, kl: bool) -> Tensor:
     return MARGIN * torch.where(gap > 0, gap, 1) * (length.clamp(min=1) / 2 if kl else 1)
 
 
-def _beside_a_cliff(values: Tensor, first: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
-    """The start and the length of the values to measure."""
+def _window(values: Tensor, first: Tensor, length: Tensor) -> Window:
+    """Of the finite values, which `first` and `length` give."""
     place = positions_along(values, -1) - first
     steps = _half_steps(values, (place > 0) & (place < length))
-    upper = torch.where(steps > CLIFF * steps.sum(-1, keepdim=True), place, 0).sum(-1, keepdim=True)
+    half_range = steps.sum(-1, keepdim=True)
+    upper = torch.where(steps > CLIFF * half_range, place, 0).sum(-1, keepdim=True)
     upper_varies, lower_varies = (
         ((steps > 0) & side).any(-1, keepdim=True) for side in (place < upper, place > upper)
     )
+    has_two_values = (upper > 0) & ~upper_varies & ~lower_varies
+    is_wide = 12 * upper * (length - upper) * half_range > length * (length**2 - 1)
+
     keeps_upper = upper_varies & ((2 * upper >= length) | ~lower_varies)
     dropped = torch.where(keeps_upper, length - upper, upper)
-    dropped = torch.where((upper_varies | lower_varies) & (dropped > _tenth(length)), dropped, 0)
-    return first + torch.where(keeps_upper, 0, dropped), length - dropped
+    dropped = torch.where(has_two_values | (dropped <= _trimmed(values, first, length)), 0, dropped)
+    first, length = first + torch.where(keeps_upper, 0, dropped), length - dropped
+    trimmed = torch.where(has_two_values, is_wide * (length / 2).ceil(), _trimmed(values, first, length))
+    return Window(first, length, trimmed)
+
+
+def _trimmed(values: Tensor, first: Tensor, length: Tensor) -> Tensor:
+    """A tenth, if the values between the outer tenths vary."""
+    tenth = ((length + 5) / 10).floor()
+    return torch.where(typical_gap(values, Window(first, length, tenth)) > 0, tenth, 0)
 
 
 def _half_steps(values: Tensor, wanted: Tensor) -> Tensor:
     """Half the gap above each wanted position, which cannot overflow. The others get 0."""
     return torch.where(wanted, values.roll(1, -1) / 2, 0) - torch.where(wanted, values / 2, 0)
-
-
-def _tenth(length: Tensor) -> Tensor:
-    return ((length + 5) / 10).floor()

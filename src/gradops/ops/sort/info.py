@@ -189,7 +189,7 @@ INFOS = [
                 | {"strength": draw.uniform(1, 2, 1, low=0.5)}
             )
         },
-        traits={"target": Trait.WHOLE_ROWS},
+        traits={"target": Trait.WHOLE_ROWS | Trait.ON_HOST},
         huge_backward=False,
     ),
     _info(

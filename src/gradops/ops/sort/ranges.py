@@ -18,5 +18,5 @@ SHRINK = 2.0**-128
 
 def power_of_two_into(rows: Tensor, lowest: int, highest: int) -> Tensor:
     """For each row, the power of two that brings its largest size between 2^lowest and 2^highest."""
-    exponent = rows.detach().abs().amax(-1, keepdim=True).log2().ceil().clamp(-1074, 1024)
+    exponent = rows.detach().nan_to_num().abs().amax(-1, keepdim=True).log2().ceil().clamp(-1074, 1024)
     return (exponent.clamp(lowest, highest) - exponent).exp2()

@@ -1,16 +1,17 @@
 """Spearman's rank correlation, from soft ranks and their correlation with hard ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradops._core.arguments import (
+    as_data,
     as_float,
-    as_tensor,
     at_least_float32,
     broadcasting,
+    from_host,
     number_on,
     widest_float,
 )
@@ -32,7 +33,7 @@ _FLOAT32_STRENGTH = 30.0
 @shardable(prediction=rows, target=rows, strength=rows, mask=rows, out=per_row)
 def spearman(
     prediction: Tensor,
-    target: Tensor,
+    target: Tensor | Sequence[float],
     dim: int = -1,
     *,
     strength: float | Tensor = 1.0,
@@ -63,7 +64,7 @@ def spearman(
 @shardable(prediction=rows, target=rows, strength=rows, mask=rows, out=per_row)
 def spearman_losses(
     prediction: Tensor,
-    target: Tensor,
+    target: Tensor | Sequence[float],
     dim: int,
     strength: float | Tensor,
     regularization: Regularization,
@@ -79,7 +80,7 @@ def _correlation(
 ) -> tuple[Tensor, Tensor]:
     x, mask, strengths, constant, dim, dtype = as_rows("prediction", prediction, dim, strength, mask)
     truth, kl = _as_target(prediction, target, dim), is_kl(regularization, constant)
-    if target.is_floating_point():
+    if isinstance(target, Tensor) and target.is_floating_point():
         dtype = torch.promote_types(dtype, target.dtype)
     if strengths is not None or is_late(constant) or constant > _FLOAT32_STRENGTH or dtype == torch.float64:
         x = x.to(widest_float(x.device))
@@ -96,7 +97,8 @@ def _as_target(prediction: Tensor, target: Any, dim: int) -> Tensor:
             f"prediction must have several entries along dim -1, got shape {shape}; to rank a column of "
             "scores, squeeze its last dimension from both prediction and target"
         )
-    given = tuple(as_tensor("target", target).shape)
+    target = from_host(prediction, "target", as_data("target", target))
+    given = tuple(target.shape)
     target = broadcasting(prediction, "target", target, dim=dim).detach()
     if target.shape[dim] != shape[dim]:
         raise ValueError(

@@ -34,30 +34,36 @@ def gap_weight(position: int, first: float, length: float, trimmed: float) -> fl
 
 
 @inlined
-def _tenth(length: int) -> int:
-    return (length + 5) // 10
+def _trimmed(s: Array, first: int, last: int) -> int:
+    """A tenth, if the values between the outer tenths vary."""
+    tenth = (last - first + 5) // 10
+    return tenth if tenth and s[first + tenth] > s[last - 1 - tenth] else 0
 
 
 @helper
-def _beside_a_cliff(s: Array, first: int, last: int) -> tuple[int, int]:
-    """The range of the values to measure."""
-    least = CLIFF * (s[first] / 2 - s[last - 1] / 2) if first < last else 0.0
+def _window(s: Array, first: int, last: int) -> tuple[int, int, int]:
+    """The range of the finite values to measure, and how many at each end have no weight."""
+    half_range = s[first] / 2 - s[last - 1] / 2 if first < last else 0.0
+    trimmed = _trimmed(s, first, last)
     for cliff in range(first + 1, last):
-        if s[cliff - 1] / 2 - s[cliff] / 2 > least:
-            upper, lower, lower_varies = cliff - first, last - cliff, s[cliff] > s[last - 1]
-            if s[first] > s[cliff - 1] and (upper >= lower or not lower_varies):
-                return first, cliff if lower > _tenth(last - first) else last
-            return cliff if lower_varies and upper > _tenth(last - first) else first, last
-    return first, last
+        if s[cliff - 1] / 2 - s[cliff] / 2 > CLIFF * half_range:
+            upper, lower, length = cliff - first, last - cliff, float(last - first)
+            upper_varies, lower_varies = s[first] > s[cliff - 1], s[cliff] > s[last - 1]
+            if not (upper_varies or lower_varies):
+                is_wide = 12.0 * upper * lower * half_range > length * (length**2 - 1)
+                return first, last, (last - first + 1) // 2 if is_wide else 0
+            if upper_varies and (upper >= lower or not lower_varies):
+                last = cliff if lower > trimmed else last
+            elif upper > trimmed:
+                first = cliff
+            break
+    return first, last, _trimmed(s, first, last)
 
 
 @helper
 def measure(s: Array, gaps: Array) -> None:
     """Fills the `gaps` of descending values."""
-    first, last = _beside_a_cliff(s, *finite_range(s))
-    trimmed = _tenth(last - first)
-    if trimmed and s[first + trimmed] == s[last - 1 - trimmed]:
-        trimmed = 0
+    first, last, trimmed = _window(s, *finite_range(s))
     window, half = (float(first), float(last - first), float(trimmed)), 0.0
     for position in range(first + trimmed + 1, last - trimmed):
         half += gap_weight(position, *window) * (s[position - 1] / 2 - s[position] / 2)

@@ -1,5 +1,7 @@
 """A row's typical gap, which `sort.gaps` defines."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
@@ -13,21 +15,37 @@ CLIFF = tl.constexpr(gaps.CLIFF)
 LARGEST_FLOAT = tl.constexpr(ranges.LARGEST_FLOAT)
 
 
+class Cliff(NamedTuple):
+    upper: tl.tensor
+    """How many values lie above it, or 0 if the row has none."""
+    upper_varies: tl.tensor
+    lower_varies: tl.tensor
+
+
 @triton.jit
-def trimmed_of(length: tl.tensor) -> tl.tensor:
+def tenth(length: tl.tensor) -> tl.tensor:
     """How many values at each end have no weight, if the others vary."""
     return (length + 5) // 10
 
 
 @triton.jit
-def beside_a_cliff(
-    first: tl.tensor, length: tl.tensor, upper: tl.tensor, upper_varies: tl.tensor, lower_varies: tl.tensor
-) -> tl.tuple:
-    """The start and the length of the values to measure, of which `upper` lie above a cliff: 0 for none."""
-    keeps_upper = upper_varies & ((upper >= length - upper) | ~lower_varies)
-    dropped = tl.where(keeps_upper, length - upper, upper)
-    dropped = tl.where((upper_varies | lower_varies) & (dropped > trimmed_of(length)), dropped, 0)
-    return first + tl.where(keeps_upper, 0, dropped), length - dropped
+def has_two_values(cliff: Cliff) -> tl.tensor:
+    return (cliff.upper > 0) & ~cliff.upper_varies & ~cliff.lower_varies
+
+
+@triton.jit
+def trimmed_of_two_values(cliff: Cliff, length: tl.tensor, distance: tl.tensor) -> tl.tensor:
+    upper, n = cliff.upper.to(tl.float64), length.to(tl.float64)
+    return tl.where(6 * upper * (n - upper) * distance > n * (n * n - 1), (length + 1) // 2, 0)
+
+
+@triton.jit
+def beside(cliff: Cliff, length: tl.tensor, trimmed: tl.tensor) -> tl.tuple:
+    """How many upper values to skip, and how many to measure. Those that are trimmed anyway can stay."""
+    keeps_upper = cliff.upper_varies & ((cliff.upper >= length - cliff.upper) | ~cliff.lower_varies)
+    dropped = tl.where(keeps_upper, length - cliff.upper, cliff.upper)
+    dropped = tl.where(has_two_values(cliff) | (dropped <= trimmed), 0, dropped)
+    return tl.where(keeps_upper, 0, dropped), length - dropped
 
 
 @triton.jit

@@ -51,6 +51,13 @@ def _value(values_ptr: tl.tensor, factor: tl.tensor, wanted: tl.tensor) -> tl.te
 
 
 @triton.jit
+def _trimmed(values_ptr: tl.tensor, factor: tl.tensor, length: tl.tensor) -> tl.tensor:
+    tenth = gaps.tenth(length)
+    top = _value(values_ptr + tenth, factor, length > 0)
+    return tl.where(top > _value(values_ptr + length - 1 - tenth, factor, length > 0), tenth, 0)
+
+
+@triton.jit
 def find_windows(
     values_ptr: tl.tensor,
     notes_ptr: tl.tensor,
@@ -70,12 +77,11 @@ def find_windows(
     above = _value(finite_ptr + upper - 1, factor, upper > 0)
     below = _value(finite_ptr + upper, factor, upper > 0)
     upper = tl.where(above - below > (top - bottom) * gaps.CLIFF, upper, 0)
-    skipped, length = gaps.beside_a_cliff(0, length, upper, (upper > 0) & (top > above), below > bottom)
-
-    trimmed = gaps.trimmed_of(length)
-    top = _value(finite_ptr + skipped + trimmed, factor, length > 0)
-    bottom = _value(finite_ptr + skipped + length - 1 - trimmed, factor, length > 0)
-    window = gaps.window_of(row.first + skipped, length, tl.where(top > bottom, trimmed, 0))
+    cliff = gaps.Cliff(upper, (upper > 0) & (top > above), below > bottom)
+    skipped, length = gaps.beside(cliff, length, _trimmed(finite_ptr, factor, length))
+    trimmed = gaps.trimmed_of_two_values(cliff, length, (top - bottom) / tl.abs(factor))
+    trimmed = tl.where(gaps.has_two_values(cliff), trimmed, _trimmed(finite_ptr + skipped, factor, length))
+    window = gaps.window_of(row.first + skipped, length, trimmed)
     gaps.store(gaps_ptr, rows, real, window, tl.zeros_like(top))
 
 

@@ -70,19 +70,28 @@ def typical_gap(s: tl.tensor, previous: tl.tensor, count: tl.tensor) -> tl.tuple
     first, length = counts >> 16, counts & 0xFFFF
     place = positions(s) - first
     steps = tl.where((place > 0) & (place < length), previous.to(tl.float64) - s, 0)
-    is_cliff = steps > tl.sum(steps, 1, keep_dims=True) * typical.CLIFF
+    distance, trimmed = tl.sum(steps, 1, keep_dims=True), typical.tenth(length)
+    is_cliff, is_settled = steps > distance * typical.CLIFF, trimmed == 0
     if any_lane(is_cliff):
         upper = tl.sum(tl.where(is_cliff, place, 0), 1, keep_dims=True)
-        upper_varies = count_nonzero((steps > 0) & (place < upper)) > 0
-        lower_varies = count_nonzero((steps > 0) & (place > upper)) > 0
-        first, length = typical.beside_a_cliff(first, length, upper, upper_varies, lower_varies)
-    trimmed = typical.trimmed_of(length)
+        cliff = typical.Cliff(upper, _varies(steps, place < upper), _varies(steps, place > upper))
+        trimmed *= _varies(steps, (place > trimmed) & (place < length - trimmed))
+        skipped, length = typical.beside(cliff, length, trimmed)
+        first, is_settled = first + skipped, typical.has_two_values(cliff)
+        trimmed = typical.trimmed_of_two_values(cliff, length, distance)
+        trimmed = tl.where(is_settled, trimmed, typical.tenth(length))
     total = _weighted_sum(steps, typical.window_of(first, length, trimmed))
-    if any_lane((total == 0) & (trimmed > 0)):
-        trimmed = tl.where(total == 0, 0, trimmed)
+    is_flat = (total == 0) & ~is_settled
+    if any_lane(is_flat):
+        trimmed = tl.where(is_flat, 0, trimmed)
         total = _weighted_sum(steps, typical.window_of(first, length, trimmed))
     window = typical.window_of(first, length, trimmed)
     return window, total / typical.total_weight(window)
+
+
+@triton.jit
+def _varies(steps: tl.tensor, within: tl.tensor) -> tl.tensor:
+    return count_nonzero((steps > 0) & within) > 0
 
 
 @triton.jit

@@ -13,11 +13,13 @@ from gradops._core.arguments import (
     as_tensor,
     bounded,
     broadcasting,
+    fits,
     widest_float,
 )
 from gradops._core.distributed.labels import per_row, rows
 from gradops._core.distributed.sharding import shardable
 from gradops._core.late_numbers import Real
+from gradops._core.layout import without_dim
 from gradops.ops.sort.arguments import as_rows, from_last, to_last
 from gradops.ops.sort.topk.operator import topk_mask
 
@@ -63,5 +65,9 @@ def _tensor_or_number(x: Tensor, k: Any, dim: int) -> tuple[Tensor | None, Real]
         return None, bounded("k", as_number("k", k, "a number or a tensor"), 0.0, math.inf, "be at least 0")
     if not (as_tensor("k", k).is_floating_point() or k.dtype in INTEGERS or k.dtype == torch.bool):
         raise TypeError(f"k must be real, got {k.dtype}")
-    ks = k.unsqueeze(dim) if 0 < k.ndim == x.ndim - 1 else k
+    ks, batch = k, without_dim(x.shape, dim)
+    if 0 < k.ndim == len(batch):
+        if not fits(k.shape, batch):
+            raise ValueError(f"k must have one entry for each row, {batch}, got shape {tuple(k.shape)}")
+        ks = k.unsqueeze(dim)
     return to_last(broadcasting(x, "k", ks.detach(), constant_along=dim).to(widest_float(x.device)), dim), 0.0

@@ -33,7 +33,7 @@ INFOS = [
         refusals=[
             Refusal(ValueError, "k must be at least 0, got -1", k=-1),
             Refusal(ValueError, "k must be at least 0, got -2", k=torch.tensor([1, -2, 3])),
-            Refusal(ValueError, "k must have sizes equal", k=torch.ones(4)),
+            Refusal(ValueError, r"for each row, \(3,\), got shape \(4,\)", k=torch.ones(4)),
             Refusal(ValueError, "strength tensor must be positive", strength=torch.zeros(3, 1)),
             Refusal(TypeError, "hard must be True or False", hard="yes"),
         ],

@@ -128,14 +128,19 @@ def _measured_window(keys_ptr: tl.tensor, count: tl.tensor) -> gaps.Window:
     lower = 1 + run_length(finite_ptr, 1, tl.where(half > 0, length - 1, 0), is_near, (low, 1 / half))
     below, above = _key(finite_ptr + lower - 1, lower < length), _key(finite_ptr + lower, lower < length)
     is_cliff = tl.abs(above / 2 - below / 2) > half * gaps.CLIFF
-    upper = tl.where(is_cliff, length - lower, 0)
-    skipped, left = gaps.beside_a_cliff(0, length, upper, is_cliff & (above != high), below != low)
-    first, length = first + length - skipped - left, left
+    cliff = gaps.Cliff(tl.where(is_cliff, length - lower, 0), is_cliff & (above != high), below != low)
+    skipped, left = gaps.beside(cliff, length, _trimmed(finite_ptr, length))
+    first += length - skipped - left
+    trimmed = gaps.trimmed_of_two_values(cliff, left, 2 * half)
+    trimmed = tl.where(gaps.has_two_values(cliff), trimmed, _trimmed(keys_ptr + first, left))
+    return gaps.window_of(first, tl.where(half > 0, left, 0), trimmed)
 
-    trimmed, first_ptr, last_ptr = gaps.trimmed_of(length), keys_ptr + first, keys_ptr + first + length - 1
-    centre_varies = _key(first_ptr + trimmed, length > 0) != _key(last_ptr - trimmed, length > 0)
-    varies = _key(first_ptr, length > 0) != _key(last_ptr, length > 0)
-    return gaps.window_of(first, tl.where(varies, length, 0), tl.where(centre_varies, trimmed, 0))
+
+@triton.jit
+def _trimmed(keys_ptr: tl.tensor, length: tl.tensor) -> tl.tensor:
+    tenth = gaps.tenth(length)
+    varies = _key(keys_ptr + tenth, length > 0) != _key(keys_ptr + length - 1 - tenth, length > 0)
+    return tl.where(varies, tenth, 0)
 
 
 @triton.jit
