@@ -269,7 +269,7 @@ def every_rank_refuses_by_the_global_shapes(mesh):
     for message, call in {
         r"lengths must have x's shape without dim, \(6,\)": lambda: gradops.masked_softmax(x, lengths=pair),
         r"mask must be 0-d .* \(6, 2\)": lambda: gradops.soft_rank(x, 0, mask=pair),
-        r"k must have sizes equal to the input's \(6, 2\)": lambda: gradops.soft_topk_mask(x, pair),
+        r"k must have one entry for each row, \(6,\)": lambda: gradops.soft_topk_mask(x, pair),
         r"must share their first 1 sizes, got shapes \(6, 2\)": lambda: gradops.select(x, [0, 1]),
         r"labels must have shape \(6,\)": lambda: gradops.embedding_histogram_loss(x, pair),
         "the same batch size, or 1": lambda: gradops.soft_dtw(x[..., None], X[:2, :, None]),

@@ -31,6 +31,8 @@ def largest_calls(dtype):
     yield gradops.embedding_histogram_loss(rows(200, 128), torch.arange(200) % 3, bins=bins)
 
     yield gradops.soft_rank(columns(32, 1024))
+    longest = 16384 if dtype == torch.float64 else 32768  # that top-k reads once
+    yield gradops.soft_topk_mask(rows(2, longest), 5, mask=columns(2, longest, dtype=torch.bool))
     yield gradops.gather(columns(512, 1024), torch.zeros(4096, dtype=torch.int64))
     yield gradops.soft_dtw(rows(2, 64, 256), rows(2, 64, 256))
 

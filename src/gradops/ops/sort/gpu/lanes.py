@@ -22,9 +22,9 @@ def tile_of(runs: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def lane_numbers(like: tl.tensor) -> tl.tensor:
-    """Triton keeps a reordered tensor's layout. Without one, `tile_of` exchanges values at every join."""
-    zeros = tl.reshape(tl.arange(0, like.numel) // like.numel, like.shape, can_reorder=True)
-    return positions(like) + zeros
+    """Triton keeps a gathered tensor's layout. Without one, `tile_of` exchanges values at every join."""
+    zeros = tl.zeros((like.numel, 1), tl.int32)
+    return positions(like) + tl.gather(zeros, zeros, 1).reshape(like.shape)
 
 
 @triton.jit
