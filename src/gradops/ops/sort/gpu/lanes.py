@@ -22,9 +22,12 @@ def tile_of(runs: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def lane_numbers(like: tl.tensor) -> tl.tensor:
-    """Triton keeps a gathered tensor's layout. Without one, `tile_of` exchanges values at every join."""
-    zeros = tl.zeros((like.numel, 1), tl.int32)
-    return positions(like) + tl.gather(zeros, zeros, 1).reshape(like.shape)
+    """Through a load that reads nothing, since Triton keeps a loaded tensor's layout.
+
+    Without one, `tile_of` exchanges values at every join.
+    """
+    lanes, nowhere = positions(like), tl.full((), 0, tl.int64).to(tl.pointer_type(tl.int32))
+    return lanes + tl.load(nowhere + lanes, lanes < 0, 0)
 
 
 @triton.jit
