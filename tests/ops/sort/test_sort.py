@@ -1,5 +1,7 @@
 """Soft ranks, soft sorts and the isotonic fit against exact arithmetic, SciPy and known values."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -304,6 +306,25 @@ def test_exact_ties_between_blocks_pool(kernels, dtype):
         for pattern in [1.0, 0, 0], [1.0, 1, 0, 1, 0, 0, 0]:
             y = kernels.tensor(pattern * repeats, dtype)
             assert_values(gradient(isotonic_regression, y, range(len(y))), [(len(y) - 1) / 2] * len(y))
+
+
+@each_path
+@pytest.mark.parametrize("call", ["plain", "weighted", "sort"])
+def test_exact_ties_pool_where_whole_numbers_cancel(kernels, dtype, call):
+    for rows, length in ((40, 16), (12, 60)) if kernels.interpreted else ((300, 1024), (40, 5000)):
+        draw, weight = Draw("cpu", dtype), torch.ones(rows, length, dtype=dtype)
+        y, grad = draw.integers(rows, length, low=-1, high=2).to(dtype), draw.normal(rows, length)
+        function, x = isotonic_regression, y
+        if call == "weighted":
+            weight = draw.integers(rows, length, low=1, high=4).to(dtype)
+            function = partial(isotonic_regression, weight=kernels.tensor(weight))
+        elif call == "sort":  # what it fits is y, counted from the first entry
+            y[:, 0] = 0
+            function, x = partial(soft_sort, strength=0.25), 4 * torch.arange(length) - y
+        for ours, row, w, g in zip(gradient(function, kernels.tensor(x), grad), y, weight, grad, strict=True):
+            fit = scipy.optimize.isotonic_regression(row.double(), weights=w.double()).x
+            block = np.unique(fit.round(9), return_inverse=True)[1]
+            assert_values(ours, w.numpy() * (np.bincount(block, g) / np.bincount(block, w))[block], 1e-5)
 
 
 @each_regularization

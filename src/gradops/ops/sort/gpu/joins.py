@@ -32,7 +32,8 @@ from gradops.ops.sort.gpu.table import (
 class _Half(NamedTuple):
     table_ptr: tl.tensor
     fits_ptr: tl.tensor
-    extras_ptr: tl.tensor
+    heights_ptr: tl.tensor
+    weights_ptr: tl.tensor
     n: tl.tensor
     middle: tl.tensor
     tiles: tl.tensor
@@ -80,13 +81,18 @@ def _entries(
 ) -> _Candidates:
     tile, notes, exists = _outwards(half, distance, RIGHT)
     position = tile * TILE + tl.arange(0, TILE)
-    inside, offset, extra = exists & (position < half.n), tl.load(notes + OFFSET, exists, 0), None
-    fit = tl.load(half.fits_ptr + position, inside, 0)
-    if MODE == KL_RANK or MODE == KL_SORT or MODE == WEIGHTED_FIT:
-        extra = tl.load(half.extras_ptr + position, inside, 0).to(tl.float64)
-        extra += offset if MODE == KL_RANK else 0
+    inside, offset, weights = exists & (position < half.n), tl.load(notes + OFFSET, exists, 0), None
+    fit, heights = (
+        tl.load(half.fits_ptr + position, inside, 0),
+        tl.load(half.heights_ptr + position, inside, 0),
+    )
+    heights += 0 if MODE == KL_SORT else offset
+    if MODE == WEIGHTED_FIT:
+        weights = tl.load(half.weights_ptr + position, inside, 0).to(tl.float64)
     value = joined_block(Block(fit, position, position), position, notes, exists).value
-    return _Candidates(tl.where(inside, value, _never(RIGHT)), *terms_of(fit + offset, extra, MODE))
+    return _Candidates(
+        tl.where(inside, value, _never(RIGHT)), *terms_of(fit + offset, heights, weights, MODE)
+    )
 
 
 @triton.jit
@@ -151,7 +157,8 @@ def _reach(half: _Half, whole: tl.tensor, RIGHT: tl.constexpr) -> tl.tuple:
 @triton.jit(do_not_specialize=["tiles_a_half"])
 def join_halves(
     notes_ptr: tl.tensor,
-    extras_ptr: tl.tensor,
+    heights_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
     fits_ptr: tl.tensor,
     table_ptr: tl.tensor,
     n: tl.int32,
@@ -160,12 +167,19 @@ def join_halves(
     TILE: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
-    """The extras are the weights, or in kl the heights."""
     tiles = tl.cdiv(n, TILE)
     joins = tl.cdiv(tiles - tiles_a_half, 2 * tiles_a_half)
     rows, middle = (tl.program_id(0) // joins).to(tl.int64), (tl.program_id(0) % joins * 2 + 1) * tiles_a_half
     row, table_ptr = open_rows(notes_ptr, rows, True, 1), table_ptr + rows * tiles * FIELDS
-    shared = table_ptr, fits_ptr + rows * n, None if extras_ptr is None else extras_ptr + rows * n, n, middle
+    fits_ptr, heights_ptr = fits_ptr + rows * n, heights_ptr + rows * n
+    shared = (
+        table_ptr,
+        fits_ptr,
+        heights_ptr,
+        None if weights_ptr is None else weights_ptr + rows * n,
+        n,
+        middle,
+    )
     left, right = _Half(*shared, tiles_a_half), _Half(*shared, tl.minimum(tiles - middle, tiles_a_half))
 
     edge, junction = tl.load(table_ptr + (middle - 1) * FIELDS + TAIL), middle * TILE

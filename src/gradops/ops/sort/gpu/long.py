@@ -85,14 +85,14 @@ def _run(
     heights = fits = bounds = table = None
     if stages.fit:
         fits, bounds = notes.new_empty(values.shape), notes.new_empty(values.shape, dtype=torch.int32)
-        heights = None if order is None else torch.empty_like(fits)
+        heights = None if order is None and not stages.joins else torch.empty_like(fits)
         table = notes.new_empty(stages.table_size) if stages.joins else None
         stages.fit(values, weights, notes, heights, fits, bounds, table)
     if table is not None:
         place, *joins = stages.joins
         place(notes, heights, fits, bounds, table)
         for join in joins:
-            join(notes, heights if weights is None else weights, fits, table)
+            join(notes, heights, weights, fits, table)
     stages.results(values, order, notes, heights, fits, bounds, table, out, blocks)
 
 

@@ -41,19 +41,19 @@ def fit(
     """
     runs, weights, kl = runs_of(y, min(RUN, y.shape[1])), None, None
     first, last = tl.maximum(first, 0), tl.minimum(last, y.shape[1])
-    values = _padded(runs, first, last)
+    given = _padded(runs, first, last)
     if MODE == KL_RANK or MODE == KL_SORT:
-        kl = _exponentials(runs, values, extra)
+        kl = _exponentials(runs, given, extra)
     elif extra is not None:
         weights = runs_of(extra, len(runs))
 
-    is_fitted = False
+    values, is_fitted = given, False
     if MODE == RANK or MODE == SORT:
         values, is_fitted = _pooled_whole(values, first, last)
     if not is_fitted:
         values, span = _fit_runs(values, weights, kl, MODE), 2
         while span <= values[0].shape[1]:
-            values = _merged(values, span, weights, kl, MODE)
+            values = _merged(values, values if pools.sums_fits(MODE) else given, span, weights, kl, MODE)
             span *= 2
 
     opens: tl.tuple = ()
@@ -157,7 +157,9 @@ def _greatest_kl_value(y: tl.tuple, START: tl.constexpr, kl: _Exponentials, MODE
 
 
 @triton.jit
-def _merged(values: tl.tuple, span: tl.tensor, weights: tl.tuple, kl: _Exponentials, MODE: Mode) -> tl.tuple:
+def _merged(
+    values: tl.tuple, terms: tl.tuple, span: tl.tensor, weights: tl.tuple, kl: _Exponentials, MODE: Mode
+) -> tl.tuple:
     """Merges the two halves of each `span` lanes."""
     lane = lane_numbers(values[0])
     past_middle = (lane & span - 1) - span // 2
@@ -169,7 +171,7 @@ def _merged(values: tl.tuple, span: tl.tensor, weights: tl.tuple, kl: _Exponenti
     while searching:
         pooled = _pooled(values, t, is_right)
         if kl is None:
-            value = _mean_of(pooled, values, weights, span)
+            value = _mean_of(pooled, terms, weights, span)
         else:
             value = _kl_value_of(pooled, is_right, span, (lane - past_middle) * len(values), kl, MODE)
         t, low, high, moves = pools.newton_step(t, value, low, high)

@@ -9,17 +9,27 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from gradops.ops.sort.gpu.problem import KL_RANK, Mode
+from gradops.ops.sort.gpu.problem import KL_RANK, RANK, TOP_K, Mode
 
 # What stands beside the fitted range lies this far above or below it, and so never pools.
 BEYOND = tl.constexpr(2.0**990)
 # Values that differ by less than this share of their size are equal, and only rounding has parted them.
 ROUNDING = tl.constexpr(2.0**-48)
+LEAST = tl.constexpr(2.0**-1074)
 
 
 @triton.jit
 def beyond() -> tl.tensor:
     return tl.full((), BEYOND, tl.float64)
+
+
+@triton.constexpr_function
+def sums_fits(mode: int) -> bool:
+    """Whether an l2 pool may add up its entries' fits, which saves keeping the entries.
+
+    Only where all have one sign. Otherwise their rounding errors would outlast a cancellation, and part ties.
+    """
+    return mode in (RANK.value, TOP_K.value)
 
 
 @triton.jit
@@ -46,8 +56,9 @@ def kl_value(
 
 @triton.jit
 def bound_of(t: tl.tensor, is_right: tl.tensor) -> tl.tensor:
-    """What to hold values against, so that those equal to t pool on either side."""
-    return t + tl.abs(t) * tl.where(is_right, -ROUNDING, ROUNDING)
+    """What to hold values against, so that those equal to t pool on either side, even at 0."""
+    margin = tl.abs(t) * ROUNDING + tl.full((), LEAST, tl.float64)
+    return tl.where(is_right, t - margin, t + margin)
 
 
 @triton.jit
