@@ -233,7 +233,8 @@ def as_data(name: str, value: Any) -> Tensor:
     if not is_sequence(value):
         return as_tensor(name, value)
     tensor = _from_python(name, value, wanted := "a tensor, or an array or sequence of real numbers")
-    return _from_python(name, value, wanted, torch.float64) if tensor.is_floating_point() else tensor
+    is_rounded = tensor.is_floating_point() and not isinstance(value, np.ndarray)  # to the default type
+    return _from_python(name, value, wanted, torch.float64) if is_rounded else tensor
 
 
 def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:

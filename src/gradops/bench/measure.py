@@ -63,7 +63,7 @@ class Result:
 def measure(benchmark: Benchmark, device: torch.device) -> Result:
     """Raises `Mismatch`, before timing anything, if our result is wrong."""
     inputs = benchmark.inputs(Draw(device))
-    out = checked_result(benchmark, inputs)
+    out = _checked_result(benchmark, inputs)
     grad = _output_gradients(benchmark.function, inputs)
     result = Result(benchmark.name, benchmark.case, benchmark.limit.name)
 
@@ -101,7 +101,7 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
     return result
 
 
-def checked_result(benchmark: Benchmark, inputs: Sequence[Tensor]) -> Tensor:
+def _checked_result(benchmark: Benchmark, inputs: Sequence[Tensor]) -> Tensor:
     function, expected, tolerance = benchmark.function, benchmark.expected, benchmark.tolerance
     if not (benchmark.is_derivative and expected):
         return check_against_reference(function, inputs, expected, (), tolerance)[0]
