@@ -1,0 +1,113 @@
+"""IIR and FIR filters, as in SciPy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops._core.arguments import as_flag, as_float, from_end, widest_float
+from gradops._core.dispatch import is_inspectable
+from gradops._core.distributed.labels import Call, Labels, per_row, rows
+from gradops._core.distributed.sharding import shardable
+from gradops.ops.scan.filters.arguments import as_real_data, for_each_row
+from gradops.ops.scan.filters.operator import check_denominator, linear_filter
+
+
+def _batch_first(call: Call, x: Tensor, tensor: Tensor | None) -> Labels:
+    """For coefficients and states, which have x's batch or nothing in front of their own dimensions."""
+    own_rank = 2 if "sections" in call else 1
+    return per_row(call, x, None) if tensor is None or tensor.ndim > own_rank else ""
+
+
+@shardable(x=rows, b=_batch_first, a=_batch_first, initial=_batch_first, out=rows)
+def lfilter(
+    b: Tensor | Sequence[float],
+    a: Tensor | Sequence[float],
+    x: Tensor,
+    dim: int = -1,
+    *,
+    initial: Tensor | Sequence[float] | None = None,
+    return_state: bool = False,
+) -> Any:
+    """The filter a[0] y[t] + a[1] y[t-1] + ... = b[0] x[t] + b[1] x[t-1] + ..., with gradients for every tensor.
+
+    This is `scipy.signal.lfilter`. The arithmetic is float64, the output has x's type, and nothing is clamped.
+
+    Args:
+        b: The numerator: (taps,), or with x's shape without `dim` in front, any size of which may be 1.
+            It may be a NumPy array or a list, like `a` and `initial`.
+        a: The denominator, shaped in the same way. a[0] must not be 0, and `[1]` makes an FIR filter.
+        x: The signal.
+        dim: The time dimension.
+        initial: SciPy's `zi` with the batch first: (order,) or (..., order), where the order is one less than
+            the length of the longer of b and a. Without it the filter starts at rest.
+        return_state: Also return the last state, in float64, which is the `initial` of the next chunk.
+
+    >>> gradops.lfilter([1, 1], [1, -0.5], torch.tensor([1.0, 0.0, 0.0, 0.0]))
+    tensor([1.0000, 1.5000, 0.7500, 0.3750])
+    """
+    x = as_float("x", x)
+    dim, return_state = from_end(dim, x), as_flag("return_state", return_state)
+    b = for_each_row(x, dim, "b", as_real_data("b", b), ("taps",))
+    a = for_each_row(x, dim, "a", given := as_real_data("a", a), ("taps",))
+    if not x.is_cpu and is_inspectable(given):
+        check_denominator(given)
+    if initial is not None:
+        order = torch.sym_max(b.shape[-1], a.shape[-1]) - 1
+        initial = for_each_row(x, dim, "initial", as_real_data("initial", initial), (order,))
+    y, state = _filtered(x.movedim(dim, -1), b, a, initial, x.dtype, return_state)
+    return (y.movedim(-1, dim), state) if return_state else y.movedim(-1, dim)
+
+
+@shardable(x=rows, sections=_batch_first, initial=_batch_first, out=rows)
+def sosfilt(
+    sections: Tensor | Sequence[float],
+    x: Tensor,
+    dim: int = -1,
+    *,
+    initial: Tensor | Sequence[float] | None = None,
+    return_state: bool = False,
+) -> Any:
+    """Second-order filters, one after another, with gradients for every tensor.
+
+    This is `scipy.signal.sosfilt`. It stays accurate at orders where `lfilter`'s coefficients cannot.
+
+    Args:
+        sections: Rows of b0, b1, b2, a0, a1, a2: (sections, 6), or with x's shape without `dim` in front,
+            any size of which may be 1. It may be a NumPy array or a list, like `initial`. No a0 may be 0.
+        x: The signal. The output has its type.
+        dim: The time dimension.
+        initial: SciPy's `zi` with the batch first: (sections, 2) or (..., sections, 2).
+            Without it the filter starts at rest.
+        return_state: Also return the last state, in float64, which is the `initial` of the next chunk.
+
+    >>> sections = [[1, 1, 0, 1, 0, 0], [1, 0, 0, 1, -0.5, 0]]
+    >>> gradops.sosfilt(sections, torch.tensor([1.0, 0.0, 0.0, 0.0]))
+    tensor([1.0000, 1.5000, 0.7500, 0.3750])
+    """
+    x = as_float("x", x)
+    dim, return_state = from_end(dim, x), as_flag("return_state", return_state)
+    sections = for_each_row(x, dim, "sections", given := as_real_data("sections", sections), ("sections", 6))
+    if not x.is_cpu and is_inspectable(given):
+        check_denominator(given[..., 3:])
+    count = sections.shape[-2]
+    if initial is not None:
+        initial = for_each_row(x, dim, "initial", as_real_data("initial", initial), (count, 2))
+    y, states = x.movedim(dim, -1), []
+    for place, section in enumerate(sections.unbind(-2)):
+        start = None if initial is None else initial[..., place, :]
+        dtype = x.dtype if place == count - 1 else widest_float(x.device)
+        y, state = _filtered(y, *section.split(3, -1), start, dtype, return_state)
+        states.append(state)
+    return (y.movedim(-1, dim), torch.stack(states, -2)) if return_state else y.movedim(-1, dim)
+
+
+def _filtered(
+    x: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, dtype: torch.dtype, return_state: bool
+) -> tuple[Tensor, Tensor]:
+    """The primitive's states are SciPy's times a[0]."""
+    if initial is not None:
+        initial = initial.to(widest_float(x.device)) * a[..., :1]
+    y, state = linear_filter(x, b, a, initial, False, dtype)
+    return y, state / a[..., :1] if return_state else state

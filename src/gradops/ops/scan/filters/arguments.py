@@ -1,0 +1,42 @@
+"""Checks a filter's coefficients and state, and gives them the signal's rank and device."""
+
+from typing import Any
+
+from torch import Tensor
+
+from gradops._core.arguments import as_data, as_float, fits, from_host, widest_float
+from gradops._core.layout import without_dim
+
+
+def as_real_data(name: str, value: Any) -> Tensor:
+    """A floating tensor that has all the digits of a tensor, array or sequence. It stays on its device."""
+    tensor = as_data(name, value)
+    floats = as_float(name, tensor)
+    return floats if tensor.is_floating_point() else tensor.to(widest_float(tensor.device))
+
+
+def for_each_row(x: Tensor, dim: int, name: str, tensor: Tensor, own: tuple[int | str, ...]) -> Tensor:
+    """`own` is the shape for one row, where a word stands for any size from 1. Rows may share one, or not."""
+    batch, shape = without_dim(x.shape, dim), tuple(tensor.shape)
+    leading, trailing = shape[: -len(own)], shape[-len(own) :]
+    has_own_shape = len(trailing) == len(own) and all(
+        size > 0 if isinstance(wanted, str) else size == wanted
+        for size, wanted in zip(trailing, own, strict=True)
+    )
+    if not has_own_shape or (leading and not fits(leading, batch)):
+        raise ValueError(_wrong_shape(name, shape, batch, own))
+    if tensor.itemsize > widest_float(x.device).itemsize:
+        tensor = tensor.to(widest_float(x.device))
+    tensor = from_host(x, name, tensor)
+    return tensor if len(leading) == len(batch) else tensor.view(*[1] * len(batch), *trailing)
+
+
+def _wrong_shape(
+    name: str, shape: tuple[int, ...], batch: tuple[int, ...], own: tuple[int | str, ...]
+) -> str:
+    def written(*sizes: int | str) -> str:
+        return str(sizes).replace("'", "")
+
+    at_least = "".join(f", with {size} at least 1" for size in own if isinstance(size, str))
+    per_row = f", or {written(*batch, *own)} for each row of x, whose leading sizes may be 1" if batch else ""
+    return f"{name} must have shape {written(*own)}{per_row}{at_least}; got shape {shape}"
