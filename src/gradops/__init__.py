@@ -12,7 +12,8 @@ from gradops.ops.dtw.api import (
 from gradops.ops.gather.api import gather, select
 from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
 from gradops.ops.retrieval.api import soft_average_precision, soft_ndcg
-from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
+from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan, vtrace
+from gradops.ops.scan.filters.api import lfilter, sosfilt
 from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
 from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort
 from gradops.ops.sort.permutation.api import soft_permutation, soft_sort_by
@@ -33,6 +34,7 @@ __all__ = [
     "histogram_loss",
     "isotonic_regression",
     "kit",
+    "lfilter",
     "linear_scan",
     "masked_log_softmax",
     "masked_softmax",
@@ -53,5 +55,7 @@ __all__ = [
     "soft_sort",
     "soft_sort_by",
     "soft_topk_mask",
+    "sosfilt",
     "spearman",
+    "vtrace",
 ]

@@ -138,7 +138,7 @@ def _primal(tensor: Tensor) -> Tensor:
 
 
 def _filled(result: Any, tangent: Tensor | None) -> Tensor | None:
-    """Torch wants a tangent of each floating result's own type."""
-    if not result.is_floating_point():
+    """Torch wants a tangent of each floating or complex result's own type."""
+    if not (result.is_floating_point() or result.is_complex()):
         return None
     return torch.zeros_like(result) if tangent is None else tangent.to(result.dtype)

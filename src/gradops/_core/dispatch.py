@@ -44,7 +44,7 @@ class Runner(Defined):
         self._first_makes_several = len(definition.rules) < len(definition.output_names)
         gradients = Gradients(definition)
         registration = Registration(definition, gradients, self._run, self._empty_results)
-        self._with_dispatcher = self.op = registration.op
+        self.op, self._with_dispatcher = registration.op, registration.call
         if self._real_places:
             self._with_dispatcher = LateOperator(definition, gradients, registration)
         self._with_autograd = direct_apply(gradients.function(torch.autograd.Function, self._run))

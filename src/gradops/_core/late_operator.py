@@ -16,6 +16,7 @@ from gradops._core.autograd import Gradients
 from gradops._core.definition import Definition, ShapeRule
 from gradops._core.guards import shares_memory
 from gradops._core.late_numbers import TAGS, as_late, is_late, is_tracing
+from gradops._core.operation import Argument, Operation
 from gradops._core.private.torch import is_tracing_with_fakes
 from gradops._core.registration import Registration
 from gradops._core.saved import Saved
@@ -25,28 +26,28 @@ class LateOperator:
     """Takes the registered operator's inputs, and calls the twin only if a number is late."""
 
     def __init__(self, definition: Definition, gradients: Gradients, registration: Registration) -> None:
-        self._gradients, self._registration, self._op = gradients, registration, registration.op
+        self._gradients, self._registration, self._op = gradients, registration, registration.call
         self._signature = signature = definition.signature
         self._names = [signature.names[place] for place in signature.number_places]
         self._compiled_in = _compiled_in(definition)
 
-        library, (arguments, results) = registration.library, registration.schema
-        arguments += "".join(f", Tensor? _late_{name}" for name in self._names)
-        self._late = self._define("late", f"({arguments}) -> {results}")
-        library.impl(self._late, self._choose, "CompositeImplicitAutograd")
-        torch.library.register_vmap(self._late, self._vmap, lib=library)
+        own, results = registration.arguments, registration.results
+        numbers = zip(self._names, signature.number_places, strict=True)
+        arguments = own + [Argument(f"Tensor? _late_{name}", own[place].added) for name, place in numbers]
+        late = self._define("late", arguments, results)
+        late.implement(self._choose, "CompositeImplicitAutograd")
+        late.register_vmap(self._vmap)
 
-        self._forward = self._define("late_forward", f"({arguments}) -> {results}")
-        library.impl(self._forward, self._run_forward, "CompositeExplicitAutograd")
-        torch.library.register_fake(self._forward, self._fake_forward, lib=library)
-        torch.library.register_autograd(
-            self._forward, self._trace_backward, setup_context=self._save, lib=library
-        )
+        forward = self._define("late_forward", arguments, results)
+        forward.implement(self._run_forward, "CompositeExplicitAutograd")
+        forward.register_fake(self._fake_forward)
+        forward.register_autograd(self._trace_backward, self._save)
 
-        given = "Tensor[] _results, Tensor?[] _grads, int[] _wanted"
-        self._backward = self._define("late_backward", f"({given}, {arguments}) -> Tensor[]")
-        library.impl(self._backward, self._run_backward, "CompositeExplicitAutograd")
-        torch.library.register_fake(self._backward, _fake_backward, lib=library)
+        given = [*map(Argument, ("Tensor[] _results", "Tensor?[] _grads", "int[] _wanted"))]
+        backward = self._define("late_backward", given + arguments, "Tensor[]")
+        backward.implement(self._run_backward, "CompositeExplicitAutograd")
+        backward.register_fake(_fake_backward)
+        self._late, self._forward, self._backward = late.call, forward.call, backward.call
 
     def __call__(self, *inputs: Any) -> Any:
         filled, numbers = list(inputs), []
@@ -63,10 +64,9 @@ class LateOperator:
             return self._op(*filled)
         return self._late(*filled, *numbers)
 
-    def _define(self, suffix: str, schema: str) -> Any:
-        library, name = self._registration.library, f"{self._registration.name}_{suffix}"
-        library.define(name + schema, tags=TAGS)
-        return getattr(getattr(torch.ops, library.ns), name).default
+    def _define(self, suffix: str, arguments: Sequence[Argument], results: str) -> Operation:
+        name = f"{self._registration.name}_{suffix}"
+        return Operation(self._registration.library, name, arguments, results, TAGS)
 
     def _split(self, inputs: Sequence[Any]) -> tuple[list[Any], Sequence[Tensor | None]]:
         """The operator's own inputs, and the numbers."""

@@ -18,6 +18,7 @@ EXPORTABLE = (
     "linear_scan",
     "discounted_cumsum",
     "gae",
+    "vtrace",
     "soft_histogram",
 )
 

@@ -23,6 +23,7 @@ from gradops._core.compile_cache import add_to_cache_key
 from gradops._core.definition import Definition
 from gradops._core.fingerprint import describe_code, fingerprint
 from gradops._core.onnx_export import is_exporting_to_onnx
+from gradops._core.operation import Argument, Operation
 from gradops._core.private import torch as private
 
 _SHARED_NAMESPACE = "gradops_users"
@@ -42,7 +43,7 @@ def _unique_name(name: str, digest: str | None) -> str:
 
 
 class Registration:
-    """Defines `op` in `torch.ops`. It takes the operator's arguments, and then the forced backend.
+    """Defines `op` in `torch.ops`. `call` takes the operator's arguments, and then the forced backend.
 
     Passing the backend writes it into a compiled graph, so that the backward graph keeps it.
     """
@@ -58,20 +59,20 @@ class Registration:
         digest = None if definition.namespace else fingerprint(definition, describe_code, repeats=False)
         name = self.name = definition.name if definition.namespace else _unique_name(definition.name, digest)
         library = self.library = library_of(definition.namespace or _SHARED_NAMESPACE)
-        arguments, results = definition.signature.schema().removeprefix("(").split(") -> ")
-        self.schema = f"{arguments}, str? backend", results
-        library.define(f"{name}({self.schema[0]}) -> {results}", tags=torch.Tag.pt2_compliant_tag)
-        op = self.op = getattr(getattr(torch.ops, library.ns), name).default
-        self._lasting_name = str(op) if definition.namespace or digest else None
+        arguments, self.results = definition.signature.schema(grows=definition.namespace == "gradops")
+        self.arguments = [*arguments, Argument("str? backend")]
+        operation = Operation(library, name, self.arguments, self.results, torch.Tag.pt2_compliant_tag)
+        self.op, self.call = operation.op, operation.call
+        self._lasting_name = str(self.op) if definition.namespace or digest else None
         self.run = lambda *inputs: run(inputs[:-1], inputs[-1])
         self.vmap = _vmap_at_once if definition.batched else _vmap_by_item
-        library.impl(op, self.run, "CompositeExplicitAutograd")
-        torch.library.register_fake(op, self.run_fake, lib=library)
-        torch.library.register_vmap(op, partial(self.vmap, op), lib=library)
+        operation.implement(self.run, "CompositeExplicitAutograd")
+        operation.register_fake(self.run_fake)
+        operation.register_vmap(partial(self.vmap, self.call))
         if private.MISSING:
-            self._register_public_autograd(library)
+            self._register_public_autograd(operation)
         else:
-            library.impl(op, self._autograd_kernel(), "Autograd")
+            operation.implement(self._autograd_kernel(), "Autograd")
 
     def run_fake(self, *inputs: Any) -> Any:
         add_to_cache_key(self._definition, self._lasting_name)
@@ -88,7 +89,7 @@ class Registration:
     def _autograd_kernel(self) -> Callable[..., Any]:
         def hand_on(args: tuple[Any, ...], forced: Choice) -> Any:
             with handing_on():
-                return self.op(*args, forced)
+                return self.call(*args, forced)
 
         function = self._gradients.function(private.SingleLevelFunction, hand_on)
         rule = self._definition.tangent
@@ -106,23 +107,20 @@ class Registration:
                 with private.allow_single_level_function():
                     return function.apply(*inputs)
             with private.below_autograd():
-                return self.op(*inputs)
+                return self.call(*inputs)
 
         return kernel
 
-    def _register_public_autograd(self, library: torch.library.Library) -> None:
+    def _register_public_autograd(self, operation: Operation) -> None:
         """Without private names. Reverse-mode torch.func raises on it; nothing is silently wrong."""
-        op, gradients = self.op, self._gradients
-        torch.library.register_autograd(op, gradients.backward, setup_context=gradients.save, lib=library)
+        operation.register_autograd(self._gradients.backward, self._gradients.save)
 
-        def kernel(reverse_mode: Any, keys: Any, *inputs: Any) -> Any:
-            if carries_tangent(inputs):
-                return self._run_forward_mode(inputs)
-            return reverse_mode.call_boxed(keys, *inputs)
+        def kernel(inputs: tuple[Any, ...], reverse_mode: Callable[[], Any]) -> Any:
+            return self._run_forward_mode(inputs) if carries_tangent(inputs) else reverse_mode()
 
         # Only a kernel meets every level of nested transforms, so only there can each tangent be seen.
         for key in _AUTOGRAD_KEYS:
-            library.impl(op, partial(kernel, torch.library.get_kernel(op, key)), key, with_keyset=True)
+            operation.wrap_kernel(kernel, key)
 
 
 @contextlib.contextmanager

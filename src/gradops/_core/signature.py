@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.types import Number
 
+from gradops._core.operation import Argument
+
 Mask = Annotated[Tensor, "mask"]
 """Annotates a tensor of flags. It may be given as bool or as integers 0 and 1, and arrives as bool."""
 Index = Annotated[Tensor, "index"]
@@ -126,8 +128,8 @@ class Signature(Parameters):
             )
         return len(results)
 
-    def schema(self) -> str:
-        """For the dispatcher, where every argument is positional and has no default."""
+    def schema(self, grows: bool) -> tuple[list[Argument], str]:
+        """The dispatcher's arguments and results. If it `grows`, those with a default were added later."""
         hints = typing.get_type_hints(self.reference)
 
         def prototype() -> None: ...
@@ -137,7 +139,14 @@ class Signature(Parameters):
             [inspect.Parameter(name, kind, annotation=hints[name]) for name in self.names],
             return_annotation=hints["return"],
         )
-        return torch.library.infer_schema(prototype, mutates_args=())
+        declared, results = torch.library.infer_schema(prototype, mutates_args=())[1:].split(") -> ")
+        arguments = [
+            Argument(text, place, self._defaults[name])
+            if grows and name in self._defaults
+            else Argument(text)
+            for place, (name, text) in enumerate(zip(self.names, declared.split(", "), strict=True))
+        ]
+        return arguments, results
 
     def call_reference(self, *args: Any) -> Any:
         """Unless raw, half precision is computed in float32 and rounded once, and autocast is off."""

@@ -13,6 +13,13 @@ Rule = Labels | Callable[[Call, Tensor, Tensor | None], Labels]
 """Labels, or a function of the call, its main input and the tensor to label, which is None for a result."""
 
 
+class EachResult:
+    """In place of one rule for all the results: a rule for each, in order. A call may return fewer."""
+
+    def __init__(self, *rules: Any) -> None:
+        self.rules = rules
+
+
 def rows(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
     """The main input's dimensions, all but `dim` of which stay sharded. A lower rank is needed whole."""
     if tensor is not None and tensor.ndim < first.ndim:
@@ -29,6 +36,10 @@ def per_row(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
 
 
 def check_rule(name: str, rule: Any, parameters: Sequence[str]) -> None:
+    if isinstance(rule, EachResult):
+        for each in rule.rules:
+            check_rule(name, each, parameters)
+        return
     if rule in (rows, per_row) and "dim" not in parameters:
         raise TypeError(f"{rule.__name__}, the rule for {name}, needs a parameter named dim")
     are_labels = isinstance(rule, Sequence) and all(isinstance(each, int | str | None) for each in rule)
@@ -36,7 +47,9 @@ def check_rule(name: str, rule: Any, parameters: Sequence[str]) -> None:
         raise TypeError(f"{name} needs one rule: letters, kit.rows, kit.per_row or a function; got {rule!r}")
 
 
-def labels_by(rule: Rule, call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
+def labels_by(rule: Rule | EachResult, call: Call, first: Tensor, tensor: Tensor | None) -> Any:
+    if isinstance(rule, EachResult):
+        return EachResult(*[labels_by(each, call, first, tensor) for each in rule.rules])
     return rule(call, first, tensor) if callable(rule) else rule
 
 

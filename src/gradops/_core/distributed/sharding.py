@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from gradops._core.arguments import as_data, is_sequence
-from gradops._core.distributed.labels import Call, Labels, Rule, check_rule, fitted, labels_by
+from gradops._core.distributed.labels import Call, EachResult, Labels, Rule, check_rule, fitted, labels_by
 from gradops._core.jit_trace import recorder
 from gradops._core.onnx_export import is_exporting_to_onnx, require_form
 from gradops._core.private.torch import is_jit_tracing
@@ -28,7 +28,7 @@ _CONSTANTS = frozenset({type(None), bool, int, float, str})
 _ORDINARY = _CONSTANTS | {Tensor, torch.nn.Parameter, list, tuple}
 
 
-def on_shards(function: Function, call: Call, labels: Mapping[str, Labels], out: Labels) -> Any:
+def on_shards(function: Function, call: Call, labels: Mapping[str, Labels], out: Labels | EachResult) -> Any:
     """Calls the function on this rank's part of each labelled tensor, and returns its results as DTensors.
 
     Dimensions with one label are split alike, but for those that broadcast. Where tensors are sharded in
@@ -41,13 +41,21 @@ def on_shards(function: Function, call: Call, labels: Mapping[str, Labels], out:
     split = Split(tensors, labels)
     parts = {name: split.part(tensor, labels[name]) for name, tensor in tensors.items()}
     results = function(**{**call, **parts})
+
+    def whole(place: int, result: Tensor) -> Tensor:
+        return split.whole(
+            result, fitted(out.rules[place] if isinstance(out, EachResult) else out, result.ndim)
+        )
+
     if isinstance(results, Tensor):
-        return split.whole(results, fitted(out, results.ndim))
+        return whole(0, results)
     like_results = getattr(results, "_make", type(results))  # a named tuple stays one
-    return like_results([split.whole(each, fitted(out, each.ndim)) for each in results])
+    return like_results([whole(place, each) for place, each in enumerate(results)])
 
 
-def shardable(run: Run = on_shards, /, *, out: Rule, **rules: Rule) -> Callable[[_Function], _Function]:
+def shardable(
+    run: Run = on_shards, /, *, out: Rule | EachResult, **rules: Rule
+) -> Callable[[_Function], _Function]:
     """Lets a function take DTensors, by a rule for each tensor argument and one for the results.
 
     Name the main input first. `run` replaces `on_shards`, for a function that needs more than its parts.
@@ -84,7 +92,9 @@ def is_dtensor(value: Any) -> bool:
     return isinstance(value, Tensor) and hasattr(value, "device_mesh")
 
 
-def _distribute(function: Function, call: Call, rules: Mapping[str, Rule], out: Rule, run: Run) -> Any:
+def _distribute(
+    function: Function, call: Call, rules: Mapping[str, Rule], out: Rule | EachResult, run: Run
+) -> Any:
     for name, value in call.items():
         if name not in rules and isinstance(value, Tensor) and not _is_constant(value):
             raise TypeError(f"{function.__name__} needs a sharding rule for the tensor {name}")

@@ -27,6 +27,12 @@ def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
     """A bool mask that broadcasts against x, where True means keep."""
     if mask is None:
         return None
+    mask = shaped_mask(x, mask, dim)
+    return mask if mask.dtype == torch.bool else to_bool(mask, "mask", None)
+
+
+def shaped_mask(x: Tensor, mask: Any, dim: int) -> Tensor:
+    """As `as_mask`, but integers are left for a kernel to read and check."""
     mask = as_tensor("mask", mask)
     if mask.dtype != torch.bool:
         _require_integers("mask", mask)
@@ -38,7 +44,7 @@ def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
         return broadcasting(x, "mask", mask, dim=dim)
     if 0 < mask.ndim < x.ndim:
         raise ValueError(f"{wrong_rank('mask', mask.shape, x.shape, dim)}. {MASK_OF_LENGTHS}")
-    return to_bool(unexpanded(broadcasting(x, "mask", mask)), "mask", None)
+    return unexpanded(broadcasting(x, "mask", mask))
 
 
 def mask_as_bool(name: str, mask: Tensor) -> Tensor:

@@ -45,5 +45,5 @@ def _refusal(name: str, rate: str | None, found: str) -> str:
         return f"{name} must hold only 0 and 1, got {found}. {MASK_OF_INTEGERS.format(name=name)}"
     return (
         f"{name} must hold whole numbers >= 0, got {found}. If these are probabilities or discounts, "
-        f"work them into a tensor `{rate}`. Otherwise pass bool flags that are True at an episode's last step"
+        f"work them into a tensor `{rate}`. Otherwise pass bool flags that are True where a sequence is cut"
     )

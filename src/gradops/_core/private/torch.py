@@ -110,7 +110,7 @@ def with_autograd() -> Iterator[None]:
 
 def is_plain_tensor(tensor: torch.Tensor) -> bool:
     """Whether the tensor's memory holds its values: no wrapper, meta tensor or lazy view."""
-    return not (_is_subclass_like(tensor) or tensor.is_neg() or _is_zero_tensor(tensor))
+    return not (_is_subclass_like(tensor) or tensor.is_neg() or tensor.is_conj() or _is_zero_tensor(tensor))
 
 
 def direct_apply(function: Any) -> Any:

@@ -1,71 +1,92 @@
-"""Linear recurrences, discounted sums and generalised advantage estimation."""
+"""Linear recurrences, discounted sums, and the advantage estimators that are built on them."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from gradops._core.arguments import (
-    as_flag,
-    as_float,
-    as_tensor,
-    broadcasting,
-    fits,
-    float_parameter,
-    from_end,
-    number_or_tensor,
-    on_device_of,
-)
-from gradops._core.distributed.labels import per_row, rows
+from gradops._core.arguments import as_flag, as_float, from_end, number_or_tensor
+from gradops._core.distributed.labels import EachResult, per_row, rows
 from gradops._core.distributed.sharding import shardable
-from gradops._core.layout import without_dim
-from gradops._core.masks import flags_as_bool
+from gradops._core.onnx_export import is_exporting_to_onnx
 from gradops.ops.scan import operator
-from gradops.ops.scan.reference import GAE_RATES
+from gradops.ops.scan.advantages import operator as estimators
+from gradops.ops.scan.advantages.arguments import (
+    as_clip,
+    as_flags,
+    as_last_value,
+    as_step_mask,
+    as_values,
+    detached,
+    require_one_bootstrap,
+)
+from gradops.ops.scan.advantages.estimators import gae_by
+from gradops.ops.scan.arguments import all_complex, as_cuts, as_gates, as_inexact, as_initial, promoted
+from gradops.ops.scan.links import Links
 
-_FLAG_TYPES = (
-    torch.bool,
-    torch.float32,
-    torch.int64,
-    torch.int32,
-    torch.uint8,
-    torch.float64,
-    torch.bfloat16,
-    torch.float16,
+_EACH_STEP = dict.fromkeys(
+    ["rewards", "values", "next_values", "terminated", "truncated", "gamma", "lam"], rows
 )
 
 
-@shardable(x=rows, gates=rows, initial=per_row, out=rows)
+@shardable(x=rows, gates=rows, initial=per_row, resets=rows, out=EachResult(rows, per_row))
 def linear_scan(
-    gates: float | Tensor, x: Tensor, dim: int = -1, *, initial: Tensor | None = None, reverse: bool = False
-) -> Tensor:
-    """The recurrence h[t] = gates[t] * h[t-1] + x[t] along `dim`, with gradients for every tensor.
+    gates: complex | Tensor,
+    x: Tensor,
+    dim: int = -1,
+    *,
+    initial: complex | Tensor | None = None,
+    reverse: bool = False,
+    resets: Tensor | None = None,
+    log_gates: bool = False,
+    return_state: bool = False,
+) -> Any:
+    """The recurrence h[t] = gates[t] * h[t-1] + x[t] along `dim`, real or complex, with all its gradients.
 
     Args:
         gates: A number, or a tensor that is 0-d or has x's rank with sizes equal or 1. They may be 0 or
-            negative. A zero gate does not stop a NaN; the `dones` of `discounted_cumsum` does.
+            negative. A zero gate does not stop a NaN; `resets` does.
         x: The inputs.
         dim: The time dimension.
-        initial: The state before the first step: 0-d, or x's shape without `dim`, any size of which may be 1.
-            Without it the first step is x itself, and its gate is ignored.
+        initial: The state before the first step: a number, 0-d, or x's shape without `dim`, any size of
+            which may be 1. Without it the first step is x itself, and its gate is ignored.
         reverse: Run from the end: h[t] = gates[t] * h[t+1] + x[t].
+        resets: Non-zero at step t starts a sequence there: h[t] = x[t], whatever came before.
+            Bool, or whole numbers >= 0 of any type; broadcasts as `gates` does.
+        log_gates: `gates` holds their logarithms, in which form half precision can hold gates near 1.
+        return_state: Also return the last state, in at least float32, to pass as the next chunk's `initial`.
+            Then `initial` does not widen the output.
 
     >>> gradops.linear_scan(torch.tensor([0.5, 0.0, -1.0]), torch.ones(3), initial=torch.tensor(4.0))
     tensor([3., 1., 0.])
+    >>> gradops.linear_scan(0.5, torch.ones(4), resets=torch.tensor([1, 0, 1, 0]), return_state=True)
+    (tensor([1.0000, 1.5000, 1.0000, 1.5000]), tensor(1.5000))
     """
-    x = as_float("x", x)
-    dim = from_end(dim, x)
-    x, constant, gate_tensor = number_or_tensor(x, "gates", gates, dim=dim)
-    if initial is not None:
-        x, initial = float_parameter(x, "initial", _as_initial(x, initial, dim))
-    return operator.scan(x, gate_tensor, None, initial, constant, dim, as_flag("reverse", reverse))
+    x = as_inexact("x", x)
+    dim, reverse = from_end(dim, x), as_flag("reverse", reverse)
+    log_gates, return_state = as_flag("log_gates", log_gates), as_flag("return_state", return_state)
+    cuts = as_cuts(x, "resets", resets, dim, "gates")
+    links = Links(cuts, dim, reverse, starts=cuts is not None and not reverse)
+    arguments = _scan_arguments(x, "gates", gates, initial, links, log_gates, initial_widens=not return_state)
+    if not return_state:
+        return operator.scan(*arguments)
+    if arguments[0].itemsize > 2 and x.shape[dim] > 0 and not is_exporting_to_onnx():
+        states = operator.scan(*arguments)
+        return states, states.select(dim, 0 if reverse else -1).clone()
+    states, state = operator.scan_with_state(*arguments)
+    return states, state.squeeze(dim)
 
 
-@shardable(x=rows, discount=rows, dones=rows, out=rows)
+@shardable(x=rows, discount=rows, dones=rows, initial=per_row, out=rows)
 def discounted_cumsum(
-    x: Tensor, discount: float | Tensor, dim: int = -1, *, reverse: bool = False, dones: Tensor | None = None
+    x: Tensor,
+    discount: complex | Tensor,
+    dim: int = -1,
+    *,
+    reverse: bool = False,
+    dones: Tensor | None = None,
+    initial: complex | Tensor | None = None,
 ) -> Tensor:
-    """The running sum h[t] = discount[t] * h[t-1] + x[t] along `dim`.
+    """The running sum h[t] = discount[t] * h[t-1] + x[t] along `dim`, real or complex.
 
     Args:
         x: The values.
@@ -74,45 +95,64 @@ def discounted_cumsum(
         reverse: Run from the end, h[t] = discount[t] * h[t+1] + x[t]: the returns-to-go of RL.
         dones: Non-zero at step t ends an episode there: nothing, not even NaN, passes between t and t+1.
             Bool, or whole numbers >= 0 of any type; broadcasts as `discount` does.
+        initial: The sum so far, or with `reverse` a bootstrap value, which a done on the last step cuts off.
+            A number, 0-d, or x's shape without `dim`, any size of which may be 1.
 
     >>> gradops.discounted_cumsum(torch.tensor([1.0, 2.0, 3.0, 4.0]), 0.5)
     tensor([1.0000, 2.5000, 4.2500, 6.1250])
     """
-    x = as_float("x", x)
+    x = as_inexact("x", x)
     dim = from_end(dim, x)
-    x, constant, gates = number_or_tensor(x, "discount", discount, dim=dim)
-    if dones is not None:
-        dones = broadcasting(x, "dones", as_tensor("dones", dones), dim=dim)
-        dones = flags_as_bool("dones", dones, "discount")
-    return operator.scan(x, gates, dones, None, constant, dim, as_flag("reverse", reverse))
+    links = Links(as_cuts(x, "dones", dones, dim, "discount"), dim, as_flag("reverse", reverse))
+    return operator.scan(*_scan_arguments(x, "discount", discount, initial, links))
 
 
-@shardable(
-    rewards=rows,
-    values=rows,
-    next_values=rows,
-    terminated=rows,
-    truncated=rows,
-    gamma=rows,
-    lam=rows,
-    out=rows,
-)
+def _scan_arguments(
+    x: Tensor,
+    name: str,
+    given: Any,
+    initial: Any,
+    links: Links,
+    log_gates: bool = False,
+    initial_widens: bool = True,
+) -> tuple[Any, ...]:
+    dones, dim, reverse, starts = links
+    discount, gates = as_gates(x, name, given, dim, log_gates)
+    is_complex, state = x.is_complex(), None
+    if gates is None:
+        log_gates = False
+    else:
+        x, is_complex = promoted(x, given), is_complex or gates.is_complex()
+    if initial is not None:
+        state = as_initial(x, initial, dim)
+        x, is_complex = promoted(x, initial) if initial_widens else x, is_complex or state.is_complex()
+    if is_complex:
+        x, gates, state = all_complex(x, gates, state, discount, links, log_gates)
+        discount, log_gates = 1.0, False
+    return x, gates, dones, state, discount, dim, reverse, starts, log_gates
+
+
+@shardable(**_EACH_STEP, mask=rows, last_value=per_row, out=rows)
 def gae(
     rewards: Tensor,
     values: Tensor,
-    next_values: Tensor,
-    terminated: Tensor,
+    next_values: Tensor | None = None,
+    terminated: Tensor | None = None,
     truncated: Tensor | None = None,
     *,
     dim: int,
     gamma: float | Tensor = 0.99,
     lam: float | Tensor = 0.95,
     differentiable: bool = False,
+    mask: Tensor | None = None,
+    last_value: float | Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Generalised advantage estimation (Schulman et al., 2016): the advantages A and the returns A + values.
 
         error[t] = rewards[t] + gamma * next_values[t] - values[t]    # no next value where terminated
         A[t] = error[t] + gamma * lam * A[t+1]                        # no A[t+1] where the episode ends
+
+    Give either `next_values` and `terminated`, or `last_value`.
 
     Args:
         rewards, values, next_values: Of one shape. Where an episode is truncated, the next value is that of
@@ -123,54 +163,88 @@ def gae(
         dim: The time dimension.
         gamma, lam: Numbers, or tensors that broadcast as the flags do.
         differentiable: The results are training targets, so they carry no gradient unless this is set.
+        mask: True or 1 keeps a step. The others do not exist: they neither discount nor contribute, their
+            flags are ignored, and they get 0 in both results.
+        last_value: The value after the last kept step: a number, 0-d, or the rewards' shape without `dim`.
+            Every other step's next value is then that of the next kept step. It rules out `truncated`.
 
     >>> rewards, values, ends = torch.ones(3), torch.zeros(3), torch.tensor([0, 1, 0])
     >>> gradops.gae(rewards, values, values + 2, ends, dim=0, gamma=0.5, lam=1.0)
     (tensor([2.5000, 1.0000, 2.0000]), tensor([2.5000, 1.0000, 2.0000]))
+    >>> gradops.gae(rewards, values, dim=0, gamma=0.5, lam=1.0, mask=torch.tensor([1, 0, 1]), last_value=0)[0]
+    tensor([1.5000, 0.0000, 1.0000])
     """
+    require_one_bootstrap(next_values, terminated, truncated, last_value)
     rewards = as_float("rewards", rewards)
     dim = from_end(dim, rewards)
-    rewards, constant_gamma, gammas = number_or_tensor(rewards, "gamma", gamma, dim=dim)
-    rewards, constant_lam, lams = number_or_tensor(rewards, "lam", lam, dim=dim)
-    tensors = (
-        rewards,
-        _as_values(rewards, "values", values),
-        _as_values(rewards, "next_values", next_values),
-        _as_flags(rewards, "terminated", terminated, dim),
-        None if truncated is None else _as_flags(rewards, "truncated", truncated, dim),
+    rewards, gamma, gammas = number_or_tensor(rewards, "gamma", gamma, dim=dim)
+    rewards, lam, lams = number_or_tensor(rewards, "lam", lam, dim=dim)
+    mask = None if mask is None else as_step_mask(rewards, mask, dim)
+    steps = (
+        as_values(rewards, "values", values),
+        None if next_values is None else as_values(rewards, "next_values", next_values),
+        None if terminated is None else as_flags(rewards, "terminated", terminated, dim, mask),
+        None if truncated is None else as_flags(rewards, "truncated", truncated, dim, mask),
         gammas,
         lams,
     )
-    is_target = not as_flag("differentiable", differentiable)
-    detached = [each.detach() if is_target and each is not None else each for each in tensors]
-    return operator.gae(*detached, constant_gamma, constant_lam, dim)
-
-
-def _as_initial(x: Tensor, initial: Any, dim: int) -> Tensor:
-    """The state with size 1 along `dim`, unless it is 0-d."""
-    initial = as_tensor("initial", initial)
-    if initial.ndim == 0:
-        return initial
-    batch = without_dim(x.shape, dim)
-    if not fits(initial.shape, batch):
-        raise ValueError(
-            f"initial must be 0-d or have x's shape without dim, {batch}, with any size 1; "
-            f"got shape {tuple(initial.shape)}"
+    differentiable = as_flag("differentiable", differentiable)
+    if mask is None and last_value is None:
+        return estimators.gae(
+            *((rewards, *steps) if differentiable else detached(rewards, *steps)), gamma, lam, dim
         )
-    return initial.unsqueeze(dim)
+    last, last_values = (0.0, None) if last_value is None else as_last_value(rewards, last_value, dim)
+    tensors: Any = promoted(rewards, last_value), *steps, mask, last_values
+    if differentiable:
+        return gae_by(operator.scan, *tensors, gamma, lam, last, dim)
+    return estimators.masked_gae(*detached(*tensors), gamma, lam, last, dim)
 
 
-def _as_values(rewards: Tensor, name: str, value: Any) -> Tensor:
-    values = as_float(name, value)
-    if values.shape != rewards.shape:
-        raise ValueError(
-            f"{name} must have the shape of rewards, {tuple(rewards.shape)}, got {tuple(values.shape)}"
-        )
-    return on_device_of(rewards, name, values)
+@shardable(**_EACH_STEP, log_ratios=rows, out=rows)
+def vtrace(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    log_ratios: Tensor,
+    terminated: Tensor,
+    truncated: Tensor | None = None,
+    *,
+    dim: int,
+    gamma: float | Tensor = 0.99,
+    lam: float | Tensor = 1.0,
+    rho_max: float = 1.0,
+    c_max: float = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """V-trace (Espeholt et al., 2018): advantages A and returns D + values, from another policy's actions.
 
+        rho[t], c[t] = min(rho_max, ratio[t]), lam * min(c_max, ratio[t])
+        D[t] = rho[t] * error[t] + gamma * c[t] * D[t+1]
+        A[t] = rho[t] * (error[t] + gamma * lam * D[t+1])
 
-def _as_flags(rewards: Tensor, name: str, value: Any, dim: int) -> Tensor:
-    """The flags in their own type where the GPU kernel can read and check that, which saves a launch."""
-    flags = broadcasting(rewards, name, as_tensor(name, value), dim=dim)
-    is_readable = flags.dtype in _FLAG_TYPES and not flags.requires_grad
-    return flags if is_readable else flags_as_bool(name, flags, GAE_RATES[name])
+    The errors and the episode ends are those of `gae`, which this equals on policy. There is no gradient.
+
+    Args:
+        rewards, values, next_values, terminated, truncated, dim, gamma, lam: As for `gae`.
+        log_ratios: The log-probability of each action under the policy being learned, less that under the
+            policy that took it. Of the rewards' shape.
+        rho_max, c_max: Where the ratios are clipped: at least 0, or infinity for not at all.
+
+    >>> ones, ratios = torch.ones(3), torch.tensor([0.5, 2.0, 1.0])
+    >>> gradops.vtrace(ones, 0 * ones, 0 * ones, ratios.log(), torch.tensor(False), dim=0, gamma=0.5)[1]
+    tensor([0.8750, 1.5000, 1.0000])
+    """
+    rewards = as_float("rewards", rewards)
+    dim = from_end(dim, rewards)
+    rewards, gamma, gammas = number_or_tensor(rewards, "gamma", gamma, dim=dim)
+    rewards, lam, lams = number_or_tensor(rewards, "lam", lam, dim=dim)
+    tensors = detached(
+        rewards,
+        as_values(rewards, "values", values),
+        as_values(rewards, "next_values", next_values),
+        as_values(rewards, "log_ratios", log_ratios),
+        as_flags(rewards, "terminated", terminated, dim),
+        None if truncated is None else as_flags(rewards, "truncated", truncated, dim),
+        gammas,
+        lams,
+    )
+    return estimators.vtrace(*tensors, gamma, lam, as_clip("rho_max", rho_max), as_clip("c_max", c_max), dim)

@@ -8,6 +8,7 @@ from gradops._core.cases import Arguments, Draw
 from gradops._core.info import Info, Refusal, Trait, varied
 from gradops.ops.samples import rows
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
+from gradops.ops.scan.filters import info as filters
 
 
 def gated(draw: Draw, items: int = 2, length: int = 12) -> dict[str, Any]:
@@ -137,4 +138,5 @@ INFOS = [
         traits=dict.fromkeys(["values", "next_values"], Trait.EXACT_SHAPE)
         | dict.fromkeys(["terminated", "truncated"], Trait.FLAGS),
     ),
+    *filters.INFOS,
 ]

@@ -1,138 +1,175 @@
-"""The scan primitives. A scan's adjoint is a scan the other way, so every order runs on the kernels."""
+"""The scan primitives. Tangents are scans, and adjoints scans the other way, so all run on the kernels."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import at_least_float32
 from gradops._core.definition import like_first
 from gradops._core.layout import resized
 from gradops._core.saved import Saved
 from gradops.kit import Operator
 from gradops.ops.primitive import primitive
 from gradops.ops.scan import onnx, reference
-from gradops.ops.scan.reference import earlier, episode_ends, factor, links, promoted_type, times_earlier
+from gradops.ops.scan.links import Links
+from gradops.ops.scan.reference import conjugate, state_type
+
+Tangents = Mapping[str, Tensor]
+
+
+def _links(saved: Saved) -> Links:
+    return Links(saved.dones, saved.dim, saved.reverse, saved.starts)
+
+
+def _options(saved: Saved) -> tuple[int, bool, bool, bool]:
+    return saved.dim, saved.reverse, saved.starts, saved.log_gates
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.to(state_type(tensor))
+
+
+def _times_slope(saved: Saved, values: Tensor, states: Tensor) -> Tensor:
+    """The values times each gate's derivative by the argument `gates`, in a type for the states."""
+    if not saved.log_gates:
+        return values.to(states.dtype)
+    return (values * _widened(saved.gates).exp()).to(state_type(states))
 
 
 def _scan_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    gates, dim, reverse = saved.gates, saved.dim, saved.reverse
+    gates, dones = saved.gates, saved.dones
     if gates is None:
-        found = {"x": scan(grad, None, saved.dones, None, saved.discount, dim, not reverse)}
+        found = {
+            "x": scan(
+                grad, None, dones, None, saved.discount, saved.dim, not saved.reverse, saved.starts, False
+            )
+        }
     elif "gates" in saved.wanted:
-        by_x, by_gates = scan_backward(grad, gates, saved.dones, saved.initial, saved.out, dim, reverse)
+        by_x, by_gates = scan_backward(grad, gates, dones, saved.initial, saved.out, *_options(saved))
         found = {"x": by_x, "gates": by_gates}
     else:
-        found = {"x": scan_backward(grad, gates, saved.dones, None, None, dim, reverse)[0]}
+        found = {"x": scan_backward(grad, gates, dones, None, None, *_options(saved))[0]}
     if "initial" in saved.wanted:
-        first_gate = saved.discount if gates is None else _first_step(gates, dim, reverse)
-        found["initial"] = first_gate * _first_step(found["x"], dim, reverse)
+        found["initial"] = _initial_gradient(saved, found["x"])
     return found
 
 
-def _first_step(tensor: Tensor, dim: int, reverse: bool) -> Tensor:
-    """In at least float32, with size 1 along `dim` even if there are no steps."""
-    step = tensor.narrow(dim, -1 if reverse else 0, 1) if tensor.shape[dim] else tensor.sum(dim, keepdim=True)
-    return step.to(at_least_float32(tensor.dtype))
+def _initial_gradient(saved: Saved, by_x: Tensor) -> Tensor:
+    links = _links(saved)
+    by_first = links.unless_cut_from_initial(_widened(links.first_step(by_x)))
+    if saved.gates is None:
+        return by_first * saved.discount
+    gate = links.unless_cut_from_initial(_widened(links.first_step(saved.gates)))
+    return by_first * (gate.exp() if saved.log_gates else gate.conj())
+
+
+def _with_state_derivative(saved: Saved, grad: Tensor | None, of_state: Tensor | None) -> dict[str, Tensor]:
+    if of_state is None:
+        return _scan_derivative(saved, grad)  # type: ignore[arg-type]
+    links, steps = _links(saved), saved.shapes["x"][saved.dim]
+    if steps == 0:
+        return {"initial": of_state} if "initial" in saved.wanted else {}
+    if grad is None:
+        grad = of_state.new_zeros(()).expand(saved.shapes["x"])
+    others = grad.narrow(saved.dim, int(saved.reverse), steps - 1)
+    return _scan_derivative(saved, links.joined(others, (links.last_step(grad) + of_state).to(grad.dtype)))
+
+
+def _tangent_arguments(saved: Saved, tangents: Tangents) -> tuple[Any, ...]:
+    """Those of the scan that gives the tangent: a change of a gate acts as one more input."""
+    inputs = tangents.get("x")
+    if "gates" in tangents:
+        by_gate = _times_slope(saved, tangents["gates"], saved.out)
+        by_gates = _links(saved).times_earlier(by_gate, saved.out, saved.initial)
+        inputs = by_gates if inputs is None else inputs + by_gates
+    elif inputs is None:
+        inputs = torch.zeros_like(saved.out)
+    return inputs, saved.gates, saved.dones, tangents.get("initial"), saved.discount, *_options(saved)
+
+
+def _backward_derivative(saved: Saved, of_x: Tensor | None, of_gates: Tensor | None) -> dict[str, Tensor]:
+    """by_x solves a triangular system in the gates, and by_gates is by_x times the earlier states."""
+    by_x, links = saved.by_x, _links(saved)
+    total, found = of_x, {}
+    if of_gates is not None and saved.states is not None:
+        of_gates = _times_slope(saved, of_gates, by_x)
+        of_by_x = links.times_earlier(of_gates, saved.states, saved.initial)
+        total = of_by_x if of_x is None else of_x + of_by_x
+        weighted = of_gates.conj() * by_x
+        found["states"] = links.later(weighted)
+        if saved.initial is not None:
+            found["initial"] = links.unless_cut_from_initial(_widened(links.first_step(weighted)))
+    elif total is None:
+        return {}
+    found["grad"] = scan(total, saved.gates, saved.dones, None, 1.0, *_options(saved))
+    if "gates" in saved.wanted:
+        found["gates"] = links.times_earlier(_times_slope(saved, by_x, by_x), found["grad"].conj())
+        if saved.log_gates and "states" in found:  # the slope has a derivative too
+            found["gates"] = found["gates"] + links.times_earlier(weighted, saved.states, saved.initial)
+    return found
+
+
+def _backward_tangent(saved: Saved, tangents: Tangents) -> tuple[Tensor, Tensor]:
+    by_x, links, states, initial = saved.by_x, _links(saved), saved.states, saved.initial
+    grad = tangents["grad"] if "grad" in tangents else torch.zeros_like(by_x)
+    if "gates" in tangents:
+        weighted = _times_slope(saved, tangents["gates"], by_x).conj() * by_x
+        grad = grad + links.later(weighted)
+    moved_x, moved_gates = scan_backward(grad, saved.gates, saved.dones, initial, states, *_options(saved))
+    if states is None:
+        return moved_x, moved_gates
+    terms = []
+    if "states" in tangents or "initial" in tangents:
+        moved_states = tangents["states"] if "states" in tangents else torch.zeros_like(states)
+        weights, moved_initial = _times_slope(saved, by_x, by_x), conjugate(tangents.get("initial"))
+        terms.append(links.times_earlier(weights, moved_states.conj(), moved_initial))
+    if saved.log_gates and "gates" in tangents:
+        terms.append(links.times_earlier(weighted, states, initial))
+    return moved_x, sum((term.sum_to_size(moved_gates.shape) for term in terms), moved_gates)
+
+
+def _state(
+    x: Tensor, gates: Any, dones: Any, initial: Any, discount: float, dim: int, *others: Any
+) -> Tensor:
+    return x.new_empty(resized(x.shape, dim, 1), dtype=state_type(x))
 
 
 def _gate_gradient(
-    grad: Tensor, gates: Tensor, dones: Any, initial: Any, states: Tensor | None, dim: int, reverse: bool
+    grad: Tensor, gates: Tensor, dones: Any, initial: Any, states: Tensor | None, dim: int, *others: Any
 ) -> Tensor:
     steps = 0 if states is None else gates.shape[dim]
     is_final = states is not None and gates.shape == grad.shape  # else autograd has yet to sum it
-    dtype = grad.dtype if is_final else at_least_float32(grad.dtype)
-    return grad.new_empty(resized(grad.shape, dim, steps), dtype=dtype)
+    return grad.new_empty(resized(grad.shape, dim, steps), dtype=grad.dtype if is_final else state_type(grad))
 
 
-def _scan_backward_derivative(
-    saved: Saved, of_x: Tensor | None, of_gates: Tensor | None
-) -> dict[str, Tensor]:
-    """by_x solves a triangular system in the gates, and by_gates is by_x times the earlier states."""
-    by_x, dones, dim, reverse = saved.by_x, saved.dones, saved.dim, saved.reverse
-    total = torch.zeros_like(by_x) if of_x is None else of_x
-    found = {}
-    if of_gates is not None and saved.states is not None:
-        total = total + times_earlier(of_gates, saved.states, dones, saved.initial, dim, reverse)
-        weighted = of_gates * by_x
-        found["states"] = earlier(
-            torch.where(links(by_x, dones, dim, reverse), weighted, 0), dim, not reverse
-        )
-        if saved.initial is not None:
-            found["initial"] = _first_step(weighted, dim, reverse)
-    found["grad"] = scan(total, saved.gates, dones, None, 1.0, dim, reverse)
-    if "gates" in saved.wanted:
-        found["gates"] = times_earlier(by_x, found["grad"], dones, None, dim, reverse)
-    return found
-
-
-def _gae_derivative(
-    saved: Saved, of_advantages: Tensor | None, of_returns: Tensor | None
-) -> dict[str, Tensor]:
-    grad, *other = [
-        each.to(at_least_float32(each.dtype)) for each in (of_advantages, of_returns) if each is not None
-    ]
-    grad = sum(other, grad)
-    ends = episode_ends(saved.terminated, saved.truncated)
-    if saved.gammas is None and saved.lams is None:
-        by_errors = scan(grad, None, ends, None, saved.gamma * saved.lam, saved.dim, False)
-        found = {"next_values": torch.where(saved.terminated.bool(), 0, by_errors * saved.gamma)}
-    else:
-        by_errors, found = _through_factors(saved, grad, ends)
-    by_values = -by_errors if of_returns is None else of_returns - by_errors
-    return {"rewards": by_errors, "values": by_values, **found}
-
-
-def _through_factors(saved: Saved, grad: Tensor, ends: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-    """Where gamma or lam is a tensor: the gradient of the errors, then those that depend on the factors."""
-    gamma, lam = factor(saved.gammas, saved.gamma, grad), factor(saved.lams, saved.lam, grad)
-    states, continues = saved.advantages if _learns_a_factor(saved) else None, saved.terminated == 0
-    by_errors, by_gates = scan_backward(grad, gamma * lam, ends, None, states, saved.dim, True)
-    gamma, lam = gamma.to(grad.dtype), lam.to(grad.dtype)  # only their product's rounding would build up
-    by_future = torch.where(continues, by_errors, 0)
-    found = {"next_values": by_future * torch.where(continues, gamma, 0)}
-    if "gammas" in saved.wanted:
-        directly = by_future * torch.where(continues, saved.next_values, 0)
-        found["gammas"] = directly.sum_to_size(gamma.shape) + (by_gates * lam).sum_to_size(gamma.shape)
-    if "lams" in saved.wanted:
-        found["lams"] = by_gates * gamma
-    return by_errors, found
-
-
-def _estimate(rewards: Tensor, values: Tensor, next_values: Tensor, *others: Any) -> Tensor:
-    dtype = promoted_type(rewards, values, next_values)
-    return like_first(rewards) if dtype == rewards.dtype else rewards.new_empty(rewards.shape, dtype=dtype)
-
-
-def _learns_a_factor(call: Saved) -> bool:
-    return "gammas" in call.wanted or "lams" in call.wanted
+def _saves(call: Saved) -> dict[str, bool]:
+    learns_gates = "gates" in call.wanted
+    return {"x": False, "initial": learns_gates, "out": learns_gates}
 
 
 scan: Operator = primitive(
     reference.scan,
     output=like_first,
     derivative=_scan_derivative,
+    tangent=lambda saved, tangents: scan(*_tangent_arguments(saved, tangents)),
     onnx=onnx.scan,
-    saves=lambda call: {"x": False, "initial": "gates" in call.wanted, "out": "gates" in call.wanted},
+    saves=_saves,
+)
+
+scan_with_state: Operator = primitive(
+    reference.scan_with_state,
+    output={"out": like_first, "state": _state},
+    derivative=_with_state_derivative,
+    tangent=lambda saved, tangents: scan_with_state(*_tangent_arguments(saved, tangents)),
+    onnx=onnx.scan_with_state,
+    saves=lambda call: _saves(call) | {"state": False},
 )
 
 scan_backward: Operator = primitive(
     reference.scan_backward,
     output={"by_x": like_first, "by_gates": _gate_gradient},
-    derivative=_scan_backward_derivative,
+    derivative=_backward_derivative,
+    tangent=_backward_tangent,
     saves=lambda call: {"grad": False, "by_gates": False},
-)
-
-gae = primitive(
-    reference.gae,
-    output={"advantages": _estimate, "returns": _estimate},
-    derivative=_gae_derivative,
-    onnx=onnx.gae,
-    saves=lambda call: {
-        "rewards": False,
-        "values": False,
-        "returns": False,
-        "next_values": "gammas" in call.wanted,
-        "advantages": _learns_a_factor(call),
-    },
 )

@@ -1,27 +1,17 @@
-"""The scans in Numba: one pass, with the state in float64.
+"""The scans in Numba. Each is a function that advances one lane by one step, with `walks` around it."""
 
-Each is a function that advances one lane by one step. `_walker` puts the loops around it.
-"""
+import math
+from typing import Any
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from gradops._core.arrays import filling, readable
-from gradops._core.cpu import TaskKernel, helper, inlined
-from gradops.ops.scan.cpu.lanes import Extent, Strided, parts
-from gradops.ops.scan.reference import checked_flags
-
-
-class Cell(NamedTuple):
-    group: int
-    lane: int
-    step: int
-    """Counted in the order of the walk."""
-    extent: Extent
+from gradops._core.cpu import TaskKernel, inlined
+from gradops._core.layout import resized
+from gradops.ops.scan.cpu.cells import Cell, add_to_sum, continues, read, read_or, write
+from gradops.ops.scan.cpu.lanes import Strided
+from gradops.ops.scan.cpu.walks import segment_count, walk, walker
 
 
 def scan(
@@ -32,12 +22,19 @@ def scan(
     discount: float,
     dim: int,
     reverse: bool,
+    starts: bool,
+    log_gates: bool,
     out: Tensor,
+    state: Tensor | None = None,
 ) -> None:
     with filling(out) as result:
-        inputs = readable(x), _readable_beside(x, gates), dones, _readable_beside(x, initial)
-        for extent, operands in parts(dim, reverse, result, *inputs):
-            _scan_lanes(extent, *operands, discount, tasks=extent.tasks, work=x.numel())
+        tensors = result, readable(x), _readable_beside(x, gates), dones, _readable_beside(x, initial)
+        walk(_scan_lanes, dim, reverse, starts, tensors, discount, log_gates or None)
+        if state is not None:  # half precision has yet to be rounded
+            state.copy_(result.narrow(dim, 0 if reverse else -1, 1))
+
+
+scan_with_state = scan
 
 
 def scan_backward(
@@ -48,6 +45,8 @@ def scan_backward(
     states: Tensor | None,
     dim: int,
     reverse: bool,
+    starts: bool,
+    log_gates: bool,
     by_x: Tensor,
     by_gates: Tensor,
 ) -> None:
@@ -58,34 +57,22 @@ def scan_backward(
         _readable_beside(grad, initial),
         readable(states),
     )
-    is_summed = by_gates.shape[dim] < grad.shape[dim]
-    with filling(by_x) as x_buffer, filling(by_gates, torch.float64 if is_summed else None) as gates_buffer:
-        for extent, operands in parts(
-            dim, not reverse, x_buffer, None if states is None else gates_buffer, *inputs
-        ):
-            _backward_lanes(extent, *operands, tasks=extent.tasks, work=grad.numel())
+    in_a_row = segment_count(by_x, dim)
 
+    def fill(by_each_gate: Tensor | None, sums: Tensor | None) -> None:
+        with filling(by_x) as result:
+            tensors = result, by_each_gate, sums, *inputs
+            walk(_backward_lanes, dim, not reverse, starts, tensors, log_gates or None, in_a_row=in_a_row)
 
-def gae(
-    rewards: Tensor,
-    values: Tensor,
-    next_values: Tensor,
-    terminated: Tensor,
-    truncated: Tensor | None,
-    gammas: Tensor | None,
-    lams: Tensor | None,
-    gamma: float,
-    lam: float,
-    dim: int,
-    advantages: Tensor,
-    returns: Tensor,
-) -> None:
-    inputs = map(
-        readable, (rewards, values, next_values, *checked_flags(terminated, truncated), gammas, lams)
-    )
-    with filling(advantages) as estimates, filling(returns) as targets:
-        for extent, operands in parts(dim, True, estimates, targets, *inputs):
-            _gae_lanes(extent, *operands, gamma, lam, tasks=extent.tasks, work=rewards.numel())
+    if states is None:
+        fill(None, None)
+    elif by_gates.shape == grad.shape:
+        with filling(by_gates) as result:
+            fill(result, None)
+    else:
+        dtype = torch.promote_types(grad.dtype, torch.float64)
+        fill(None, sums := grad.new_empty(resized(grad.shape, dim, in_a_row), dtype=dtype))
+        by_gates.copy_(sums if in_a_row == 1 else sums.sum(dim, keepdim=True))
 
 
 def _readable_beside(x: Tensor, tensor: Tensor | None) -> Tensor | None:
@@ -94,43 +81,14 @@ def _readable_beside(x: Tensor, tensor: Tensor | None) -> Tensor | None:
 
 
 @inlined
-def _times(index: int, stride: int | None) -> int:
-    return index if stride is None else index * stride
-
-
-@inlined
-def _place(operand: Strided, cell: Cell, steps_on: int) -> Any:
-    step = cell.step + steps_on
-    index = cell.extent.steps - 1 - step if cell.extent.descending else step
-    row = operand.start + cell.group * operand.group_stride + _times(cell.lane, operand.lane_stride)
-    return np.uint64(row + _times(index, operand.step_stride))  # unsigned: no check for negative indices
-
-
-@inlined
-def _read(operand: Strided, cell: Cell, steps_on: int = 0) -> float:
-    return operand.memory[_place(operand, cell, steps_on)]
-
-
-@inlined
-def _read_or(default: float, operand: Strided | None, cell: Cell, steps_on: int = 0) -> float:
-    return default if operand is None else _read(operand, cell, steps_on)
-
-
-@inlined
-def _write(operand: Strided, cell: Cell, value: float) -> None:
-    operand.memory[_place(operand, cell, 0)] = value
-
-
-@inlined
-def _continues(dones: Strided | None, cell: Cell, steps_on: int) -> bool:
-    """Whether a step is linked to the one before it. Of the two, the lower index holds the flag."""
-    flag_at = steps_on if cell.extent.descending else steps_on - 1
-    return cell.step + steps_on > 0 and not _read_or(False, dones, cell, flag_at)
+def _gate(given: Any, log_gates: bool | None) -> Any:
+    """None stands for False, which then is known when compiling."""
+    return given if log_gates is None else math.exp(given)
 
 
 @inlined
 def _scan_step(
-    before: float,
+    before: Any,
     cell: Cell,
     out: Strided,
     x: Strided,
@@ -138,116 +96,64 @@ def _scan_step(
     dones: Strided | None,
     initial: Strided | None,
     discount: float,
-) -> float:
-    state, gate = np.float64(_read(x, cell)), np.float64(_read_or(discount, gates, cell))
-    if _continues(dones, cell, 0):
+    log_gates: bool | None,
+) -> tuple[Any, Any]:
+    wide = type(before)
+    state, gate = wide(read(x, cell)), _gate(wide(read_or(discount, gates, cell)), log_gates)
+    is_linked = continues(dones, cell)
+    if is_linked:
         state += gate * before
-    elif initial is not None and cell.step == 0:
-        state += gate * _read(initial, cell)
-    _write(out, cell, state)
-    return state
-
-
-@inlined
-def _times_state(gradient: float, state: float) -> float:
-    """A gate on a zero state has no effect, even if the next state's gradient overflows."""
-    return 0.0 if state == 0 else gradient * state
+    elif initial is not None and cell.step == 0:  # noqa: SIM102
+        if not (cell.extent.flags_cut_own_step and read_or(False, dones, cell)):
+            state += gate * read(initial, cell)
+    write(out, cell, state)
+    return state, gate if is_linked else wide(0)
 
 
 @inlined
 def _backward_step(
-    before: float,
+    before: Any,
     cell: Cell,
     by_x: Strided,
     by_gates: Strided | None,
+    sums: Strided | None,
     grad: Strided,
     gates: Strided,
     dones: Strided | None,
     initial: Strided | None,
     states: Strided | None,
-) -> float:
+    log_gates: bool | None,
+) -> tuple[Any, Any]:
     """The walk runs against the scan, so the state that a gate multiplied lies one step on."""
-    total = np.float64(_read(grad, cell))
-    if _continues(dones, cell, 0):
-        total += _read(gates, cell, -1) * before
-    _write(by_x, cell, total)
-    if by_gates is not None:
-        by_gate = 0.0
-        if cell.step == cell.extent.steps - 1:
-            if initial is not None:
-                by_gate = _times_state(total, _read(initial, cell))
-        elif _continues(dones, cell, 1):
-            by_gate = _times_state(total, _read_or(0.0, states, cell, 1))
-        is_summed = _times(1, by_gates.step_stride) == 0 and cell.step > 0
-        _write(by_gates, cell, by_gate + _read(by_gates, cell) if is_summed else by_gate)
-    return total
+    wide = type(before)
+    total, gate = wide(read(grad, cell)), wide(0)
+    if continues(dones, cell):
+        gate = _gate(wide(read(gates, cell, -1)), log_gates).conjugate()
+        total += gate * before
+    write(by_x, cell, total)
+    if states is not None:
+        state = wide(0)
+        if cell.step < cell.extent.steps - 1:
+            if continues(dones, cell, 1):
+                state = wide(read(states, cell, 1))
+        elif cell.extent.flags_cut_own_step or not read_or(False, dones, cell):
+            state = wide(read_or(0.0, initial, cell))
+        weight = total if log_gates is None else total * _gate(wide(read(gates, cell)), log_gates)
+        # A gate on a zero state has no effect, even if the next state's gradient overflows.
+        by_gate = wide(0) if state == 0 else weight * state.conjugate()
+        write(by_gates, cell, by_gate)
+        add_to_sum(sums, cell, by_gate)
+    return total, gate
 
 
-@inlined
-def _gae_step(
-    later: float,
-    cell: Cell,
-    advantages: Strided,
-    returns: Strided,
-    rewards: Strided,
-    values: Strided,
-    next_values: Strided,
-    terminated: Strided,
-    truncated: Strided | None,
-    gammas: Strided | None,
-    lams: Strided | None,
-    gamma: float,
-    lam: float,
-) -> float:
-    value, discount = np.float64(_read(values, cell)), np.float64(_read_or(gamma, gammas, cell))
-    # Reading first and selecting after leaves no branch to keep the loop from vectorising.
-    future, decay = discount * _read(next_values, cell), discount * _read_or(lam, lams, cell)
-    has_future = _read(terminated, cell) == 0
-    advantage = _read(rewards, cell) - value + (future if has_future else 0.0)
-    advantage += decay * later if has_future & _continues(truncated, cell, 0) else 0.0
-    _write(advantages, cell, advantage)
-    _write(returns, cell, advantage + value)
-    return advantage
-
-
-def _walker(advance: Callable[..., float]) -> Any:
-    @helper
-    def walk(task: int, extent: Extent, *operands: Any) -> None:
-        blocks = extent.tasks // extent.groups
-        # Tasks follow the walk's direction through memory, so that the prefetcher sees unbroken streams.
-        group, block = divmod(extent.tasks - 1 - task if extent.descending else task, blocks)
-        if extent.lanes_a_task > 2:
-            first = block * extent.lanes_a_task
-            states = np.zeros(min(extent.lanes_a_task, extent.lanes - first))
-            for step in range(extent.steps):
-                for lane in range(len(states)):
-                    states[lane] = advance(states[lane], Cell(group, first + lane, step, extent), *operands)
-            return
-        # Each step waits for the one before it, and a second lane fills that wait.
-        state = other_state = 0.0
-        other = block + blocks
-        for step in range(extent.steps):
-            state = advance(state, Cell(group, block, step, extent), *operands)
-            if other < extent.lanes:
-                other_state = advance(other_state, Cell(group, other, step, extent), *operands)
-
-    return walk
-
-
-_walk_scan, _walk_backward, _walk_gae = map(_walker, (_scan_step, _backward_step, _gae_step))
-
-
-# Only a function that is no closure can be cached.
-@TaskKernel
-def _scan_lanes(task: int, extent: Extent, *operands: Any) -> None:
-    _walk_scan(task, extent, *operands)
+_walk_scan, _walk_backward = walker(_scan_step), walker(_backward_step)
 
 
 @TaskKernel
-def _backward_lanes(task: int, extent: Extent, *operands: Any) -> None:
-    _walk_backward(task, extent, *operands)
+def _scan_lanes(task: int, *arguments: Any) -> None:
+    _walk_scan(task, *arguments)
 
 
 @TaskKernel
-def _gae_lanes(task: int, extent: Extent, *operands: Any) -> None:
-    _walk_gae(task, extent, *operands)
+def _backward_lanes(task: int, *arguments: Any) -> None:
+    _walk_backward(task, *arguments)

@@ -31,13 +31,15 @@ class Extent(NamedTuple):
     lanes_a_task: int
     tasks: int
     descending: bool
+    flags_cut_own_step: bool
+    """Whether a step's flag cuts it off from the step before it in the walk, rather than the one after."""
 
 
 def parts(
-    dim: int, descending: bool, *operands: Tensor | None
+    dim: int, descending: bool, starts: bool, *operands: Tensor | None
 ) -> Iterator[tuple[Extent, list[Strided | None]]]:
     """For operands that broadcast to the first. Two batch dimensions, once merged, make one part."""
-    extent, looped, placements = _plan(dim, descending, *map(layout_of, operands))
+    extent, looped, placements = _plan(dim, descending, starts, *map(layout_of, operands))
     memories = [None if each is None else _memory(each) for each in operands]
     for index in itertools.product(*map(range, looped)):
         yield (
@@ -50,7 +52,7 @@ def parts(
 
 
 @plan
-def _plan(dim: int, descending: bool, *layouts: Layout) -> tuple[Extent, Ints, list[Any]]:
+def _plan(dim: int, descending: bool, starts: bool, *layouts: Layout) -> tuple[Extent, Ints, list[Any]]:
     """The extent, the sizes left to loop over, and each operand's strides: that loop's first."""
     shape = layouts[0][0]
     sizes, *strides = split_rows(shape, dim, *layouts)
@@ -60,7 +62,10 @@ def _plan(dim: int, descending: bool, *layouts: Layout) -> tuple[Extent, Ints, l
     group_dim = sizes.index(max(sizes[:-1]))
     side_by_side = lanes > 2 and strides[0][-2] < strides[0][-1]
     width = WIDEST_TASK if side_by_side else 2
-    extent = Extent(sizes[group_dim], lanes, steps, width, sizes[group_dim] * cdiv(lanes, width), descending)
+    groups = sizes[group_dim]
+    extent = Extent(
+        groups, lanes, steps, width, groups * cdiv(lanes, width), descending, descending != starts
+    )
     looped = tuple(1 if place == group_dim else size for place, size in enumerate(sizes[:-1]))
 
     # All or none, since each mixture would be compiled anew.
