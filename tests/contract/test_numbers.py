@@ -16,8 +16,10 @@ from torch.autograd import forward_ad
 
 import gradops
 from gradops._core.cases import Draw
+from gradops._core.info import varied
 from gradops._core.info import Trait
 from gradops.testing.compare import assert_close, results_of, run_with_gradients
+from gradops.testing.samples import with_zero_gradients
 
 SPELLINGS = {
     "float": float,
@@ -33,7 +35,7 @@ def reals_of(info):
     return {
         each.name: float(torch.as_tensor(each.valid).flatten()[0])
         for each in parameters(info, "cpu")
-        if each.is_real and each.name not in SIZES
+        if each.is_real and each.valid is not None and each.name not in SIZES
     }
 
 
@@ -61,12 +63,14 @@ class Annealed:
         self.inputs = [arguments.pop(name) for name in tensors]
         constants = {name: each for name, each in arguments.items() if name not in self.start}
         public, self.module = getattr(info.function, "public", None), None
+        is_detached = varied(info.full).is_detached
         if inspect.isclass(public):
             self.module = public(**constants, **self.start)
 
         def function(*inputs, **numbers):
             given = dict(zip(tensors, inputs, strict=True))
-            return self.module(**given) if self.module else info.function(**constants, **given, **numbers)
+            result = self.module(**given) if self.module else info.function(**constants, **given, **numbers)
+            return with_zero_gradients(result, inputs) if is_detached else result
 
         self.eager, self.compiled = function, torch.compile(function, fullgraph=True, **options)
 

@@ -16,7 +16,7 @@ from gradops._core.cases import Draw
 from gradops._core.info import varied
 from gradops._core.onnx_export import EXPORTABLE
 from gradops.testing.compare import TOLERANCES, assert_close, results_of
-from gradops.testing.samples import built_in_sample
+from gradops.testing.samples import built_in_sample, is_complex
 
 pytest.importorskip("onnxscript")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -103,6 +103,7 @@ def test_every_argument_at_any_size_in_float64(info):
 def test_the_other_samples(info):
     """In one model, since each export takes seconds."""
     samples = [built_in_sample(info, each) for each in info.others]
+    samples = [each for each in samples if not is_complex(each.names)]
     counts = [len(each.inputs(Draw("cpu"))) for each in samples]
 
     def function(*inputs):

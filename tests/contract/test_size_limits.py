@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gradops
 from gradops._core.cases import Draw
+from gradops._core.info import Trait
 from gradops._core.layout import contiguous
 from gradops.testing.compare import check_call
 
@@ -28,7 +29,9 @@ def of_one_tensor(info):
     arguments = info.arguments(info.usual, Draw("cpu"))
     tensors = {name: arguments.pop(name) for name, each in [*arguments.items()] if torch.is_tensor(each)}
     needed = [
-        name for name, each in parameters_of(info).items() if name in tensors and each.default is each.empty
+        name
+        for name, each in parameters_of(info).items()
+        if name in tensors and (each.default is each.empty or info.has(name, Trait.NEEDED))
     ]
 
     def function(x):

@@ -67,6 +67,8 @@ def assert_equal(actual, expected):
 
 def gradients(outs, inputs, seeds, **options):
     wanted = [each for each in inputs if each.requires_grad]
+    if not any(each.requires_grad for each in results_of(outs)):
+        return [None] * len(wanted)
     return torch.autograd.grad(outs, wanted, seeds, allow_unused=True, **options)
 
 
@@ -80,8 +82,8 @@ def compare(call, mesh, placements, function=None, watch=contextlib.nullcontext)
     )
     with watch() as forward:
         outs = results_of((function or call.function)(*inputs))
-    layout = [Replicate() if each.is_partial() else each for each in outs[0].placements]
-    placed_seeds = [place(seed, mesh, layout) for seed in seeds]
+    layouts = [[Replicate() if each.is_partial() else each for each in out.placements] for out in outs]
+    placed_seeds = [place(seed, mesh, layout) for seed, layout in zip(seeds, layouts, strict=True)]
     with watch() as backward:
         grads = gradients(outs, inputs, placed_seeds)
     for actual, expected in zip([*outs, *grads], [*truths, *gradients(truths, plain, seeds)], strict=True):

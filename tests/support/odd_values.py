@@ -62,14 +62,15 @@ def form_of(value):
     if isinstance(value, (list, tuple, range, np.ndarray)):
         return f"{form_of(value[0]) if len(value) else 'int'} sequence"
     forms = {"bool": (bool, np.bool_), "int": numbers.Integral, "float": (numbers.Real, Decimal)}
+    forms["complex"] = numbers.Complex
     return next((form for form, kind in forms.items() if isinstance(value, kind)), repr(value))
 
 
 def plainly(value):
     """The same thing on the CPU in the commonest and widest type, found without the help of gradops."""
     form = form_of(value)
-    if form in ("bool", "int", "float"):
-        return {"bool": bool, "int": int, "float": float}[form](value)
+    if form in ("bool", "int", "float", "complex"):
+        return {"bool": bool, "int": int, "float": float, "complex": complex}[form](value)
     if form.endswith("sequence"):
         return [plainly(each) for each in value]
     if not isinstance(value, Tensor):

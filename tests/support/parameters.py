@@ -22,7 +22,8 @@ ITEMS, LENGTH = 3, 4
 _NUMBERS = {"bool", "int", "float"}
 _REALS = {"bool tensor", "int tensor", "float tensor"}
 _FORMS_OF_TYPE = {
-    **dict.fromkeys([bool, float, complex], _NUMBERS),
+    **dict.fromkeys([bool, float], _NUMBERS),
+    complex: {*_NUMBERS, "complex"},
     int: {"int"},
     types.NoneType: {"None"},
     Sequence[float]: {"bool sequence", "int sequence", "float sequence"},
@@ -122,7 +123,7 @@ class Parameter:
         if form not in self.forms() or (self.has(Trait.NO_LABELS) and form != "float tensor"):
             return False
         if value is None:
-            return True
+            return not self.has(Trait.NEEDED)
         if form.endswith("tensor"):
             is_placed = value.device == self.input.device or self.may_stay_on_the_host
             return is_placed and self._surely_has_shape(value.shape) and self._holds(odd.plainly(value))

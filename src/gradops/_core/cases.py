@@ -66,6 +66,8 @@ class Sample:
     resized: bool = False
     """Whether the checker chose its sizes, which the operator is free to refuse."""
     tolerance: Tolerance = CONTRACT
+    is_detached: bool = False
+    """Whether its gradients are 0 by design, and so are not those of its values."""
 
     @property
     def function_name(self) -> str:
@@ -82,6 +84,8 @@ class Recipe:
     changes: Mapping[str, Any] = field(default_factory=dict)
     """Other defaults for its sizes, and arguments in the place of those that it gives. `...` omits one."""
     tolerance: Tolerance = CONTRACT
+    is_detached: bool = False
+    """Whether the call's results carry no gradient."""
 
     @classmethod
     def of(cls, function: Callable[..., Arguments]) -> "Recipe":

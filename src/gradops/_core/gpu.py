@@ -170,6 +170,16 @@ def run_sums(values: tl.tensor, keys: tl.tensor, AXIS: tl.constexpr) -> tl.tenso
 
 
 @triton.jit
+def anchored(indices: tl.tensor) -> tl.tensor:
+    """Through a load that reads nothing, since Triton keeps a loaded tensor's layout. None may be negative.
+
+    Without one, values that are joined into a tile are exchanged between threads at every join.
+    """
+    nowhere = tl.full((), 0, tl.int64).to(tl.pointer_type(tl.int32))
+    return indices + tl.load(nowhere + indices, indices < 0, 0)
+
+
+@triton.jit
 def any_lane(flags: tl.tensor) -> tl.tensor:
     """Whether any flag is set. Keep it in a variable: as a `while` condition it can crash Triton."""
     return tl.max(flags.to(tl.int32)) > 0

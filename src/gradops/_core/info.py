@@ -17,6 +17,11 @@ def varied(sample: Drawn, /, **changes: Any) -> Recipe:
     return replace(recipe, changes={**recipe.changes, **changes})
 
 
+def detached(sample: Drawn, /, **changes: Any) -> Recipe:
+    """As `varied`, for a call whose results carry no gradient."""
+    return replace(varied(sample, **changes), is_detached=True)
+
+
 class Refusal:
     """The error, and a pattern for its message, when these arguments replace the usual sample's at 3 x 4."""
 
@@ -39,6 +44,7 @@ class Trait(enum.Flag):
     NO_LABELS = enum.auto()  # It refuses integers and bools that look like labels.
     COMPLEX = enum.auto()  # It takes complex tensors too.
     FLOAT8 = enum.auto()  # It takes float8 tensors too.
+    NEEDED = enum.auto()  # It may be None only in another form of the call.
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gradops import ops
+from gradops._core.arguments import at_least_float32
 from gradops._core.backends import Backend, backend
 from gradops._core.cases import Draw, Function, Inputs, Recipe, Sample
 from gradops._core.conversion import converted
@@ -19,7 +21,7 @@ from gradops._core.info import Drawn, Info, Trait, varied
 from gradops.kit import Operator
 from gradops.recurrence.api import Recurrence
 from gradops.testing.accuracy import why_no_derivative
-from gradops.testing.compare import run_with_gradients
+from gradops.testing.compare import results_of, run_with_gradients
 from gradops.testing.recurrences import default_recipe, flat_call, flat_recipe
 
 Checkable = Operator | Recurrence
@@ -46,10 +48,14 @@ def declared_samples(info: Info) -> list[Sample]:
 
 
 def built_in_sample(info: Info, drawn: Drawn) -> Sample:
-    """Constants travel as integers, since the checks differentiate every floating input."""
+    """The checks take real tensors, and differentiate every floating one.
+
+    So constants travel as integers, and a complex x as its parts `x` and `x_imag`.
+    """
     recipe, parameters = varied(drawn), list(inspect.signature(info.function).parameters)
     names, draw_tensors, call = _of_tensors(recipe, parameters)
     constant = [info.has(name, Trait.CONSTANT) for name in names]
+    public = partial(_on_parts, info.function) if is_complex(names) else info.function
 
     def inputs(draw: Draw) -> list[Tensor]:
         tensors = zip(draw_tensors(draw), constant, strict=True)
@@ -57,9 +63,28 @@ def built_in_sample(info: Info, drawn: Drawn) -> Sample:
 
     def function(*tensors: Tensor) -> Any:
         values = [each / 128 if constant[place] else each for place, each in enumerate(tensors)]
-        return call(info.function, *values)
+        result = call(public, *values)
+        return with_zero_gradients(result, tensors) if recipe.is_detached else result
 
-    return Sample(f"{info.name}-{recipe.name}", function, inputs, names=names, resized=bool(recipe.chosen))
+    name, resized = f"{info.name}-{recipe.name}", bool(recipe.chosen)
+    return Sample(name, function, inputs, names=names, resized=resized, is_detached=recipe.is_detached)
+
+
+def is_complex(names: Sequence[str]) -> bool:
+    return any(name.endswith("_imag") for name in names)
+
+
+def _on_parts(function: Function, /, **arguments: Any) -> tuple[Tensor, ...]:
+    for name in [each for each in arguments if f"{each}_imag" in arguments]:
+        parts = arguments[name], arguments.pop(f"{name}_imag")
+        arguments[name] = torch.complex(*[each.to(at_least_float32(each.dtype)) for each in parts])
+    return tuple(torch.view_as_real(each) for each in results_of(function(**arguments)))
+
+
+def with_zero_gradients(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Adding empty sums lets a detached call go through the checks that run a backward pass."""
+    nothing = sum(each[None][:0].sum() for each in inputs if each.is_floating_point())
+    return tuple(each + nothing for each in results)
 
 
 def operators_used(call: Callable[[], object]) -> list[Definition]:
@@ -189,7 +214,7 @@ def stand_ins(sample: Sample, kernels: Backend) -> list[str]:
     forward, both = operators_behind(sample)
     absent = [each for each in both if kernels not in each.loaders]
     with backend("reference"):
-        differentiated = [] if why_no_derivative(sample, "cpu") else forward
+        differentiated = [] if sample.is_detached or why_no_derivative(sample, "cpu") else forward
     underived = [each for each in differentiated if each not in absent and not each.derivative]
     return [
         *[f"{each.name} has no {kernels} kernel, so its reference runs" for each in absent],

@@ -88,7 +88,8 @@ def _guarded_checks(sample: Sample) -> dict[str, Check]:
 
 
 def _gpu_checks(sample: Sample) -> dict[str, Check]:
-    return _accuracy_checks(sample) | (transforms.CHECKS if _is_small(sample) else {})
+    checks = _accuracy_checks(sample) | (transforms.CHECKS if _is_small(sample) else {})
+    return {name: each for name, each in checks.items() if not (sample.is_detached and "gradcheck" in name)}
 
 
 def _all_checks(sample: Sample) -> dict[str, Check]:

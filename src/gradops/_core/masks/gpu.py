@@ -67,8 +67,7 @@ def _convert(source: tl.tensor, target: tl.tensor, exists: tl.tensor, IS_MASK: t
     values = tl.load(source) if exists is None else tl.load(source, exists, 0)
     tl.store(target, values != 0, exists)
     if IS_MASK:
-        full: tl.constexpr = 255 if values.dtype == tl.uint8 else 1
-        tl.device_assert((values == 0) | (values == 1) | (values == full), _MASK_ASSERTION)
+        assert_mask(values)
     else:
         assert_flags(are_flags(values))
 
@@ -86,6 +85,13 @@ def are_flags(flags: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def assert_mask(mask: tl.tensor) -> None:
+    """Launch with `ASSERTING`."""
+    full: tl.constexpr = 255 if mask.dtype == tl.uint8 else 1
+    tl.device_assert((mask == 0) | (mask == 1) | (mask == full), _MASK_ASSERTION)
+
+
+@triton.jit
 def assert_flags(are_valid: tl.tensor) -> None:
-    """Launch with `ASSERTING`, and call it outside any loop, which Triton would not fetch ahead for."""
+    """Launch with `ASSERTING`."""
     tl.device_assert(are_valid, _FLAGS_ASSERTION)

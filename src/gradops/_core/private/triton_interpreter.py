@@ -71,6 +71,7 @@ def interpreting(most_accesses: float = math.inf) -> Iterator[None]:
             # It would work out whether each integer operation overflows, and then discard the answer.
             options=dataclasses.replace(_builder.options, sanitize_overflow=False),
             binary_op=_binary_op,
+            create_broadcast=_broadcast,
             create_fma=_fused,
             get_all_ones_value=_all_ones,
             create_masked_load=memory.guarding("load", "create_masked_load", pointers=0, mask=1),
@@ -115,6 +116,11 @@ def _binary_op(a: Any, b: Any, operation: Any) -> Any:
     """Triton gives a comparison its operands' type, so one of scalars is no valid mask or bool."""
     result = type(_builder).binary_op(_builder, a, b, operation)
     return TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+
+def _broadcast(values: Any, shape: Any) -> Any:
+    """Triton's own is a view, which its atomics read as if it were contiguous."""
+    return TensorHandle(np.broadcast_to(values.data, shape).copy(), values.dtype.scalar)
 
 
 def _fused(x: Any, y: Any, z: Any) -> Any:

@@ -1,5 +1,6 @@
 """The records of the scans."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,7 +8,8 @@ import torch
 from gradops._core.cases import Arguments, Draw
 from gradops._core.info import Info, Refusal, Trait, varied
 from gradops.ops.samples import rows
-from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
+from gradops.ops.scan.advantages import info as advantages
+from gradops.ops.scan.api import discounted_cumsum, linear_scan
 from gradops.ops.scan.filters import info as filters
 
 
@@ -15,8 +17,26 @@ def gated(draw: Draw, items: int = 2, length: int = 12) -> dict[str, Any]:
     return {"x": draw.normal(items, length), "gates": draw.uniform(items, length, low=-1)}
 
 
-def continued(draw: Draw, items: int = 2, length: int = 12) -> Arguments:
-    return gated(draw, items, length) | {"dim": -1, "initial": draw.normal(items), "reverse": False}
+def continued(draw: Draw, items: int = 2, length: int = 12) -> dict[str, Any]:
+    tensors = {"initial": draw.normal(items), "resets": draw.flags(items, length, true=0.2)}
+    options = {"dim": -1, "reverse": False, "log_gates": False, "return_state": True}
+    return gated(draw, items, length) | tensors | options
+
+
+def logarithms(draw: Draw, items: int = 2, length: int = 6) -> Arguments:
+    return {**continued(draw, items, length), "gates": -draw.uniform(items, length), "log_gates": True}
+
+
+def rotations(draw: Draw, items: int = 2, length: int = 5) -> Arguments:
+    gates = {name: draw.uniform(items, length, low=-0.7, high=0.7) for name in ("gates", "gates_imag")}
+    imaginary = {"x_imag": draw.normal(items, length), "initial_imag": draw.normal(items)}
+    return {**continued(draw, items, length), **gates, **imaginary}
+
+
+def eigenvalues(draw: Draw, length: int = 4, channels: int = 3) -> Arguments:
+    """As in an LRU: real input, and a complex logarithm for each channel."""
+    gates = {"gates": -draw.uniform(1, 1, channels, high=0.1), "gates_imag": draw.normal(1, 1, channels)}
+    return gates | {"x": draw.normal(2, length, channels), "dim": 1, "log_gates": True}
 
 
 def per_channel(draw: Draw, items: int = 2, channels: int = 3) -> Arguments:
@@ -34,8 +54,12 @@ def per_step(draw: Draw, items: int = 2, length: int = 19) -> dict[str, Any]:
 
 
 def episodes(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
-    dones = draw.flags(items, length, true=0.2)
-    return per_step(draw, items, length) | {"dim": -1, "reverse": True, "dones": dones}
+    tensors = {"dones": draw.flags(items, length, true=0.2), "initial": draw.normal(items)}
+    return per_step(draw, items, length) | tensors | {"dim": -1, "reverse": True}
+
+
+def oscillation(draw: Draw, items: int = 2, length: int = 5) -> Arguments:
+    return {"x": draw.normal(items, length), "x_imag": draw.normal(items, length), "discount": 0.6 - 0.7j}
 
 
 def per_row(draw: Draw, items: int = 2, length: int = 19) -> Arguments:
@@ -52,25 +76,6 @@ def time_major(draw: Draw) -> Arguments:
     return {"x": x, "discount": discount, "dim": 0, "reverse": True, "dones": draw.flags(301, 130, true=0.01)}
 
 
-def rollout(draw: Draw, items: int = 7, length: int = 3, percent_ending: int = 20) -> dict[str, Any]:
-    floats = {name: draw.normal(items, length) for name in ("rewards", "values", "next_values")}
-    terminated, truncated = (draw.flags(items, length, true=percent_ending / 100) for _ in range(2))
-    return floats | {
-        "terminated": terminated,
-        "truncated": truncated.long(),
-        "dim": -1,
-        "differentiable": True,
-    }
-
-
-def learned(draw: Draw, items: int = 2, length: int = 4) -> Arguments:
-    return rollout(draw, items, length) | {name: draw.uniform(items, length) for name in ("gamma", "lam")}
-
-
-def one_gamma(draw: Draw, items: int = 2, length: int = 7) -> Arguments:
-    return rollout(draw, items, length) | {"gamma": draw.uniform(low=0.5), "lam": draw.uniform(items, length)}
-
-
 _X = torch.zeros(3, 4)
 
 INFOS = [
@@ -78,14 +83,34 @@ INFOS = [
         linear_scan,
         usual=gated,
         full=continued,
-        others=[varied(per_channel, reverse=True)],
-        large=[few_long_rows],
+        others=[
+            varied(per_channel, reverse=True),
+            varied(per_channel, log_gates=True, return_state=True),
+            varied(logarithms, reverse=True),
+            rotations,
+            eigenvalues,
+        ],
+        large=[
+            few_long_rows,
+            varied(logarithms, items=1, length=140_001),
+            varied(rotations, items=3, length=20_004),
+            varied(eigenvalues, length=700, channels=70),
+        ],
         refusals=[
             Refusal(ValueError, r"gates\.unsqueeze\(0\)", gates=torch.ones(4)),
             Refusal(ValueError, r"initial must .* \(3,\)", initial=torch.ones(4)),
-            Refusal(TypeError, "initial must be a tensor", initial=1.0),
+            Refusal(TypeError, "initial must be a number or a tensor", initial=[1.0] * 3),
+            Refusal(ValueError, r"resets\.unsqueeze\(0\)", resets=torch.ones(4)),
+            Refusal(ValueError, "resets must hold whole.*`gates`", resets=_X + 0.5),
+            Refusal(ValueError, "gates must be the logarithm of a finite", gates=710, log_gates=True),
+            Refusal(ValueError, "gates must be finite", gates=complex(0, math.inf)),
         ],
-        shardings={"..b,a.b,a.->a.b": varied(per_channel, items=5, channels=4)},
+        shardings={
+            "..b,a.b,a.->a.b": varied(per_channel, items=5, channels=4),
+            "..c,a.c,a.->a.c": varied(per_channel, items=5, channels=4, return_state=True),
+            "a.,a.,a,a.->a.": varied(logarithms, items=5),
+        },
+        traits=dict.fromkeys(["x", "gates", "initial"], Trait.COMPLEX) | {"resets": Trait.FLAGS},
     ),
     Info(
         discounted_cumsum,
@@ -96,11 +121,13 @@ INFOS = [
             per_step,
             per_row,
             varied(per_row, items=11, length=3, dim=0, reverse=True),
+            varied(per_row, length=5, initial=2),
+            oscillation,
         ],
         large=[varied(rows, items=9, length=5001, discount=0.99), time_major],
         refusals=[
             Refusal(TypeError, "x must be a tensor", x=[1.0]),
-            Refusal(TypeError, "x must be float16.*complex64", x=_X * 1j),
+            Refusal(TypeError, "x must be float16.*float8", x=_X.to(torch.float8_e5m2)),
             Refusal(TypeError, "x must be a dense tensor", x=_X.to_sparse()),
             Refusal(IndexError, r"dim must be in \[-2, 1\]", dim=2),
             Refusal(IndexError, "0-d", x=_X[0, 0]),
@@ -116,27 +143,11 @@ INFOS = [
             "a.,,a.->a.": lambda draw: (
                 {"x": draw.normal(4, 6), "discount": draw.uniform(low=0.5)}
                 | {"dones": draw.flags(4, 6, true=0.2), "reverse": True}
-            )
+            ),
+            "a.,a.,a.,a->a.": varied(episodes, items=5),
         },
-        traits={"dones": Trait.FLAGS},
+        traits=dict.fromkeys(["x", "discount", "initial"], Trait.COMPLEX) | {"dones": Trait.FLAGS},
     ),
-    Info(
-        gae,
-        usual=varied(rollout, items=2, length=5, truncated=...),
-        full=learned,
-        others=[varied(rollout, dim=0), one_gamma],
-        large=[varied(rollout, items=2500, length=40, percent_ending=1, dim=0)],
-        refusals=[
-            Refusal(ValueError, "next_values must have the shape of rewards", next_values=_X[1:]),
-            Refusal(ValueError, r"truncated\.unsqueeze\(1\)", truncated=_X[:, 0], dim=0),
-            Refusal(ValueError, "terminated must hold whole.*`gamma`", terminated=_X + 0.01),
-            Refusal(ValueError, "truncated must hold whole.*`lam`", truncated=_X + 0.5),
-            Refusal(ValueError, "lam must be finite", lam=float("inf")),
-            Refusal(TypeError, "'dim'", dim=...),
-        ],
-        shardings={".a,.a,.a,.a,->.a": varied(one_gamma, items=6, length=4, dim=0, truncated=..., lam=...)},
-        traits=dict.fromkeys(["values", "next_values"], Trait.EXACT_SHAPE)
-        | dict.fromkeys(["terminated", "truncated"], Trait.FLAGS),
-    ),
+    *advantages.INFOS,
     *filters.INFOS,
 ]

@@ -32,7 +32,7 @@ def require_one_bootstrap(next_values: Any, terminated: Any, truncated: Any, las
             "pass the value after the last step as last_value, which is 0 for a finished episode"
         )
     if next_values is not None and last_value is not None:
-        raise TypeError("gae takes next_values or last_value, not both: next_values holds the last value too")
+        raise TypeError("last_value must be None beside next_values, which hold the last value too")
     if next_values is not None and terminated is None:
         raise TypeError("terminated must be a tensor beside next_values, got None")
     if next_values is None and truncated is not None:

@@ -11,7 +11,8 @@ from gradops._core.cpu import TaskKernel, inlined
 from gradops._core.layout import resized
 from gradops.ops.scan.cpu.cells import Cell, add_to_sum, continues, read, read_or, write
 from gradops.ops.scan.cpu.lanes import Strided
-from gradops.ops.scan.cpu.walks import segment_count, walk, walker
+from gradops.ops.scan.cpu.segments import segment_count
+from gradops.ops.scan.cpu.walks import walk, walker
 
 
 def scan(
@@ -57,12 +58,11 @@ def scan_backward(
         _readable_beside(grad, initial),
         readable(states),
     )
-    in_a_row = segment_count(by_x, dim)
 
     def fill(by_each_gate: Tensor | None, sums: Tensor | None) -> None:
         with filling(by_x) as result:
             tensors = result, by_each_gate, sums, *inputs
-            walk(_backward_lanes, dim, not reverse, starts, tensors, log_gates or None, in_a_row=in_a_row)
+            walk(_backward_lanes, dim, not reverse, starts, tensors, log_gates or None)
 
     if states is None:
         fill(None, None)
@@ -70,7 +70,7 @@ def scan_backward(
         with filling(by_gates) as result:
             fill(result, None)
     else:
-        dtype = torch.promote_types(grad.dtype, torch.float64)
+        in_a_row, dtype = segment_count(by_x, dim), torch.promote_types(grad.dtype, torch.float64)
         fill(None, sums := grad.new_empty(resized(grad.shape, dim, in_a_row), dtype=dtype))
         by_gates.copy_(sums if in_a_row == 1 else sums.sum(dim, keepdim=True))
 
@@ -104,7 +104,7 @@ def _scan_step(
     if is_linked:
         state += gate * before
     elif initial is not None and cell.step == 0:  # noqa: SIM102
-        if not (cell.extent.flags_cut_own_step and read_or(False, dones, cell)):
+        if cell.extent.flag_lag or not read_or(False, dones, cell):
             state += gate * read(initial, cell)
     write(out, cell, state)
     return state, gate if is_linked else wide(0)
@@ -127,16 +127,17 @@ def _backward_step(
     """The walk runs against the scan, so the state that a gate multiplied lies one step on."""
     wide = type(before)
     total, gate = wide(read(grad, cell)), wide(0)
-    if continues(dones, cell):
+    # Reading first and selecting after leaves no branch to keep the loop from vectorising.
+    if cell.step > 0:
         gate = _gate(wide(read(gates, cell, -1)), log_gates).conjugate()
-        total += gate * before
+        total, gate = (total + gate * before, gate) if continues(dones, cell) else (total, wide(0))
     write(by_x, cell, total)
     if states is not None:
         state = wide(0)
         if cell.step < cell.extent.steps - 1:
-            if continues(dones, cell, 1):
-                state = wide(read(states, cell, 1))
-        elif cell.extent.flags_cut_own_step or not read_or(False, dones, cell):
+            state = wide(read(states, cell, 1))
+            state = state if continues(dones, cell, 1) else wide(0)
+        elif not cell.extent.flag_lag or not read_or(False, dones, cell):
             state = wide(read_or(0.0, initial, cell))
         weight = total if log_gates is None else total * _gate(wide(read(gates, cell)), log_gates)
         # A gate on a zero state has no effect, even if the next state's gradient overflows.

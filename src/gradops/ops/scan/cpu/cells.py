@@ -16,9 +16,14 @@ class Cell(NamedTuple):
     extent: Extent
     segment: int
     """Of a row that threads share."""
-    opens_segment: bool
+    segment_start: int
     is_rehearsal: bool
     """Then nothing is written."""
+
+
+@inlined
+def in_whole_row(group: int, lane: int, step: int, extent: Extent) -> Cell:
+    return Cell(group, lane, step, extent, 0, 0, False)
 
 
 @inlined
@@ -34,8 +39,8 @@ def _place(operand: Strided, cell: Cell, index: int) -> Any:
 
 @inlined
 def _index(cell: Cell, steps_on: int) -> int:
-    step = cell.step + steps_on
-    return cell.extent.steps - 1 - step if cell.extent.descending else step
+    index = cell.extent.steps - 1 - cell.step if cell.extent.direction < 0 else cell.step
+    return index + steps_on * cell.extent.direction
 
 
 @inlined
@@ -59,11 +64,10 @@ def add_to_sum(sums: Strided | None, cell: Cell, value: Any) -> None:
     """There is one sum for each segment."""
     if sums is not None and not cell.is_rehearsal:
         place = _place(sums, cell, cell.segment)
-        sums.memory[place] = value if cell.opens_segment else sums.memory[place] + value
+        sums.memory[place] = value if cell.step == cell.segment_start else sums.memory[place] + value
 
 
 @inlined
 def continues(dones: Strided | None, cell: Cell, steps_on: int = 0) -> bool:
     """Whether a step is linked to the one before it in the walk."""
-    flag_at = steps_on if cell.extent.flags_cut_own_step else steps_on - 1
-    return cell.step + steps_on > 0 and not read_or(False, dones, cell, flag_at)
+    return cell.step + steps_on > 0 and not read_or(False, dones, cell, steps_on - cell.extent.flag_lag)

@@ -30,9 +30,9 @@ class Extent(NamedTuple):
     steps: int
     lanes_a_task: int
     tasks: int
-    descending: bool
-    flags_cut_own_step: bool
-    """Whether a step's flag cuts it off from the step before it in the walk, rather than the one after."""
+    direction: int
+    flag_lag: int
+    """How many steps back in the walk the flag lies that cuts a step off from the one before it: 0 or 1."""
 
 
 def parts(
@@ -63,9 +63,8 @@ def _plan(dim: int, descending: bool, starts: bool, *layouts: Layout) -> tuple[E
     side_by_side = lanes > 2 and strides[0][-2] < strides[0][-1]
     width = WIDEST_TASK if side_by_side else 2
     groups = sizes[group_dim]
-    extent = Extent(
-        groups, lanes, steps, width, groups * cdiv(lanes, width), descending, descending != starts
-    )
+    direction, flag_lag = -1 if descending else 1, int(descending == starts)
+    extent = Extent(groups, lanes, steps, width, groups * cdiv(lanes, width), direction, flag_lag)
     looped = tuple(1 if place == group_dim else size for place, size in enumerate(sizes[:-1]))
 
     # All or none, since each mixture would be compiled anew.

@@ -7,11 +7,15 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import as_flag, as_float, from_end, widest_float
+from gradops._core.backends import active_backend
 from gradops._core.dispatch import is_inspectable
-from gradops._core.distributed.labels import Call, Labels, per_row, rows
+from gradops._core.distributed.labels import Call, EachResult, Labels, per_row, rows
 from gradops._core.distributed.sharding import shardable
 from gradops.ops.scan.filters.arguments import as_real_data, for_each_row
-from gradops.ops.scan.filters.operator import check_denominator, linear_filter
+from gradops.ops.scan.filters.operator import check_denominator, filter_sections, filter_sections_at_once, linear_filter
+
+# The sections take one more.
+MOST_DIMENSIONS = 63
 
 
 def _batch_first(call: Call, x: Tensor, tensor: Tensor | None) -> Labels:
@@ -20,7 +24,7 @@ def _batch_first(call: Call, x: Tensor, tensor: Tensor | None) -> Labels:
     return per_row(call, x, None) if tensor is None or tensor.ndim > own_rank else ""
 
 
-@shardable(x=rows, b=_batch_first, a=_batch_first, initial=_batch_first, out=rows)
+@shardable(x=rows, b=_batch_first, a=_batch_first, initial=_batch_first, out=EachResult(rows, _batch_first))
 def lfilter(
     b: Tensor | Sequence[float],
     a: Tensor | Sequence[float],
@@ -30,9 +34,10 @@ def lfilter(
     initial: Tensor | Sequence[float] | None = None,
     return_state: bool = False,
 ) -> Any:
-    """The filter a[0] y[t] + a[1] y[t-1] + ... = b[0] x[t] + b[1] x[t-1] + ..., with gradients for every tensor.
+    """The filter a[0] y[t] + a[1] y[t-1] + ... = b[0] x[t] + b[1] x[t-1] + ..., along `dim`.
 
-    This is `scipy.signal.lfilter`. The arithmetic is float64, the output has x's type, and nothing is clamped.
+    This is `scipy.signal.lfilter`, with gradients for every tensor. The arithmetic is float64, the output has
+    x's type, and nothing is clamped.
 
     Args:
         b: The numerator: (taps,), or with x's shape without `dim` in front, any size of which may be 1.
@@ -48,19 +53,20 @@ def lfilter(
     tensor([1.0000, 1.5000, 0.7500, 0.3750])
     """
     x = as_float("x", x)
-    dim, return_state = from_end(dim, x), as_flag("return_state", return_state)
+    dim, return_state = from_end(dim, x, MOST_DIMENSIONS), as_flag("return_state", return_state)
     b = for_each_row(x, dim, "b", as_real_data("b", b), ("taps",))
     a = for_each_row(x, dim, "a", given := as_real_data("a", a), ("taps",))
     if not x.is_cpu and is_inspectable(given):
         check_denominator(given)
+    scale = a[..., :1]  # the primitives' states are SciPy's times this
     if initial is not None:
         order = torch.sym_max(b.shape[-1], a.shape[-1]) - 1
-        initial = for_each_row(x, dim, "initial", as_real_data("initial", initial), (order,))
-    y, state = _filtered(x.movedim(dim, -1), b, a, initial, x.dtype, return_state)
-    return (y.movedim(-1, dim), state) if return_state else y.movedim(-1, dim)
+        initial = _as_state(x, dim, initial, (order,)) * scale
+    y, state = linear_filter(_moved(x, dim, -1), b, a, initial, False, x.dtype)
+    return (_moved(y, -1, dim), state / scale) if return_state else _moved(y, -1, dim)
 
 
-@shardable(x=rows, sections=_batch_first, initial=_batch_first, out=rows)
+@shardable(x=rows, sections=_batch_first, initial=_batch_first, out=EachResult(rows, _batch_first))
 def sosfilt(
     sections: Tensor | Sequence[float],
     x: Tensor,
@@ -87,27 +93,27 @@ def sosfilt(
     tensor([1.0000, 1.5000, 0.7500, 0.3750])
     """
     x = as_float("x", x)
-    dim, return_state = from_end(dim, x), as_flag("return_state", return_state)
+    dim, return_state = from_end(dim, x, MOST_DIMENSIONS), as_flag("return_state", return_state)
     sections = for_each_row(x, dim, "sections", given := as_real_data("sections", sections), ("sections", 6))
     if not x.is_cpu and is_inspectable(given):
         check_denominator(given[..., 3:])
-    count = sections.shape[-2]
+    scale = sections[..., 3:4]
     if initial is not None:
-        initial = for_each_row(x, dim, "initial", as_real_data("initial", initial), (count, 2))
-    y, states = x.movedim(dim, -1), []
-    for place, section in enumerate(sections.unbind(-2)):
-        start = None if initial is None else initial[..., place, :]
-        dtype = x.dtype if place == count - 1 else widest_float(x.device)
-        y, state = _filtered(y, *section.split(3, -1), start, dtype, return_state)
-        states.append(state)
-    return (y.movedim(-1, dim), torch.stack(states, -2)) if return_state else y.movedim(-1, dim)
+        initial = _as_state(x, dim, initial, (sections.shape[-2], 2)) * scale
+    run = filter_sections_at_once if _is_inference_on_the_cpu(x, sections, initial) else filter_sections
+    y, state = run(_moved(x, dim, -1), sections, initial)
+    return (_moved(y, -1, dim), state / scale) if return_state else _moved(y, -1, dim)
 
 
-def _filtered(
-    x: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, dtype: torch.dtype, return_state: bool
-) -> tuple[Tensor, Tensor]:
-    """The primitive's states are SciPy's times a[0]."""
-    if initial is not None:
-        initial = initial.to(widest_float(x.device)) * a[..., :1]
-    y, state = linear_filter(x, b, a, initial, False, dtype)
-    return y, state / a[..., :1] if return_state else state
+def _as_state(x: Tensor, dim: int, initial: Any, shape: tuple[int, ...]) -> Tensor:
+    return for_each_row(x, dim, "initial", as_real_data("initial", initial), shape).to(widest_float(x.device))
+
+
+def _moved(tensor: Tensor, source: int, target: int) -> Tensor:
+    return tensor if source == target else tensor.movedim(source, target)
+
+
+def _is_inference_on_the_cpu(*tensors: Tensor | None) -> bool:
+    given = [each for each in tensors if each is not None]
+    wants_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in given)
+    return not wants_gradient and all(map(is_inspectable, given)) and active_backend("cpu") == "numba"

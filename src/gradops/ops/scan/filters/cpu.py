@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradops._core.arrays import Array, as_rows, filling_rows, item_numbers
+from gradops._core.arrays import Array, as_array, as_rows, filling_rows, item_numbers
 from gradops._core.cpu import TaskKernel, inlined, summing
 
 # The few arrays of one block stay in the first-level cache.
@@ -23,18 +23,12 @@ def linear_filter(
     out: Tensor,
     state: Tensor,
 ) -> None:
-    scale = a[..., :1].double()
-    if initial is None:
-        state.zero_()
-    else:
-        torch.div(initial.expand_as(state), scale, out=state)
-    with filling_rows(out) as outputs:
-        coefficients = *_for_rows(b, x), *_for_rows(a, x)
-        work = x.numel() * (b.shape[-1] + a.shape[-1]) // 2
-        _filter_row(
-            as_rows(x), *coefficients, reverse, outputs, as_rows(state), tasks=len(outputs), work=work
-        )
-    state.mul_(scale)
+    b, a, state = b.unsqueeze(-2), a.unsqueeze(-2), state.unsqueeze(-2)
+    _filter_in_stages(x, b, a, None if initial is None else initial.unsqueeze(-2), reverse, out, state)
+
+
+def filter_sections(x: Tensor, sections: Tensor, initial: Tensor | None, out: Tensor, state: Tensor) -> None:
+    _filter_in_stages(x, sections[..., :3], sections[..., 3:], initial, False, out, state)
 
 
 def lagged_products(
@@ -46,10 +40,24 @@ def lagged_products(
     _correlate_row(as_rows(grad), *signals, *_for_rows(a, x), not reverse, sums, tasks=len(sums), work=work)
 
 
+def _filter_in_stages(
+    x: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool, out: Tensor, state: Tensor
+) -> None:
+    """The coefficients and the states have a row for each stage."""
+    if initial is None:
+        state.zero_()
+    else:
+        state.copy_(initial)
+    with filling_rows(out) as outputs:
+        rows, work = len(outputs), x.numel() * b.shape[-2] * (b.shape[-1] + a.shape[-1]) // 2
+        states = state.numpy().reshape(rows, *state.shape[-2:])
+        _filter_row(as_rows(x), *_for_rows(b, x), *_for_rows(a, x), reverse, outputs, states, tasks=rows, work=work)
+
+
 def _for_rows(coefficients: Tensor, x: Tensor) -> tuple[Array, Array]:
-    """The distinct rows, and which of them each of x's uses."""
-    own = as_rows(coefficients, dtype=torch.float64)
-    return own, item_numbers(coefficients.shape[:-1], x.shape[:-1])
+    """The distinct filters' coefficients, and which of them each row of x uses."""
+    batch, own = coefficients.shape[: x.ndim - 1], coefficients.shape[x.ndim - 1 :]
+    return as_array(coefficients, torch.float64).reshape(-1, *own), item_numbers(batch, x.shape[:-1])
 
 
 @TaskKernel
@@ -64,14 +72,22 @@ def _filter_row(
     out: Array,
     state: Array,
 ) -> None:
-    scale, order, length = a[a_rows[row], 0], state.shape[1], x.shape[1]
-    taps, feedback = b[b_rows[row]] / scale, a[a_rows[row]] / -scale
-    samples, sums = np.empty(BLOCK), np.empty(BLOCK + order)
-    for time in range(0, length, BLOCK):
-        count = min(BLOCK, length - time)
+    taps, feedback, states = b[b_rows[row]].copy(), a[a_rows[row]].copy(), state[row]
+    scales = feedback[:, 0].copy()
+    for stage, scale in enumerate(scales):
+        _divide(taps[stage], scale)
+        _divide(feedback[stage], -scale)
+        _divide(states[stage], scale)
+    samples, sums = np.empty(BLOCK + state.shape[2]), np.empty(BLOCK + state.shape[2])
+    for time in range(0, x.shape[1], BLOCK):
+        count = min(BLOCK, x.shape[1] - time)
         _read(x[row], time, reverse, samples[:count])
-        _filter_block(samples[:count], taps, feedback, state[row], sums)
-        _write(out[row], time, reverse, sums[:count])
+        for stage in range(len(states)):
+            _filter_block(samples[:count], taps[stage], feedback[stage], states[stage], sums)
+            samples, sums = sums, samples
+        _write(out[row], time, reverse, samples[:count])
+    for stage, scale in enumerate(scales):
+        _divide(states[stage], 1 / scale)
 
 
 @TaskKernel
@@ -91,6 +107,12 @@ def _correlate_row(
         if y is not None:
             _read(y[row], time, reverse, samples[:reach])
             _add_products(u[:count], samples[:reach], out[row, 1])
+
+
+@inlined
+def _divide(values: Array, divisor: float) -> None:
+    for place in range(len(values)):
+        values[place] /= divisor
 
 
 @inlined

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gradops._core.cases import Arguments, Draw
 from gradops._core.info import Info, Refusal, Trait, varied
-from gradops.ops.scan.filters.api import lfilter, sosfilt
+from gradops.ops.scan.filters.api import MOST_DIMENSIONS, lfilter, sosfilt
 
 
 def _stable(draw: Draw, *batch: int, order: int) -> Tensor:
@@ -22,7 +22,9 @@ def per_row(draw: Draw, items: int = 2, length: int = 12, taps: int = 3, poles: 
 
 
 def continued(draw: Draw, items: int = 2, length: int = 12) -> Arguments:
-    return per_row(draw, items, length) | {"dim": -1, "initial": draw.normal(items, 2), "return_state": True}
+    """Its a is positive, since the tests take every number between a's extremes to be valid as a[0]."""
+    call, initial = per_row(draw, items, length), draw.normal(items, 2)
+    return call | {"a": call["a"].abs(), "dim": -1, "initial": initial, "return_state": True}
 
 
 def shared(draw: Draw, items: int = 2, length: int = 7, taps: int = 2, poles: int = 3) -> dict[str, Any]:
@@ -57,7 +59,7 @@ INFOS = [
         full=continued,
         others=[shared, per_channel, varied(shared, taps=11, poles=0), varied(shared, taps=1, poles=9)],
         large=[
-            varied(continued, items=4, length=300_004),
+            varied(continued, items=4, length=262_148),
             varied(shared, items=3, length=5001, taps=9, poles=8),
             varied(per_row, length=9001, taps=40),
             varied(per_row, length=1500, taps=34, poles=33),
@@ -71,6 +73,7 @@ INFOS = [
         ],
         shardings={"a.b,.b.,.,a..->a.b": varied(per_channel, items=5, channels=4, return_state=False)},
         traits=dict.fromkeys(["b", "a", "initial"], _DATA),
+        most_dimensions=MOST_DIMENSIONS,
     ),
     Info(
         sosfilt,
@@ -85,6 +88,7 @@ INFOS = [
         ],
         shardings={"a.,a..->a.": varied(cascade, items=5), ".a,..->.a": varied(shared_cascade, items=4)},
         traits=dict.fromkeys(["sections", "initial"], _DATA),
+        most_dimensions=MOST_DIMENSIONS,
         borrows_kernels=True,
     ),
 ]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gradops._core.arguments import at_least_float32, widest_float
+from gradops._core.definition import like_first
 from gradops._core.saved import Saved
 from gradops.kit import Operator
 from gradops.ops.primitive import primitive
@@ -162,4 +163,28 @@ lagged_products: Operator = primitive(
     derivative=_products_derivative,
     saves=lambda call: {"out": False},
     tangent=_products_tangent,
+)
+
+
+def filter_sections(x: Tensor, sections: Tensor, initial: Tensor | None) -> tuple[Tensor, Tensor]:
+    """One filter after another, with float64 between them, and their last states."""
+    y, states, last = x, [], sections.shape[-2] - 1
+    for place, section in enumerate(sections.unbind(-2)):
+        start = None if initial is None else initial[..., place, :]
+        dtype = x.dtype if place == last else widest_float(x.device)
+        y, state = linear_filter(y, *section.split(3, -1), start, False, dtype)
+        states.append(state)
+    return y, torch.stack(states, -2)
+
+
+def _states_of(x: Tensor, sections: Tensor, initial: Any) -> Tensor:
+    return x.new_empty((*x.shape[:-1], sections.shape[-2], 2), dtype=widest_float(x.device))
+
+
+# The same bits, with nothing in memory between the sections. It serves the CPU when no gradient is wanted.
+filter_sections_at_once: Operator = primitive(
+    filter_sections,
+    output={"out": like_first, "state": _states_of},
+    gpu=None,
+    check_values=lambda x, sections, initial: check_denominator(sections[..., 3:]),
 )

@@ -36,7 +36,7 @@ def linear_filter(
 def lagged_products(grad: Tensor, x: Tensor, y: Tensor | None, a: Tensor, lags: int, reverse: bool) -> Tensor:
     """For x and for y, if given: the gradient of the `lags` taps b in the sum of grad · filter(b, a, x).
 
-    With u the result of 1 / A on grad, run against the filter's direction, that is the sum of u[n] x[n - lag].
+    With u = grad / A, run against the filter's direction, that is the sum of u[n] x[n - lag].
     """
     wide, length = widest_float(x.device), x.shape[-1]
     u = linear_filter(grad, torch.ones_like(a[..., :1]), a, None, not reverse, wide)[0].unsqueeze(-2)

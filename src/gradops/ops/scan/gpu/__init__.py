@@ -1,12 +1,19 @@
-"""The scans in Triton. `sweep` walks the tiles, `maps` scans each, and `kernels` reads and writes them."""
+"""The scans in Triton.
+
+`kernels` and `advantages` read and write a tile, `runs` scans it, and `sweep` or `look_back` links the tiles.
+"""
+
+import math
 
 import torch
 from torch import Tensor
 
 from gradops._core.layout import Layout, layout_of, plan
 from gradops.ops.scan.gpu import kernels
-from gradops.ops.scan.gpu.arithmetic import MOST_ROUNDINGS, Gates, memory_of
-from gradops.ops.scan.gpu.launch import Sweep, sweep_launch
+from gradops.ops.scan.gpu.advantages import estimate
+from gradops.ops.scan.gpu.launch import Gates, Sweep, sweep_launch
+
+_FLOAT32 = torch.finfo(torch.float32)
 
 
 def scan(
@@ -17,12 +24,19 @@ def scan(
     discount: float,
     dim: int,
     reverse: bool,
+    starts: bool,
+    log_gates: bool,
     out: Tensor,
+    state: Tensor | None = None,
 ) -> None:
+    known = _number_gates(discount, dones) if gates is None else Gates(are_logarithms=log_gates)
     layouts = layout_of(x), layout_of(gates), layout_of(dones), layout_of(initial)
-    known = Gates(memory_of(discount)) if gates is None else _tensor_gates(gates, x, dim)
-    sweep = _plan_scan(x.dtype, _widest(x, gates), known, dim, reverse, dones is not None, *layouts)
-    sweep.run(out, x, gates, dones, initial, discount)
+    operands = out, x, gates, dones, initial, state
+    sweep = _plan_scan(x.dtype, known, dim, reverse, starts, *layouts)
+    sweep.run(*(map(_as_real, operands) if x.is_complex() else operands), discount)
+
+
+scan_with_state = scan
 
 
 def scan_backward(
@@ -33,19 +47,18 @@ def scan_backward(
     states: Tensor | None,
     dim: int,
     reverse: bool,
+    starts: bool,
+    log_gates: bool,
     by_x: Tensor,
     by_gates: Tensor,
 ) -> None:
     inputs = grad, gates, dones, initial, states
-    known, layouts = _tensor_gates(gates, grad, dim), map(layout_of, inputs)
-    sweep = _plan_backward(grad.dtype, _widest(grad, gates), known, dim, reverse, dones is not None, *layouts)
-    if states is None:
-        sweep.run(by_x, *inputs, None, None)
-    elif by_gates.shape == grad.shape:
-        sweep.run(by_x, *inputs, by_gates, None)
-    else:
-        sums = by_gates.new_empty((by_gates.numel(), sweep.segments))
-        sweep.run(by_x, *inputs, None, sums)
+    sweep = _plan_backward(grad.dtype, log_gates, dim, reverse, starts, *map(layout_of, inputs))
+    is_summed = states is not None and by_gates.shape != grad.shape
+    sums = by_gates.new_empty((by_gates.numel(), sweep.programs_a_row)) if is_summed else None
+    operands = by_x, *inputs, None if states is None or is_summed else by_gates, sums
+    sweep.run(*(map(_as_real, operands) if grad.is_complex() else operands))
+    if sums is not None:
         torch.sum(sums, 1, out=by_gates.view(-1))
 
 
@@ -63,51 +76,99 @@ def gae(
     advantages: Tensor,
     returns: Tensor,
 ) -> None:
-    inputs = rewards, values, next_values, terminated, truncated, gammas, lams
-    if gammas is None and lams is None:
-        # Values are about 1 / (1 - gamma) times their differences, whatever lam is.
-        is_near_one = abs(gamma) > 1 - 1 / MOST_ROUNDINGS[torch.float32]
-        known = Gates(memory_of(gamma * lam), need_digits=is_near_one)
-    else:
-        known = Gates(need_digits=True)
-    asserts = terminated.is_signed() or (truncated is not None and truncated.is_signed())
-    sweep = _plan_gae(advantages.dtype, _widest(*inputs), known, dim, asserts, *map(layout_of, inputs))
-    sweep.run(advantages, returns, *inputs, gamma, lam)
+    inputs = rewards, values, next_values, None, terminated, truncated, gammas, lams, None, None
+    _estimate(advantages, returns, inputs, dim, gamma, lam)
 
 
-def _tensor_gates(gates: Tensor, x: Tensor, dim: int) -> Gates:
-    """Gates that are constant along a row are often near 1. In float64 they cost few registers."""
-    return Gates(are_exact=gates.dtype == x.dtype and gates.shape[dim] > 1 and gates.stride(dim) != 0)
+def masked_gae(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor | None,
+    terminated: Tensor | None,
+    truncated: Tensor | None,
+    gammas: Tensor | None,
+    lams: Tensor | None,
+    mask: Tensor | None,
+    last_values: Tensor | None,
+    gamma: float,
+    lam: float,
+    last_value: float,
+    dim: int,
+    advantages: Tensor,
+    returns: Tensor,
+) -> None:
+    inputs = rewards, values, next_values, None, terminated, truncated, gammas, lams, mask, last_values
+    _estimate(advantages, returns, inputs, dim, gamma, lam, last_value)
 
 
-def _widest(*tensors: Tensor | None) -> int:
-    widest = 0
-    for each in tensors:
-        if each is not None and each.itemsize > widest:
-            widest = each.itemsize
-    return widest
+def vtrace(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    log_ratios: Tensor,
+    terminated: Tensor,
+    truncated: Tensor | None,
+    gammas: Tensor | None,
+    lams: Tensor | None,
+    gamma: float,
+    lam: float,
+    rho_max: float,
+    c_max: float,
+    dim: int,
+    advantages: Tensor,
+    returns: Tensor,
+) -> None:
+    inputs = rewards, values, next_values, log_ratios, terminated, truncated, gammas, lams, None, None
+    _estimate(advantages, returns, inputs, dim, gamma, lam, rho_max=rho_max, c_max=c_max)
+
+
+def _estimate(
+    advantages: Tensor,
+    returns: Tensor,
+    inputs: tuple[Tensor | None, ...],
+    dim: int,
+    gamma: float,
+    lam: float,
+    last_value: float = 0.0,
+    rho_max: float = 1.0,
+    c_max: float = 1.0,
+) -> None:
+    _, _, next_values, _, terminated, truncated, _, _, mask, _ = inputs
+    asserts = any(each is not None and each.dtype != torch.bool for each in (terminated, truncated, mask))
+    need_range = abs(gamma * lam) > _FLOAT32.max
+    scans = 2 if next_values is None else 1
+    sweep = _plan_estimate(advantages.dtype, need_range, dim, scans, asserts, *map(layout_of, inputs))
+    sweep.run(advantages, returns, *inputs, gamma, lam, last_value, rho_max, c_max)
+
+
+def _as_real(tensor: Tensor | None) -> Tensor | None:
+    return torch.view_as_real(tensor) if tensor is not None and tensor.is_complex() else tensor
+
+
+def _number_gates(discount: float, dones: Tensor | None) -> Gates:
+    size = abs(discount)
+    if dones is not None or not _FLOAT32.tiny <= size <= 1:
+        return Gates(need_range=0 < size < _FLOAT32.tiny or size > _FLOAT32.max)
+    # A power of two, so that one plan serves many discounts.
+    return Gates(memory=2.0 ** (1 - math.frexp(1 - size)[1]) if size < 1 else math.inf)
 
 
 @plan
-def _plan_scan(
-    dtype: torch.dtype, widest: int, gates: Gates, dim: int, reverse: bool, cuts: bool, *inputs: Layout
-) -> Sweep:
-    return sweep_launch(kernels.scan, dtype, widest, gates, dim, inputs, descending=reverse, cuts=cuts)
+def _plan_scan(dtype: torch.dtype, gates: Gates, dim: int, reverse: bool, starts: bool, *inputs: Layout) -> Sweep:
+    return sweep_launch(kernels.scan, dtype, gates, dim, inputs, descending=reverse, flags_start=starts)
 
 
 @plan
 def _plan_backward(
-    dtype: torch.dtype, widest: int, gates: Gates, dim: int, reverse: bool, cuts: bool, *inputs: Layout
+    dtype: torch.dtype, log_gates: bool, dim: int, reverse: bool, starts: bool, *inputs: Layout
 ) -> Sweep:
-    return sweep_launch(
-        kernels.scan_backward, dtype, widest, gates, dim, inputs, descending=not reverse, cuts=cuts
-    )
+    gates = Gates(are_logarithms=log_gates)
+    return sweep_launch(kernels.scan_backward, dtype, gates, dim, inputs, descending=not reverse, flags_start=starts)
 
 
 @plan
-def _plan_gae(
-    dtype: torch.dtype, widest: int, gates: Gates, dim: int, asserts: bool, *inputs: Layout
+def _plan_estimate(
+    dtype: torch.dtype, need_range: bool, dim: int, scans: int, asserts: bool, *inputs: Layout
 ) -> Sweep:
-    return sweep_launch(
-        kernels.gae, dtype, widest, gates, dim, inputs, descending=True, cuts=True, asserts=asserts
-    )
+    gates = Gates(need_range=need_range)
+    return sweep_launch(estimate, dtype, gates, dim, inputs, descending=True, scans=scans, asserts=asserts)

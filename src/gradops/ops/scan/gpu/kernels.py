@@ -1,15 +1,14 @@
-"""The three scans, each a `sweep` with its own way to read and write a tile.
-
-Each names its operands in a class, which also serves for their strides. A field with a default has none.
-"""
+"""The recurrence and its backward pass. Each names its operands in a class, which serves their strides too."""
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from gradops.ops.scan.gpu.sweep import Extent, sweep
-from gradops.ops.scan.gpu.tiles import Tile, continues, load, load_flags, load_or, step_order, store
+from gradops.ops.scan.gpu.numbers import cast, conjugate, is_nonzero, plus, product, select, zero_unless
+from gradops.ops.scan.gpu.runs import gates_of, scan_tile, starting_state
+from gradops.ops.scan.gpu.sweep import first_tile, sweep
+from gradops.ops.scan.gpu.tiles import Extent, Tile, is_first, load, steps_left, store, store_rows, sum_of_steps
 
 
 class _Scan(NamedTuple):
@@ -18,6 +17,7 @@ class _Scan(NamedTuple):
     gates: tl.tensor
     dones: tl.tensor
     initial: tl.tensor
+    last: tl.tensor = None
     discount: tl.tensor = None
 
 
@@ -28,33 +28,37 @@ def scan(
     gates_ptr: tl.tensor,
     dones_ptr: tl.tensor,
     initial_ptr: tl.tensor,
+    last_ptr: tl.tensor,
     discount: tl.float64,
-    summaries_ptr: tl.tensor,
-    gate_limit: tl.tensor,
+    board_ptr: tl.tensor,
     extent: Extent,
     strides: tl.tuple,
     TILING: tl.constexpr,
-    RETRY: tl.constexpr,
 ) -> None:
-    operands, strides = _Scan(out_ptr, x_ptr, gates_ptr, dones_ptr, initial_ptr, discount), _Scan(*strides)
-    sweep(_read_scan, _write_scan, operands, strides, None, summaries_ptr, gate_limit, extent, TILING, RETRY)
+    operands = _Scan(out_ptr, x_ptr, gates_ptr, dones_ptr, initial_ptr, last_ptr, discount)
+    strides, tile = _Scan(*strides), first_tile(board_ptr, extent, TILING)
+    initial = _zeros(TILING) if initial_ptr is None else _load(initial_ptr, strides.initial, tile, TILING)
+    sweep(_visit_scan, operands, strides, starting_state(initial, TILING), board_ptr, tile, TILING)
 
 
 @triton.jit
-def _read_scan(operands: _Scan, strides: _Scan, tile: Tile, TILING: tl.constexpr) -> tl.tuple:
-    x = load(operands.x, strides.x, tile, TILING)
-    gates = load_or(operands.discount, operands.gates, strides.gates, tile, TILING)
-    if operands.initial is not None:
-        is_first = (step_order(TILING)[None, :] == 0) & (tile.first == 0)
-        x = tl.where(is_first, gates * load(operands.initial, strides.initial, tile, TILING) + x, x)
-    return gates, x, continues(operands.dones, strides.dones, tile, TILING), x, True
-
-
-@triton.jit
-def _write_scan(
-    operands: _Scan, strides: _Scan, states: tl.tensor, x: tl.tensor, tile: Tile, TILING: tl.constexpr
-) -> None:
+def _visit_scan(
+    operands: _Scan, strides: _Scan, state: tl.tuple, board_ptr: tl.tensor, tile: Tile, TILING: tl.constexpr
+) -> tl.tuple:
+    x = _load(operands.x, strides.x, tile, TILING)
+    if operands.gates is None:
+        gates = (tl.full((1, 1, 1, 1), operands.discount, tl.float64),)
+    else:
+        gates = _load(operands.gates, strides.gates, tile, TILING)
+    linked = _continues(operands.dones, strides.dones, tile, TILING)
+    CONTINUES: tl.constexpr = operands.gates is None or operands.initial is not None
+    states, _, state = scan_tile(gates, x, linked, state, board_ptr, tile, TILING, CONTINUES)
     store(operands.out, strides.out, states, tile, TILING)
+    if operands.last is not None:  # noqa: SIM102, since only this one is decided when compiling
+        if tile.number == (tile.extent.length - 1) // TILING.STEPS:
+            last = zero_unless(steps_left(tile, TILING) == 0, states)
+            store_rows(operands.last, [sum_of_steps(part) for part in last], 0, 1, tile, TILING)
+    return state
 
 
 class _Grad(NamedTuple):
@@ -77,111 +81,83 @@ def scan_backward(
     states_ptr: tl.tensor,
     by_gates_ptr: tl.tensor,
     sums_ptr: tl.tensor,
-    summaries_ptr: tl.tensor,
-    gate_limit: tl.tensor,
+    board_ptr: tl.tensor,
     extent: Extent,
     strides: tl.tuple,
     TILING: tl.constexpr,
-    RETRY: tl.constexpr,
 ) -> None:
-    """Given the states, it also writes the gates' gradient: cell by cell, or summed by row and segment."""
+    """Given the states, it also writes the gates' gradient: cell by cell, or summed by row and program."""
     operands = _Grad(by_x_ptr, grad_ptr, gates_ptr, dones_ptr, initial_ptr, states_ptr, by_gates_ptr)
-    strides = _Grad(*strides)
-    sweep(
-        _read_grad, _write_grad, operands, strides, sums_ptr, summaries_ptr, gate_limit, extent, TILING, RETRY
-    )
+    tile, zeros = first_tile(board_ptr, extent, TILING), _zeros(TILING)
+    totals = [tl.full((TILING.ITEMS, TILING.LANES), 0, tl.float64) for _ in zeros]
+    carried = starting_state(zeros, TILING), totals
+    _, totals = sweep(_visit_grad, operands, _Grad(*strides), carried, board_ptr, tile, TILING)
+    if sums_ptr is not None:
+        columns = 1 if board_ptr is None else tl.cdiv(extent.length, TILING.STEPS)
+        store_rows(sums_ptr, totals, tile.number, columns, tile, TILING)
 
 
 @triton.jit
-def _read_grad(operands: _Grad, strides: _Grad, tile: Tile, TILING: tl.constexpr) -> tl.tuple:
-    """This runs against the scan: a gate lies one position back, and the state it multiplied one ahead."""
-    grad = load(operands.grad, strides.grad, tile, TILING)
-    gates = load(operands.gates, strides.gates, tile, TILING, -1)
-    multiplied = grad if operands.states is None else load(operands.states, strides.states, tile, TILING, 1)
-    return gates, grad, continues(operands.dones, strides.dones, tile, TILING), multiplied, True
-
-
-@triton.jit
-def _write_grad(
-    operands: _Grad, strides: _Grad, by_x: tl.tensor, multiplied: tl.tensor, tile: Tile, TILING: tl.constexpr
-) -> tl.tensor:
-    """Returns the gates' gradient, if there are states."""
-    by_gates = tl.zeros_like(by_x)
-    if operands.states is not None:
-        remaining = tl.minimum(tile.length - 1 - tile.first, TILING.STEPS).to(tl.int32)
-        order = step_order(TILING)[None, :]
-        linked = (order < remaining) & continues(operands.dones, strides.dones, tile, TILING, 1)
-        if operands.initial is not None:
-            is_end = order == remaining
-            multiplied = tl.where(is_end, load(operands.initial, strides.initial, tile, TILING), multiplied)
-            linked |= is_end
-        if TILING.CAREFUL:  # a gate on a zero state has no effect, though the state's gradient overflows
-            linked &= multiplied != 0
-        by_gates = tl.where(linked, by_x * multiplied, 0)
-        if operands.by_gates is not None:
-            store(operands.by_gates, strides.by_x, by_gates, tile, TILING)
+def _visit_grad(
+    operands: _Grad, strides: _Grad, carried: tl.tuple, board_ptr: tl.tensor, tile: Tile, TILING: tl.constexpr
+) -> tl.tuple:
+    """This runs against the scan: a gate lies one step back, and the state that it multiplied one ahead."""
+    state, totals = carried
+    grad = _load(operands.grad, strides.grad, tile, TILING)
+    gates = conjugate(_load(operands.gates, strides.gates, tile, TILING, -1))
+    if operands.states is not None:  # before the scan, so that all loads are under way together
+        factors, is_used = _slopes(operands, strides, tile, TILING)
+    linked = _continues(operands.dones, strides.dones, tile, TILING)
+    by_x, _, state = scan_tile(gates, grad, linked, state, board_ptr, tile, TILING, False)
     store(operands.by_x, strides.by_x, by_x, tile, TILING)
-    return by_gates
-
-
-class _Gae(NamedTuple):
-    advantages: tl.tensor
-    rewards: tl.tensor
-    own_values: tl.tensor  # Triton's tuples keep the name `values` for themselves
-    next_values: tl.tensor
-    terminated: tl.tensor
-    truncated: tl.tensor
-    gammas: tl.tensor
-    lams: tl.tensor
-    returns: tl.tensor = None
-    gamma: tl.tensor = None
-    lam: tl.tensor = None
+    if operands.states is not None:
+        by_gates = zero_unless(is_used, product(by_x, conjugate(factors)))
+        if operands.by_gates is None:
+            totals = plus(totals, [sum_of_steps(part) for part in by_gates])
+        else:
+            store(operands.by_gates, strides.by_x, by_gates, tile, TILING)
+    return state, totals
 
 
 @triton.jit
-def gae(
-    advantages_ptr: tl.tensor,
-    returns_ptr: tl.tensor,
-    rewards_ptr: tl.tensor,
-    values_ptr: tl.tensor,
-    next_values_ptr: tl.tensor,
-    terminated_ptr: tl.tensor,
-    truncated_ptr: tl.tensor,
-    gammas_ptr: tl.tensor,
-    lams_ptr: tl.tensor,
-    gamma: tl.float64,
-    lam: tl.float64,
-    summaries_ptr: tl.tensor,
-    gate_limit: tl.tensor,
-    extent: Extent,
-    strides: tl.tuple,
-    TILING: tl.constexpr,
-    RETRY: tl.constexpr,
-) -> None:
-    inputs = rewards_ptr, values_ptr, next_values_ptr, terminated_ptr, truncated_ptr, gammas_ptr, lams_ptr
-    operands, strides = _Gae(advantages_ptr, *inputs, returns_ptr, gamma, lam), _Gae(*strides)
-    sweep(_read_gae, _write_gae, operands, strides, None, summaries_ptr, gate_limit, extent, TILING, RETRY)
+def _slopes(operands: _Grad, strides: _Grad, tile: Tile, TILING: tl.constexpr) -> tl.tuple:
+    """Each state's derivative by its gate, and where it has one."""
+    slopes = cast(_load(operands.states, strides.states, tile, TILING, 1), TILING.FLOAT)
+    left = steps_left(tile, TILING)
+    if operands.initial is not None:
+        initial = cast(_load(operands.initial, strides.initial, tile, TILING), TILING.FLOAT)
+        slopes = select(left == 0, initial, slopes)
+    # A gate on a zero state has no effect, even if the next state's gradient overflows.
+    is_used = is_nonzero(slopes) & _continues(operands.dones, strides.dones, tile, TILING, 1)
+    is_used &= left >= (1 if operands.initial is None else 0)
+    if TILING.LOG_GATES:
+        slopes = product(slopes, gates_of(_load(operands.gates, strides.gates, tile, TILING), TILING))
+    return slopes, is_used
 
 
 @triton.jit
-def _read_gae(operands: _Gae, strides: _Gae, tile: Tile, TILING: tl.constexpr) -> tl.tuple:
-    rewards = load(operands.rewards, strides.rewards, tile, TILING)
-    values = load(operands.own_values, strides.own_values, tile, TILING)
-    next_values = load(operands.next_values, strides.next_values, tile, TILING)
-    has_future, valid_terminated = load_flags(operands.terminated, strides.terminated, tile, TILING)
-    is_uncut, valid_truncated = load_flags(operands.truncated, strides.truncated, tile, TILING)
-    gammas = load_or(operands.gamma, operands.gammas, strides.gammas, tile, TILING)
-    if operands.gammas is None and operands.lams is None:
-        gates = tl.full(gammas.shape, operands.gamma * operands.lam, TILING.FLOAT)  # rounded once
+def _load(
+    ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
+) -> tl.tuple:
+    return load(ptr, strides, tile, TILING, AHEAD, TILING.PARTS)
+
+
+@triton.jit
+def _zeros(TILING: tl.constexpr) -> tl.tuple:
+    zero = tl.full((1, 1, 1, 1), 0, TILING.FLOAT)
+    return (zero, zero)[: TILING.PARTS]
+
+
+@triton.jit
+def _continues(
+    dones_ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
+) -> tl.tensor:
+    """Whether a step is linked to the one before it."""
+    if dones_ptr is None:
+        return tl.full((1, 1, 1, 1), True, tl.int1)
     else:
-        gates = gammas * load_or(operands.lam, operands.lams, strides.lams, tile, TILING)
-    errors = rewards + tl.where(has_future, gammas * next_values, 0) - values
-    return gates, errors, has_future & is_uncut, values, valid_terminated & valid_truncated
-
-
-@triton.jit
-def _write_gae(
-    operands: _Gae, strides: _Gae, advantages: tl.tensor, values: tl.tensor, tile: Tile, TILING: tl.constexpr
-) -> None:
-    store(operands.advantages, strides.advantages, advantages, tile, TILING)
-    store(operands.returns, strides.advantages, advantages + values, tile, TILING)
+        SHIFT: tl.constexpr = AHEAD - TILING.FLAG_LAG
+        linked = load(dones_ptr, strides, tile, TILING, SHIFT)[0] == 0
+        if SHIFT != 0 and strides.steps is not None and len(strides.steps) == 0:  # no flag lies outside a row
+            linked |= is_first(tile, TILING) if SHIFT < 0 else steps_left(tile, TILING) == 0
+        return linked

@@ -1,156 +1,162 @@
-"""Scans one tile, by composing the maps of its steps."""
+"""A stretch of steps as one map, which takes the state h to gate * h + value."""
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from gradops.ops.scan.gpu.wide import frexp, times
+from gradops.ops.scan.gpu import wide
+from gradops.ops.scan.gpu.numbers import cast, plus, product, select
+
+# The exponent of a stretch in which an episode ends. No sum of true exponents comes half as far.
+CUT = tl.constexpr(-(1 << 29))
+TINY = tl.constexpr(2.0**-126)
 
 
 class Map(NamedTuple):
-    """A stretch of steps takes the state h to gate * h + value, or just to value if it is not `linked`."""
+    """The gate is `wide`. In a `PLAIN` tiling it is a positive float, and the exponent is unused."""
 
-    gate: tl.tensor
-    extra: tl.tensor
-    """What a plain product would lose: a `wide` exponent in a careful pass, or else the distance from ±1."""
-    value: tl.tensor
-    linked: tl.tensor
+    gate: tl.tuple
+    exponent: tl.tensor
+    value: tl.tuple
 
 
 @triton.jit
-def scan_tile(gates: tl.tensor, values: tl.tensor, linked: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
-    """Every state, and the one map that the whole tile comes to."""
-    if TILING.CAREFUL:
-        gates, extras = frexp(gates, TILING.LOGARITHMS)
+def map_of(gates: tl.tuple, value: tl.tuple, linked: tl.tensor, TILING: tl.constexpr) -> Map:
+    """For a run with these gates, which takes a state of 0 to the value."""
+    value = cast(value, TILING.CARRY)
+    if TILING.PLAIN:
+        gate = tl.maximum(_plain_product(gates)[0].to(TILING.CARRY), TINY)
+        return Map((gate,), tl.full(gate.shape, 0, tl.int32), value)
     else:
-        extras = 1 - tl.abs(gates)
-    maps = Map(gates, extras, values, linked)
-    if TILING.RUN > 1:
-        states, maps = _scan_in_runs(maps, TILING)
+        if TILING.LOG_GATES:
+            total = gates[0][0].to(TILING.FLOAT)
+            for place in tl.static_range(1, len(gates)):
+                total += gates[place][0]
+            gate, exponent = wide.exp(total, TILING.LOGARITHMS)
+        else:
+            gate, exponent = _wide_product(gates, TILING.LOGARITHMS)
+        return normalised(Map(gate, tl.where(linked, exponent, CUT), value))
+
+
+@triton.jit
+def normalised(maps: Map) -> Map:
+    """Fit to be composed with hundreds more."""
+    gate, exponent = maps.gate, maps.exponent
+    if exponent.dtype == tl.int32:
+        gate, shift = wide.frexp(gate, False)
+        exponent += shift
+    return Map(gate, tl.where(exponent < CUT // 2, CUT, wide.clamp(exponent, wide.LARGEST_EXPONENT)), maps.value)
+
+
+@triton.jit
+def apply(maps: Map, state: tl.tuple, PLAIN: tl.constexpr) -> tl.tuple:
+    if PLAIN:
+        return plus(product(state, maps.gate), maps.value)
     else:
-        maps = _scan(maps, TILING)
-        states = maps.value
-    whole = Map(last(maps.gate), last(maps.extra), last(maps.value), last(maps.linked.to(tl.int32)) != 0)
-    return states, whole
+        # Selecting, where a zero gate would multiply, is what stops a NaN.
+        carried = plus(wide.times(state, maps.gate, maps.exponent), maps.value)
+        return select(maps.exponent < CUT // 2, maps.value, carried)
 
 
 @triton.jit
-def last(values: tl.tensor) -> tl.tensor:
-    is_last = tl.arange(0, values.shape[1])[None, :] == values.shape[1] - 1
-    return tl.sum(tl.where(is_last, values, 0), 1, keep_dims=True)
-
-
-@triton.jit
-def as_runs(values: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    return tl.reshape(values, (TILING.ROWS, TILING.RUN, TILING.STEPS // TILING.RUN))
-
-
-@triton.jit
-def _scan_in_runs(maps: Map, TILING: tl.constexpr) -> tl.tuple:
-    """Each thread scans a run of steps alone, and only the runs' ends are scanned across threads.
-
-    Returns every state, and the maps up to each run's end.
-    """
-    RUNS: tl.constexpr = TILING.STEPS // TILING.RUN
-    runs = _scan(Map(*[as_runs(field, TILING) for field in maps]), TILING)
-    ends = Map(_end(runs.gate), _end(runs.extra), _end(runs.value), _end(runs.linked.to(tl.int32)) != 0)
-    ends = _scan(ends, TILING)
-    run = tl.broadcast_to(tl.arange(0, RUNS)[None, :], (TILING.ROWS, RUNS))
-    before = tl.gather(ends.value, tl.maximum(run - 1, 0), 1)[:, None, :]
-    carried = times(before, runs.gate, runs.extra) if TILING.CAREFUL else runs.gate * before
-    states = tl.where((run > 0)[:, None, :] & runs.linked, carried + runs.value, runs.value)
-    return tl.reshape(states, (TILING.ROWS, TILING.STEPS)), ends
-
-
-@triton.jit
-def _end(runs: tl.tensor) -> tl.tensor:
-    return tl.sum(tl.where(tl.arange(0, runs.shape[1])[None, :, None] == runs.shape[1] - 1, runs, 0), 1)
-
-
-@triton.jit
-def _scan(maps: Map, TILING: tl.constexpr) -> Map:
-    gates, extras, values, linked = maps
-    if TILING.CAREFUL:
-        gates, extras, values, linked = scan_wide(maps)
-    elif TILING.DISTANCES and TILING.CUTS:
-        gates, extras, values, linked = tl.associative_scan(maps, 1, _compose_near_one_linked)
-    elif TILING.DISTANCES:
-        gates, extras, values = tl.associative_scan((gates, extras, values), 1, _compose_near_one)
-    elif TILING.CUTS:
-        gates, values, linked = tl.associative_scan((gates, values, linked), 1, _compose_linked)
+def accumulate(maps: Map, PLAIN: tl.constexpr) -> Map:
+    """Each map along the middle axis, composed with all before it."""
+    if maps.value[0].shape[1] == 1:
+        return maps
     else:
-        gates, values = tl.associative_scan((gates, values), 1, _compose)
-    return Map(gates, extras, values, linked)
+        fields = [each.broadcast_to(maps.value[0].shape) for each in fields_of(maps)]
+        if PLAIN:
+            gate, value = tl.associative_scan((fields[0], fields[2]), 1, _compose_plain)
+            return Map((gate,), maps.exponent, (value,))
+        elif len(fields) == 3:
+            return from_fields(tl.associative_scan((fields[0], fields[1], fields[2]), 1, _compose_real))
+        else:
+            return from_fields(tl.associative_scan((fields[0], fields[1], fields[2], fields[3], fields[4]), 1, _compose_complex))
 
 
 @triton.jit
-def scan_wide(maps: Map) -> Map:
-    return Map(*tl.associative_scan(maps, 1, _compose_wide))
+def fields_of(maps: Map) -> tl.tuple:
+    gate, exponent, value = maps
+    if len(value) == 1:
+        return gate[0], exponent, value[0]
+    else:
+        return gate[0], gate[1], exponent, value[0], value[1]
 
 
 @triton.jit
-def _compose(gate: tl.tensor, value: tl.tensor, next_gate: tl.tensor, next_value: tl.tensor) -> tl.tuple:
-    return gate * next_gate, value * next_gate + next_value
+def from_fields(fields: tl.tuple) -> Map:
+    return Map(fields[: len(fields) // 2], fields[len(fields) // 2], fields[len(fields) // 2 + 1 :])
 
 
 @triton.jit
-def _compose_linked(
-    gate: tl.tensor,
-    value: tl.tensor,
-    linked: tl.tensor,
-    next_gate: tl.tensor,
-    next_value: tl.tensor,
-    next_linked: tl.tensor,
+def last_of(states: tl.tuple) -> tl.tuple:
+    """Along the middle axis."""
+    is_last = tl.arange(0, states[0].shape[1])[None, :, None] == states[0].shape[1] - 1
+    return [tl.sum(tl.where(is_last, part, 0), 1, keep_dims=True) for part in states]
+
+
+@triton.jit
+def _plain_product(gates: tl.tuple) -> tl.tuple:
+    """By halves, so that equal gates are only squared."""
+    if len(gates) == 1:
+        return cast(gates[0], tl.float64)
+    else:
+        return product(_plain_product(gates[: len(gates) // 2]), _plain_product(gates[len(gates) // 2 :]))
+
+
+@triton.jit
+def _wide_product(gates: tl.tuple, LOGARITHMS: tl.constexpr) -> tl.tuple:
+    # Four float32s multiply within float64's range.
+    if len(gates) <= (1 if gates[0][0].dtype == tl.float64 or LOGARITHMS else 4):
+        return wide.frexp(_plain_product(gates), LOGARITHMS)
+    else:
+        mantissa, exponent = _wide_product(gates[: len(gates) // 2], LOGARITHMS)
+        next_mantissa, next_exponent = _wide_product(gates[len(gates) // 2 :], LOGARITHMS)
+        return product(mantissa, next_mantissa), exponent + next_exponent
+
+
+@triton.jit
+def _compose(first: Map, second: Map) -> tl.tuple:
+    """As a flat tuple."""
+    exponent = tl.maximum(first.exponent + second.exponent, CUT)
+    return fields_of(Map(product(first.gate, second.gate), exponent, apply(second, first.value, False)))
+
+
+@triton.jit
+def _compose_plain(
+    gate: tl.tensor, value: tl.tensor, next_gate: tl.tensor, next_value: tl.tensor
 ) -> tl.tuple:
-    # Selecting, where a zero gate would multiply, is what stops a NaN.
-    value = tl.where(next_linked, value * next_gate + next_value, next_value)
-    return gate * next_gate, value, linked & next_linked
+    # A product that underflowed would turn an infinite state into NaN.
+    return tl.maximum(gate * next_gate, TINY), value * next_gate + next_value
 
 
 @triton.jit
-def _compose_near_one(
+def _compose_real(
     gate: tl.tensor,
-    distance: tl.tensor,
-    value: tl.tensor,
-    next_gate: tl.tensor,
-    next_distance: tl.tensor,
-    next_value: tl.tensor,
-) -> tl.tuple:
-    """Near ±1 a product is rounded afresh from 1 - |product|, so that its errors do not build up."""
-    product = gate * next_gate
-    joint_distance = distance * tl.abs(next_gate) + next_distance
-    is_near = tl.abs(distance) + tl.abs(next_distance) < 0.5
-    sign = product.to(tl.int32, bitcast=True) & -(2**31)
-    afresh = ((1 - joint_distance).to(tl.int32, bitcast=True) | sign).to(tl.float32, bitcast=True)
-    return tl.where(is_near, afresh, product), joint_distance, value * next_gate + next_value
-
-
-@triton.jit
-def _compose_near_one_linked(
-    gate: tl.tensor,
-    distance: tl.tensor,
-    value: tl.tensor,
-    linked: tl.tensor,
-    next_gate: tl.tensor,
-    next_distance: tl.tensor,
-    next_value: tl.tensor,
-    next_linked: tl.tensor,
-) -> tl.tuple:
-    gate, distance, value = _compose_near_one(gate, distance, value, next_gate, next_distance, next_value)
-    return gate, distance, tl.where(next_linked, value, next_value), linked & next_linked
-
-
-@triton.jit
-def _compose_wide(
-    mantissa: tl.tensor,
     exponent: tl.tensor,
     value: tl.tensor,
-    linked: tl.tensor,
-    next_mantissa: tl.tensor,
+    next_gate: tl.tensor,
     next_exponent: tl.tensor,
     next_value: tl.tensor,
-    next_linked: tl.tensor,
 ) -> tl.tuple:
-    value = tl.where(next_linked, times(value, next_mantissa, next_exponent) + next_value, next_value)
-    return mantissa * next_mantissa, exponent + next_exponent, value, linked & next_linked
+    return _compose(Map((gate,), exponent, (value,)), Map((next_gate,), next_exponent, (next_value,)))
+
+
+@triton.jit
+def _compose_complex(
+    gate_real: tl.tensor,
+    gate_imag: tl.tensor,
+    exponent: tl.tensor,
+    value_real: tl.tensor,
+    value_imag: tl.tensor,
+    next_gate_real: tl.tensor,
+    next_gate_imag: tl.tensor,
+    next_exponent: tl.tensor,
+    next_value_real: tl.tensor,
+    next_value_imag: tl.tensor,
+) -> tl.tuple:
+    return _compose(
+        Map((gate_real, gate_imag), exponent, (value_real, value_imag)),
+        Map((next_gate_real, next_gate_imag), next_exponent, (next_value_real, next_value_imag)),
+    )

@@ -1,6 +1,8 @@
-"""Loads and stores tiles in the order of the sweep, so that the arithmetic always runs forward.
+"""Loads and stores tiles, in whichever order suits each operand's memory.
 
-Positions count steps in that order. An operand's strides lack the last if it is constant along a row.
+A tile's cells have the shape (items, runs, lanes, places): its steps are cut into runs, and a place is a
+step of a run. Runs follow the order of the sweep, so the steps that do not exist come last. Places follow
+the order of memory, which is vectorised only upwards.
 """
 
 from typing import NamedTuple
@@ -8,117 +10,229 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import offset_of, round_down, tile_offsets
-from gradops._core.masks.gpu import are_flags
+from gradops._core.gpu import offset_of, round_down
+
+
+class Extent(NamedTuple):
+    item_count: int
+    lane_count: int
+    length: int
+    item_sizes: tuple[int, ...]
+    lane_sizes: tuple[int, ...]
+
+
+class Strides(NamedTuple):
+    """None stands for neighbours in memory, and then the other strides count whole vectors."""
+
+    items: tuple[int, ...]
+    lanes: tuple[int, ...] | None
+    steps: tuple[int, ...] | None
+    """Empty if the operand is constant in time."""
 
 
 class Tile(NamedTuple):
-    rows: tl.tensor
-    real: tl.tensor
-    first: tl.tensor
-    length: tl.tensor
-    sizes: tl.tuple
-
-
-@triton.jit
-def step_order(TILING: tl.constexpr) -> tl.tensor:
-    """Each column's position in the tile. Triton deals columns to threads in turn, so runs interleave."""
-    columns = tl.arange(0, TILING.STEPS)
-    RUNS: tl.constexpr = TILING.STEPS // TILING.RUN
-    return columns if TILING.RUN == 1 else columns % RUNS * TILING.RUN + columns // RUNS
-
-
-@triton.jit
-def _cells(tile: Tile, strides: tl.tuple, TILING: tl.constexpr, AHEAD: tl.constexpr) -> tl.tuple:
-    """The offsets of the cells AHEAD positions on, and which exist.
-
-    Memory is vectorised only upwards. So a descending sweep takes whole vectors from the end, and `_flip`
-    turns each around in registers, which costs far less than a reversed `associative_scan`.
-    """
-    first, length = tile.first, tile.length
-    VECTOR: tl.constexpr = TILING.STEP_VECTOR
-    slots = step_order(TILING)
-    vectors, places = round_down(slots, VECTOR), slots % VECTOR
-    if TILING.DESCENDING and VECTOR == 1 and TILING.RUN == 1:
-        # This false hint keeps neighbouring threads on one row. It cannot widen a load or a store,
-        # because their masks differ from cell to cell.
-        steps, order = tl.max_contiguous(length - 1 - AHEAD - first - slots, min(TILING.STEPS, 2)), slots
-    elif TILING.DESCENDING:
-        steps = round_down(length - first - VECTOR, VECTOR) - vectors + places - AHEAD
-        order = vectors + (VECTOR - 1 - places)
-    else:
-        steps, order = round_down(first, VECTOR) + vectors + places + AHEAD, slots
-    remaining = tl.minimum(length - first, 2 * TILING.STEPS).to(tl.int32)
-    exists = slots < round_down(remaining, VECTOR)
-    if AHEAD > 0:
-        exists = order + AHEAD < remaining
-    if AHEAD < 0:
-        exists &= (order + AHEAD >= 0) | (first > 0)
-    return tile_offsets(tile.rows, steps, tile.sizes, strides, VECTOR), tile.real[:, None] & exists[None, :]
-
-
-@triton.jit
-def _flip(values: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    VECTOR: tl.constexpr = TILING.STEP_VECTOR
-    if TILING.DESCENDING and VECTOR > 1:
-        vectors = tl.reshape(values, (TILING.ROWS, TILING.STEPS // VECTOR, VECTOR))
-        values = tl.reshape(tl.flip(vectors, 2), (TILING.ROWS, TILING.STEPS))
-    return values
-
-
-@triton.jit
-def _load_unflipped(
-    ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr
-) -> tl.tensor:
-    if len(strides) == len(tile.sizes):
-        values = tl.load(ptr + offset_of(tile.rows, tile.sizes, strides)[:, None], tile.real[:, None], 0)
-    else:
-        offsets, exists = _cells(tile, strides, TILING, AHEAD)
-        values = tl.load(ptr + offsets, exists, 0)
-    return tl.broadcast_to(values, (TILING.ROWS, TILING.STEPS))
+    first_item: tl.tensor
+    first_lane: tl.tensor
+    number: tl.tensor
+    """How many tiles the sweep has passed before it."""
+    block: tl.tensor
+    """The number of its rows, among all tiles' rows."""
+    extent: Extent
 
 
 @triton.jit
 def load(
-    ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
-) -> tl.tensor:
-    return _flip(_load_unflipped(ptr, strides, tile, TILING, AHEAD).to(TILING.FLOAT), TILING)
-
-
-@triton.jit
-def load_or(
-    number: tl.tensor, ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr
-) -> tl.tensor:
-    """The operand, or the number if there is none."""
-    if ptr is None:
-        return tl.full((TILING.ROWS, TILING.STEPS), number, TILING.FLOAT)
-    else:
-        return load(ptr, strides, tile, TILING)
-
-
-@triton.jit
-def load_flags(
-    ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
+    ptr: tl.tensor,
+    strides: Strides,
+    tile: Tile,
+    TILING: tl.constexpr,
+    AHEAD: tl.constexpr = 0,
+    PARTS: tl.constexpr = 1,
 ) -> tl.tuple:
-    """Where flags of any type, or None, are not set. Then which are valid, in no particular order."""
-    if ptr is None:
-        everywhere = tl.full((TILING.ROWS, TILING.STEPS), True, tl.int1)
-        return everywhere, everywhere
+    """The parts of the cells that lie AHEAD steps on in the sweep, in their own type. Absent ones are 0."""
+    if TILING.TESTS_TILES and _is_inside(tile, TILING, AHEAD):
+        parts = _load(_cells(ptr, strides, tile, TILING, AHEAD, PARTS, True), PARTS)
     else:
-        flags = _load_unflipped(ptr, strides, tile, TILING, AHEAD)
-        return _flip((flags != 0).to(tl.int32), TILING) == 0, are_flags(flags)
+        parts = _load(_cells(ptr, strides, tile, TILING, AHEAD, PARTS, False), PARTS)
+    return [_as_tile(part, strides, TILING) for part in parts]
 
 
 @triton.jit
-def continues(
-    dones_ptr: tl.tensor, strides: tl.tuple, tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr = 0
-) -> tl.tensor:
-    """Whether a position is linked to the one before. Of the two, the lower index holds the flag."""
-    is_linked, _ = load_flags(dones_ptr, strides, tile, TILING, AHEAD if TILING.DESCENDING else AHEAD - 1)
-    return is_linked
+def store(ptr: tl.tensor, strides: Strides, cells: tl.tuple, tile: Tile, TILING: tl.constexpr) -> None:
+    parts = [_as_flat(part.to(ptr.dtype.element_ty), strides, TILING) for part in cells]
+    if TILING.TESTS_TILES and _is_inside(tile, TILING, 0):
+        _store(_cells(ptr, strides, tile, TILING, 0, len(parts), True), parts)
+    else:
+        _store(_cells(ptr, strides, tile, TILING, 0, len(parts), False), parts)
 
 
 @triton.jit
-def store(ptr: tl.tensor, strides: tl.tuple, values: tl.tensor, tile: Tile, TILING: tl.constexpr) -> None:
-    offsets, exists = _cells(tile, strides, TILING, 0)
-    tl.store(ptr + offsets, _flip(values, TILING), exists)
+def _load(cells: tl.tuple, PARTS: tl.constexpr) -> tl.tuple:
+    cells_ptr, exists = cells
+    if PARTS == 1:
+        return (tl.load(cells_ptr, exists, 0),)
+    else:
+        return tl.split(tl.load(cells_ptr[:, None] + tl.arange(0, 2), exists[:, None], 0))
+
+
+@triton.jit
+def _store(cells: tl.tuple, parts: tl.tuple) -> None:
+    cells_ptr, exists = cells
+    if len(parts) == 1:
+        tl.store(cells_ptr, parts[0], exists)
+    else:
+        tl.store(cells_ptr[:, None] + tl.arange(0, 2), tl.join(parts[0], parts[1]), exists[:, None])
+
+
+@triton.jit
+def _is_inside(tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr) -> tl.tensor:
+    """Whether all its items exist, and all its steps unless it is the only tile. That saves a test a cell."""
+    has_items = tile.first_item + TILING.ITEMS <= tile.extent.item_count
+    if TILING.ONE_TILE:
+        return has_items
+    else:
+        return has_items & (_remaining(tile, TILING) >= TILING.STEPS + AHEAD * (AHEAD > 0)) & (tile.number >= -AHEAD)
+
+
+@triton.jit
+def store_rows(
+    ptr: tl.tensor, rows: tl.tuple, column: tl.tensor, columns: tl.tensor, tile: Tile, TILING: tl.constexpr
+) -> None:
+    """One number for each of the tile's (items, lanes), into a matrix with a row for each."""
+    items = tile.first_item + tl.arange(0, TILING.ITEMS)[:, None]
+    lanes = tile.first_lane + tl.arange(0, TILING.LANES)[None, :]
+    offsets = (items.to(tl.int64) * tile.extent.lane_count + lanes) * columns + column
+    exists = (items < tile.extent.item_count) & (lanes < tile.extent.lane_count)
+    for part in tl.static_range(len(rows)):
+        tl.store(ptr + offsets * len(rows) + part, rows[part], exists)
+
+
+@triton.jit
+def sum_of_steps(cells: tl.tensor) -> tl.tensor:
+    return tl.sum(tl.sum(cells, 3), 1)
+
+
+@triton.jit
+def steps_left(tile: Tile, TILING: tl.constexpr) -> tl.tensor:
+    """After each cell in the sweep: 0 at a row's last step, and negative past it. Large counts are capped."""
+    return _remaining(tile, TILING) - 1 - _positions(TILING)
+
+
+@triton.jit
+def is_first(tile: Tile, TILING: tl.constexpr) -> tl.tensor:
+    return (_positions(TILING) == 0) & (tile.number == 0)
+
+
+@triton.jit
+def _positions(TILING: tl.constexpr) -> tl.tensor:
+    place = tl.arange(0, TILING.RUN)
+    if TILING.DESCENDING:
+        place = TILING.RUN - 1 - place
+    return tl.arange(0, TILING.RUNS)[None, :, None, None] * TILING.RUN + place[None, None, None, :]
+
+
+@triton.jit
+def _remaining(tile: Tile, TILING: tl.constexpr) -> tl.tensor:
+    remaining = tile.extent.length - tile.number.to(TILING.INDEX) * TILING.STEPS
+    return tl.minimum(remaining, 2 * TILING.STEPS).to(tl.int32)
+
+
+@triton.jit
+def _cells(
+    ptr: tl.tensor,
+    strides: Strides,
+    tile: Tile,
+    TILING: tl.constexpr,
+    AHEAD: tl.constexpr,
+    PARTS: tl.constexpr,
+    INSIDE: tl.constexpr,
+) -> tl.tuple:
+    """Their addresses, and which exist. They are flat, which alone makes every Triton deal them out in order."""
+    item, lane, step = _coordinates(strides, TILING)
+    item_count, lane_count, length, item_sizes, lane_sizes = tile.extent
+    VECTOR: tl.constexpr = (
+        TILING.STEP_VECTOR if strides.steps is None else TILING.LANE_VECTOR if strides.lanes is None else 1
+    )
+    exists = tile.first_lane + lane < round_down(lane_count, TILING.LANE_VECTOR)
+    if not INSIDE:
+        exists &= item < tl.minimum(item_count - tile.first_item, TILING.ITEMS).to(tl.int32)
+    # What differs between a thread's cells is added last, so that it can become constants in the instructions.
+    if strides.lanes is None:
+        offsets = tile.first_lane.to(tl.int64) + lane
+    else:
+        offsets = offset_of(tile.first_lane + lane, lane_sizes, strides.lanes) * VECTOR
+    if len(item_sizes) == 1:
+        offsets += tile.first_item.to(tl.int64) * strides.items[0] * VECTOR
+        within = item.to(tl.int64) * strides.items[0] * VECTOR
+    else:
+        offsets += offset_of(tile.first_item + item, item_sizes, strides.items) * VECTOR
+        within = 0
+    if strides.steps is None or len(strides.steps) == 1:
+        first = tile.number.to(tl.int64) * TILING.STEPS
+        remaining = round_down(_remaining(tile, TILING), TILING.STEP_VECTOR)
+        if TILING.DESCENDING:
+            first = round_down(length, TILING.STEP_VECTOR) - first - TILING.STEPS
+        if TILING.ONE_TILE or not INSIDE:
+            if TILING.DESCENDING:
+                exists &= step >= TILING.STEPS - remaining + AHEAD
+            else:
+                exists &= step < remaining - AHEAD
+            if AHEAD < 0:
+                exists &= (step != (TILING.STEPS - 1 if TILING.DESCENDING else 0)) | (tile.number > 0)
+        first += -AHEAD if TILING.DESCENDING else AHEAD
+        if strides.steps is None:
+            offsets, within = offsets + first, within + step
+        else:
+            offsets += first * strides.steps[0] * VECTOR
+            within += step.to(tl.int64) * strides.steps[0] * VECTOR
+    return ptr + offsets * PARTS + within * PARTS, exists
+
+
+@triton.jit
+def _coordinates(strides: Strides, TILING: tl.constexpr) -> tl.tuple:
+    """The item, lane and step of each flat cell, within the tile."""
+    LANES: tl.constexpr = TILING.LANES
+    RUNS: tl.constexpr = TILING.RUNS
+    RUN: tl.constexpr = TILING.RUN
+    if strides.steps is not None and len(strides.steps) == 0:
+        index = tl.arange(0, TILING.ITEMS * LANES)
+        return index // LANES, _digit(index, 1, LANES), 0
+    else:
+        index = tl.arange(0, TILING.ITEMS * LANES * RUNS * RUN)
+        item = _digit(index, LANES * RUNS * RUN, TILING.ITEMS)
+        if strides.steps is None:
+            lane, run, place = _digit(index, RUNS * RUN, LANES), _digit(index, RUN, RUNS), index % RUN
+        elif TILING.DIRECT:
+            item, run = _digit(index, RUNS * LANES, TILING.ITEMS), _digit(index, LANES, RUNS)
+            lane, place = _digit(index, 1, LANES), _digit(index, TILING.ITEMS * RUNS * LANES, RUN)
+        else:
+            lane, run, place = _digit(index, 1, LANES), _digit(index, RUN * LANES, RUNS), _digit(index, LANES, RUN)
+        return item, lane, (RUNS - 1 - run if TILING.DESCENDING else run) * RUN + place
+
+
+@triton.jit
+def _digit(index: tl.tensor, UNIT: tl.constexpr, BASE: tl.constexpr) -> tl.tensor:
+    return tl.zeros_like(index) if BASE == 1 else index // UNIT % BASE
+
+
+@triton.jit
+def _as_tile(flat: tl.tensor, strides: Strides, TILING: tl.constexpr) -> tl.tensor:
+    if strides.steps is not None and len(strides.steps) == 0:
+        return flat.reshape(TILING.ITEMS, 1, TILING.LANES, 1)
+    elif strides.steps is None:
+        return flat.reshape(TILING.ITEMS, TILING.LANES, TILING.RUNS, TILING.RUN).permute(0, 2, 1, 3)
+    elif TILING.DIRECT:
+        return flat.reshape(TILING.RUN, TILING.ITEMS, TILING.RUNS, TILING.LANES).permute(1, 2, 3, 0)
+    else:
+        return flat.reshape(TILING.ITEMS, TILING.RUNS, TILING.RUN, TILING.LANES).permute(0, 1, 3, 2)
+
+
+@triton.jit
+def _as_flat(cells: tl.tensor, strides: Strides, TILING: tl.constexpr) -> tl.tensor:
+    if strides.steps is None:
+        cells = cells.permute(0, 2, 1, 3)
+    elif TILING.DIRECT:
+        cells = cells.permute(3, 0, 1, 2)
+    else:
+        cells = cells.permute(0, 1, 3, 2)
+    return cells.reshape(cells.numel)

@@ -64,7 +64,7 @@ def _wide(x: Tensor, *shape: int) -> Tensor:
 
 
 def _for_rows(tensor: Tensor | None, x: Tensor) -> tuple[Any, int]:
-    """Coefficients or a state whose entries are neighbours, and the stride from one of x's rows to the next."""
+    """The coefficients or state with neighbouring entries, and their stride from one row of x to the next."""
     if tensor is None or not tensor.numel():
         return None, 0
     if tensor.numel() > tensor.shape[-1]:

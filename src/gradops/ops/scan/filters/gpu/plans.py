@@ -1,5 +1,6 @@
-"""How the work is cut up. It follows from the shape alone, so a result's bits never depend on earlier calls."""
+"""How the work is cut up. It follows from the shape alone, so the bits never depend on earlier calls."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -21,9 +22,11 @@ SHORTEST_CHUNK, LONGEST_CHUNK, ENOUGH_LANES = 64, 256, 1 << 16
 VISIT_BYTES, MOST_BYTES_A_THREAD, VECTOR = 256, 384, 4
 # Smaller problems all share the kernels with the shortest tile, which also compile soonest.
 SHORTEST_TILE, FEWEST_LARGE_CELLS = 16, 1 << 20
+# The time to compile grows with the square of a tile's steps times the order + 2.
+MOST_UNROLLED = 320
 GROUP = 32
 # A power whose entries reach g has an error of about g^3 / 2^106, and a serial walk one of g / 2^53.
-MOST_GROWTH = 1e8
+MOST_GROWTH = 1e9
 CONVOLVED_BLOCK = 512
 LAGS, LAGGED_BLOCK, LAGGED_SPAN = 16, 128, 64
 
@@ -56,18 +59,18 @@ class Problem(NamedTuple):
         return self.rows if self.strides[1] else 1
 
 
+def _tile(problem: Problem, widest: int, held: int) -> tuple[int, int]:
+    """The steps in a tile and in a vector. An element has `widest` bytes, and a step `held` in registers."""
+    if problem.rows * problem.length < FEWEST_LARGE_CELLS:
+        return SHORTEST_TILE, 1
+    vector = math.gcd(problem.length, VECTOR)
+    most = min(SHORTEST_TILE * vector, VISIT_BYTES // widest, MOST_BYTES_A_THREAD // held, problem.chunk)
+    most = min(most, MOST_UNROLLED // (problem.order + 2))
+    return max(next_power_of_two(most + 1) // 2, SHORTEST_TILE), vector
+
+
 def _walking(kernel: Any, problem: Problem, widest: int, held: int, **fixed: Any) -> Launch:
-    """`widest` is the largest size of an element, and `held` the bytes that a step takes in registers."""
-    is_large = problem.rows * problem.length >= FEWEST_LARGE_CELLS
-    vector = VECTOR if is_large and problem.length % VECTOR == 0 else 1
-    steps = SHORTEST_TILE
-    while (
-        vector > 1
-        and steps < min(problem.chunk, SHORTEST_CHUNK)
-        and 2 * steps * widest <= VISIT_BYTES
-        and 2 * steps * held <= MOST_BYTES_A_THREAD
-    ):
-        steps *= 2
+    steps, vector = _tile(problem, widest, held)
     lanes = problem.rows * problem.chunks
     return Launch(
         kernel,

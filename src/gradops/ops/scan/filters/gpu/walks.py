@@ -44,6 +44,7 @@ def walk_chunks(
     state = _start(starts, lane, ORDER)
     if initial is not None:
         state = _selected(chunk == 0, divided(initial + row * strides[2], scale, ORDER), state)
+    last = state
 
     origin, steps = _extent(row, chunk, length, tiles * STEPS, REVERSE)
     for tile in range(tiles):
@@ -51,20 +52,19 @@ def walk_chunks(
         samples = steps_of(load_tile(x, cells), REVERSE)
         outputs: tl.tuple = ()
         for step in tl.static_range(STEPS):
-            y, following = _step(samples[step], state, taps, feedback)
-            if out is None:  # only a row's last chunk is ragged, and nothing follows from its end
-                state = following
-            else:
-                state = _selected(step < steps - tile * STEPS, following, state)
+            y, state = _step(samples[step], state, taps, feedback)
+            if out is not None:
                 outputs += (rounded(y, out),)
+                if step % VECTOR == VECTOR - 1:  # a row can end only here
+                    last = _selected(step < steps - tile * STEPS, state, last)
         if out is not None:
             store_steps(out, cells, outputs, REVERSE)
 
     for k in tl.static_range(ORDER):
-        if out is None:
+        if out is None:  # only a row's last chunk is ragged, and nothing follows from its end
             tl.store(ends + lane * ORDER + k, state[k])
         else:
-            tl.store(ends + row * ORDER + k, state[k] * scale, mask=chunk == chunks - 1)
+            tl.store(ends + row * ORDER + k, last[k] * scale, mask=chunk == chunks - 1)
 
 
 @triton.jit

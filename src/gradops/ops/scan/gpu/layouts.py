@@ -1,0 +1,75 @@
+"""Describes a scan's operands as items x steps x lanes: the dimensions before time, and those after it."""
+
+import math
+
+import torch
+
+from gradops._core.layout import Ints, Layout, broadcast_strides, merge_dimensions
+from gradops._core.variants import is_small, unhinted
+from gradops.ops.scan.gpu import tile_sizes
+from gradops.ops.scan.gpu.tiles import Extent, Strides
+
+
+def describe(
+    dtype: torch.dtype, dim: int, out: Layout, *inputs: Layout | None
+) -> tuple[Extent, tuple[Strides, ...], tile_sizes.Problem]:
+    """The kernel learns the alignments from its vectors, so no integer needs the hint of a multiple."""
+    shape, length = out[0], out[0][dim]
+    all_strides = [broadcast_strides(each, len(shape)) for each in (out, *inputs)]
+    dim %= len(shape)
+    small = is_small(math.prod(shape) // length, length)
+    batch = [each for each in range(len(shape)) if each != dim and shape[each] > 1]
+    lane_dims = [] if small else _lane_dimensions(shape, dim, batch, all_strides[1])
+    item_sizes, *of_items = _merged([each for each in batch if each not in lane_dims], shape, all_strides)
+    lane_sizes, *of_lanes = _merged(lane_dims, shape, all_strides)
+    item_count, lane_count = math.prod(item_sizes), math.prod(lane_sizes)
+
+    strides = []
+    for items, lanes, own in zip(of_items, of_lanes, all_strides, strict=True):
+        if own[dim] == 1 or (length == 1 and not strides):  # the output is never constant
+            strides.append(Strides(items, lanes, None))
+        else:
+            is_dense = bool(lane_dims) and lanes == _dense_strides(lane_sizes)
+            strides.append(Strides(items, None if is_dense else lanes, (own[dim],) if own[dim] else ()))
+
+    widest = 1 if small else tile_sizes.widest_vector(dtype)
+    along, across = [each for each in strides if each.steps is None], [each for each in strides if each.lanes is None]
+    step_vector = math.gcd(widest, length, *_numbers(along)) if along else 1
+    lane_vector = math.gcd(widest, lane_count, *_numbers(across)) if across else 1
+    problem = tile_sizes.Problem(
+        items=item_count,
+        lanes=lane_count,
+        length=length,
+        lane_vector=lane_vector,
+        step_vector=step_vector,
+        transposes=bool(lane_dims and along),
+        itemsize=dtype.itemsize,
+        operands=max(sum(each.steps != () for each in strides[1:]), 1),
+    )
+    # No kernel reads the outermost sizes.
+    extent = Extent(item_count, lane_count, length, (0, *item_sizes[1:]), (0, *lane_sizes[1:]))
+    in_vectors = tuple(_in_vectors(each, step_vector, lane_vector) for each in strides)
+    return unhinted(extent), unhinted(in_vectors), problem
+
+
+def _lane_dimensions(shape: Ints, dim: int, batch: list[int], input_strides: Ints) -> list[int]:
+    if after := [each for each in batch if each > dim]:
+        return batch if tile_sizes.joins_items(math.prod(shape[dim + 1 :])) else after
+    return [each for each in batch[-1:] if 0 < input_strides[each] < input_strides[dim]]
+
+
+def _merged(dims: list[int], shape: Ints, all_strides: list[Ints]) -> tuple[Ints, ...]:
+    return merge_dimensions(*[[each[dim] for dim in dims] for each in (shape, *all_strides)])
+
+
+def _dense_strides(sizes: Ints) -> Ints:
+    return tuple(math.prod(sizes[place + 1 :]) for place in range(len(sizes)))
+
+
+def _numbers(strides: list[Strides]) -> list[int]:
+    return [number for each in strides for field in each for number in field or ()]
+
+
+def _in_vectors(strides: Strides, step_vector: int, lane_vector: int) -> Strides:
+    vector = step_vector if strides.steps is None else lane_vector if strides.lanes is None else 1
+    return Strides(*[field and tuple(number // vector for number in field) for field in strides])

@@ -1,0 +1,156 @@
+"""Scans a tile. Each thread walks a run of steps from a state of 0, and again from the true one.
+
+In between, the runs' maps are composed across threads. Only those need more range and digits than the
+data has, since a walk rounds just as a loop would, and for only a few steps.
+"""
+
+import triton
+import triton.language as tl
+
+from gradops._core.gpu import anchored
+from gradops.ops.scan.gpu.look_back import publish_state, state_before
+from gradops.ops.scan.gpu.maps import Map, accumulate, apply, last_of, map_of
+from gradops.ops.scan.gpu.numbers import cast, plus, product, select, zero_unless
+from gradops.ops.scan.gpu.tiles import Tile
+
+
+@triton.jit
+def starting_state(initial: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    """From cells that are constant in time, the state to carry into the first tile."""
+    runs = [part.reshape(part.shape[0], 1, part.shape[2]) for part in cast(initial, TILING.CARRY)]
+    return [part.broadcast_to(TILING.ITEMS, 1, TILING.LANES) for part in runs]
+
+
+@triton.jit
+def scan_tile(
+    gates: tl.tuple,
+    values: tl.tuple,
+    linked: tl.tensor,
+    state: tl.tuple,
+    board_ptr: tl.tensor,
+    tile: Tile,
+    TILING: tl.constexpr,
+    CONTINUES: tl.constexpr = True,
+) -> tl.tuple:
+    """The states after each step, those before it, and the state to carry into the next tile.
+
+    A row's first gate is ignored unless it CONTINUES from one.
+    """
+    gates, values, links = _places(gates, TILING), _places(values, TILING), _places((linked,), TILING)
+    run, first_gates = _run_numbers(TILING), gates
+    if not CONTINUES:
+        first_gates = (zero_unless((run > 0) | (tile.number > 0), gates[0]),) + gates[1:]  # noqa: RUF005
+
+    value, is_whole = cast(values[0], TILING.FLOAT), links[0][0]
+    value = [part.broadcast_to(TILING.ITEMS, TILING.RUNS, TILING.LANES) for part in value]
+    for place in tl.static_range(1, len(values)):
+        value = _step(value, gates[place], values[place], links[place][0], TILING)
+        is_whole &= links[place][0]
+    maps = map_of(first_gates, value, is_whole, TILING)
+
+    if board_ptr is None:
+        first = Map(maps.gate, maps.exponent, select(run == 0, apply(maps, state, TILING.PLAIN), maps.value))
+        ends = accumulate(first, TILING.PLAIN).value
+    else:
+        maps = accumulate(maps, TILING.PLAIN)
+        state = state_before(board_ptr, maps, state, gates, tile, TILING)
+        ends = apply(maps, state, TILING.PLAIN)
+        publish_state(board_ptr, ends, tile, TILING)
+    befores = select(run == 0, cast(state, TILING.FLOAT), [_shifted(part) for part in cast(ends, TILING.FLOAT)])
+
+    states = (befores,)
+    for place in tl.static_range(len(values)):
+        states += (_step(states[place], first_gates[place], values[place], links[place][0], TILING),)
+    return _cells(states[1:], TILING), _cells(states[: len(values)], TILING), last_of(ends)
+
+
+@triton.jit
+def gates_of(given: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    """In the type of the walks, and no longer as logarithms."""
+    gates = cast(given, TILING.FLOAT)
+    return (tl.exp(gates[0]),) if TILING.LOG_GATES else gates
+
+
+@triton.jit
+def _run_numbers(TILING: tl.constexpr) -> tl.tensor:
+    if TILING.DIRECT:
+        return tl.arange(0, TILING.RUNS)[None, :, None]
+    else:
+        index = anchored(tl.arange(0, TILING.ITEMS * TILING.RUNS * TILING.LANES))
+        return (index // TILING.LANES % TILING.RUNS).reshape(TILING.ITEMS, TILING.RUNS, TILING.LANES)
+
+
+@triton.jit
+def _step(
+    state: tl.tuple, gate: tl.tuple, value: tl.tuple, linked: tl.tensor, TILING: tl.constexpr
+) -> tl.tuple:
+    value = cast(value, TILING.FLOAT)
+    return select(linked, plus(product(state, gates_of(gate, TILING)), value), value)
+
+
+@triton.jit
+def _shifted(ends: tl.tensor) -> tl.tensor:
+    """Each run's predecessor's. `tl.gather` would crowd all the runs into one warp."""
+    if ends.shape[1] == 1:
+        return ends
+    else:
+        return tl.associative_scan((ends, ends, tl.full(ends.shape, True, tl.int1)), 1, _last_two)[0]
+
+
+@triton.jit
+def _last_two(
+    before: tl.tensor,
+    last: tl.tensor,
+    is_alone: tl.tensor,
+    next_before: tl.tensor,
+    next_last: tl.tensor,
+    next_is_alone: tl.tensor,
+) -> tl.tuple:
+    return tl.where(next_is_alone, last, next_before), next_last, is_alone & False
+
+
+@triton.jit
+def _places(cells: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    """For each place of a run, in the order of the sweep, its parts of shape (items, runs, lanes)."""
+    parts = [_unstacked(part, TILING.RUN) for part in cells]
+    places: tl.tuple = ()
+    for place in tl.static_range(len(parts[0])):
+        places += ([part[TILING.RUN - 1 - place if TILING.DESCENDING else place] for part in parts],)
+    return places
+
+
+@triton.jit
+def _cells(places: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    cells: tl.tuple = ()
+    for part in tl.static_range(len(places[0])):
+        own: tl.tuple = ()
+        for place in tl.static_range(len(places)):
+            own += (places[TILING.RUN - 1 - place if TILING.DESCENDING else place][part],)
+        cells += (_stacked(own).reshape(TILING.ITEMS, TILING.RUNS, TILING.LANES, TILING.RUN),)
+    return cells
+
+
+@triton.jit
+def _unstacked(cells: tl.tensor, RUN: tl.constexpr) -> tl.tuple:
+    """Splitting is what makes Triton deal each run to one thread."""
+    ITEMS: tl.constexpr = cells.shape[0]
+    RUNS: tl.constexpr = cells.shape[1]
+    LANES: tl.constexpr = cells.shape[2]
+    if RUN == 1:
+        return (cells.reshape(ITEMS, RUNS, LANES),)
+    elif cells.shape[3] == 1:
+        return _unstacked(cells, RUN // 2) + _unstacked(cells, RUN // 2)
+    else:
+        earlier, later = cells.reshape(ITEMS, RUNS, LANES, 2, RUN // 2).permute(0, 1, 2, 4, 3).split()
+        return _unstacked(earlier, RUN // 2) + _unstacked(later, RUN // 2)
+
+
+@triton.jit
+def _stacked(places: tl.tuple) -> tl.tensor:
+    if len(places) == 1:
+        return places[0]
+    else:
+        joined: tl.tuple = ()
+        for place in tl.static_range(len(places) // 2):
+            joined += (tl.join(places[place], places[len(places) // 2 + place]),)
+        return _stacked(joined)
