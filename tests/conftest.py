@@ -37,20 +37,7 @@ OWN_TESTS = ("tests/ops/", "tests/recurrence/")
 # The interpreter is slow, so there tiles shrink until small inputs span several.
 SMALL_TILES = {
     "variants": {"FEW_CELLS": 32},
-    "scan.gpu.tile_sizes": {
-        "SMALLEST_TILE": 8,
-        "LARGEST_TILE": 16,
-        "FETCHED_TILE_BYTES": 64,
-        "ENOUGH_PROGRAMS": 4,
-        "FEWEST_PROGRAMS": 3,
-        "SHORTEST_SPLIT": 24,
-        "STEPS_A_SUMMARY": 2,
-        "SUMMARIES_A_TILE": 2,
-        "WINDOW": 4,
-        "RETRY_SHORTENING": 2,
-        "FEWEST_ROWS_IN_RUNS": 2,
-        "THREADS_A_WARP": 4,
-    },
+    "scan.gpu.tile_sizes": {"THREADS_A_WARP": 4, "RUN": 4, "WARPS": 1, "ENOUGH_PROGRAMS": 3, "WINDOW": 4},
     "softmax.gpu.tile_sizes": {
         "SMALLEST_TILE": 16,
         "LARGEST_TILE": 32,

@@ -8,6 +8,12 @@ from gradops._core.layout import cdiv, next_power_of_two
 from gradops._core.variants import is_small, tile_length
 
 FORCED = {}
+THREADS_A_WARP = 32
+RUN = 16
+WARPS = 4
+ENOUGH_PROGRAMS = 400
+WINDOW = 128
+
 
 class Problem(NamedTuple):
     items: int
@@ -42,4 +48,18 @@ def joins_items(lanes):
     return FORCED.get("join", False)
 
 def choose_shape(problem: Problem) -> Shape:
-    return FORCED["shape"]
+    if "shape" in FORCED:
+        return FORCED["shape"]
+    if is_small(problem.items * problem.lanes, problem.length):
+        steps = tile_length(problem.items, problem.length)
+        run = min(steps, 4)
+        return Shape(max(THREADS_A_WARP * run // steps, 1), 1, steps, run, cdiv(steps, THREADS_A_WARP * run))
+    threads = THREADS_A_WARP * WARPS
+    longest = max(next_power_of_two(problem.length), 2)
+    run = min(max(RUN // next_power_of_two(problem.operands), problem.step_vector, 2), longest)
+    lanes = min(next_power_of_two(problem.lanes), THREADS_A_WARP)
+    steps = min(threads // lanes * run, longest)
+    items = threads * run // (lanes * steps)
+    looks_back = problem.items * cdiv(problem.lanes, lanes) < ENOUGH_PROGRAMS and problem.length > 2 * steps
+    window = max(threads // lanes, WINDOW // lanes, 2) if looks_back else 0
+    return Shape(items, lanes, steps, run, WARPS, lanes == THREADS_A_WARP and not problem.transposes, window)
