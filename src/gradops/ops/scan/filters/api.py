@@ -12,7 +12,12 @@ from gradops._core.dispatch import is_inspectable
 from gradops._core.distributed.labels import Call, EachResult, Labels, per_row, rows
 from gradops._core.distributed.sharding import shardable
 from gradops.ops.scan.filters.arguments import as_real_data, for_each_row
-from gradops.ops.scan.filters.operator import check_denominator, filter_sections, filter_sections_at_once, linear_filter
+from gradops.ops.scan.filters.operator import (
+    check_denominator,
+    filter_sections,
+    filter_sections_at_once,
+    linear_filter,
+)
 
 # The sections take one more.
 MOST_DIMENSIONS = 63
