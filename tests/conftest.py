@@ -38,6 +38,17 @@ OWN_TESTS = ("tests/ops/", "tests/recurrence/")
 SMALL_TILES = {
     "variants": {"FEW_CELLS": 32},
     "scan.gpu.tile_sizes": {"THREADS_A_WARP": 4, "RUN": 4, "WARPS": 1, "ENOUGH_PROGRAMS": 3, "WINDOW": 4},
+    "scan.filters.gpu.plans": {
+        "LONGEST_WHOLE": 8,
+        "SHORTEST_CHUNK": 8,
+        "LONGEST_CHUNK": 8,
+        "SHORTEST_TILE": 4,
+        "FEWEST_LARGE_CELLS": 256,
+        "GROUP": 4,
+        "CONVOLVED_BLOCK": 128,
+        "LAGGED_BLOCK": 32,
+        "LAGGED_SPAN": 2,
+    },
     "softmax.gpu.tile_sizes": {
         "SMALLEST_TILE": 16,
         "LARGEST_TILE": 32,
