@@ -15,21 +15,6 @@ from gradops._core.cases import Draw
 from gradops.ops.scan.filters import reference
 from gradops.testing.compare import relative_error
 
-# With these, a few hundred samples take every launch, and two levels of groups.
-SHORT_CHUNKS = {
-    "LONGEST_WHOLE": 16,
-    "SHORTEST_CHUNK": 8,
-    "LONGEST_CHUNK": 8,
-    "SHORTEST_TILE": 4,
-    "FEWEST_LARGE_CELLS": 256,
-    "GROUP": 4,
-    "CONVOLVED_BLOCK": 128,
-    "LAGGED_BLOCK": 32,
-    "LAGGED_SPAN": 2,
-}
-# The interpreter takes as long for one lane as for many.
-MANY_LANES = {"LANES": 512, "THREADS_A_WARP": 512}
-
 
 def fused(x, y, z):
     """A GPU's float64 fma, which the interpreter's rounds twice. The joins depend on it."""
@@ -49,18 +34,12 @@ def fused(x, y, z):
 
 @pytest.fixture
 def on(on):
-    """Each backend, where the reference and the interpreter cut short rows into chunks too."""
-    if not on.interpreted:
-        with mock.patch.object(reference, "LONGEST_LOOP", 64):
-            yield on
-        return
-    plans = importlib.import_module("gradops.ops.scan.filters.gpu.plans")
-    builder = importlib.import_module("triton.runtime.interpreter").interpreter_builder
-    uncached = {name: each.__wrapped__ for name, each in vars(plans).items() if hasattr(each, "cache_clear")}
-    with (
-        mock.patch.multiple(plans, **SHORT_CHUNKS, **MANY_LANES, **uncached),
-        mock.patch.object(builder, "create_fma", fused),
-    ):
+    """Each backend, where the reference cuts short rows into chunks too."""
+    patch = mock.patch.object(reference, "LONGEST_LOOP", 64)
+    if on.interpreted:
+        builder = importlib.import_module("triton.runtime.interpreter").interpreter_builder
+        patch = mock.patch.object(builder, "create_fma", fused)
+    with patch:
         yield on
 
 
@@ -259,6 +238,24 @@ def test_the_output_has_the_signals_type(on, dtype):
     assert_within_contract(y, signal.lfilter(b, a, x.cpu().double().numpy()))
 
 
+@pytest.mark.parametrize("function", ["lfilter", "sosfilt"])
+def test_forward_mode_runs_on_the_kernels(kernels, function):
+    sections, x = (kernels.tensor(each) for each in (signal.butter(2, 0.1, output="sos"), noise(2, 40)))
+
+    def filtered(sections, x):
+        return (
+            gradops.sosfilt(sections, x)
+            if function == "sosfilt"
+            else gradops.lfilter(*sections.view(2, 3), x)
+        )
+
+    directions = sections.cos(), x.cos()
+    with mock.patch.object(reference, "_walked", side_effect=AssertionError("the reference ran")):
+        found = torch.func.jvp(filtered, (sections, x), directions)[1]
+    with gradops.backend("reference"):
+        assert_within_contract(found, torch.func.jvp(filtered, (sections, x), directions)[1])
+
+
 def test_lists_keep_all_their_digits(device):
     (b, a), x = NARROW["butter(4, .02)"], Draw(device).normal(500)
     initial = signal.lfilter_zi(b, a)
@@ -292,3 +289,38 @@ def test_sections_pass_on_all_their_digits(on):
     sections, x = [[1, 0, 0, 1, -1, 0], [1, -1, 0, 1, 0, 0]], noise(20)
     found = gradops.sosfilt(sections, on.tensor(x, torch.float32), initial=[[1e7, 0], [-1e7, 0]])
     assert_within_contract(found, x)
+
+
+def test_the_gradient_of_sections_is_that_of_plain_loops(on):
+    x, initial = noise(2, length_for(on, 20)), noise(2, 2, 2, seed=3)
+    given = 2 * signal.butter(4, 0.02, output="sos"), x, initial
+
+    def in_loops(sections, y, initial):
+        y, first = plain_loop(*sections[0].split(3), y, initial[:, 0])
+        y, second = plain_loop(*sections[1].split(3), y, initial[:, 1])
+        return y, torch.stack([first, second], 1)
+
+    def gradients(function, device):
+        inputs = [torch.tensor(each, device=device, requires_grad=True) for each in given]
+        return torch.autograd.grad(sum(out.square().sum() for out in function(*inputs)), inputs)
+
+    found = gradients(lambda s, x, z: gradops.sosfilt(s, x, initial=z, return_state=True), on.device)
+    for ours, expected in zip(found, gradients(in_loops, "cpu"), strict=True):
+        assert relative_error(ours, expected) < 1e-10
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("length", [480_000, 480_002, 480_001])
+def test_ten_seconds_of_audio(gpu, dtype, length):
+    """Only so large a problem has the longest tiles. The lengths allow vectors of 4, 2 and 1."""
+    (b, a), (x, grad) = signal.butter(2, 200, "high", fs=48_000), noise(2, 5, length)
+
+    def both_passes(device, dtype):
+        inputs = [torch.tensor(each, device=device).requires_grad_() for each in (b, a, x)]
+        y = gradops.lfilter(*inputs[:2], inputs[2].to(dtype))
+        return y, *torch.autograd.grad(y, inputs, torch.tensor(grad).to(y))
+
+    y, *gradients = both_passes(gpu, dtype)
+    assert_within_contract(y, signal.lfilter(b, a, x))
+    for ours, expected in zip(gradients, both_passes("cpu", torch.float64)[1:], strict=True):
+        assert relative_error(ours, expected) < (1e-4 if dtype == torch.float32 else 1e-10)

@@ -89,11 +89,11 @@ def _walk(
 
 def _correlate(problem: Problem, grad: Tensor, signals: list[Tensor], a: Tensor, out: Tensor) -> None:
     starts = _starts(problem, grad, None, a, None)
-    parts = out if problem.chunks == 1 else _wide(out, *out.shape, problem.chunks)
+    parts = out if problem.chunks == 1 else _wide(out, out.numel(), problem.chunks)
     launch = plans.correlating(problem, out.shape[-1], *[each.itemsize for each in (grad, *signals)])
     launch(grad, *[*signals, None][:2], a, starts, parts)
     if parts is not out:
-        torch.sum(parts, -1, out=out)
+        torch.sum(parts, -1, out=out.view(-1))
 
 
 def _starts(

@@ -84,7 +84,7 @@ def _walking(kernel: Any, problem: Problem, widest: int, held: int, **fixed: Any
         LANES=LANES,
         STEPS=steps,
         VECTOR=vector,
-        INDEX=index_type(lanes + LANES),
+        INDEX=index_type(problem.rows * problem.length + LANES + steps),
         num_warps=cdiv(LANES, THREADS_A_WARP),
         **fixed,
     )

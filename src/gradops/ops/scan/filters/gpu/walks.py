@@ -46,7 +46,7 @@ def walk_chunks(
         state = _selected(chunk == 0, divided(initial + row * strides[2], scale, ORDER), state)
     last = state
 
-    origin, steps = _extent(row, chunk, length, tiles * STEPS, REVERSE)
+    origin, steps = _extent(row, chunk, length, tiles * STEPS, REVERSE, INDEX)
     for tile in range(tiles):
         cells = tile_cells(origin, steps, tile * STEPS, REVERSE, STEPS, VECTOR)
         samples = steps_of(load_tile(x, cells), REVERSE)
@@ -95,7 +95,7 @@ def correlate_chunks(
     state = _start(starts, lane, ORDER)
     recent, by_x, by_y = _zeros(lane, LAGS), _zeros(lane, LAGS), _zeros(lane, LAGS)
 
-    origin, steps = _extent(row, chunk, length, tiles * STEPS, REVERSE)
+    origin, steps = _extent(row, chunk, length, tiles * STEPS, REVERSE, INDEX)
     for tile in range(tiles):
         cells = tile_cells(origin, steps, tile * STEPS, REVERSE, STEPS, VECTOR)
         # An exchange waits for its load, so all the loads come first.
@@ -135,11 +135,17 @@ def _lanes_of(
 
 @triton.jit
 def _extent(
-    row: tl.tensor, chunk: tl.tensor, length: tl.tensor, span: tl.tensor, REVERSE: tl.constexpr
+    row: tl.tensor,
+    chunk: tl.tensor,
+    length: tl.tensor,
+    span: tl.tensor,
+    REVERSE: tl.constexpr,
+    INDEX: tl.constexpr,
 ) -> tl.tuple:
     """The offset of the edge at which each chunk starts, and its number of steps."""
     time = chunk * span
-    return row * length + (length - time if REVERSE else time), tl.minimum(length - time, span).to(tl.int32)
+    origin = row * length + (length - time if REVERSE else time)
+    return origin.to(INDEX), tl.minimum(length - time, span).to(tl.int32)
 
 
 @triton.jit
