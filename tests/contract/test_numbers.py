@@ -16,8 +16,7 @@ from torch.autograd import forward_ad
 
 import gradops
 from gradops._core.cases import Draw
-from gradops._core.info import varied
-from gradops._core.info import Trait
+from gradops._core.info import Trait, varied
 from gradops.testing.compare import assert_close, results_of, run_with_gradients
 from gradops.testing.samples import with_zero_gradients
 
@@ -195,6 +194,8 @@ def test_a_number_that_wants_a_gradient_gets_one_or_is_refused(info):
         if info.has(name, Trait.NUMBER):
             with pytest.raises(TypeError, match=rf"{name} must not require a gradient.*{name}\.detach\(\)"):
                 call()
+        elif varied(info.full).is_detached:
+            assert not any(each.requires_grad for each in results_of(call()))
         elif not info.has(name, Trait.CONSTANT):
             results_of(call())[0].sum().backward()
             assert learned.grad is not None, name

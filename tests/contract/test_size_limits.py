@@ -14,9 +14,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gradops
 from gradops._core.cases import Draw
-from gradops._core.info import Trait
+from gradops._core.info import Trait, varied
 from gradops._core.layout import contiguous
 from gradops.testing.compare import check_call
+from gradops.testing.samples import with_zero_gradients
 
 SORTS = [info for info in INFOS.values() if info.function.__module__.startswith("gradops.ops.sort.")]
 OF_SERIES = [info for info in INFOS.values() if {"x", "y", "x_lengths"} <= set(parameters_of(info))]
@@ -35,9 +36,9 @@ def of_one_tensor(info):
     ]
 
     def function(x):
-        return info.function(
-            **arguments, **{name: x > 0 if tensors[name].dtype == torch.bool else x for name in needed}
-        )
+        given = {name: x > 0 if tensors[name].dtype == torch.bool else x for name in needed}
+        result = info.function(**arguments, **given)
+        return with_zero_gradients(result, [x]) if varied(info.usual).is_detached else result
 
     return function
 

@@ -83,7 +83,7 @@ def _on_parts(function: Function, /, **arguments: Any) -> tuple[Tensor, ...]:
 
 def with_zero_gradients(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """Adding empty sums lets a detached call go through the checks that run a backward pass."""
-    nothing = sum(each[None][:0].sum() for each in inputs if each.is_floating_point())
+    nothing = sum(torch.atleast_1d(each)[:0].sum() for each in inputs if each.is_floating_point())
     return tuple(each + nothing for each in results)
 
 

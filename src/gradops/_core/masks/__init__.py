@@ -65,14 +65,18 @@ def flags_as_bool(name: str, flags: Tensor, rate: str) -> Tensor:
     """
     if flags.dtype == torch.bool:
         return flags
-    if not (flags.dtype in INTEGERS or flags.is_floating_point() or flags.is_complex()):
-        raise TypeError(f"{name} must hold numbers or bools, got {flags.dtype}")
+    require_numbers(name, flags)
     flags = unexpanded(flags.detach())
     if flags.is_complex():
         flags = torch.where(flags.imag == 0, flags.real, math.nan)
     elif flags.is_floating_point() and flags.itemsize == 1:  # which neither Numba nor every GPU has
         flags = flags.float()
     return to_bool(flags, name, rate)
+
+
+def require_numbers(name: str, flags: Tensor) -> None:
+    if not (flags.dtype in INTEGERS or flags.is_floating_point() or flags.is_complex()):
+        raise TypeError(f"{name} must hold numbers or bools, got {flags.dtype}")
 
 
 def _require_integers(name: str, mask: Tensor) -> None:

@@ -20,7 +20,15 @@ from gradops.ops.scan.advantages.arguments import (
     require_one_bootstrap,
 )
 from gradops.ops.scan.advantages.estimators import gae_by
-from gradops.ops.scan.arguments import all_complex, as_cuts, as_gates, as_inexact, as_initial, promoted
+from gradops.ops.scan.arguments import (
+    all_complex,
+    as_cuts,
+    as_gates,
+    as_inexact,
+    as_initial,
+    is_complex_tensor,
+    promoted,
+)
 from gradops.ops.scan.links import Links
 
 _EACH_STEP = dict.fromkeys(
@@ -69,7 +77,8 @@ def linear_scan(
     arguments = _scan_arguments(x, "gates", gates, initial, links, log_gates, initial_widens=not return_state)
     if not return_state:
         return operator.scan(*arguments)
-    if arguments[0].itemsize > 2 and x.shape[dim] > 0 and not is_exporting_to_onnx():
+    is_rounded = arguments[0].itemsize == 2
+    if not is_rounded and x.shape[dim] > 0 and not is_exporting_to_onnx():  # the output holds the state
         states = operator.scan(*arguments)
         return states, states.select(dim, 0 if reverse else -1).clone()
     states, state = operator.scan_with_state(*arguments)
@@ -116,17 +125,14 @@ def _scan_arguments(
     log_gates: bool = False,
     initial_widens: bool = True,
 ) -> tuple[Any, ...]:
+    """Those of the primitive. `given` holds the gates, which the caller knows by `name`."""
     dones, dim, reverse, starts = links
     discount, gates = as_gates(x, name, given, dim, log_gates)
-    is_complex, state = x.is_complex(), None
-    if gates is None:
-        log_gates = False
-    else:
-        x, is_complex = promoted(x, given), is_complex or gates.is_complex()
-    if initial is not None:
-        state = as_initial(x, initial, dim)
-        x, is_complex = promoted(x, initial) if initial_widens else x, is_complex or state.is_complex()
-    if is_complex:
+    x, log_gates = promoted(x, given), log_gates and gates is not None
+    state = None if initial is None else as_initial(x, initial, dim)
+    if initial_widens:
+        x = promoted(x, initial)
+    if x.is_complex() or is_complex_tensor(gates) or is_complex_tensor(state):
         x, gates, state = all_complex(x, gates, state, discount, links, log_gates)
         discount, log_gates = 1.0, False
     return x, gates, dones, state, discount, dim, reverse, starts, log_gates
@@ -190,9 +196,8 @@ def gae(
     )
     differentiable = as_flag("differentiable", differentiable)
     if mask is None and last_value is None:
-        return estimators.gae(
-            *((rewards, *steps) if differentiable else detached(rewards, *steps)), gamma, lam, dim
-        )
+        inputs = [rewards, *steps] if differentiable else detached(rewards, *steps)
+        return estimators.gae(*inputs, gamma, lam, dim)
     last, last_values = (0.0, None) if last_value is None else as_last_value(rewards, last_value, dim)
     tensors: Any = promoted(rewards, last_value), *steps, mask, last_values
     if differentiable:
@@ -212,8 +217,8 @@ def vtrace(
     dim: int,
     gamma: float | Tensor = 0.99,
     lam: float | Tensor = 1.0,
-    rho_max: float = 1.0,
-    c_max: float = 1.0,
+    rho_max: float | Tensor = 1.0,
+    c_max: float | Tensor = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """V-trace (Espeholt et al., 2018): advantages A and returns D + values, from another policy's actions.
 
@@ -227,7 +232,7 @@ def vtrace(
         rewards, values, next_values, terminated, truncated, dim, gamma, lam: As for `gae`.
         log_ratios: The log-probability of each action under the policy being learned, less that under the
             policy that took it. Of the rewards' shape.
-        rho_max, c_max: Where the ratios are clipped: at least 0, or infinity for not at all.
+        rho_max, c_max: The numbers at which the ratios are clipped: at least 0, or infinity for not at all.
 
     >>> ones, ratios = torch.ones(3), torch.tensor([0.5, 2.0, 1.0])
     >>> gradops.vtrace(ones, 0 * ones, 0 * ones, ratios.log(), torch.tensor(False), dim=0, gamma=0.5)[1]

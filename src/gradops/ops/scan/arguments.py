@@ -29,9 +29,13 @@ _LARGEST_LOGARITHM = math.log(sys.float_info.max)
 _EITHER = "a number or a tensor"
 
 
+def is_complex_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_complex()
+
+
 def as_inexact(name: str, value: Any) -> Tensor:
     """As `as_float`, but it may be complex too."""
-    if not (isinstance(value, Tensor) and value.is_complex()):
+    if not is_complex_tensor(value):
         return as_float(name, value)
     if value.dtype not in _COMPLEX:
         raise TypeError(f"{name} must be complex64 or complex128 if it is complex, got {value.dtype}")
@@ -48,7 +52,7 @@ def as_gates(x: Tensor, name: str, value: Any, dim: int, are_logarithms: bool) -
     """The gate if it is a real number (else 1), and the tensor (else None), which may hold logarithms."""
     if isinstance(value, Tensor):
         return 1.0, broadcasting(x, name, as_inexact(name, value), dim=dim)
-    if type(value) is not float and _is_complex(value):
+    if type(value) is not float and _is_complex_number(value):
         return 1.0, _complex_number(x, name, value)
     if not are_logarithms:
         return as_number(name, value, _EITHER), None
@@ -61,7 +65,7 @@ def as_initial(x: Tensor, value: Any, dim: int) -> Tensor:
     """With x's rank, and size 1 along `dim`."""
     if isinstance(value, Tensor):
         return per_row(x, "x's", "initial", as_inexact("initial", value), dim)
-    if _is_complex(value):
+    if _is_complex_number(value):
         return _complex_number(x, "initial", value)
     return factor(None, as_number("initial", value, _EITHER), x)
 
@@ -103,7 +107,7 @@ def _as_complex(tensor: Tensor, at_least: torch.dtype) -> Tensor:
     return tensor if tensor.dtype == at_least else tensor.to(torch.promote_types(tensor.dtype, at_least))
 
 
-def _is_complex(value: Any) -> bool:
+def _is_complex_number(value: Any) -> bool:
     if isinstance(value, np.ndarray):  # as which the compiler sees a NumPy scalar too
         return value.ndim == 0 and torch.as_tensor(value).is_complex()
     return isinstance(value, numbers.Complex) and not isinstance(value, numbers.Real)

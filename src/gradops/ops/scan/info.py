@@ -35,7 +35,8 @@ def rotations(draw: Draw, items: int = 2, length: int = 5) -> Arguments:
 
 def eigenvalues(draw: Draw, length: int = 4, channels: int = 3) -> Arguments:
     """As in an LRU: real input, and a complex logarithm for each channel."""
-    gates = {"gates": -draw.uniform(1, 1, channels, high=0.1), "gates_imag": draw.normal(1, 1, channels)}
+    decays = draw.uniform(1, 1, channels, low=0.02, high=0.1)  # slower ones overflow a float16 gradient
+    gates = {"gates": -decays, "gates_imag": draw.normal(1, 1, channels)}
     return gates | {"x": draw.normal(2, length, channels), "dim": 1, "log_gates": True}
 
 

@@ -16,7 +16,7 @@ from gradops._core.arguments import (
     on_device_of,
 )
 from gradops._core.late_numbers import Real
-from gradops._core.masks import mask_as_bool, shaped_mask
+from gradops._core.masks import mask_as_bool, require_numbers, shaped_mask
 from gradops.ops.scan.advantages.estimators import as_bool
 from gradops.ops.scan.arguments import per_row
 
@@ -60,6 +60,7 @@ def as_flags(rewards: Tensor, name: str, value: Any, dim: int, mask: Tensor | No
     flags = broadcasting(rewards, name, as_tensor(name, value), dim=dim)
     if flags.dtype in _FLAG_TYPES and not flags.requires_grad:
         return flags
+    require_numbers(name, flags)
     return as_bool(name, flags, None if mask is None else mask != 0)
 
 

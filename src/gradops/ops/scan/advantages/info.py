@@ -123,7 +123,7 @@ INFOS = [
         shardings={"a.,a.,a.,a.,a.,a.->a.": varied(off_policy, items=5)},
         traits=dict.fromkeys(["values", "next_values", "log_ratios"], Trait.EXACT_SHAPE)
         | dict.fromkeys(["terminated", "truncated"], Trait.FLAGS)
-        | dict.fromkeys(["rho_max", "c_max"], Trait.NUMBER | Trait.ON_HOST),
+        | dict.fromkeys(["rho_max", "c_max"], Trait.NUMBER),
         huge_backward=False,
     ),
 ]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gradops._core.arrays import Array
-from gradops._core.cpu import TaskKernel, helper, inlined
+from gradops._core.cpu import TaskKernel, helper, inlined, thread_count
 from gradops._core.layout import cdiv
 from gradops.ops.scan.cpu.cells import Cell
 from gradops.ops.scan.cpu.lanes import Extent
@@ -39,21 +39,21 @@ class Segments(NamedTuple):
 
 
 def segment_count(out: Tensor, dim: int) -> int:
-    """For each row of a contiguous result: 1, or two for each of the row's threads."""
-    steps = out.shape[dim]
-    if steps < SHORTEST_SHARED_ROW or out.stride(dim) > 2:  # more lanes advance side by side
+    """For each row of a contiguous result: 1, or as many as give each thread two."""
+    steps, threads = out.shape[dim], thread_count(out.numel())
+    if threads == 1 or steps < SHORTEST_SHARED_ROW or out.stride(dim) > 2:  # more lanes advance side by side
         return 1
-    threads = torch.get_num_threads() // (out.numel() // steps)
-    return 2 * threads if threads > 1 else 1
+    return max(1, 2 * threads // (out.numel() // steps))
 
 
 def walk_in_segments(
     kernel: TaskKernel, extent: Extent, zero: complex, in_a_row: int, operands: Sequence[Any], out: Tensor
 ) -> None:
     def run(numbers: Array, states: Array, is_rehearsal: bool = False) -> tuple[Array, Array]:
-        found = Segments(numbers.flatten(), in_a_row, states.flatten(), np.full(states.size, zero), is_rehearsal)
+        products = np.full(states.size, zero)
+        found = Segments(numbers.flatten(), in_a_row, states.flatten(), products, is_rehearsal)
         kernel(extent, zero, found, *operands, tasks=cdiv(numbers.size, 2), work=out.numel())
-        return found.states.reshape(numbers.shape), found.products.reshape(numbers.shape)
+        return found.states.reshape(numbers.shape), products.reshape(numbers.shape)
 
     numbers = np.arange(extent.groups * extent.lanes * in_a_row).reshape(-1, in_a_row)
     before = np.full(numbers.shape, zero)
@@ -86,7 +86,8 @@ def _run_of(extent: Extent, segments: Segments, place: int) -> _Run:
     if place == len(segments.numbers):
         return _Run(place - 1, 0, 0, 0, 0, 0)
     row, segment = divmod(segments.numbers[place], segments.in_a_row)
-    first, end = segment * extent.steps // segments.in_a_row, (segment + 1) * extent.steps // segments.in_a_row
+    first = segment * extent.steps // segments.in_a_row
+    end = (segment + 1) * extent.steps // segments.in_a_row
     return _Run(place, row // extent.lanes, row % extent.lanes, segment, first, end - first)
 
 

@@ -42,7 +42,8 @@ def walker(advance: Callable[..., tuple[Any, Any]]) -> Any:
             states = np.zeros(min(extent.lanes_a_task, extent.lanes - first), type(zero))
             for step in range(extent.steps):
                 for lane in range(len(states)):
-                    states[lane], _ = advance(states[lane], in_whole_row(group, first + lane, step, extent), *operands)
+                    cell = in_whole_row(group, first + lane, step, extent)
+                    states[lane], _ = advance(states[lane], cell, *operands)
             return
         # Each step waits for the one before it, and a second lane fills that wait.
         state = other_state = zero
