@@ -29,7 +29,7 @@ def scan(
     out: Tensor,
     state: Tensor | None = None,
 ) -> None:
-    known = _number_gates(discount, dones) if gates is None else Gates(are_logarithms=log_gates)
+    known = _gates_up_to(abs(discount)) if gates is None else Gates(are_logarithms=log_gates)
     layouts = layout_of(x), layout_of(gates), layout_of(dones), layout_of(initial)
     operands = out, x, gates, dones, initial, state
     sweep = _plan_scan(x.dtype, known, dim, reverse, starts, *layouts)
@@ -133,11 +133,11 @@ def _estimate(
     rho_max: float = 1.0,
     c_max: float = 1.0,
 ) -> None:
-    _, _, next_values, _, terminated, truncated, _, _, mask, _ = inputs
+    _, _, next_values, _, terminated, truncated, gammas, lams, mask, _ = inputs
     asserts = any(each is not None and each.dtype != torch.bool for each in (terminated, truncated, mask))
-    need_range = abs(gamma * lam) > _FLOAT32.max
+    gates = _gates_up_to(gamma * lam * c_max) if gammas is None and lams is None else Gates()
     scans = 2 if next_values is None else 1
-    sweep = _plan_estimate(advantages.dtype, need_range, dim, scans, asserts, *map(layout_of, inputs))
+    sweep = _plan_estimate(advantages.dtype, gates, dim, scans, asserts, *map(layout_of, inputs))
     sweep.run(advantages, returns, *inputs, gamma, lam, last_value, rho_max, c_max)
 
 
@@ -145,10 +145,9 @@ def _as_real(tensor: Tensor | None) -> Tensor | None:
     return torch.view_as_real(tensor) if tensor is not None and tensor.is_complex() else tensor
 
 
-def _number_gates(discount: float, dones: Tensor | None) -> Gates:
-    size = abs(discount)
-    if dones is not None or not _FLOAT32.tiny <= size <= 1:
-        return Gates(need_range=0 < size < _FLOAT32.tiny or size > _FLOAT32.max)
+def _gates_up_to(size: float) -> Gates:
+    if not _FLOAT32.tiny <= size <= 1:
+        return Gates(need_range=0 < abs(size) < _FLOAT32.tiny or abs(size) > _FLOAT32.max)
     # A power of two, so that one plan serves many discounts.
     return Gates(memory=2.0 ** (1 - math.frexp(1 - size)[1]) if size < 1 else math.inf)
 
@@ -168,7 +167,6 @@ def _plan_backward(
 
 @plan
 def _plan_estimate(
-    dtype: torch.dtype, need_range: bool, dim: int, scans: int, asserts: bool, *inputs: Layout
+    dtype: torch.dtype, gates: Gates, dim: int, scans: int, asserts: bool, *inputs: Layout
 ) -> Sweep:
-    gates = Gates(need_range=need_range)
     return sweep_launch(estimate, dtype, gates, dim, inputs, descending=True, scans=scans, asserts=asserts)

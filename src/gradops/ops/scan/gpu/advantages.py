@@ -55,12 +55,14 @@ def estimate(
     board_ptr: tl.tensor,
     extent: Extent,
     strides: tl.tuple,
+    sources: tl.tuple,
     TILING: tl.constexpr,
 ) -> None:
     floats = rewards_ptr, values_ptr, next_values_ptr, log_ratios_ptr
     others = terminated_ptr, truncated_ptr, gammas_ptr, lams_ptr, mask_ptr, last_values_ptr
     operands = _Operands(advantages_ptr, *floats, *others, returns_ptr, gamma, lam, rho_max, c_max)
-    strides, tile = _Operands(*strides), first_tile(board_ptr, extent, TILING)
+    strides = _Operands(*[strides[each] for each in sources])
+    tile = first_tile(board_ptr, extent, TILING)
     last_values = _load_or(last_value, last_values_ptr, strides.last_values, tile, TILING)
     carried = starting_state((tl.zeros_like(last_values),), TILING), starting_state((last_values,), TILING)
     sweep(_visit, operands, strides, carried, board_ptr, tile, TILING)

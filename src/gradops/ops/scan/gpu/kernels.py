@@ -33,10 +33,12 @@ def scan(
     board_ptr: tl.tensor,
     extent: Extent,
     strides: tl.tuple,
+    sources: tl.tuple,
     TILING: tl.constexpr,
 ) -> None:
     operands = _Scan(out_ptr, x_ptr, gates_ptr, dones_ptr, initial_ptr, last_ptr, discount)
-    strides, tile = _Scan(*strides), first_tile(board_ptr, extent, TILING)
+    strides = _Scan(*[strides[each] for each in sources])
+    tile = first_tile(board_ptr, extent, TILING)
     initial = _zeros(TILING) if initial_ptr is None else _load(initial_ptr, strides.initial, tile, TILING)
     sweep(_visit_scan, operands, strides, starting_state(initial, TILING), board_ptr, tile, TILING)
 
@@ -84,14 +86,16 @@ def scan_backward(
     board_ptr: tl.tensor,
     extent: Extent,
     strides: tl.tuple,
+    sources: tl.tuple,
     TILING: tl.constexpr,
 ) -> None:
     """Given the states, it also writes the gates' gradient: cell by cell, or summed by row and program."""
     operands = _Grad(by_x_ptr, grad_ptr, gates_ptr, dones_ptr, initial_ptr, states_ptr, by_gates_ptr)
+    strides = _Grad(*[strides[each] for each in sources])
     tile, zeros = first_tile(board_ptr, extent, TILING), _zeros(TILING)
-    totals = [tl.full((TILING.ITEMS, TILING.LANES), 0, tl.float64) for _ in zeros]
+    totals = [tl.full((TILING.OUTER, TILING.INNER), 0, tl.float64) for _ in zeros]
     carried = starting_state(zeros, TILING), totals
-    _, totals = sweep(_visit_grad, operands, _Grad(*strides), carried, board_ptr, tile, TILING)
+    _, totals = sweep(_visit_grad, operands, strides, carried, board_ptr, tile, TILING)
     if sums_ptr is not None:
         columns = 1 if board_ptr is None else tl.cdiv(extent.length, TILING.STEPS)
         store_rows(sums_ptr, totals, tile.number, columns, tile, TILING)

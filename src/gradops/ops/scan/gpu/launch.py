@@ -27,7 +27,7 @@ class Gates(NamedTuple):
     """What is known of them without reading a tensor."""
 
     memory: float | None = None
-    """That of one number for all steps, from float32's smallest to 1 in size, where nothing cuts a row."""
+    """An upper bound, if the product of a run's gates is sure to lie between 0 and 1."""
     need_range: bool = False
     """Whether they may lie outside float32's range."""
     are_logarithms: bool = False
@@ -47,6 +47,9 @@ class Tiling:
     """How many neighbours a thread moves at once, across lanes and along time."""
     DIRECT: bool
     """Whether a thread reads its own run across lanes. Else threads read in order, and exchange their cells."""
+    IN_WARPS: bool
+    OUTER: int
+    INNER: int
     ONE_TILE: bool
     STAGES: int
     WINDOW: int
@@ -101,6 +104,9 @@ def sweep_launch(
         LANE_VECTOR=problem.lane_vector,
         STEP_VECTOR=problem.step_vector,
         DIRECT=shape.is_direct,
+        IN_WARPS=not shape.is_direct and 1 < shape.steps // shape.run <= tile_sizes.THREADS_A_WARP,
+        OUTER=shape.items * (1 if shape.is_direct else shape.lanes),
+        INNER=shape.lanes if shape.is_direct else 1,
         ONE_TILE=tiles == 1,
         STAGES=shape.stages,
         WINDOW=shape.window,
@@ -120,13 +126,13 @@ def sweep_launch(
     options = {"num_warps": shape.warps, **(ASSERTING if asserts else {})}
     if shape.registers:
         options["maxnreg"] = shape.registers
-    if shape.fixed:
-        from gradops._core.variants import _mapped
-        strides = _mapped(lambda n: n if n is None else tl.constexpr(int(n)), strides)
-    launch = partial(Launch, kernel, extent=extent, strides=strides, TILING=tiling, **options)
+    # Operands with equal strides share them, and so share the arithmetic of their addresses.
+    distinct = tuple(dict.fromkeys(strides))
+    sources = tuple(tl.constexpr(distinct.index(each)) for each in strides)
+    launch = partial(Launch, kernel, extent=extent, strides=distinct, sources=sources, TILING=tiling, **options)
     if not shape.window:
         return Sweep(launch(blocks, board_ptr=None), 1)
-    words = COUNTER_WORDS.value + scans * words_a_post(parts, is_plain) * blocks * tiles * shape.lanes
+    words = COUNTER_WORDS.value + scans * words_a_post(parts, is_plain, tiling.CARRY) * blocks * tiles * shape.lanes
     return Sweep(partial(_run_with_a_board, launch(blocks * tiles), words), tiles)
 
 

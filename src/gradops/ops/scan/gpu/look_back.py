@@ -12,82 +12,107 @@ import triton.language as tl
 
 from gradops._core.gpu import any_lane
 from gradops._core.waiting import as_volatile, load_afresh
-from gradops.ops.scan.gpu.maps import CUT, TINY, Map, accumulate, fields_of, from_fields, last_of, normalised
-from gradops.ops.scan.gpu.numbers import cast, select
+from gradops.ops.scan.gpu.maps import CUT, Map, accumulate, fields_of, from_fields, last_of, normalised
+from gradops.ops.scan.gpu.numbers import select
 from gradops.ops.scan.gpu.tiles import Tile
 
 BLANK = tl.constexpr(-1)
 
 
 @triton.constexpr_function
-def words_a_post(parts: int, is_plain: bool) -> int:
-    """A plain gate is the same for every tile."""
-    return 1 if is_plain else 2 * parts + 1
+def words_a_post(parts: int, is_plain: bool, carry: tl.dtype) -> int:
+    return carry.primitive_bitwidth // 32 if is_plain else 2 * parts + 1
 
 
 @triton.jit
 def state_before(
-    board_ptr: tl.tensor, maps: Map, initial: tl.tuple, gates: tl.tuple, tile: Tile, TILING: tl.constexpr
+    board_ptr: tl.tensor, maps: Map, initial: tl.tuple, tile: Tile, TILING: tl.constexpr
 ) -> tl.tuple:
     """Posts the last of the accumulated maps, and waits for the tiles before this one."""
     if tile.number % TILING.WINDOW != 0:
         _post(board_ptr, maps if TILING.PLAIN else normalised(maps), tile, TILING)
-    fields = [each.to(tl.float64, bitcast=True) for each in _read(board_ptr, tile, TILING)]
-    if TILING.PLAIN:
-        gate = tl.maximum(_power(gates[0][0], TILING.STEPS).to(TILING.CARRY), TINY)
-        posted = Map((gate,), maps.exponent, cast(fields, TILING.CARRY))
-    else:
-        gate, exponent, value = from_fields(fields)
-        posted = Map(gate, exponent.to(maps.exponent.dtype), value)
+    posted = _from_words(_read(board_ptr, tile, TILING), TILING)
     return select(tile.number > 0, last_of(accumulate(posted, TILING.PLAIN).value), initial)
 
 
 @triton.jit
 def publish_state(board_ptr: tl.tensor, ends: tl.tuple, tile: Tile, TILING: tl.constexpr) -> None:
     if tile.number % TILING.WINDOW == 0:
-        _post(board_ptr, Map(ends, tl.full(ends[0].shape, CUT, tl.int32), ends), tile, TILING)
+        cut = Map([tl.zeros_like(part) for part in ends], tl.full(ends[0].shape, CUT, tl.int32), ends)
+        _post(board_ptr, cut, tile, TILING)
 
 
 @triton.jit
 def next_board(board_ptr: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
     """For a tile's second scan."""
-    WORDS: tl.constexpr = words_a_post(TILING.PARTS, TILING.PLAIN) * TILING.LANES
+    WORDS: tl.constexpr = words_a_post(TILING.PARTS, TILING.PLAIN, TILING.CARRY) * TILING.LANES
     return board_ptr + tl.num_programs(0).to(tl.int64) * WORDS
 
 
 @triton.jit
-def _power(number: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
-    return number if COUNT == 1 else _power(number * number, COUNT // 2)
+def _as_words(maps: Map, TILING: tl.constexpr) -> tl.tuple:
+    if TILING.CARRY == tl.float32:  # the gate is not negative
+        gate, value = maps.gate[0].to(tl.int32, bitcast=True), maps.value[0].to(tl.uint32, bitcast=True)
+        return (gate.to(tl.int64) << 32 | value.to(tl.int64),)
+    else:
+        fields = (maps.gate[0], maps.value[0]) if TILING.PLAIN else fields_of(maps)
+        words = [field.to(tl.float64).to(tl.int64, bitcast=True) for field in fields]
+        return [tl.where(word == BLANK, BLANK - 1, word) for word in words]  # both are NaN
 
 
 @triton.jit
-def _posts(board_ptr: tl.tensor, numbers: tl.tensor, tile: Tile, TILING: tl.constexpr) -> tl.tuple:
+def _from_words(words: tl.tuple, TILING: tl.constexpr) -> Map:
+    if TILING.CARRY == tl.float32:
+        fields = [half.to(tl.int32).to(tl.float32, bitcast=True) for half in (words[0] >> 32, words[0])]
+    else:
+        fields = [word.to(tl.float64, bitcast=True) for word in words]
+    if TILING.PLAIN:
+        return Map(fields[:1], tl.full((), 0, tl.int32), fields[1:])
+    else:
+        gate, exponent, value = from_fields(fields)
+        return Map(gate, exponent if TILING.LOGARITHMS else exponent.to(tl.int32), value)
+
+
+@triton.jit
+def _lanes_and_places(COUNT: tl.constexpr, TILING: tl.constexpr) -> tl.tuple:
+    """Of COUNT maps for each lane. They are flat, since Triton would scan again in any other shape's order."""
+    index = tl.arange(0, COUNT * TILING.LANES)
+    if TILING.DIRECT:
+        return index % TILING.LANES, index // TILING.LANES
+    else:
+        return index // COUNT, index % COUNT
+
+
+@triton.jit
+def _posts(
+    board_ptr: tl.tensor, lanes: tl.tensor, numbers: tl.tensor, tile: Tile, TILING: tl.constexpr
+) -> tl.tuple:
     """Where these tiles' first words lie, and the stride from word to word."""
     tiles = tl.cdiv(tile.extent.length, TILING.STEPS)
-    stride = tl.num_programs(0).to(tl.int64) * TILING.LANES
     own_ptr = board_ptr + tile.block.to(tl.int64) * tiles * TILING.LANES
-    return own_ptr + numbers * TILING.LANES + tl.arange(0, TILING.LANES)[None, None, :], stride
+    offsets = numbers * TILING.LANES + lanes if TILING.DIRECT else lanes * tiles + numbers
+    return own_ptr + offsets, tl.num_programs(0).to(tl.int64) * TILING.LANES
 
 
 @triton.jit
 def _post(board_ptr: tl.tensor, maps: Map, tile: Tile, TILING: tl.constexpr) -> None:
-    run = tl.arange(0, TILING.RUNS)[None, :, None]
-    post_ptr, stride = _posts(board_ptr, tile.number + 0 * run, tile, TILING)
-    fields = maps.value if TILING.PLAIN else fields_of(maps)
-    for field in tl.static_range(len(fields)):
-        word = fields[field].to(tl.float64).to(tl.int64, bitcast=True)
-        word = tl.where(word == BLANK, BLANK - 1, word)  # both are NaN
-        tl.atomic_xchg(post_ptr + field * stride, word, run == TILING.RUNS - 1, sem="relaxed")
+    lanes, runs = _lanes_and_places(TILING.RUNS, TILING)
+    post_ptr, stride = _posts(board_ptr, lanes, tile.number, tile, TILING)
+    words = _as_words(maps, TILING)
+    for field in tl.static_range(len(words)):
+        word = words[field].reshape(runs.shape)
+        tl.atomic_xchg(post_ptr + field * stride, word, runs == TILING.RUNS - 1, sem="relaxed")
 
 
 @triton.jit
 def _read(board_ptr: tl.tensor, tile: Tile, TILING: tl.constexpr) -> tl.tuple:
     """The words of the WINDOW tiles before this one, which are 0 before the anchor."""
-    numbers = tile.number - TILING.WINDOW + tl.arange(0, TILING.WINDOW)[None, :, None]
+    lanes, places = _lanes_and_places(TILING.WINDOW, TILING)
+    numbers = tile.number - TILING.WINDOW + places
     wanted = numbers >= tl.maximum(tile.number - 1, 0) // TILING.WINDOW * TILING.WINDOW
-    post_ptr, stride = _posts(as_volatile(board_ptr, tile.extent.length), numbers, tile, TILING)
+    post_ptr, stride = _posts(as_volatile(board_ptr, tile.extent.length), lanes, numbers, tile, TILING)
     words: tl.tuple = ()
-    for _ in tl.static_range(words_a_post(TILING.PARTS, TILING.PLAIN)):
+    for _ in tl.static_range(words_a_post(TILING.PARTS, TILING.PLAIN, TILING.CARRY)):
         words += (tl.full(post_ptr.shape, 0, tl.int64),)
     waiting = tile.number > 0
     while waiting:
@@ -97,4 +122,4 @@ def _read(board_ptr: tl.tensor, tile: Tile, TILING: tl.constexpr) -> tl.tuple:
             found += (load_afresh(post_ptr + field * stride, wanted),)
             missing |= found[field] == BLANK
         words, waiting = found, any_lane(missing)
-    return words
+    return [word.reshape(TILING.OUTER, TILING.WINDOW, TILING.INNER) for word in words]

@@ -10,11 +10,10 @@ from gradops.ops.scan.gpu.numbers import cast, plus, product, select
 
 # The exponent of a stretch in which an episode ends. No sum of true exponents comes half as far.
 CUT = tl.constexpr(-(1 << 29))
-TINY = tl.constexpr(2.0**-126)
 
 
 class Map(NamedTuple):
-    """The gate is `wide`. In a `PLAIN` tiling it is a positive float, and the exponent is unused."""
+    """The gate is `wide`. In a `PLAIN` tiling it is a float up to 1, 0 for a cut, and has no exponent."""
 
     gate: tl.tuple
     exponent: tl.tensor
@@ -26,7 +25,8 @@ def map_of(gates: tl.tuple, value: tl.tuple, linked: tl.tensor, TILING: tl.const
     """For a run with these gates, which takes a state of 0 to the value."""
     value = cast(value, TILING.CARRY)
     if TILING.PLAIN:
-        gate = tl.maximum(_plain_product(gates)[0].to(TILING.CARRY), TINY)
+        gate = _plain_product(gates)[0].to(TILING.CARRY)
+        gate = tl.where(linked, tl.maximum(gate, _least(gate)), 0)
         return Map((gate,), tl.full(gate.shape, 0, tl.int32), value)
     else:
         if TILING.LOG_GATES:
@@ -51,10 +51,10 @@ def normalised(maps: Map) -> Map:
 
 @triton.jit
 def apply(maps: Map, state: tl.tuple, PLAIN: tl.constexpr) -> tl.tuple:
+    """Selecting, where a zero gate would multiply, is what stops a NaN at a cut."""
     if PLAIN:
-        return plus(product(state, maps.gate), maps.value)
+        return select(maps.gate[0] == 0, maps.value, plus(product(state, maps.gate), maps.value))
     else:
-        # Selecting, where a zero gate would multiply, is what stops a NaN.
         carried = plus(wide.times(state, maps.gate, maps.exponent), maps.value)
         return select(maps.exponent < CUT // 2, maps.value, carried)
 
@@ -127,8 +127,14 @@ def _compose(first: Map, second: Map) -> tl.tuple:
 def _compose_plain(
     gate: tl.tensor, value: tl.tensor, next_gate: tl.tensor, next_value: tl.tensor
 ) -> tl.tuple:
-    # A product that underflowed would turn an infinite state into NaN.
-    return tl.maximum(gate * next_gate, TINY), value * next_gate + next_value
+    floor = tl.minimum(tl.minimum(gate, next_gate), _least(gate))
+    return tl.maximum(gate * next_gate, floor), tl.where(next_gate == 0, next_value, value * next_gate + next_value)
+
+
+@triton.jit
+def _least(like: tl.tensor) -> tl.tensor:
+    """The least positive number. A product stops there, so that it is not taken for a cut."""
+    return tl.full((), 1, tl.int64 if like.dtype == tl.float64 else tl.int32).to(like.dtype, bitcast=True)
 
 
 @triton.jit

@@ -18,7 +18,7 @@ from gradops.ops.scan.gpu.tiles import Tile
 def starting_state(initial: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
     """From cells that are constant in time, the state to carry into the first tile."""
     runs = [part.reshape(part.shape[0], 1, part.shape[2]) for part in cast(initial, TILING.CARRY)]
-    return [part.broadcast_to(TILING.ITEMS, 1, TILING.LANES) for part in runs]
+    return [part.broadcast_to(TILING.OUTER, TILING.RUNS if TILING.IN_WARPS else 1, TILING.INNER) for part in runs]
 
 
 @triton.jit
@@ -42,7 +42,7 @@ def scan_tile(
         first_gates = (zero_unless((run > 0) | (tile.number > 0), gates[0]),) + gates[1:]  # noqa: RUF005
 
     value, is_whole = cast(values[0], TILING.FLOAT), links[0][0]
-    value = [part.broadcast_to(TILING.ITEMS, TILING.RUNS, TILING.LANES) for part in value]
+    value = [part.broadcast_to(TILING.OUTER, TILING.RUNS, TILING.INNER) for part in value]
     for place in tl.static_range(1, len(values)):
         value = _step(value, gates[place], values[place], links[place][0], TILING)
         is_whole &= links[place][0]
@@ -53,15 +53,20 @@ def scan_tile(
         ends = accumulate(first, TILING.PLAIN).value
     else:
         maps = accumulate(maps, TILING.PLAIN)
-        state = state_before(board_ptr, maps, state, gates, tile, TILING)
+        state = state_before(board_ptr, maps, state, tile, TILING)
         ends = apply(maps, state, TILING.PLAIN)
         publish_state(board_ptr, ends, tile, TILING)
-    befores = select(run == 0, cast(state, TILING.FLOAT), [_shifted(part) for part in cast(ends, TILING.FLOAT)])
+    if TILING.IN_WARPS:  # the first run gets the last one's end, which is what it needs in the next tile
+        earlier = ((run - 1) & (TILING.RUNS - 1)).broadcast_to(ends[0].shape)
+        befores = [tl.gather(part, earlier, 1) for part in ends]
+        carried = befores
+    else:
+        befores, carried = [_shifted(part) for part in cast(ends, TILING.FLOAT)], last_of(ends)
 
-    states = (befores,)
+    states = (select(run == 0, cast(state, TILING.FLOAT), cast(befores, TILING.FLOAT)),)
     for place in tl.static_range(len(values)):
         states += (_step(states[place], first_gates[place], values[place], links[place][0], TILING),)
-    return _cells(states[1:], TILING), _cells(states[: len(values)], TILING), last_of(ends)
+    return _cells(states[1:], TILING), _cells(states[: len(values)], TILING), carried
 
 
 @triton.jit
@@ -77,7 +82,7 @@ def _run_numbers(TILING: tl.constexpr) -> tl.tensor:
         return tl.arange(0, TILING.RUNS)[None, :, None]
     else:
         index = anchored(tl.arange(0, TILING.ITEMS * TILING.RUNS * TILING.LANES))
-        return (index // TILING.LANES % TILING.RUNS).reshape(TILING.ITEMS, TILING.RUNS, TILING.LANES)
+        return (index % TILING.RUNS).reshape(TILING.OUTER, TILING.RUNS, 1)
 
 
 @triton.jit
@@ -126,7 +131,7 @@ def _cells(places: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
         own: tl.tuple = ()
         for place in tl.static_range(len(places)):
             own += (places[TILING.RUN - 1 - place if TILING.DESCENDING else place][part],)
-        cells += (_stacked(own).reshape(TILING.ITEMS, TILING.RUNS, TILING.LANES, TILING.RUN),)
+        cells += (_stacked(own).reshape(TILING.OUTER, TILING.RUNS, TILING.INNER, TILING.RUN),)
     return cells
 
 

@@ -104,7 +104,7 @@ def store_rows(
     offsets = (items.to(tl.int64) * tile.extent.lane_count + lanes) * columns + column
     exists = (items < tile.extent.item_count) & (lanes < tile.extent.lane_count)
     for part in tl.static_range(len(rows)):
-        tl.store(ptr + offsets * len(rows) + part, rows[part], exists)
+        tl.store(ptr + offsets * len(rows) + part, rows[part].reshape(exists.shape), exists)
 
 
 @triton.jit
@@ -218,13 +218,15 @@ def _digit(index: tl.tensor, UNIT: tl.constexpr, BASE: tl.constexpr) -> tl.tenso
 @triton.jit
 def _as_tile(flat: tl.tensor, strides: Strides, TILING: tl.constexpr) -> tl.tensor:
     if strides.steps is not None and len(strides.steps) == 0:
-        return flat.reshape(TILING.ITEMS, 1, TILING.LANES, 1)
-    elif strides.steps is None:
-        return flat.reshape(TILING.ITEMS, TILING.LANES, TILING.RUNS, TILING.RUN).permute(0, 2, 1, 3)
-    elif TILING.DIRECT:
-        return flat.reshape(TILING.RUN, TILING.ITEMS, TILING.RUNS, TILING.LANES).permute(1, 2, 3, 0)
+        return flat.reshape(TILING.OUTER, 1, TILING.INNER, 1)
     else:
-        return flat.reshape(TILING.ITEMS, TILING.RUNS, TILING.RUN, TILING.LANES).permute(0, 1, 3, 2)
+        if strides.steps is None:
+            cells = flat.reshape(TILING.OUTER, TILING.INNER, TILING.RUNS, TILING.RUN).permute(0, 2, 1, 3)
+        elif TILING.DIRECT:
+            cells = flat.reshape(TILING.RUN, TILING.ITEMS, TILING.RUNS, TILING.LANES).permute(1, 2, 3, 0)
+        else:
+            cells = flat.reshape(TILING.ITEMS, TILING.STEPS, TILING.LANES).permute(0, 2, 1)
+        return cells.reshape(TILING.OUTER, TILING.RUNS, TILING.INNER, TILING.RUN)
 
 
 @triton.jit
@@ -234,5 +236,5 @@ def _as_flat(cells: tl.tensor, strides: Strides, TILING: tl.constexpr) -> tl.ten
     elif TILING.DIRECT:
         cells = cells.permute(3, 0, 1, 2)
     else:
-        cells = cells.permute(0, 1, 3, 2)
+        cells = cells.reshape(TILING.ITEMS, TILING.LANES, TILING.STEPS).permute(0, 2, 1)
     return cells.reshape(cells.numel)
