@@ -12,7 +12,7 @@ from gradops.testing.compare import TOLERANCES, assert_close, run_with_gradients
 LENGTH = SHORTEST_SHARED_ROW + 5
 
 
-@pytest.fixture(params=[2, 3])
+@pytest.fixture(params=[4, 7])
 def compare(request):
     """Checks a function's results on several threads against those on one."""
     before = torch.get_num_threads()

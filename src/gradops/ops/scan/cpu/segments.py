@@ -39,11 +39,12 @@ class Segments(NamedTuple):
 
 
 def segment_count(out: Tensor, dim: int) -> int:
-    """For each row of a contiguous result: 1, or as many as give each thread two."""
-    steps, threads = out.shape[dim], thread_count(out.numel())
-    if threads == 1 or steps < SHORTEST_SHARED_ROW or out.stride(dim) > 2:  # more lanes advance side by side
+    """For each row of a contiguous result: 1, or two for each of the row's threads."""
+    steps = out.shape[dim]
+    if steps < SHORTEST_SHARED_ROW or out.stride(dim) > 2:  # more lanes advance side by side
         return 1
-    return max(1, 2 * threads // (out.numel() // steps))
+    threads = thread_count(out.numel()) // (out.numel() // steps)
+    return 2 * threads if threads > 1 else 1
 
 
 def walk_in_segments(
