@@ -116,12 +116,21 @@ NARROW = {
 }
 
 
-@pytest.mark.parametrize("name", NARROW)
-def test_poles_near_the_circle_are_as_accurate_as_in_scipy(on, name):
-    (b, a), x = NARROW[name], noise(length_for(on, 1000))
+def assert_as_accurate_as_scipy(b, a, length, device):
+    x = noise(length)
     truth = exact(b, a, x)
     scipys = relative_error(torch.from_numpy(signal.lfilter(b, a, x)), truth)
-    assert relative_error(gradops.lfilter(b, a, on.tensor(x)), truth) < 10 * scipys + 1e-14
+    assert relative_error(gradops.lfilter(b, a, torch.tensor(x, device=device)), truth) < 10 * scipys + 1e-14
+
+
+@pytest.mark.parametrize("name", NARROW)
+def test_poles_near_the_circle_are_as_accurate_as_in_scipy(on, name):
+    assert_as_accurate_as_scipy(*NARROW[name], length_for(on, 1000), on.device)
+
+
+@pytest.mark.parametrize("name", ["steep high-pass", "resonator", "butter(8, .02)"])
+def test_so_they_are_on_a_row_with_groups_of_groups(gpu, name):
+    assert_as_accurate_as_scipy(*NARROW[name], 140_000, gpu)
 
 
 @pytest.mark.parametrize("name", ["butter(4, .02)", "20 Hz high-pass", "steep high-pass", "resonator"])
@@ -261,6 +270,21 @@ def test_lists_keep_all_their_digits(device):
     initial = signal.lfilter_zi(b, a)
     found = gradops.lfilter(b.tolist(), tuple(a), x, initial=initial.tolist())
     assert_within_contract(found, signal.lfilter(b, a, x.cpu().double().numpy(), zi=initial)[0])
+
+
+@pytest.mark.parametrize("number", [2, 2.0, np.float32(2), torch.tensor(2)], ids=repr)
+def test_a_number_is_a_single_tap(device, number):
+    x = torch.tensor([1.0, 3.0], device=device)
+    assert_values(gradops.lfilter([1, 1], number, x), [0.5, 2])
+    assert_values(gradops.lfilter(number, [1, -1], x), [2, 8])
+
+
+def test_tensors_in_a_list_keep_their_gradients(device):
+    pole, impulse = torch.tensor(0.75, device=device, requires_grad=True), torch.eye(3, device=device)[0]
+    for y in gradops.lfilter(1, (1, -pole), impulse), gradops.sosfilt([[1, 0, 0, 1, -pole, 0]], impulse):
+        assert_values(torch.autograd.grad(y[2], pole)[0], 1.5)
+    with pytest.raises(ValueError, match=r"entries of a must have one shape, got shapes \[\(\), \(1,\)\]"):
+        gradops.lfilter(1, [1, pole[None]], impulse)
 
 
 def test_a_leading_zero_on_the_gpu(gpu):

@@ -1,18 +1,29 @@
 """Checks a filter's coefficients and state, and gives them the signal's rank and device."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from gradops._core.arguments import as_data, as_float, fits, from_host, widest_float
+from gradops._core.arguments import as_data, as_float, fits, from_host, is_sequence, widest_float
 from gradops._core.layout import without_dim
 
 
 def as_real_data(name: str, value: Any) -> Tensor:
     """A floating tensor that has all the digits of a tensor, array or sequence. It stays on its device."""
+    if _is_list_with_tensors(value):
+        return _stacked(name, value)
     tensor = as_data(name, value)
     floats = as_float(name, tensor)
     return floats if tensor.is_floating_point() else tensor.to(widest_float(tensor.device))
+
+
+def as_taps(name: str, value: Any) -> Tensor:
+    """As in SciPy, a number is a single tap."""
+    taps = as_real_data(name, [value] if isinstance(value, (int, float, np.number)) else value)
+    return taps if taps.ndim else taps.unsqueeze(0)
 
 
 def for_each_row(x: Tensor, dim: int, name: str, tensor: Tensor, own: tuple[int | str, ...]) -> Tensor:
@@ -29,6 +40,25 @@ def for_each_row(x: Tensor, dim: int, name: str, tensor: Tensor, own: tuple[int 
         tensor = tensor.to(widest_float(x.device))
     tensor = from_host(x, name, tensor)
     return tensor if len(leading) == len(batch) else tensor.view(*[1] * len(batch), *trailing)
+
+
+def _is_list_with_tensors(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) and any(
+        isinstance(each, Tensor) or _is_list_with_tensors(each) for each in value
+    )
+
+
+def _stacked(name: str, entries: Sequence[Any]) -> Tensor:
+    """Such as `[1, -pole]`, whose gradient `torch.as_tensor` would lose."""
+    parts = [
+        as_real_data(name, each) if isinstance(each, Tensor) or is_sequence(each) else as_taps(name, each)[0]
+        for each in entries
+    ]
+    if any(each.shape != parts[0].shape for each in parts):
+        shapes = [tuple(each.shape) for each in parts]
+        raise ValueError(f"the entries of {name} must have one shape, got shapes {shapes}")
+    device = next((each.device for each in parts if not each.is_cpu), parts[0].device)
+    return torch.stack([each.to(device, widest_float(device)) for each in parts])
 
 
 def _wrong_shape(
