@@ -37,7 +37,16 @@ OWN_TESTS = ("tests/ops/", "tests/recurrence/")
 # The interpreter is slow, so there tiles shrink until small inputs span several.
 SMALL_TILES = {
     "variants": {"FEW_CELLS": 32},
-    "scan.gpu.tile_sizes": {"THREADS_A_WARP": 4, "RUN": 4, "WARPS": 1, "ENOUGH_PROGRAMS": 3, "WINDOW": 4},
+    "scan.gpu.tile_sizes": {
+        "WARP": 4,
+        "RUN_BYTES": 16,
+        "SHORT_RUN": 2,
+        "SMALLEST_TILE": 16,
+        "ENOUGH_THREADS": 32,
+        "ENOUGH_PROGRAMS": 6,
+        "FEW_TILES": 1,
+        "CELLS_IN_WINDOWS": 64,
+    },
     "scan.filters.gpu.plans": {
         "LONGEST_WHOLE": 8,
         "SHORTEST_CHUNK": 8,

@@ -8,10 +8,11 @@ import math
 import torch
 from torch import Tensor
 
-from gradops._core.layout import Layout, layout_of, plan
+from gradops._core.layout import plan
 from gradops.ops.scan.gpu import kernels
 from gradops.ops.scan.gpu.advantages import estimate
 from gradops.ops.scan.gpu.launch import Gates, Sweep, sweep_launch
+from gradops.ops.scan.gpu.layouts import Operand, operand_of
 
 _FLOAT32 = torch.finfo(torch.float32)
 
@@ -30,7 +31,7 @@ def scan(
     state: Tensor | None = None,
 ) -> None:
     known = _gates_up_to(abs(discount)) if gates is None else Gates(are_logarithms=log_gates)
-    layouts = layout_of(x), layout_of(gates), layout_of(dones), layout_of(initial)
+    layouts = operand_of(x), operand_of(gates), operand_of(dones), operand_of(initial)
     operands = out, x, gates, dones, initial, state
     sweep = _plan_scan(x.dtype, known, dim, reverse, starts, *layouts)
     sweep.run(*(map(_as_real, operands) if x.is_complex() else operands), discount)
@@ -53,7 +54,7 @@ def scan_backward(
     by_gates: Tensor,
 ) -> None:
     inputs = grad, gates, dones, initial, states
-    sweep = _plan_backward(grad.dtype, log_gates, dim, reverse, starts, *map(layout_of, inputs))
+    sweep = _plan_backward(grad.dtype, log_gates, dim, reverse, starts, *map(operand_of, inputs))
     is_summed = states is not None and by_gates.shape != grad.shape
     sums = by_gates.new_empty((by_gates.numel(), sweep.programs_a_row)) if is_summed else None
     operands = by_x, *inputs, None if states is None or is_summed else by_gates, sums
@@ -137,7 +138,7 @@ def _estimate(
     asserts = any(each is not None and each.dtype != torch.bool for each in (terminated, truncated, mask))
     gates = _gates_up_to(gamma * lam * c_max) if gammas is None and lams is None else Gates()
     scans = 2 if next_values is None else 1
-    sweep = _plan_estimate(advantages.dtype, gates, dim, scans, asserts, *map(layout_of, inputs))
+    sweep = _plan_estimate(advantages.dtype, gates, dim, scans, asserts, *map(operand_of, inputs))
     sweep.run(advantages, returns, *inputs, gamma, lam, last_value, rho_max, c_max)
 
 
@@ -153,13 +154,13 @@ def _gates_up_to(size: float) -> Gates:
 
 
 @plan
-def _plan_scan(dtype: torch.dtype, gates: Gates, dim: int, reverse: bool, starts: bool, *inputs: Layout) -> Sweep:
+def _plan_scan(dtype: torch.dtype, gates: Gates, dim: int, reverse: bool, starts: bool, *inputs: Operand | None) -> Sweep:
     return sweep_launch(kernels.scan, dtype, gates, dim, inputs, descending=reverse, flags_start=starts)
 
 
 @plan
 def _plan_backward(
-    dtype: torch.dtype, log_gates: bool, dim: int, reverse: bool, starts: bool, *inputs: Layout
+    dtype: torch.dtype, log_gates: bool, dim: int, reverse: bool, starts: bool, *inputs: Operand | None
 ) -> Sweep:
     gates = Gates(are_logarithms=log_gates)
     return sweep_launch(kernels.scan_backward, dtype, gates, dim, inputs, descending=not reverse, flags_start=starts)
@@ -167,6 +168,6 @@ def _plan_backward(
 
 @plan
 def _plan_estimate(
-    dtype: torch.dtype, gates: Gates, dim: int, scans: int, asserts: bool, *inputs: Layout
+    dtype: torch.dtype, gates: Gates, dim: int, scans: int, asserts: bool, *inputs: Operand | None
 ) -> Sweep:
     return sweep_launch(estimate, dtype, gates, dim, inputs, descending=True, scans=scans, asserts=asserts)

@@ -80,13 +80,15 @@ def _visit(
     """The errors are worked out in float64, since values can be 1 / (1 - gamma) times their differences."""
     later, later_value = carried
     rewards = load(operands.rewards, strides.rewards, tile, TILING)[0]
-    values = load(operands.own_values, strides.own_values, tile, TILING)[0].to(TILING.FLOAT)
-    mask = _load_or(1, operands.mask, strides.mask, tile, TILING, tl.int32)
     terminated = _load_or(0, operands.terminated, strides.terminated, tile, TILING, tl.int32)
     truncated = _load_or(0, operands.truncated, strides.truncated, tile, TILING, tl.int32)
     gammas = _load_or(operands.gamma, operands.gammas, strides.gammas, tile, TILING).to(tl.float64)
     lams = _load_or(operands.lam, operands.lams, strides.lams, tile, TILING).to(tl.float64)
     log_ratios = _load_or(0, operands.log_ratios, strides.log_ratios, tile, TILING).to(tl.float64)
+    nexts = (_load_or(0, operands.next_values, strides.next_values, tile, TILING),)
+    # These come last, since threads exchange them at once, and so wait for them.
+    mask = _load_or(1, operands.mask, strides.mask, tile, TILING, tl.int32)
+    values = load(operands.own_values, strides.own_values, tile, TILING)[0].to(TILING.FLOAT)
     is_kept = mask != 0
     if operands.next_values is None:
         one = tl.full((1, 1, 1, 1), 1, tl.float32)
@@ -95,8 +97,6 @@ def _visit(
         )
         if board_ptr is not None:
             board_ptr = next_board(board_ptr, TILING)
-    else:
-        nexts = load(operands.next_values, strides.next_values, tile, TILING)
 
     errors = tl.where(terminated == 0, gammas * nexts[0].to(tl.float64), 0) - values + rewards.to(tl.float64)
     linked, decays = (terminated == 0) & (truncated == 0), gammas * lams
@@ -113,7 +113,7 @@ def _visit(
 
     advantages = sums[0]
     if operands.log_ratios is not None:
-        advantages = terms + tl.where(linked, rhos * decays * laters[0], 0)
+        advantages = (terms + tl.where(linked, rhos * decays * laters[0], 0)).to(TILING.FLOAT)
     store(operands.advantages, strides.advantages, (tl.where(is_kept, advantages, 0),), tile, TILING)
     store(operands.returns, strides.advantages, (tl.where(is_kept, sums[0] + values, 0),), tile, TILING)
     assert_mask(mask)

@@ -11,13 +11,14 @@ import triton.language as tl
 from torch import Tensor
 
 from gradops._core.gpu import Launch, arithmetic_type, index_type
-from gradops._core.layout import Layout, cdiv, contiguous
+from gradops._core.layout import cdiv
 from gradops._core.masks.gpu import ASSERTING
 from gradops.ops.scan.gpu import tile_sizes
-from gradops.ops.scan.gpu.layouts import describe
+from gradops.ops.scan.gpu.layouts import Operand, describe
 from gradops.ops.scan.gpu.look_back import BLANK, words_a_post
 from gradops.ops.scan.gpu.sweep import COUNTER_WORDS
 
+THREADS_A_WARP = 64 if torch.version.hip else 32
 # A state remembers about 1 / (1 - |gate|) steps, and each adds a rounding error to the products of gates.
 # How many of those each type of result can bear, when the products have at least float32's digits.
 MOST_ROUNDINGS = {torch.float64: 1 << 16, torch.float32: 128, torch.float16: 8192, torch.bfloat16: 8192}
@@ -53,7 +54,6 @@ class Tiling:
     ONE_TILE: bool
     STAGES: int
     WINDOW: int
-    TICKETS: bool
     TESTS_TILES: bool
     DESCENDING: bool
     FLAG_LAG: int
@@ -80,7 +80,7 @@ def sweep_launch(
     dtype: torch.dtype,
     gates: Gates,
     dim: int,
-    inputs: Sequence[Layout | None],
+    inputs: Sequence[Operand | None],
     *,
     descending: bool,
     flags_start: bool = False,
@@ -88,8 +88,7 @@ def sweep_launch(
     asserts: bool = False,
 ) -> Sweep:
     """For inputs that broadcast to the first, and a kernel that makes so many `scans` of each tile."""
-    assert inputs[0]
-    extent, strides, problem = describe(dtype, dim, contiguous(inputs[0][0]), *inputs)
+    extent, strides, problem = describe(dtype, dim, inputs)
     shape, real, length = tile_sizes.choose_shape(problem), dtype.to_real(), extent.length
     is_long = min(gates.memory or math.inf, length) > MOST_ROUNDINGS[real]
     logarithms = is_long and dtype == torch.float64
@@ -104,14 +103,13 @@ def sweep_launch(
         LANE_VECTOR=problem.lane_vector,
         STEP_VECTOR=problem.step_vector,
         DIRECT=shape.is_direct,
-        IN_WARPS=not shape.is_direct and 1 < shape.steps // shape.run <= tile_sizes.THREADS_A_WARP,
+        IN_WARPS=not shape.is_direct and 1 < shape.steps // shape.run <= tile_sizes.WARP,
         OUTER=shape.items * (1 if shape.is_direct else shape.lanes),
         INNER=shape.lanes if shape.is_direct else 1,
         ONE_TILE=tiles == 1,
         STAGES=shape.stages,
         WINDOW=shape.window,
-        TESTS_TILES=shape.tests,
-        TICKETS=shape.tickets,
+        TESTS_TILES=tile_sizes.FORCED.get('tests', bool(shape.window)),
         DESCENDING=descending,
         FLAG_LAG=int(flags_start == descending),
         PARTS=parts,
@@ -123,9 +121,7 @@ def sweep_launch(
         INDEX=index_type(2 * max(extent.item_count, extent.lane_count)),
     )
     blocks = cdiv(extent.item_count, shape.items) * cdiv(extent.lane_count, shape.lanes)
-    options = {"num_warps": shape.warps, **(ASSERTING if asserts else {})}
-    if shape.registers:
-        options["maxnreg"] = shape.registers
+    options = {"num_warps": cdiv(shape.threads, THREADS_A_WARP), **(ASSERTING if asserts else {})}
     # Operands with equal strides share them, and so share the arithmetic of their addresses.
     distinct = tuple(dict.fromkeys(strides))
     sources = tuple(tl.constexpr(distinct.index(each)) for each in strides)

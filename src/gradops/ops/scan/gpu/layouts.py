@@ -1,21 +1,33 @@
 """Describes a scan's operands as items x steps x lanes: the dimensions before time, and those after it."""
 
 import math
+from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
-from gradops._core.layout import Ints, Layout, broadcast_strides, merge_dimensions
+from gradops._core.layout import Ints, broadcast_strides, contiguous, merge_dimensions
 from gradops._core.variants import is_small, unhinted
 from gradops.ops.scan.gpu import tile_sizes
 from gradops.ops.scan.gpu.tiles import Extent, Strides
 
+VECTOR_BYTES, WIDEST_LANE_VECTOR = 16, 4
+
+Operand = tuple[Ints, Ints, torch.dtype]
+
+
+def operand_of(tensor: Tensor | None) -> Operand | None:
+    return None if tensor is None else (tensor.shape, tensor.stride(), tensor.dtype)
+
 
 def describe(
-    dtype: torch.dtype, dim: int, out: Layout, *inputs: Layout | None
+    dtype: torch.dtype, dim: int, inputs: Sequence[Operand | None]
 ) -> tuple[Extent, tuple[Strides, ...], tile_sizes.Problem]:
-    """The kernel learns the alignments from its vectors, so no integer needs the hint of a multiple."""
-    shape, length = out[0], out[0][dim]
-    all_strides = [broadcast_strides(each, len(shape)) for each in (out, *inputs)]
+    """With the strides of a contiguous output first. The inputs broadcast to the first of them."""
+    assert inputs[0]
+    shape, length = inputs[0][0], inputs[0][0][dim]
+    layouts = contiguous(shape), *[each and each[:2] for each in inputs]
+    all_strides = [broadcast_strides(each, len(shape)) for each in layouts]
     dim %= len(shape)
     small = is_small(math.prod(shape) // length, length)
     batch = [each for each in range(len(shape)) if each != dim and shape[each] > 1]
@@ -32,10 +44,11 @@ def describe(
             is_dense = bool(lane_dims) and lanes == _dense_strides(lane_sizes)
             strides.append(Strides(items, None if is_dense else lanes, (own[dim],) if own[dim] else ()))
 
-    widest = 1 if small else tile_sizes.widest_vector(dtype)
+    widest = 1 if small else tile_sizes.FORCED.get('vector') or (1 if dtype.is_complex else VECTOR_BYTES // dtype.itemsize)
     along, across = [each for each in strides if each.steps is None], [each for each in strides if each.lanes is None]
     step_vector = math.gcd(widest, length, *_numbers(along)) if along else 1
-    lane_vector = math.gcd(widest, lane_count, *_numbers(across)) if across else 1
+    lane_vector = math.gcd(widest, WIDEST_LANE_VECTOR, lane_count, *_numbers(across)) if across else 1
+    varying = [each[2] for each, own in zip(inputs, strides[1:], strict=True) if each and own.steps != ()]
     problem = tile_sizes.Problem(
         items=item_count,
         lanes=lane_count,
@@ -43,10 +56,10 @@ def describe(
         lane_vector=lane_vector,
         step_vector=step_vector,
         transposes=bool(lane_dims and along),
-        itemsize=dtype.itemsize,
-        operands=max(sum(each.steps != () for each in strides[1:]), 1),
+        is_aligned=(lane_vector if lane_dims else step_vector) * max(dtype.itemsize, 4) >= (8 if dtype.is_complex else VECTOR_BYTES),
+        cell_bytes=max(sum(1 if each == torch.bool else max(each.itemsize, 4) for each in varying), dtype.itemsize, 4),
     )
-    # No kernel reads the outermost sizes.
+    # No kernel reads the outermost sizes. They learn alignments from the vectors, and so need no hints.
     extent = Extent(item_count, lane_count, length, (0, *item_sizes[1:]), (0, *lane_sizes[1:]))
     in_vectors = tuple(_in_vectors(each, step_vector, lane_vector) for each in strides)
     return unhinted(extent), unhinted(in_vectors), problem
@@ -54,7 +67,7 @@ def describe(
 
 def _lane_dimensions(shape: Ints, dim: int, batch: list[int], input_strides: Ints) -> list[int]:
     if after := [each for each in batch if each > dim]:
-        return batch if tile_sizes.joins_items(math.prod(shape[dim + 1 :])) else after
+        return after
     return [each for each in batch[-1:] if 0 < input_strides[each] < input_strides[dim]]
 
 

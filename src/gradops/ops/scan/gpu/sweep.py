@@ -16,8 +16,7 @@ def first_tile(board_ptr: tl.tensor, extent: Extent, TILING: tl.constexpr) -> Ti
     lane_blocks = tl.cdiv(extent.lane_count, TILING.LANES) if TILING.LANES > 1 else 1
     block, number = tl.program_id(0), tl.full((), 0, tl.int32)
     if board_ptr is not None:
-        if TILING.TICKETS:
-            block = draw_ticket(board_ptr) - BLANK
+        block = draw_ticket(board_ptr) - BLANK
         blocks = tl.cast(extent.item_count * lane_blocks, tl.int32)
         block, number = block % blocks, block // blocks
     first_item, first_lane = (block // lane_blocks).to(TILING.INDEX), (block % lane_blocks).to(TILING.INDEX)
