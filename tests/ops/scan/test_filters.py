@@ -272,19 +272,12 @@ def test_lists_keep_all_their_digits(device):
     assert_within_contract(found, signal.lfilter(b, a, x.cpu().double().numpy(), zi=initial)[0])
 
 
-@pytest.mark.parametrize("number", [2, 2.0, np.float32(2), torch.tensor(2)], ids=repr)
-def test_a_number_is_a_single_tap(device, number):
-    x = torch.tensor([1.0, 3.0], device=device)
-    assert_values(gradops.lfilter([1, 1], number, x), [0.5, 2])
-    assert_values(gradops.lfilter(number, [1, -1], x), [2, 8])
-
-
 def test_tensors_in_a_list_keep_their_gradients(device):
     pole, impulse = torch.tensor(0.75, device=device, requires_grad=True), torch.eye(3, device=device)[0]
-    for y in gradops.lfilter(1, (1, -pole), impulse), gradops.sosfilt([[1, 0, 0, 1, -pole, 0]], impulse):
+    for y in gradops.lfilter([1], (1, -pole), impulse), gradops.sosfilt([[1, 0, 0, 1, -pole, 0]], impulse):
         assert_values(torch.autograd.grad(y[2], pole)[0], 1.5)
     with pytest.raises(ValueError, match=r"entries of a must have one shape, got shapes \[\(\), \(1,\)\]"):
-        gradops.lfilter(1, [1, pole[None]], impulse)
+        gradops.lfilter([1], [1, pole[None]], impulse)
 
 
 def test_a_leading_zero_on_the_gpu(gpu):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,17 +12,13 @@ from gradops._core.layout import without_dim
 
 def as_real_data(name: str, value: Any) -> Tensor:
     """A floating tensor that has all the digits of a tensor, array or sequence. It stays on its device."""
+    if not _has_shape(value):
+        raise TypeError(f"{name} must be a tensor, an array or a list, got {type(value).__name__}")
     if _is_list_with_tensors(value):
         return _stacked(name, value)
     tensor = as_data(name, value)
     floats = as_float(name, tensor)
     return floats if tensor.is_floating_point() else tensor.to(widest_float(tensor.device))
-
-
-def as_taps(name: str, value: Any) -> Tensor:
-    """As in SciPy, a number is a single tap."""
-    taps = as_real_data(name, [value] if isinstance(value, (int, float, np.number)) else value)
-    return taps if taps.ndim else taps.unsqueeze(0)
 
 
 def for_each_row(x: Tensor, dim: int, name: str, tensor: Tensor, own: tuple[int | str, ...]) -> Tensor:
@@ -42,6 +37,10 @@ def for_each_row(x: Tensor, dim: int, name: str, tensor: Tensor, own: tuple[int 
     return tensor if len(leading) == len(batch) else tensor.view(*[1] * len(batch), *trailing)
 
 
+def _has_shape(value: Any) -> bool:
+    return isinstance(value, Tensor) or is_sequence(value)
+
+
 def _is_list_with_tensors(value: Any) -> bool:
     return isinstance(value, (list, tuple)) and any(
         isinstance(each, Tensor) or _is_list_with_tensors(each) for each in value
@@ -51,8 +50,7 @@ def _is_list_with_tensors(value: Any) -> bool:
 def _stacked(name: str, entries: Sequence[Any]) -> Tensor:
     """Such as `[1, -pole]`, whose gradient `torch.as_tensor` would lose."""
     parts = [
-        as_real_data(name, each) if isinstance(each, Tensor) or is_sequence(each) else as_taps(name, each)[0]
-        for each in entries
+        as_real_data(name, each) if _has_shape(each) else as_real_data(name, [each])[0] for each in entries
     ]
     if any(each.shape != parts[0].shape for each in parts):
         shapes = [tuple(each.shape) for each in parts]
