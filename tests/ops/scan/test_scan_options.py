@@ -133,6 +133,16 @@ def test_a_half_precision_stream_carries_a_float32_state(on, dtype):
     assert state.tolist() == [4099]
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_loss_of_the_state_alone_in_half_precision(on, reverse):
+    draw, options = Draw(on.device, torch.float16), {"reverse": reverse, "log_gates": True}
+    check_against_reference(
+        lambda gates, x, initial: linear_scan(gates, x, initial=initial, return_state=True, **options)[1],
+        [-draw.uniform(3, 9, high=0.2), draw.normal(3, 9), draw.normal(3)],
+        lambda gates, x, initial: by_loop(gates, x, initial=initial, **options)[1],
+    )
+
+
 def test_the_state_outlives_a_change_to_the_output(on):
     states, state = linear_scan(0.5, on.tensor([2.0, 2.0]), return_state=True)
     states.zero_()
