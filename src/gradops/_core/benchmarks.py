@@ -52,7 +52,7 @@ class Benchmark:
     notes: Sequence[str] = ()
     """Where a reference runs in the place of a kernel. It may synchronise, so no CUDA graph is timed."""
     brief: bool = False
-    """Whether only the eager forward pass is timed."""
+    """Whether only the forward pass is timed, and as a CUDA graph only if the limit is."""
     tolerance: Tolerance = CONTRACT
     backward_alone: bool = False
     """Whether our backward pass is also timed by itself, since a difference of two times would be noise."""

@@ -72,7 +72,7 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
     has_graphs = device.type == "cuda" and not benchmark.notes
     if benchmark.brief:
         contenders[OURS].pop("training")
-    elif has_graphs:
+    if has_graphs and (benchmark.limit.as_graph or not benchmark.brief):
         contenders[OURS] |= _with_less_host_time(contenders[OURS])
     if benchmark.backward_alone:
         forward = partial(_backward_of, benchmark.function, inputs, grad)

@@ -1,15 +1,26 @@
 """Timed calls of the scans."""
 
+import math
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor
 
-from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer, tiny_call
+from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer, higher_derivatives, tiny_call
 from gradops._core.cases import Draw
-from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan
+from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan, vtrace
+from gradops.ops.scan.filters import benchmarks as filters
 
 DISCOUNT, LAMBDA = 0.99, 0.95
+# The tiles were tuned on other layouts than this seed's.
+SWEEP_SEED, SWEEP_LAYOUTS, SWEEP_ELEMENTS = 1, 48, 1 << 26
+
+_COPY = replace(COPY, as_graph=True)
+_ADDITION = Limit("gates + x", lambda gates, x: partial(torch.add, gates, x), as_graph=True)  # the same bytes
 
 
 def _accelerated_scan(gates: Tensor, x: Tensor) -> Tensor:
@@ -18,6 +29,17 @@ def _accelerated_scan(gates: Tensor, x: Tensor) -> Tensor:
     if x.shape[-1] % 2048:  # its backward would read past the end of its output, and can crash the run
         gates, x = gates.detach(), x.detach()
     return scan(gates[:, None], x[:, None]).squeeze(1)
+
+
+def _complex_accelerated_scan(gates: Tensor, x: Tensor) -> Tensor:
+    from accelerated_scan.complex import scan
+
+    return scan(gates, x)
+
+
+def _on_pairs(function: Callable[..., Tensor], *pairs: Tensor) -> Tensor:
+    """A benchmark's tensors are real, so complex ones are passed as views."""
+    return torch.view_as_real(function(*map(torch.view_as_complex, pairs)))
 
 
 def _torchrl(
@@ -45,20 +67,67 @@ def _constant_discount(shape: tuple[int, int], dim: int, dtype: torch.dtype) -> 
         f"{_label(shape, dim)}, {str(dtype).removeprefix('torch.')}",
         partial(discounted_cumsum, discount=DISCOUNT, dim=dim),
         lambda draw: [draw.normal(*shape).to(dtype)],
-        COPY,
+        _COPY,
         [Peer("torch.cumsum, no discount", partial(torch.cumsum, dim=dim), same_result=False)],
     )
 
 
-def _gate_for_each_step(shape: tuple[int, int]) -> Benchmark:
+def _time_major(length: int, width: int) -> Benchmark:
+    return replace(_constant_discount((length, width), 0, torch.float32), peers=())
+
+
+def random_layouts(seed: int) -> Iterator[tuple[tuple[int, int, int], torch.dtype]]:
+    """Items x steps x lanes. Lengths and widths are log-uniform, and half of the widths are 1."""
+    uniform = random.Random(seed).uniform
+    while True:
+        length, width = round(2 ** uniform(3, 20)), round(2 ** uniform(1, math.log2(2000)))
+        width, dtype = width if uniform(0, 1) < 0.5 else 1, torch.float32 if uniform(0, 1) < 0.5 else torch.bfloat16
+        if items := SWEEP_ELEMENTS // (length * width):
+            yield (items, length, width), dtype
+
+
+def _swept(shape: tuple[int, int, int], dtype: torch.dtype) -> Benchmark:
     return Benchmark(
-        "linear_scan",
-        _label(shape, -1),
-        linear_scan,
-        lambda draw: [draw.uniform(*shape, low=0.9), draw.normal(*shape)],
-        Limit("gates + x", lambda gates, x: partial(torch.add, gates, x)),  # the same bytes
-        [Peer("accelerated-scan", _accelerated_scan, "accelerated_scan", ("cuda",))],
+        "scan_layouts",
+        f"{' x '.join(f'{size:,}' for size in shape)}, {str(dtype).removeprefix('torch.')}",
+        partial(discounted_cumsum, discount=DISCOUNT, dim=1),
+        lambda draw: [draw.normal(*shape).to(dtype)],
+        _COPY,
+        brief=True,
     )
+
+
+def _signal_and_gates(shape: tuple[int, ...], draw: Draw) -> list[Tensor]:
+    return [draw.uniform(*shape, low=0.9), draw.normal(*shape)]
+
+
+def _gate_for_each_step(shape: tuple[int, ...], dim: int, case: str) -> Benchmark:
+    peers = [Peer("accelerated-scan", _accelerated_scan, "accelerated_scan", ("cuda",))] if dim == -1 else []
+    inputs = partial(_signal_and_gates, shape)
+    return Benchmark("linear_scan", case, partial(linear_scan, dim=dim), inputs, _ADDITION, peers)
+
+
+def _rotations(shape: tuple[int, ...], draw: Draw) -> list[Tensor]:
+    gates = torch.polar(draw.uniform(*shape, low=0.9), draw.uniform(*shape, high=2 * math.pi))
+    return [torch.view_as_real(gates), draw.normal(*shape, 2)]
+
+
+def _copy_of_the_bytes(*inputs: Tensor) -> Callable[[], Tensor]:
+    """It reads and writes as many as an estimator does, with its two results."""
+    moved = sum(each.nbytes for each in inputs) + 2 * inputs[0].nbytes
+    return inputs[0].new_zeros(moved // 2, dtype=torch.uint8).clone
+
+
+def _tokens(draw: Draw) -> list[Tensor]:
+    return [draw.normal(*_TOKENS), draw.normal(*_TOKENS), draw.flags(*_TOKENS)]
+
+
+def _masked_gae(rewards: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    return gae(rewards, values, dim=-1, gamma=1.0, lam=LAMBDA, mask=mask, last_value=0.0)[0]
+
+
+def _off_policy(draw: Draw) -> list[Tensor]:
+    return [*[draw.normal(*_TOKENS) for _ in range(4)], draw.flags(*_TOKENS, true=0.005)]
 
 
 def _rollout(shape: tuple[int, int], draw: Draw) -> list[Tensor]:
@@ -87,24 +156,42 @@ _LAYOUTS = [
     ((2048, 4096), 0),
     ((8, 16_777_216), -1),
 ]
+_TOKENS = 512, 8192
+_BYTES = Limit("copy of the bytes", _copy_of_the_bytes, as_graph=True)
 _TORCHRL = [
     Peer("TorchRL, loop", partial(_torchrl, "generalized_advantage_estimate"), "torchrl"),
     Peer("TorchRL, vectorised", partial(_torchrl, "vec_generalized_advantage_estimate"), "torchrl"),
 ]
 BENCHMARKS = [
     *[_constant_discount(*layout, dtype) for dtype in (torch.float32, torch.bfloat16) for layout in _LAYOUTS],
-    *map(_gate_for_each_step, [(131_072, 1024), (32_768, 4096), (2048, 65_536)]),
+    *[_time_major(SWEEP_ELEMENTS // width, width) for width in (3, 8, 16, 31)],
+    *[_swept(*layout) for layout in islice(random_layouts(SWEEP_SEED), SWEEP_LAYOUTS)],
+    *[_gate_for_each_step(each, -1, _label(each, -1)) for each in ((131_072, 1024), (32_768, 4096), (2048, 65_536))],
+    _gate_for_each_step((16, 4096, 1024), 1, "16 x 4,096 x 1,024, middle dim"),
+    Benchmark(
+        "linear_scan",
+        "8 x 1,024 x 4,096, complex64",
+        partial(_on_pairs, linear_scan),
+        partial(_rotations, (8, 1024, 4096)),
+        _ADDITION,
+        [Peer("accelerated-scan", partial(_on_pairs, _complex_accelerated_scan), "accelerated_scan", as_graph=True)],
+    ),
+    *higher_derivatives("linear_scan", "4,096 x 4,096", linear_scan, partial(_signal_and_gates, (4096, 4096))),
     Benchmark(
         "gae",
         "2,048 steps x 4,096 environments",
         partial(_advantages, dim=0),
         partial(_rollout, (2048, 4096)),
-        COPY,
+        _BYTES,
         _TORCHRL,
     ),
+    Benchmark("gae", "512 x 8,192 tokens, masked", _masked_gae, _tokens, _BYTES),
+    Benchmark("vtrace", "512 x 8,192", lambda *rollout: vtrace(*rollout, dim=-1)[0], _off_policy, _BYTES),
     *_on_the_cpu((4096, 1024), -1),
     *_on_the_cpu((4096, 1024), 0),
+    _on_the_cpu((1, 1 << 22), -1)[0],
     tiny_call("discounted_cumsum", partial(discounted_cumsum, discount=DISCOUNT)),
     tiny_call("linear_scan", linear_scan, lambda draw: [draw.uniform(8, 128), draw.normal(8, 128)]),
     tiny_call("gae", partial(_advantages, dim=-1), partial(_rollout, (8, 128))),
+    *filters.BENCHMARKS,
 ]

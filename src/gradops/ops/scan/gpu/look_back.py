@@ -12,7 +12,7 @@ import triton.language as tl
 
 from gradops._core.gpu import any_lane
 from gradops._core.waiting import as_volatile, load_afresh
-from gradops.ops.scan.gpu.maps import CUT, Map, accumulate, fields_of, from_fields, last_of, normalised
+from gradops.ops.scan.gpu.maps import CUT, Map, accumulate, compose, fields_of, from_fields, last_of, normalised
 from gradops.ops.scan.gpu.numbers import select
 from gradops.ops.scan.gpu.tiles import Tile
 
@@ -31,7 +31,7 @@ def state_before(
     """Posts the last of the accumulated maps, and waits for the tiles before this one."""
     if tile.number % TILING.WINDOW != 0:
         _post(board_ptr, maps if TILING.PLAIN else normalised(maps), tile, TILING)
-    posted = _from_words(_read(board_ptr, tile, TILING), TILING)
+    posted = _composed(_read(board_ptr, tile, TILING), TILING)
     return select(tile.number > 0, last_of(accumulate(posted, TILING.PLAIN).value), initial)
 
 
@@ -74,13 +74,23 @@ def _from_words(words: tl.tuple, TILING: tl.constexpr) -> Map:
 
 
 @triton.jit
-def _lanes_and_places(COUNT: tl.constexpr, TILING: tl.constexpr) -> tl.tuple:
-    """Of COUNT maps for each lane. They are flat, since Triton would scan again in any other shape's order."""
-    index = tl.arange(0, COUNT * TILING.LANES)
+def _composed(words: tl.tuple, TILING: tl.constexpr) -> Map:
+    """The words of several posts, as one map."""
+    if len(words) == words_a_post(TILING.PARTS, TILING.PLAIN, TILING.CARRY):
+        return _from_words(words, TILING)
+    else:
+        earlier, later = words[: len(words) // 2], words[len(words) // 2 :]
+        return compose(_composed(earlier, TILING), _composed(later, TILING), TILING.PLAIN)
+
+
+@triton.jit
+def _lanes_and_runs(TILING: tl.constexpr) -> tl.tuple:
+    """Flat, since Triton would repeat a scan to suit an access of any other shape."""
+    index = tl.arange(0, TILING.RUNS * TILING.LANES)
     if TILING.DIRECT:
         return index % TILING.LANES, index // TILING.LANES
     else:
-        return index // COUNT, index % COUNT
+        return index // TILING.RUNS, index % TILING.RUNS
 
 
 @triton.jit
@@ -88,15 +98,13 @@ def _posts(
     board_ptr: tl.tensor, lanes: tl.tensor, numbers: tl.tensor, tile: Tile, TILING: tl.constexpr
 ) -> tl.tuple:
     """Where these tiles' first words lie, and the stride from word to word."""
-    tiles = tl.cdiv(tile.extent.length, TILING.STEPS)
-    own_ptr = board_ptr + tile.block.to(tl.int64) * tiles * TILING.LANES
-    offsets = numbers * TILING.LANES + lanes if TILING.DIRECT else lanes * tiles + numbers
-    return own_ptr + offsets, tl.num_programs(0).to(tl.int64) * TILING.LANES
+    first = tile.block.to(tl.int64) * tl.cdiv(tile.extent.length, TILING.STEPS)
+    return board_ptr + (first + numbers) * TILING.LANES + lanes, tl.num_programs(0).to(tl.int64) * TILING.LANES
 
 
 @triton.jit
 def _post(board_ptr: tl.tensor, maps: Map, tile: Tile, TILING: tl.constexpr) -> None:
-    lanes, runs = _lanes_and_places(TILING.RUNS, TILING)
+    lanes, runs = _lanes_and_runs(TILING)
     post_ptr, stride = _posts(board_ptr, lanes, tile.number, tile, TILING)
     words = _as_words(maps, TILING)
     for field in tl.static_range(len(words)):
@@ -106,20 +114,24 @@ def _post(board_ptr: tl.tensor, maps: Map, tile: Tile, TILING: tl.constexpr) -> 
 
 @triton.jit
 def _read(board_ptr: tl.tensor, tile: Tile, TILING: tl.constexpr) -> tl.tuple:
-    """The words of the WINDOW tiles before this one, which are 0 before the anchor."""
-    lanes, places = _lanes_and_places(TILING.WINDOW, TILING)
-    numbers = tile.number - TILING.WINDOW + places
-    wanted = numbers >= tl.maximum(tile.number - 1, 0) // TILING.WINDOW * TILING.WINDOW
+    """The words of the WINDOW tiles before this one, which are 0 before the anchor. They too lie in runs."""
+    POSTS: tl.constexpr = TILING.WINDOW // TILING.RUNS
+    WORDS: tl.constexpr = words_a_post(TILING.PARTS, TILING.PLAIN, TILING.CARRY)
+    lanes, runs = _lanes_and_runs(TILING)
+    numbers = tile.number - TILING.WINDOW + runs * POSTS
+    anchor = tl.maximum(tile.number - 1, 0) // TILING.WINDOW * TILING.WINDOW
     post_ptr, stride = _posts(as_volatile(board_ptr, tile.extent.length), lanes, numbers, tile, TILING)
     words: tl.tuple = ()
-    for _ in tl.static_range(words_a_post(TILING.PARTS, TILING.PLAIN, TILING.CARRY)):
-        words += (tl.full(post_ptr.shape, 0, tl.int64),)
+    for _ in tl.static_range(POSTS * WORDS):
+        words += (tl.full(runs.shape, 0, tl.int64),)
     waiting = tile.number > 0
     while waiting:
         found: tl.tuple = ()
-        missing = tl.full(post_ptr.shape, False, tl.int1)
-        for field in tl.static_range(len(words)):
-            found += (load_afresh(post_ptr + field * stride, wanted),)
-            missing |= found[field] == BLANK
+        missing = tl.full(runs.shape, False, tl.int1)
+        for post in tl.static_range(POSTS):
+            for field in tl.static_range(WORDS):
+                word = load_afresh(post_ptr + post * TILING.LANES + field * stride, numbers + post >= anchor)
+                found += (word,)
+                missing |= word == BLANK
         words, waiting = found, any_lane(missing)
-    return [word.reshape(TILING.OUTER, TILING.WINDOW, TILING.INNER) for word in words]
+    return [word.reshape(TILING.OUTER, TILING.RUNS, TILING.INNER) for word in words]

@@ -60,6 +60,16 @@ def apply(maps: Map, state: tl.tuple, PLAIN: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def compose(first: Map, second: Map, PLAIN: tl.constexpr) -> Map:
+    gate, value = product(first.gate, second.gate), apply(second, first.value, PLAIN)
+    if PLAIN:
+        floor = tl.minimum(tl.minimum(first.gate[0], second.gate[0]), _least(gate[0]))
+        return Map((tl.maximum(gate[0], floor),), first.exponent, value)
+    else:
+        return Map(gate, tl.maximum(first.exponent + second.exponent, CUT), value)
+
+
+@triton.jit
 def accumulate(maps: Map, PLAIN: tl.constexpr) -> Map:
     """Each map along the middle axis, composed with all before it."""
     if maps.value[0].shape[1] == 1:
@@ -117,18 +127,11 @@ def _wide_product(gates: tl.tuple, LOGARITHMS: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def _compose(first: Map, second: Map) -> tl.tuple:
-    """As a flat tuple."""
-    exponent = tl.maximum(first.exponent + second.exponent, CUT)
-    return fields_of(Map(product(first.gate, second.gate), exponent, apply(second, first.value, False)))
-
-
-@triton.jit
 def _compose_plain(
     gate: tl.tensor, value: tl.tensor, next_gate: tl.tensor, next_value: tl.tensor
 ) -> tl.tuple:
-    floor = tl.minimum(tl.minimum(gate, next_gate), _least(gate))
-    return tl.maximum(gate * next_gate, floor), tl.where(next_gate == 0, next_value, value * next_gate + next_value)
+    both = compose(Map((gate,), gate, (value,)), Map((next_gate,), next_gate, (next_value,)), True)
+    return both.gate[0], both.value[0]
 
 
 @triton.jit
@@ -146,7 +149,8 @@ def _compose_real(
     next_exponent: tl.tensor,
     next_value: tl.tensor,
 ) -> tl.tuple:
-    return _compose(Map((gate,), exponent, (value,)), Map((next_gate,), next_exponent, (next_value,)))
+    first, second = Map((gate,), exponent, (value,)), Map((next_gate,), next_exponent, (next_value,))
+    return fields_of(compose(first, second, False))
 
 
 @triton.jit
@@ -162,7 +166,6 @@ def _compose_complex(
     next_value_real: tl.tensor,
     next_value_imag: tl.tensor,
 ) -> tl.tuple:
-    return _compose(
-        Map((gate_real, gate_imag), exponent, (value_real, value_imag)),
-        Map((next_gate_real, next_gate_imag), next_exponent, (next_value_real, next_value_imag)),
-    )
+    first = Map((gate_real, gate_imag), exponent, (value_real, value_imag))
+    second = Map((next_gate_real, next_gate_imag), next_exponent, (next_value_real, next_value_imag))
+    return fields_of(compose(first, second, False))

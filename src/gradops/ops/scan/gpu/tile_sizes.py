@@ -19,7 +19,7 @@ ENOUGH_THREADS = 1 << 18
 # With fewer programs than this, it pays to give each tile its own, unless a row has few tiles.
 ENOUGH_PROGRAMS, FEW_TILES = 300, 8
 # The anchors of a row wait for each other in turn, so all rows' windows together must hold so many cells.
-CELLS_IN_WINDOWS, MOST_POSTS_A_THREAD = 1 << 21, 8
+CELLS_IN_WINDOWS, MOST_POSTS_A_THREAD = 1 << 20, 16
 
 
 class Problem(NamedTuple):
@@ -127,7 +127,7 @@ def _looking_back(problem: Problem, lanes: int) -> Shape:
         run *= 2
     runs = threads // lanes
     wanted = CELLS_IN_WINDOWS // (problem.programs(lanes) * threads * run)
-    window = _clamp(next_power_of_two(wanted), max(runs, WARP // 4), runs * MOST_POSTS_A_THREAD)
+    window = _clamp(next_power_of_two(wanted), max(runs, WARP // 4), runs * (MOST_POSTS_A_THREAD if problem.is_light else MOST_POSTS_A_THREAD // 4))
     return Shape(1, lanes, runs * run, run, threads, is_direct, window)
 
 
