@@ -199,7 +199,7 @@ def gae(
         inputs = [rewards, *steps] if differentiable else detached(rewards, *steps)
         return estimators.gae(*inputs, gamma, lam, dim)
     last, last_values = (0.0, None) if last_value is None else as_last_value(rewards, last_value, dim)
-    tensors: Any = promoted(rewards, last_value), *steps, mask, last_values
+    tensors = promoted(rewards, last_value), *steps, mask, last_values
     if differentiable:
         return gae_by(operator.scan, *tensors, gamma, lam, last, dim)
     return estimators.masked_gae(*detached(*tensors), gamma, lam, last, dim)
