@@ -37,6 +37,7 @@ def of_one_tensor(info):
 
     def function(x):
         given = {name: x > 0 if tensors[name].dtype == torch.bool else x for name in needed}
+        given |= {"sections": tensors["sections"][0]} if "sections" in given else {}  # x cannot be those
         result = info.function(**arguments, **given)
         return with_zero_gradients(result, [x]) if varied(info.usual).is_detached else result
 

@@ -29,6 +29,6 @@ def as_volatile(words_ptr: tl.tensor, size: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def load_afresh(words_ptr: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    """Past every cache that another program's store might miss. Unwanted words are 0."""
-    return tl.load(words_ptr, wanted, 0, cache_modifier=UNCACHED, volatile=True)
+def load_afresh(words_ptr: tl.tensor, wanted: tl.tensor, other: tl.tensor) -> tl.tensor:
+    """Past every cache that another program's store might miss."""
+    return tl.load(words_ptr, wanted, other, cache_modifier=UNCACHED, volatile=True)

@@ -50,6 +50,8 @@ class Tiling:
     """Whether a thread reads its own run across lanes. Else threads read in order, and exchange their cells."""
     IN_WARPS: bool
     OUTER: int
+    THREADS: int
+    X: int
     INNER: int
     ONE_TILE: bool
     STAGES: int
@@ -104,6 +106,8 @@ def sweep_launch(
         STEP_VECTOR=problem.step_vector,
         DIRECT=shape.is_direct,
         IN_WARPS=not shape.is_direct and 1 < shape.steps // shape.run <= tile_sizes.WARP,
+        THREADS=shape.threads,
+        X=tile_sizes.FORCED.get('x', 0),
         OUTER=shape.items * (1 if shape.is_direct else shape.lanes),
         INNER=shape.lanes if shape.is_direct else 1,
         ONE_TILE=tiles == 1,

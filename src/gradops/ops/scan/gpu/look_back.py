@@ -122,16 +122,15 @@ def _read(board_ptr: tl.tensor, tile: Tile, TILING: tl.constexpr) -> tl.tuple:
     anchor = tl.maximum(tile.number - 1, 0) // TILING.WINDOW * TILING.WINDOW
     post_ptr, stride = _posts(as_volatile(board_ptr, tile.extent.length), lanes, numbers, tile, TILING)
     words: tl.tuple = ()
-    for _ in tl.static_range(POSTS * WORDS):
-        words += (tl.full(runs.shape, 0, tl.int64),)
+    for place in tl.static_range(POSTS * WORDS):
+        words += (tl.where(numbers + place // WORDS >= anchor, BLANK, 0).to(tl.int64),)
     waiting = tile.number > 0
-    while waiting:
+    while waiting:  # only for the missing words, since asking for all again would swamp the cache
         found: tl.tuple = ()
         missing = tl.full(runs.shape, False, tl.int1)
-        for post in tl.static_range(POSTS):
-            for field in tl.static_range(WORDS):
-                word = load_afresh(post_ptr + post * TILING.LANES + field * stride, numbers + post >= anchor)
-                found += (word,)
-                missing |= word == BLANK
+        for place in tl.static_range(POSTS * WORDS):
+            word_ptr = post_ptr + place // WORDS * TILING.LANES + place % WORDS * stride
+            found += (load_afresh(word_ptr, words[place] == BLANK, words[place]),)
+            missing |= found[place] == BLANK
         words, waiting = found, any_lane(missing)
     return [word.reshape(TILING.OUTER, TILING.RUNS, TILING.INNER) for word in words]

@@ -148,57 +148,62 @@ def _cells(
     INSIDE: tl.constexpr,
 ) -> tl.tuple:
     """Their addresses, and which exist. They are flat, which alone makes every Triton deal them out in order."""
-    item, lane, step = _coordinates(strides, TILING)
     item_count, lane_count, length, item_sizes, lane_sizes = tile.extent
+    IS_CONSTANT: tl.constexpr = strides.steps is not None and len(strides.steps) == 0
     VECTOR: tl.constexpr = (
         TILING.STEP_VECTOR if strides.steps is None else TILING.LANE_VECTOR if strides.lanes is None else 1
     )
+    index = tl.arange(0, TILING.ITEMS * TILING.LANES * (1 if IS_CONSTANT else TILING.STEPS))
+    item, lane, _ = _coordinates(index, strides, TILING)
     exists = tile.first_lane + lane < round_down(lane_count, TILING.LANE_VECTOR)
     if not INSIDE:
         exists &= item < tl.minimum(item_count - tile.first_item, TILING.ITEMS).to(tl.int32)
-    # What differs between a thread's cells is added last, so that it can become constants in the instructions.
+    offsets = _offsets(tile.first_item, item, item_sizes, strides.items) * VECTOR
     if strides.lanes is None:
-        offsets = tile.first_lane.to(tl.int64) + lane
+        offsets += tile.first_lane.to(tl.int64) + lane
     else:
-        offsets = offset_of(tile.first_lane + lane, lane_sizes, strides.lanes) * VECTOR
-    if len(item_sizes) == 1:
-        offsets += tile.first_item.to(tl.int64) * strides.items[0] * VECTOR
-        within = item.to(tl.int64) * strides.items[0] * VECTOR
+        offsets += _offsets(tile.first_lane, lane, lane_sizes, strides.lanes) * VECTOR
+    if IS_CONSTANT:
+        return ptr + offsets * PARTS, exists
     else:
-        offsets += offset_of(tile.first_item + item, item_sizes, strides.items) * VECTOR
-        within = 0
-    if strides.steps is None or len(strides.steps) == 1:
-        first = tile.number.to(tl.int64) * TILING.STEPS
-        remaining = round_down(_remaining(tile, TILING), TILING.STEP_VECTOR)
+        # A step has a part that is its thread's own, and one that the compiler knows.
+        own = _coordinates(index % (TILING.THREADS * VECTOR), strides, TILING)[2]
+        known = _coordinates(round_down(index, TILING.THREADS * VECTOR), strides, TILING)[2]
+        first = tile.number.to(tl.int64) * TILING.STEPS + AHEAD
+        remaining = round_down(_remaining(tile, TILING), TILING.STEP_VECTOR) - AHEAD
         if TILING.DESCENDING:
-            first = round_down(length, TILING.STEP_VECTOR) - first - TILING.STEPS
+            first = round_down(length, TILING.STEP_VECTOR) - TILING.RUN - first
         if TILING.ONE_TILE or not INSIDE:
             if TILING.DESCENDING:
-                exists &= step >= TILING.STEPS - remaining + AHEAD
+                exists &= own >= TILING.RUN - remaining - known
             else:
-                exists &= step < remaining - AHEAD
+                exists &= own < remaining - known
             if AHEAD < 0:
-                exists &= (step != (TILING.STEPS - 1 if TILING.DESCENDING else 0)) | (tile.number > 0)
-        first += -AHEAD if TILING.DESCENDING else AHEAD
-        if strides.steps is None:
-            offsets, within = offsets + first, within + step
-        else:
-            offsets += first * strides.steps[0] * VECTOR
-            within += step.to(tl.int64) * strides.steps[0] * VECTOR
-    return ptr + offsets * PARTS + within * PARTS, exists
+                exists &= (own + known != (TILING.RUN - 1 if TILING.DESCENDING else 0)) | (tile.number > 0)
+        stride = 1 if strides.steps is None else tl.cast(strides.steps[0], tl.int64) * VECTOR
+        offsets += (first + own) * stride
+        if VECTOR == 1 and strides.steps is not None and TILING.X == 0:
+            offsets = tl.maximum(offsets, -(1 << 62))  # or the compiler would keep every cell's address
+        return ptr + (offsets + known.to(tl.int64) * stride) * PARTS, exists
 
 
 @triton.jit
-def _coordinates(strides: Strides, TILING: tl.constexpr) -> tl.tuple:
-    """The item, lane and step of each flat cell, within the tile."""
+def _offsets(first: tl.tensor, within: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
+    if len(sizes) == 1:  # apart, since a product is dear and a thread's cells share the first
+        return first.to(tl.int64) * strides[0] + within.to(tl.int64) * strides[0]
+    else:
+        return offset_of(first + within, sizes, strides)
+
+
+@triton.jit
+def _coordinates(index: tl.tensor, strides: Strides, TILING: tl.constexpr) -> tl.tuple:
+    """The item, lane and step of a flat cell. Steps count upwards in memory, from the tile's first run."""
     LANES: tl.constexpr = TILING.LANES
     RUNS: tl.constexpr = TILING.RUNS
     RUN: tl.constexpr = TILING.RUN
     if strides.steps is not None and len(strides.steps) == 0:
-        index = tl.arange(0, TILING.ITEMS * LANES)
         return index // LANES, _digit(index, 1, LANES), 0
     else:
-        index = tl.arange(0, TILING.ITEMS * LANES * RUNS * RUN)
         item = _digit(index, LANES * RUNS * RUN, TILING.ITEMS)
         if strides.steps is None:
             lane, run, place = _digit(index, RUNS * RUN, LANES), _digit(index, RUN, RUNS), index % RUN
@@ -207,7 +212,7 @@ def _coordinates(strides: Strides, TILING: tl.constexpr) -> tl.tuple:
             lane, place = _digit(index, 1, LANES), _digit(index, TILING.ITEMS * RUNS * LANES, RUN)
         else:
             lane, run, place = _digit(index, 1, LANES), _digit(index, RUN * LANES, RUNS), _digit(index, LANES, RUN)
-        return item, lane, (RUNS - 1 - run if TILING.DESCENDING else run) * RUN + place
+        return item, lane, place + run * (-RUN if TILING.DESCENDING else RUN)
 
 
 @triton.jit
