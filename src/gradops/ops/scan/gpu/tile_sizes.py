@@ -19,7 +19,7 @@ ENOUGH_THREADS = 1 << 18
 # With fewer programs than this, it pays to give each tile its own, unless a row has few tiles.
 ENOUGH_PROGRAMS, FEW_TILES = 300, 8
 # The anchors of a row wait for each other in turn, so all rows' windows together must hold so many cells.
-CELLS_IN_WINDOWS, MOST_POSTS_A_THREAD = 1 << 20, 16
+CELLS_IN_WINDOWS, MOST_POSTS_A_THREAD, WIDEST_WINDOW = 1 << 19, 8, 512
 
 
 class Problem(NamedTuple):
@@ -121,14 +121,14 @@ def _direct(problem: Problem) -> Shape:
 
 
 def _looking_back(problem: Problem, lanes: int) -> Shape:
-    threads, run = 4 * WARP, problem.run * (1 if problem.is_light else 2)
-    is_direct = 2 * lanes >= WARP and problem.lane_vector == 1 and not problem.transposes
-    if 2 * lanes >= WARP and problem.is_light and problem.lane_vector > 1:
-        run *= 2
+    is_wide, chains = 2 * lanes >= WARP, problem.programs(lanes)
+    threads = (8 if is_wide and chains <= 2 and problem.is_light else 4) * WARP
+    run = problem.run * (2 if not problem.is_light or (lanes > 1 and problem.lane_vector > 1) else 1)
+    is_direct = is_wide and problem.lane_vector == 1 and not problem.transposes
     runs = threads // lanes
-    wanted = CELLS_IN_WINDOWS // (problem.programs(lanes) * threads * run)
-    window = _clamp(next_power_of_two(wanted), max(runs, WARP // 4), runs * (MOST_POSTS_A_THREAD if problem.is_light else MOST_POSTS_A_THREAD // 4))
-    return Shape(1, lanes, runs * run, run, threads, is_direct, window)
+    wanted = next_power_of_two(CELLS_IN_WINDOWS // (chains * threads * run))
+    widest = min(runs * (MOST_POSTS_A_THREAD // (1 if problem.is_light else 2)), WIDEST_WINDOW)
+    return Shape(1, lanes, runs * run, run, threads, is_direct, _clamp(wanted, max(runs, WARP // 4), widest))
 
 
 def _clamp(value: int, lowest: int, highest: int) -> int:

@@ -5,7 +5,7 @@ step of a run. Runs follow the order of the sweep, so the steps that do not exis
 the order of memory, which is vectorised only upwards.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -153,8 +153,9 @@ def _cells(
     VECTOR: tl.constexpr = (
         TILING.STEP_VECTOR if strides.steps is None else TILING.LANE_VECTOR if strides.lanes is None else 1
     )
+    UNITS: tl.constexpr = _units(IS_CONSTANT, strides.steps is None, TILING)
     index = tl.arange(0, TILING.ITEMS * TILING.LANES * (1 if IS_CONSTANT else TILING.STEPS))
-    item, lane, _ = _coordinates(index, strides, TILING)
+    item, lane = _digit(index, UNITS[0], TILING.ITEMS), _digit(index, UNITS[1], TILING.LANES)
     exists = tile.first_lane + lane < round_down(lane_count, TILING.LANE_VECTOR)
     if not INSIDE:
         exists &= item < tl.minimum(item_count - tile.first_item, TILING.ITEMS).to(tl.int32)
@@ -166,18 +167,22 @@ def _cells(
     if IS_CONSTANT:
         return ptr + offsets * PARTS, exists
     else:
-        # A step has a part that is its thread's own, and one that the compiler knows.
-        own = _coordinates(index % (TILING.THREADS * VECTOR), strides, TILING)[2]
-        known = _coordinates(round_down(index, TILING.THREADS * VECTOR), strides, TILING)[2]
+        # Steps count upwards in memory, from the tile's first run.
+        own_run, known_run = _split_digit(index, UNITS[2], TILING.RUNS, TILING.THREADS * VECTOR)
+        own, known = _split_digit(index, UNITS[3], TILING.RUN, TILING.THREADS * VECTOR)
+        own += own_run * (-TILING.RUN if TILING.DESCENDING else TILING.RUN)
+        known += known_run * (-TILING.RUN if TILING.DESCENDING else TILING.RUN)
         first = tile.number.to(tl.int64) * TILING.STEPS + AHEAD
         remaining = round_down(_remaining(tile, TILING), TILING.STEP_VECTOR) - AHEAD
         if TILING.DESCENDING:
             first = round_down(length, TILING.STEP_VECTOR) - TILING.RUN - first
         if TILING.ONE_TILE or not INSIDE:
-            if TILING.DESCENDING:
-                exists &= own >= TILING.RUN - remaining - known
+            step, bound = own, TILING.RUN - remaining if TILING.DESCENDING else remaining
+            if strides.steps is None and VECTOR > 1:  # only against one bound does Triton test a whole vector
+                step += known
             else:
-                exists &= own < remaining - known
+                bound -= known
+            exists &= step >= bound if TILING.DESCENDING else step < bound
             if AHEAD < 0:
                 exists &= (own + known != (TILING.RUN - 1 if TILING.DESCENDING else 0)) | (tile.number > 0)
         stride = 1 if strides.steps is None else tl.cast(strides.steps[0], tl.int64) * VECTOR
@@ -195,24 +200,24 @@ def _offsets(first: tl.tensor, within: tl.tensor, sizes: tl.tuple, strides: tl.t
         return offset_of(first + within, sizes, strides)
 
 
+@triton.constexpr_function
+def _units(is_constant: bool, is_along_time: bool, tiling: Any) -> tuple[int, ...]:
+    """How many flat cells lie between neighbouring items, lanes, runs and places."""
+    lanes, runs, run = tiling.LANES, tiling.RUNS, tiling.RUN
+    if is_constant:
+        return lanes, 1
+    if is_along_time:
+        return lanes * runs * run, runs * run, run, 1
+    if tiling.DIRECT:
+        return lanes * runs, 1, lanes, tiling.ITEMS * lanes * runs
+    return lanes * runs * run, 1, lanes * run, lanes
+
+
 @triton.jit
-def _coordinates(index: tl.tensor, strides: Strides, TILING: tl.constexpr) -> tl.tuple:
-    """The item, lane and step of a flat cell. Steps count upwards in memory, from the tile's first run."""
-    LANES: tl.constexpr = TILING.LANES
-    RUNS: tl.constexpr = TILING.RUNS
-    RUN: tl.constexpr = TILING.RUN
-    if strides.steps is not None and len(strides.steps) == 0:
-        return index // LANES, _digit(index, 1, LANES), 0
-    else:
-        item = _digit(index, LANES * RUNS * RUN, TILING.ITEMS)
-        if strides.steps is None:
-            lane, run, place = _digit(index, RUNS * RUN, LANES), _digit(index, RUN, RUNS), index % RUN
-        elif TILING.DIRECT:
-            item, run = _digit(index, RUNS * LANES, TILING.ITEMS), _digit(index, LANES, RUNS)
-            lane, place = _digit(index, 1, LANES), _digit(index, TILING.ITEMS * RUNS * LANES, RUN)
-        else:
-            lane, run, place = _digit(index, 1, LANES), _digit(index, RUN * LANES, RUNS), _digit(index, LANES, RUN)
-        return item, lane, place + run * (-RUN if TILING.DESCENDING else RUN)
+def _split_digit(index: tl.tensor, UNIT: tl.constexpr, BASE: tl.constexpr, DEALT: tl.constexpr) -> tl.tuple:
+    """The part that is a thread's own, and the part that the compiler knows, if a round deals DEALT cells."""
+    OWN: tl.constexpr = 1 if DEALT <= UNIT else BASE if DEALT >= UNIT * BASE else DEALT // UNIT
+    return _digit(index, UNIT, OWN), _digit(index, UNIT * OWN, BASE // OWN) * OWN
 
 
 @triton.jit
