@@ -60,7 +60,13 @@ class Benchmark:
     """Whether its result is checked as a gradient is, against `expected`, and has none of its own."""
 
 
+def copy_kernel(size: int, device: torch.device) -> Callable[[], Tensor]:
+    """Reads and writes so many bytes. In a CUDA graph, `clone` takes 1.6 times as long for most sizes."""
+    return Draw(device).normal(size // 4).neg
+
+
 COPY = Limit("copy", lambda x, *others: x.clone)
+COPY_KERNEL = Limit("copy", lambda x, *others: copy_kernel(x.nbytes, x.device), as_graph=True)
 CALL_COST = Limit(
     "torch.cumsum", lambda x, *others: partial(torch.cumsum, x, -1), lambda x: torch.cumsum(x, -1)
 )

@@ -10,7 +10,15 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer, higher_derivatives, tiny_call
+from gradops._core.benchmarks import (
+    COPY_KERNEL,
+    Benchmark,
+    Limit,
+    Peer,
+    copy_kernel,
+    higher_derivatives,
+    tiny_call,
+)
 from gradops._core.cases import Draw
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan, vtrace
 from gradops.ops.scan.filters import benchmarks as filters
@@ -19,7 +27,6 @@ DISCOUNT, LAMBDA = 0.99, 0.95
 # The tiles were tuned on other layouts than this seed's.
 SWEEP_SEED, SWEEP_LAYOUTS, SWEEP_ELEMENTS = 1, 48, 1 << 26
 
-_COPY = replace(COPY, as_graph=True)
 _ADDITION = Limit("gates + x", lambda gates, x: partial(torch.add, gates, x), as_graph=True)  # the same bytes
 
 
@@ -67,7 +74,7 @@ def _constant_discount(shape: tuple[int, int], dim: int, dtype: torch.dtype) -> 
         f"{_label(shape, dim)}, {str(dtype).removeprefix('torch.')}",
         partial(discounted_cumsum, discount=DISCOUNT, dim=dim),
         lambda draw: [draw.normal(*shape).to(dtype)],
-        _COPY,
+        COPY_KERNEL,
         [Peer("torch.cumsum, no discount", partial(torch.cumsum, dim=dim), same_result=False)],
     )
 
@@ -81,7 +88,10 @@ def random_layouts(seed: int) -> Iterator[tuple[tuple[int, int, int], torch.dtyp
     uniform = random.Random(seed).uniform
     while True:
         length, width = round(2 ** uniform(3, 20)), round(2 ** uniform(1, math.log2(2000)))
-        width, dtype = width if uniform(0, 1) < 0.5 else 1, torch.float32 if uniform(0, 1) < 0.5 else torch.bfloat16
+        width, dtype = (
+            width if uniform(0, 1) < 0.5 else 1,
+            torch.float32 if uniform(0, 1) < 0.5 else torch.bfloat16,
+        )
         if items := SWEEP_ELEMENTS // (length * width):
             yield (items, length, width), dtype
 
@@ -92,18 +102,18 @@ def _swept(shape: tuple[int, int, int], dtype: torch.dtype) -> Benchmark:
         f"{' x '.join(f'{size:,}' for size in shape)}, {str(dtype).removeprefix('torch.')}",
         partial(discounted_cumsum, discount=DISCOUNT, dim=1),
         lambda draw: [draw.normal(*shape).to(dtype)],
-        _COPY,
+        COPY_KERNEL,
         brief=True,
     )
 
 
-def _signal_and_gates(shape: tuple[int, ...], draw: Draw) -> list[Tensor]:
+def _gates_and_signal(shape: tuple[int, ...], draw: Draw) -> list[Tensor]:
     return [draw.uniform(*shape, low=0.9), draw.normal(*shape)]
 
 
 def _gate_for_each_step(shape: tuple[int, ...], dim: int, case: str) -> Benchmark:
     peers = [Peer("accelerated-scan", _accelerated_scan, "accelerated_scan", ("cuda",))] if dim == -1 else []
-    inputs = partial(_signal_and_gates, shape)
+    inputs = partial(_gates_and_signal, shape)
     return Benchmark("linear_scan", case, partial(linear_scan, dim=dim), inputs, _ADDITION, peers)
 
 
@@ -114,8 +124,7 @@ def _rotations(shape: tuple[int, ...], draw: Draw) -> list[Tensor]:
 
 def _copy_of_the_bytes(*inputs: Tensor) -> Callable[[], Tensor]:
     """It reads and writes as many as an estimator does, with its two results."""
-    moved = sum(each.nbytes for each in inputs) + 2 * inputs[0].nbytes
-    return inputs[0].new_zeros(moved // 2, dtype=torch.uint8).clone
+    return copy_kernel(sum(each.nbytes for each in inputs) // 2 + inputs[0].nbytes, inputs[0].device)
 
 
 def _tokens(draw: Draw) -> list[Tensor]:
@@ -166,7 +175,10 @@ BENCHMARKS = [
     *[_constant_discount(*layout, dtype) for dtype in (torch.float32, torch.bfloat16) for layout in _LAYOUTS],
     *[_time_major(SWEEP_ELEMENTS // width, width) for width in (3, 8, 16, 31)],
     *[_swept(*layout) for layout in islice(random_layouts(SWEEP_SEED), SWEEP_LAYOUTS)],
-    *[_gate_for_each_step(each, -1, _label(each, -1)) for each in ((131_072, 1024), (32_768, 4096), (2048, 65_536))],
+    *[
+        _gate_for_each_step(each, -1, _label(each, -1))
+        for each in ((131_072, 1024), (32_768, 4096), (2048, 65_536))
+    ],
     _gate_for_each_step((16, 4096, 1024), 1, "16 x 4,096 x 1,024, middle dim"),
     Benchmark(
         "linear_scan",
@@ -174,9 +186,18 @@ BENCHMARKS = [
         partial(_on_pairs, linear_scan),
         partial(_rotations, (8, 1024, 4096)),
         _ADDITION,
-        [Peer("accelerated-scan", partial(_on_pairs, _complex_accelerated_scan), "accelerated_scan", as_graph=True)],
+        [
+            Peer(
+                "accelerated-scan",
+                partial(_on_pairs, _complex_accelerated_scan),
+                "accelerated_scan",
+                as_graph=True,
+            )
+        ],
     ),
-    *higher_derivatives("linear_scan", "4,096 x 4,096", linear_scan, partial(_signal_and_gates, (4096, 4096))),
+    *higher_derivatives(
+        "linear_scan", "4,096 x 4,096", linear_scan, partial(_gates_and_signal, (4096, 4096))
+    ),
     Benchmark(
         "gae",
         "2,048 steps x 4,096 environments",

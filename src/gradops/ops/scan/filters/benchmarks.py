@@ -6,7 +6,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer, higher_derivatives, tiny_call, via_cpu
+from gradops._core.benchmarks import (
+    COPY_KERNEL,
+    Benchmark,
+    Limit,
+    Peer,
+    higher_derivatives,
+    tiny_call,
+    via_cpu,
+)
 from gradops._core.cases import Draw
 from gradops.ops.scan.filters.api import lfilter, sosfilt
 
@@ -54,7 +62,7 @@ def _in_scipy(name: str, x: Tensor, *coefficients: Tensor) -> Callable[[], objec
 
 
 def _on_the_gpu(case: str, inputs: Callable[[Draw], list[Tensor]], *peers: Peer) -> Benchmark:
-    return Benchmark("lfilter", case, _lfilter, inputs, COPY, peers, expected=via_cpu(_lfilter))
+    return Benchmark("lfilter", case, _lfilter, inputs, COPY_KERNEL, peers, expected=via_cpu(_lfilter))
 
 
 def _on_the_cpu(
@@ -78,7 +86,9 @@ BENCHMARKS = [
     _on_the_gpu("order 32, 256 x 16,000", partial(_with_filter, 256, 16_000, 32)),
     _on_the_gpu(f"255 taps, {ROWS} x {LENGTH // 10:,}", _with_taps),
     *higher_derivatives("lfilter", f"biquad, {_SIZE}", _lfilter, _BIQUAD),
-    Benchmark("sosfilt", f"4 sections, {_SIZE}", _sosfilt, _with_sections, COPY, expected=via_cpu(_sosfilt)),
+    Benchmark(
+        "sosfilt", f"4 sections, {_SIZE}", _sosfilt, _with_sections, COPY_KERNEL, expected=via_cpu(_sosfilt)
+    ),
     _on_the_cpu("lfilter", f"biquad, {_SIZE}", _lfilter, _BIQUAD),
     _on_the_cpu("lfilter", f"order 8, {_SIZE}", _lfilter, _ORDER_8),
     _on_the_cpu("sosfilt", f"4 sections, {_SIZE}", _sosfilt, _with_sections),

@@ -154,7 +154,9 @@ def _gates_up_to(size: float) -> Gates:
 
 
 @plan
-def _plan_scan(dtype: torch.dtype, gates: Gates, dim: int, reverse: bool, starts: bool, *inputs: Operand | None) -> Sweep:
+def _plan_scan(
+    dtype: torch.dtype, gates: Gates, dim: int, reverse: bool, starts: bool, *inputs: Operand | None
+) -> Sweep:
     return sweep_launch(kernels.scan, dtype, gates, dim, inputs, descending=reverse, flags_start=starts)
 
 
@@ -163,7 +165,9 @@ def _plan_backward(
     dtype: torch.dtype, log_gates: bool, dim: int, reverse: bool, starts: bool, *inputs: Operand | None
 ) -> Sweep:
     gates = Gates(are_logarithms=log_gates)
-    return sweep_launch(kernels.scan_backward, dtype, gates, dim, inputs, descending=not reverse, flags_start=starts)
+    return sweep_launch(
+        kernels.scan_backward, dtype, gates, dim, inputs, descending=not reverse, flags_start=starts
+    )
 
 
 @plan

@@ -1,4 +1,4 @@
-"""The recurrence and its backward pass. Each names its operands in a class, which serves their strides too."""
+"""The recurrence and its backward pass. Each names its operands, and their strides, in a class."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,16 @@ import triton.language as tl
 from gradops.ops.scan.gpu.numbers import cast, conjugate, is_nonzero, plus, product, select, zero_unless
 from gradops.ops.scan.gpu.runs import gates_of, scan_tile, starting_state
 from gradops.ops.scan.gpu.sweep import first_tile, sweep
-from gradops.ops.scan.gpu.tiles import Extent, Tile, is_first, load, steps_left, store, store_rows, sum_of_steps
+from gradops.ops.scan.gpu.tiles import (
+    Extent,
+    Tile,
+    is_first,
+    load,
+    steps_left,
+    store,
+    store_rows,
+    sum_of_steps,
+)
 
 
 class _Scan(NamedTuple):

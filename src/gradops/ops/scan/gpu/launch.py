@@ -43,20 +43,22 @@ class Tiling:
     STEPS: int
     RUNS: int
     RUN: int
+    THREADS: int
     LANE_VECTOR: int
     STEP_VECTOR: int
     """How many neighbours a thread moves at once, across lanes and along time."""
     DIRECT: bool
-    """Whether a thread reads its own run across lanes. Else threads read in order, and exchange their cells."""
-    IN_WARPS: bool
+    """Whether a thread reads its own run across lanes. Else threads read in order, and exchange cells."""
     OUTER: int
-    THREADS: int
-    X: int
     INNER: int
+    """A tile's rows, as they are dealt to threads before and after its runs. Only direct lanes come after."""
+    IN_WARPS: bool
+    """Whether all the runs of a row lie in one warp."""
     ONE_TILE: bool
     STAGES: int
     WINDOW: int
     TESTS_TILES: bool
+    """Whether a tile that lies inside its rows takes a branch with no test for each cell."""
     DESCENDING: bool
     FLAG_LAG: int
     """How many steps back in the sweep lies the flag that cuts a step from the one before."""
@@ -102,18 +104,17 @@ def sweep_launch(
         STEPS=shape.steps,
         RUNS=shape.steps // shape.run,
         RUN=shape.run,
+        THREADS=shape.threads,
         LANE_VECTOR=problem.lane_vector,
         STEP_VECTOR=problem.step_vector,
         DIRECT=shape.is_direct,
         IN_WARPS=not shape.is_direct and 1 < shape.steps // shape.run <= tile_sizes.WARP,
-        THREADS=shape.threads,
-        X=tile_sizes.FORCED.get('x', 0),
         OUTER=shape.items * (1 if shape.is_direct else shape.lanes),
         INNER=shape.lanes if shape.is_direct else 1,
         ONE_TILE=tiles == 1,
         STAGES=shape.stages,
         WINDOW=shape.window,
-        TESTS_TILES=tile_sizes.FORCED.get('tests', bool(shape.window)),
+        TESTS_TILES=bool(shape.window),
         DESCENDING=descending,
         FLAG_LAG=int(flags_start == descending),
         PARTS=parts,
@@ -129,11 +130,12 @@ def sweep_launch(
     # Operands with equal strides share them, and so share the arithmetic of their addresses.
     distinct = tuple(dict.fromkeys(strides))
     sources = tuple(tl.constexpr(distinct.index(each)) for each in strides)
-    launch = partial(Launch, kernel, extent=extent, strides=distinct, sources=sources, TILING=tiling, **options)
+    fixed = {"extent": extent, "strides": distinct, "sources": sources, "TILING": tiling, **options}
     if not shape.window:
-        return Sweep(launch(blocks, board_ptr=None), 1)
-    words = COUNTER_WORDS.value + scans * words_a_post(parts, is_plain, tiling.CARRY) * blocks * tiles * shape.lanes
-    return Sweep(partial(_run_with_a_board, launch(blocks * tiles), words), tiles)
+        return Sweep(Launch(kernel, blocks, board_ptr=None, **fixed), 1)
+    posts = scans * blocks * tiles * shape.lanes
+    words = COUNTER_WORDS.value + posts * words_a_post(parts, is_plain, tiling.CARRY)
+    return Sweep(partial(_run_with_a_board, Launch(kernel, blocks * tiles, **fixed), words), tiles)
 
 
 def _run_with_a_board(launch: Launch, words: int, out: Tensor, *operands: Any) -> None:

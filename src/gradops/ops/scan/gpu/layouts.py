@@ -36,7 +36,7 @@ def describe(
     lane_sizes, *of_lanes = _merged(lane_dims, shape, all_strides)
     item_count, lane_count = math.prod(item_sizes), math.prod(lane_sizes)
 
-    strides = []
+    strides: list[Strides] = []
     for items, lanes, own in zip(of_items, of_lanes, all_strides, strict=True):
         if own[dim] == 1 or (length == 1 and not strides):  # the output is never constant
             strides.append(Strides(items, lanes, None))
@@ -44,10 +44,12 @@ def describe(
             is_dense = bool(lane_dims) and lanes == _dense_strides(lane_sizes)
             strides.append(Strides(items, None if is_dense else lanes, (own[dim],) if own[dim] else ()))
 
-    widest = 1 if small else tile_sizes.FORCED.get('vector') or (1 if dtype.is_complex else VECTOR_BYTES // dtype.itemsize)
-    along, across = [each for each in strides if each.steps is None], [each for each in strides if each.lanes is None]
+    widest = 1 if small or dtype.is_complex else VECTOR_BYTES // dtype.itemsize
+    along = [each for each in strides if each.steps is None]
+    across = [each for each in strides if each.lanes is None]
     step_vector = math.gcd(widest, length, *_numbers(along)) if along else 1
     lane_vector = math.gcd(widest, WIDEST_LANE_VECTOR, lane_count, *_numbers(across)) if across else 1
+    vector_bytes = (lane_vector if lane_dims else step_vector) * _bytes_held(dtype)
     varying = [each[2] for each, own in zip(inputs, strides[1:], strict=True) if each and own.steps != ()]
     problem = tile_sizes.Problem(
         items=item_count,
@@ -56,13 +58,17 @@ def describe(
         lane_vector=lane_vector,
         step_vector=step_vector,
         transposes=bool(lane_dims and along),
-        is_aligned=(lane_vector if lane_dims else step_vector) * max(dtype.itemsize, 4) >= (8 if dtype.is_complex else VECTOR_BYTES),
-        cell_bytes=max(sum(1 if each == torch.bool else max(each.itemsize, 4) for each in varying), dtype.itemsize, 4),
+        is_aligned=vector_bytes >= VECTOR_BYTES or dtype.is_complex,
+        cell_bytes=max(sum(map(_bytes_held, varying)), _bytes_held(dtype)),
     )
     # No kernel reads the outermost sizes. They learn alignments from the vectors, and so need no hints.
     extent = Extent(item_count, lane_count, length, (0, *item_sizes[1:]), (0, *lane_sizes[1:]))
     in_vectors = tuple(_in_vectors(each, step_vector, lane_vector) for each in strides)
     return unhinted(extent), unhinted(in_vectors), problem
+
+
+def _bytes_held(dtype: torch.dtype) -> int:
+    return 1 if dtype == torch.bool else max(dtype.itemsize, 4)
 
 
 def _lane_dimensions(shape: Ints, dim: int, batch: list[int], input_strides: Ints) -> list[int]:
@@ -85,4 +91,4 @@ def _numbers(strides: list[Strides]) -> list[int]:
 
 def _in_vectors(strides: Strides, step_vector: int, lane_vector: int) -> Strides:
     vector = step_vector if strides.steps is None else lane_vector if strides.lanes is None else 1
-    return Strides(*[field and tuple(number // vector for number in field) for field in strides])
+    return Strides._make(field and tuple(number // vector for number in field) for field in strides)

@@ -12,7 +12,16 @@ import triton.language as tl
 
 from gradops._core.gpu import any_lane
 from gradops._core.waiting import as_volatile, load_afresh
-from gradops.ops.scan.gpu.maps import CUT, Map, accumulate, compose, fields_of, from_fields, last_of, normalised
+from gradops.ops.scan.gpu.maps import (
+    CUT,
+    Map,
+    accumulate,
+    compose,
+    fields_of,
+    from_fields,
+    last_of,
+    normalised,
+)
 from gradops.ops.scan.gpu.numbers import select
 from gradops.ops.scan.gpu.tiles import Tile
 
@@ -51,7 +60,7 @@ def next_board(board_ptr: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _as_words(maps: Map, TILING: tl.constexpr) -> tl.tuple:
-    if TILING.CARRY == tl.float32:  # the gate is not negative
+    if tl.float32 == TILING.CARRY:  # the gate is not negative
         gate, value = maps.gate[0].to(tl.int32, bitcast=True), maps.value[0].to(tl.uint32, bitcast=True)
         return (gate.to(tl.int64) << 32 | value.to(tl.int64),)
     else:
@@ -62,7 +71,7 @@ def _as_words(maps: Map, TILING: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _from_words(words: tl.tuple, TILING: tl.constexpr) -> Map:
-    if TILING.CARRY == tl.float32:
+    if tl.float32 == TILING.CARRY:
         fields = [half.to(tl.int32).to(tl.float32, bitcast=True) for half in (words[0] >> 32, words[0])]
     else:
         fields = [word.to(tl.float64, bitcast=True) for word in words]
@@ -99,7 +108,9 @@ def _posts(
 ) -> tl.tuple:
     """Where these tiles' first words lie, and the stride from word to word."""
     first = tile.block.to(tl.int64) * tl.cdiv(tile.extent.length, TILING.STEPS)
-    return board_ptr + (first + numbers) * TILING.LANES + lanes, tl.num_programs(0).to(tl.int64) * TILING.LANES
+    return board_ptr + (first + numbers) * TILING.LANES + lanes, tl.num_programs(0).to(
+        tl.int64
+    ) * TILING.LANES
 
 
 @triton.jit

@@ -46,7 +46,9 @@ def normalised(maps: Map) -> Map:
     if exponent.dtype == tl.int32:
         gate, shift = wide.frexp(gate, False)
         exponent += shift
-    return Map(gate, tl.where(exponent < CUT // 2, CUT, wide.clamp(exponent, wide.LARGEST_EXPONENT)), maps.value)
+    return Map(
+        gate, tl.where(exponent < CUT // 2, CUT, wide.clamp(exponent, wide.LARGEST_EXPONENT)), maps.value
+    )
 
 
 @triton.jit
@@ -82,7 +84,11 @@ def accumulate(maps: Map, PLAIN: tl.constexpr) -> Map:
         elif len(fields) == 3:
             return from_fields(tl.associative_scan((fields[0], fields[1], fields[2]), 1, _compose_real))
         else:
-            return from_fields(tl.associative_scan((fields[0], fields[1], fields[2], fields[3], fields[4]), 1, _compose_complex))
+            return from_fields(
+                tl.associative_scan(
+                    (fields[0], fields[1], fields[2], fields[3], fields[4]), 1, _compose_complex
+                )
+            )
 
 
 @triton.jit

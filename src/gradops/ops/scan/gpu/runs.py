@@ -18,7 +18,9 @@ from gradops.ops.scan.gpu.tiles import Tile
 def starting_state(initial: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
     """From cells that are constant in time, the state to carry into the first tile."""
     runs = [part.reshape(part.shape[0], 1, part.shape[2]) for part in cast(initial, TILING.CARRY)]
-    return [part.broadcast_to(TILING.OUTER, TILING.RUNS if TILING.IN_WARPS else 1, TILING.INNER) for part in runs]
+    return [
+        part.broadcast_to(TILING.OUTER, TILING.RUNS if TILING.IN_WARPS else 1, TILING.INNER) for part in runs
+    ]
 
 
 @triton.jit
@@ -63,7 +65,7 @@ def scan_tile(
     else:
         befores, carried = [_shifted(part) for part in cast(ends, TILING.FLOAT)], last_of(ends)
 
-    states = (select(run == 0, cast(state, TILING.FLOAT), cast(befores, TILING.FLOAT)),)
+    states: tl.tuple = (select(run == 0, cast(state, TILING.FLOAT), cast(befores, TILING.FLOAT)),)
     for place in tl.static_range(len(values)):
         states += (_step(states[place], first_gates[place], values[place], links[place][0], TILING),)
     return _cells(states[1:], TILING), _cells(states[: len(values)], TILING), carried
@@ -116,7 +118,7 @@ def _last_two(
 
 @triton.jit
 def _places(cells: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
-    """For each place of a run, in the order of the sweep, its parts of shape (items, runs, lanes)."""
+    """For each place of a run, in the order of the sweep, its parts of shape (OUTER, runs, INNER)."""
     parts = [_unstacked(part, TILING.RUN) for part in cells]
     places: tl.tuple = ()
     for place in tl.static_range(len(parts[0])):
@@ -138,15 +140,15 @@ def _cells(places: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
 @triton.jit
 def _unstacked(cells: tl.tensor, RUN: tl.constexpr) -> tl.tuple:
     """Splitting is what makes Triton deal each run to one thread."""
-    ITEMS: tl.constexpr = cells.shape[0]
+    OUTER: tl.constexpr = cells.shape[0]
     RUNS: tl.constexpr = cells.shape[1]
-    LANES: tl.constexpr = cells.shape[2]
+    INNER: tl.constexpr = cells.shape[2]
     if RUN == 1:
-        return (cells.reshape(ITEMS, RUNS, LANES),)
+        return (cells.reshape(OUTER, RUNS, INNER),)
     elif cells.shape[3] == 1:
         return _unstacked(cells, RUN // 2) + _unstacked(cells, RUN // 2)
     else:
-        earlier, later = cells.reshape(ITEMS, RUNS, LANES, 2, RUN // 2).permute(0, 1, 2, 4, 3).split()
+        earlier, later = cells.reshape(OUTER, RUNS, INNER, 2, RUN // 2).permute(0, 1, 2, 4, 3).split()
         return _unstacked(earlier, RUN // 2) + _unstacked(later, RUN // 2)
 
 

@@ -6,7 +6,6 @@ from gradops._core.gpu import CAN_FETCH_AHEAD
 from gradops._core.layout import cdiv, next_power_of_two
 from gradops._core.variants import is_small, tile_length
 
-FORCED = {}
 WARP = 32
 # Longer runs leave fewer maps to compose, and registers for fewer programs.
 RUN_BYTES, SHORT_RUN = 128, 8
@@ -17,7 +16,7 @@ SMALLEST_TILE = 1024
 # Memory is kept busy by so many threads that loop, or by a quarter of them if they fetch tiles ahead.
 ENOUGH_THREADS = 1 << 18
 # With fewer programs than this, it pays to give each tile its own, unless a row has few tiles.
-ENOUGH_PROGRAMS, FEW_TILES = 300, 8
+ENOUGH_PROGRAMS, FEW_TILES, FEW_CHAINS = 300, 8, 6
 # The anchors of a row wait for each other in turn, so all rows' windows together must hold so many cells.
 CELLS_IN_WINDOWS, MOST_POSTS_A_THREAD, WIDEST_WINDOW = 1 << 19, 8, 512
 
@@ -65,20 +64,22 @@ class Shape(NamedTuple):
 
 
 def choose_shape(problem: Problem) -> Shape:
-    if "shape" in FORCED:
-        return FORCED["shape"]
     if is_small(problem.items * problem.lanes, problem.length):
         steps = tile_length(problem.items, problem.length)
         return _one_tile(1, steps, min(steps, SMALL_RUN), WARP)
     lanes = min(next_power_of_two(problem.lanes), WARP)
     programs, can_fetch = problem.programs(lanes), problem.is_aligned and CAN_FETCH_AHEAD
     is_long = problem.length * lanes > FEW_TILES * 4 * WARP * problem.run
-    if is_long and programs < (ENOUGH_PROGRAMS // 3 if can_fetch and lanes == WARP else ENOUGH_PROGRAMS):
+    if lanes == WARP:
+        enough = ENOUGH_PROGRAMS // 3 if can_fetch else ENOUGH_PROGRAMS
+    else:
+        enough = ENOUGH_PROGRAMS if can_fetch else 4 * ENOUGH_PROGRAMS
+    if is_long and programs < enough:
         return _looking_back(problem, lanes)
     fetches = can_fetch and (programs < ENOUGH_PROGRAMS or not problem.is_light)
-    if lanes == WARP and not problem.transposes and not fetches:
-        if problem.lanes > WARP or problem.lane_vector == 1 or problem.length <= 2 * SHORT_RUN:
-            return _direct(problem)
+    suits_direct = problem.lanes > WARP or problem.lane_vector == 1 or problem.length <= 2 * SHORT_RUN
+    if lanes == WARP and suits_direct and not problem.transposes and not fetches:
+        return _direct(problem)
     return _looping(problem, lanes, fetches)
 
 
@@ -121,9 +122,15 @@ def _direct(problem: Problem) -> Shape:
 
 
 def _looking_back(problem: Problem, lanes: int) -> Shape:
+    """Each block of rows is a chain of tiles. The fewer the chains, the larger their tiles must be."""
+    if problem.is_light and problem.lanes > 4 * WARP and problem.programs(lanes) > 4 * FEW_CHAINS:
+        lanes *= 2
     is_wide, chains = 2 * lanes >= WARP, problem.programs(lanes)
-    threads = (8 if is_wide and chains <= 2 and problem.is_light else 4) * WARP
-    run = problem.run * (2 if not problem.is_light or (lanes > 1 and problem.lane_vector > 1) else 1)
+    is_starved = lanes > 1 and chains <= FEW_CHAINS and problem.is_light
+    threads = (8 if is_starved and (is_wide or problem.lane_vector == 1) else 4) * WARP
+    run = problem.run * (
+        2 if is_starved or not problem.is_light or (lanes > 1 and problem.lane_vector > 1) else 1
+    )
     is_direct = is_wide and problem.lane_vector == 1 and not problem.transposes
     runs = threads // lanes
     wanted = next_power_of_two(CELLS_IN_WINDOWS // (chains * threads * run))

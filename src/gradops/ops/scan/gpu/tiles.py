@@ -1,6 +1,6 @@
 """Loads and stores tiles, in whichever order suits each operand's memory.
 
-A tile's cells have the shape (items, runs, lanes, places): its steps are cut into runs, and a place is a
+A tile's cells have the shape (OUTER, runs, INNER, places): its steps are cut into runs, and a place is a
 step of a run. Runs follow the order of the sweep, so the steps that do not exist come last. Places follow
 the order of memory, which is vectorised only upwards.
 """
@@ -91,7 +91,11 @@ def _is_inside(tile: Tile, TILING: tl.constexpr, AHEAD: tl.constexpr) -> tl.tens
     if TILING.ONE_TILE:
         return has_items
     else:
-        return has_items & (_remaining(tile, TILING) >= TILING.STEPS + AHEAD * (AHEAD > 0)) & (tile.number >= -AHEAD)
+        return (
+            has_items
+            & (_remaining(tile, TILING) >= TILING.STEPS + AHEAD * (AHEAD > 0))
+            & (tile.number >= -AHEAD)
+        )
 
 
 @triton.jit
@@ -147,7 +151,7 @@ def _cells(
     PARTS: tl.constexpr,
     INSIDE: tl.constexpr,
 ) -> tl.tuple:
-    """Their addresses, and which exist. They are flat, which alone makes every Triton deal them out in order."""
+    """Their addresses, and which exist. Only flat ones does every Triton deal out in order."""
     item_count, lane_count, length, item_sizes, lane_sizes = tile.extent
     IS_CONSTANT: tl.constexpr = strides.steps is not None and len(strides.steps) == 0
     VECTOR: tl.constexpr = (
@@ -187,8 +191,6 @@ def _cells(
                 exists &= (own + known != (TILING.RUN - 1 if TILING.DESCENDING else 0)) | (tile.number > 0)
         stride = 1 if strides.steps is None else tl.cast(strides.steps[0], tl.int64) * VECTOR
         offsets += (first + own) * stride
-        if VECTOR == 1 and strides.steps is not None and TILING.X == 0:
-            offsets = tl.maximum(offsets, -(1 << 62))  # or the compiler would keep every cell's address
         return ptr + (offsets + known.to(tl.int64) * stride) * PARTS, exists
 
 
