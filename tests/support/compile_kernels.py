@@ -68,7 +68,8 @@ def main(architecture, *options):
             gradops.nn.AveragePrecisionLoss()(x, [0, 0])
         built += largest + others
     for each in built:
-        if each.name in ("accumulate", "distribute"):
+        looks_back = each.name in ("scan", "scan_backward", "estimate") and "atomic_rmw" in each.asm["ttgir"]
+        if looks_back or each.name in ("accumulate", "distribute"):
             assert_waits_on_memory(each)
     print(triton.__version__, *{each.name for each in built})
 

@@ -17,12 +17,14 @@ def largest_calls(dtype):
     yield gradops.masked_softmax(columns(32, 1024), rows(32, 1024, dtype=torch.bool))
     yield gradops.masked_softmax(columns(32, 16384))
 
-    for shape, dim in ((1024, 2048), 0), ((64, 32768), 1):  # so few programs fetch tiles ahead
+    for shape in (1, 256, 4096), (304, 8192), (1, 1 << 15, 16):  # two fetch tiles ahead, and one looks back
         x = rows(*shape)
-        yield gradops.discounted_cumsum(x, 0.5, dim)
-        yield gradops.linear_scan(x, x, dim=dim)
-        yield gradops.gae(x, x, x, x > 0, dim=dim)[0].detach()
-    yield gradops.gae(x, x, x, x, x, dim=dim, gamma=x, lam=x)[0].detach()
+        yield gradops.discounted_cumsum(x, 0.5, 1)
+        yield gradops.linear_scan(x, x, 1)
+        yield gradops.gae(x, x, x, x > 0, dim=1)[0].detach()
+        yield gradops.gae(x, x, x, x, x, dim=1, gamma=x, lam=x, mask=x > 0)[0].detach()
+        yield gradops.gae(x, x, dim=1, mask=x > 0, last_value=0.0)[0].detach()
+    yield gradops.lfilter(rows(3), rows(3) + 1, rows(64, 1 << 16))
 
     yield gradops.soft_histogram(rows(1 << 20), 8191, 0.0, 1.0)
     for bins in 511, 65536:
