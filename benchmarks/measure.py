@@ -10,7 +10,7 @@ import store
 import torch
 from peers import with_all_peers
 from targets import targets_of
-from verdicts import first_call_verdicts, ragged_verdicts, verdicts
+from verdicts import first_call_verdicts, layout_verdicts, ragged_verdicts, verdicts
 
 import gradops
 from gradops.bench.run import Run, built_in_benchmarks, run_benchmarks
@@ -70,6 +70,8 @@ def print_verdicts(device: str, run: Run) -> None:
         name = store.name_of(result)
         for verdict in verdicts(result, targets_of(device, name)):
             print(f"{name}: {verdict}")
+    for verdict in layout_verdicts(run.results):
+        print(f"scan_layouts: {verdict}")
     for call in run.first_calls:
         for verdict in first_call_verdicts(call):
             print(f"{store.name_of(call)}: {verdict}")

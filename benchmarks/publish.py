@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import store
 from targets import targets_of
-from verdicts import Verdict, first_call_verdicts, ragged_verdicts, verdicts
+from verdicts import Verdict, first_call_verdicts, layout_ratios, layout_verdicts, ragged_verdicts, verdicts
 
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import OURS, Result
@@ -35,8 +36,10 @@ HEADLINES = [
     "gather, 1,048,576 x 32 float32, 4,194,304 uniform",
     "soft_dtw, 512 x 256 x 2",
 ]
-# These families' targets are for CUDA graphs, and none of their rows has two peers.
-BY_GRAPHS = "sort", "retrieval"
+# These families' targets are for CUDA graphs.
+BY_GRAPHS = "sort", "retrieval", "scan"
+# These have too many rows to list.
+SUMMARISED = "sort_patterns", "scan_layouts"
 # A peer that is nearer than this is level with us.
 NOISE = 1.03
 
@@ -120,6 +123,12 @@ def peer_cell(result: Result, kind: str) -> str:
     return f"{best[0]}: {duration(best[1])}" if best else ""
 
 
+def both_peer_cells(result: Result) -> str:
+    """The second names its peer only if that is another."""
+    forward, training = peer_cell(result, "forward"), peer_cell(result, "training")
+    return " / ".join(filter(None, (forward, training.removeprefix(f"{forward.partition(': ')[0]}: "))))
+
+
 def against_the_limit(result: Result) -> str:
     return f"{result.ratio():.2f}\N{MULTIPLICATION SIGN} {result.limit}"
 
@@ -164,9 +173,7 @@ def graph_timings(device: Device, results: Iterable[Result]) -> str:
             graph_cell(result, "training_graph"),
             " / ".join(map(duration, filter(None, (ours.forward, ours.training)))),
             f"{ours.peak_bytes / 2**20:,.0f}",
-            " / ".join(
-                filter(None, (peer_cell(result, "forward"), peer_cell(result, "training").partition(": ")[2]))
-            ),
+            both_peer_cells(result),
             met(device, result),
         ]
 
@@ -196,6 +203,21 @@ def hard_inputs(gpu: Device) -> str:
     shapes = dict.fromkeys(label(each)[1].split(", ")[0] for each in patterns)
     rows = ([shape, *[cell(slowest[shape][each]) for each in ("l2", "kl", "isotonic")]] for shape in shapes)
     return table("Shape | `soft_rank`, l2 | `soft_rank`, kl | `isotonic_regression`", rows)
+
+
+def scan_layouts(gpu: Device) -> str:
+    def row(name: str, results: list[Result]) -> list[str]:
+        ratios = np.percentile(layout_ratios(results), [50, 90, 100])
+        found = "; ".join(map(str, layout_verdicts(results)))
+        return [name + gpu.mark(results[0]), str(len(results)), *[f"{each:.2f}" for each in ratios], found]
+
+    swept = [each for each in gpu.results("scan") if each.name == "scan_layouts"]
+    groups = {"All": swept}
+    for result in sorted(swept, key=lambda each: (each.case.endswith("bfloat16"), " x 1, " not in each.case)):
+        width = "width 1" if " x 1, " in result.case else "wider"
+        groups.setdefault(f"{result.case.rpartition(', ')[2]}, {width}", []).append(result)
+    heading = "Layouts | Count | Median | 90th percentile | Slowest | Targets"
+    return table(heading, (row(*each) for each in groups.items()))
 
 
 def recurrence_passes(gpu: Device, results: Iterable[Result]) -> str:
@@ -313,7 +335,7 @@ def tables() -> dict[str, str]:
     tiny = [each for each in gpu.results() if each.case.startswith("tiny call")]
     families = {
         name: (graph_timings if name in BY_GRAPHS else timings)(
-            gpu, (each for each in gpu.results(name) if each not in tiny and each.name != "sort_patterns")
+            gpu, (each for each in gpu.results(name) if each not in tiny and each.name not in SUMMARISED)
         )
         for name in gpu.families
     }
@@ -321,6 +343,7 @@ def tables() -> dict[str, str]:
         "headlines": headlines(gpu),
         "settings": settings(gpu, cpu),
         "hard inputs": hard_inputs(gpu),
+        "scan layouts": scan_layouts(gpu),
         "recurrence passes": recurrence_passes(
             gpu, (each for each in gpu.results(recurrences.NAME) if each not in tiny)
         ),

@@ -43,6 +43,14 @@ MOST_SECONDS_LOST = {
     "discounted_cumsum": 5,
 }
 
+# For the scans' random layouts: the most that a share of them may take, as a multiple of a copy.
+LAYOUT_PERCENTILES = {50: 1.1, 90: 1.5}
+
+
+def _each_pass(most: float) -> Targets:
+    return Targets(forward=most, backward=most, as_graph=True)
+
+
 _ONE_LAUNCH = Targets(forward=2.5, both=2.5)
 _HIGHER_DERIVATIVE = Targets(forward=5, memory=4, as_graph=True)
 _LONG_RANKS = Targets(forward=1.8, as_graph=True)
@@ -90,19 +98,26 @@ TARGETS = {
         # retrieval
         "soft_ndcg, 4,096 x 1,000": Targets(lead=1.5, mib=200, as_graph=True),
         # scan. bfloat16 may take a fifth more than float32.
-        "discounted_cumsum, 4,194,304 x 32, last dim, float32": Targets(forward=1.1, backward=1.1),
-        "discounted_cumsum, 131,072 x 1,024, last dim, float32": Targets(forward=1.1, backward=1.1),
-        "discounted_cumsum, 89,344 x 1,500, last dim, float32": Targets(forward=1.2, backward=1.2),
-        "discounted_cumsum, 1,024 x 131,072, first dim, float32": Targets(forward=1.15, backward=1.15),
-        "discounted_cumsum, 2,048 x 4,096, first dim, float32": Targets(forward=2.5, backward=2.5),
-        "discounted_cumsum, 8 x 16,777,216, last dim, float32": Targets(forward=1.7, backward=1.7),
-        "discounted_cumsum, 4,194,304 x 32, last dim, bfloat16": Targets(forward=1.32, backward=1.32),
-        "discounted_cumsum, 131,072 x 1,024, last dim, bfloat16": Targets(forward=1.32, backward=1.32),
-        "discounted_cumsum, 89,344 x 1,500, last dim, bfloat16": Targets(forward=1.44, backward=1.44),
-        "discounted_cumsum, 1,024 x 131,072, first dim, bfloat16": Targets(forward=1.38, backward=1.38),
-        "discounted_cumsum, 2,048 x 4,096, first dim, bfloat16": Targets(forward=3, backward=3),
-        "discounted_cumsum, 8 x 16,777,216, last dim, bfloat16": Targets(forward=2.04, backward=2.04),
-        "linear_scan, *, last dim": Targets(forward=1.15),
+        "discounted_cumsum, 4,194,304 x 32, last dim, float32": _each_pass(1.1),
+        "discounted_cumsum, 131,072 x 1,024, last dim, float32": _each_pass(1.1),
+        "discounted_cumsum, 89,344 x 1,500, last dim, float32": _each_pass(1.2),
+        "discounted_cumsum, 1,024 x 131,072, first dim, float32": _each_pass(1.15),
+        "discounted_cumsum, 2,048 x 4,096, first dim, float32": _each_pass(2.5),
+        "discounted_cumsum, 8 x 16,777,216, last dim, float32": _each_pass(1.2),
+        "discounted_cumsum, 4,194,304 x 32, last dim, bfloat16": _each_pass(1.32),
+        "discounted_cumsum, 131,072 x 1,024, last dim, bfloat16": _each_pass(1.32),
+        "discounted_cumsum, 89,344 x 1,500, last dim, bfloat16": _each_pass(1.44),
+        "discounted_cumsum, 1,024 x 131,072, first dim, bfloat16": _each_pass(1.38),
+        "discounted_cumsum, 2,048 x 4,096, first dim, bfloat16": _each_pass(3),
+        "discounted_cumsum, 8 x 16,777,216, last dim, bfloat16": _each_pass(1.44),
+        "discounted_cumsum, * x ?, first dim, float32": _each_pass(1.6),
+        "discounted_cumsum, * x ??, first dim, float32": _each_pass(1.6),
+        "linear_scan, *, last dim": Targets(forward=1.15, as_graph=True),
+        "linear_scan, *, complex64": Targets(forward=1.15, lead=1.3, as_graph=True),
+        "gae, *, masked": Targets(forward=1.5, as_graph=True),
+        "vtrace, *": Targets(forward=1.5, as_graph=True),
+        "lfilter, biquad, 64 x 480,000": Targets(forward=4, both=12, as_graph=True),
+        "lfilter, tiny call, *": _ONE_LAUNCH,
         "discounted_cumsum, tiny call, *": _ONE_LAUNCH,
         "linear_scan, tiny call, *": _ONE_LAUNCH,
         "gae, tiny call, *": _ONE_LAUNCH,
@@ -147,6 +162,7 @@ TARGETS = {
         "recurrence, tanh cell, 1,024 x 512, time first": Targets(beside=("tutorial", 1.3)),
         "discounted_cumsum, *": Targets(forward=1),
         "gae, *": Targets(forward=1),
+        "lfilter, biquad, *": Targets(forward=1),
         "masked_softmax, causal, 4 x 1,024^2": Targets(forward=1),
         "soft_rank, 1,024 x 1,024, l2": Targets(forward=0.8),
         "soft_topk_mask, 1,024 x 1,024, *": Targets(forward=0.4),

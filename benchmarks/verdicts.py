@@ -1,14 +1,23 @@
 """Judges a result against its targets."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from targets import MOST_COMPILES, MOST_SECONDS_LOST, SECONDS_A_KERNEL, SECONDS_A_RECURRENCE, Targets
+import numpy as np
+from targets import (
+    LAYOUT_PERCENTILES,
+    MOST_COMPILES,
+    MOST_SECONDS_LOST,
+    SECONDS_A_KERNEL,
+    SECONDS_A_RECURRENCE,
+    Targets,
+)
 
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import OURS, Result
 from gradops.bench.ragged import RaggedTraining
+from gradops.ops.scan.benchmarks import SWEEP_LAYOUTS
 from gradops.recurrence import benchmarks as recurrences
 
 # The names of a forward time and of a training time, for each way of calling.
@@ -75,8 +84,12 @@ def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
         yield beside(*targets.forward_beside, with_backward=False)
     if lead := targets.lead:
         target = f"target {lead:g} x faster than every peer, with backward"
-        if peers := [seconds for name in result.peers() if (seconds := result.timings[name].training)]:
-            yield judge(target, lambda forward, both: min(peers) / getattr(ours, both), least=lead)
+        if peers := [name for name in result.peers() if result.timings[name].training]:
+            yield judge(
+                target,
+                lambda forward, both: min(1 / result.ratio(OURS, both, each) for each in peers),
+                least=lead,
+            )
         else:
             yield Verdict(target, None, "no peer ran")
     if most := targets.ms:
@@ -88,6 +101,18 @@ def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
     if targets.memory and ours.peak_bytes and (limit := result.timings[result.limit].peak_bytes):
         share = ours.peak_bytes / limit
         yield Verdict(f"memory target {targets.memory:g} x limit", share <= targets.memory, f"{share:.2f}")
+
+
+def layout_ratios(results: Iterable[Result]) -> list[float]:
+    return sorted(each.ratio(OURS, "forward_graph") for each in results if each.name == "scan_layouts")
+
+
+def layout_verdicts(results: Iterable[Result]) -> Iterator[Verdict]:
+    """Only for the whole sweep."""
+    if len(ratios := layout_ratios(results)) == SWEEP_LAYOUTS:
+        for share, most in LAYOUT_PERCENTILES.items():
+            ratio = float(np.percentile(ratios, share))
+            yield Verdict(f"target {most:g} x limit for {share}% of them", ratio <= most, f"{ratio:.2f}")
 
 
 def first_call_verdicts(call: FirstCall) -> Iterator[Verdict]:

@@ -25,8 +25,8 @@ SPELLINGS = {
     "numpy": np.float64,
     "tensor": partial(torch.tensor, dtype=torch.float64),
 }
-# It counts cells, as `band` does.
-SIZES = {"bandwidth"}
+# The first counts cells, as `band` does. For a filter's taps, a number stands for a list.
+NOT_ANNEALED = {"bandwidth", "a", "b"}
 
 
 def reals_of(info):
@@ -34,7 +34,7 @@ def reals_of(info):
     return {
         each.name: float(torch.as_tensor(each.valid).flatten()[0])
         for each in parameters(info, "cpu")
-        if each.is_real and each.valid is not None and each.name not in SIZES
+        if each.is_real and each.valid is not None and each.name not in NOT_ANNEALED
     }
 
 

@@ -100,7 +100,7 @@ class Parameter:
             found.append({"bool tensor", "int tensor"})
         elif Tensor in self.kinds:
             found.append({"int tensor"} if self.holds_integers else _REALS)
-        return set().union(*found)
+        return set().union(*found) - ({"bool tensor"} if self.has(Trait.NO_BOOL) else set())
 
     def may_have_shape(self, shape):
         """The documented rules, for a tensor whose shape follows from the input's."""

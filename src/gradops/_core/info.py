@@ -42,6 +42,7 @@ class Trait(enum.Flag):
     PER_ROW = enum.auto()  # It has the input's shape either without `dim` or with size 1 there.
     REAL = enum.auto()  # It takes floats and bools as well as integers.
     NO_LABELS = enum.auto()  # It refuses integers and bools that look like labels.
+    NO_BOOL = enum.auto()  # It refuses bools, which would be flags in the wrong place.
     COMPLEX = enum.auto()  # It takes complex tensors too.
     FLOAT8 = enum.auto()  # It takes float8 tensors too.
     NEEDED = enum.auto()  # It may be None only in another form of the call.

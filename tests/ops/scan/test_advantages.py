@@ -264,3 +264,19 @@ def test_the_estimates_carry_no_gradient(on):
     x, never = on.tensor([1.0, 2.0]).requires_grad_(), on.tensor(False)
     results = *vtrace(x, x, x, x, never, dim=0, gamma=x), *gae(x, x, dim=0, mask=~never, last_value=x[0])
     assert not any(each.requires_grad for each in results)
+
+
+ONES, FLAGS = torch.ones(2, 3), torch.zeros(2, 3, dtype=torch.bool)
+MISTAKES = {
+    "next_values must hold numbers.* missing": lambda: gae(ONES, ONES, FLAGS, FLAGS, dim=1),
+    "log_ratios must hold numbers.* missing": lambda: vtrace(ONES, ONES, ONES, FLAGS, FLAGS, dim=1),
+    "pass it as terminated=": lambda: gae(ONES, ONES, FLAGS, dim=1, last_value=0),
+    "values must have the shape of rewards": lambda: gae(ONES[:, 0], ONES, dim=1, last_value=0),
+    r"Pass last_value.squeeze\(dim\)": lambda: gae(ONES, ONES, dim=1, last_value=ONES[:, -1:]),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_common_mistake_is_named(message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        MISTAKES[message]()

@@ -272,12 +272,40 @@ def test_lists_keep_all_their_digits(device):
     assert_within_contract(found, signal.lfilter(b, a, x.cpu().double().numpy(), zi=initial)[0])
 
 
+@pytest.mark.parametrize("number", [2, 2.0, np.float32(2), torch.tensor(2)], ids=repr)
+def test_a_number_is_a_single_tap(device, number):
+    x = torch.tensor([1.0, 3.0], device=device)
+    assert_values(gradops.lfilter([1, 1], number, x), [0.5, 2])
+    assert_values(gradops.lfilter(number, [1, -1], x), [2, 8])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_list_of_arrays_is_stacked(device):
+    sections, x = signal.butter(4, 0.1, output="sos"), Draw(device).normal(2, 30)
+    assert torch.equal(gradops.sosfilt(list(sections), x), gradops.sosfilt(sections, x))
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_scipys_states_convert_as_the_docs_say(axis):
+    x, zi = (
+        Draw("cpu", torch.float64).normal(2, 2, 2),
+        Draw("cpu", torch.float64, 1).normal(2, 2, 2, 2).numpy(),
+    )
+    sections = signal.butter(4, 0.1, output="sos")
+    initial = np.moveaxis(zi, (0, axis % x.ndim + 1), (-2, -1))
+    expected = signal.sosfilt(sections, x.numpy(), axis, zi)[0]
+    assert_within_contract(gradops.sosfilt(sections, x, axis, initial=initial), expected)
+    b, a = sections[0].reshape(2, 3)
+    expected = signal.lfilter(b, a, x.numpy(), axis, zi[0])[0]
+    assert_within_contract(gradops.lfilter(b, a, x, axis, initial=np.moveaxis(zi[0], axis, -1)), expected)
+
+
 def test_tensors_in_a_list_keep_their_gradients(device):
     pole, impulse = torch.tensor(0.75, device=device, requires_grad=True), torch.eye(3, device=device)[0]
-    for y in gradops.lfilter([1], (1, -pole), impulse), gradops.sosfilt([[1, 0, 0, 1, -pole, 0]], impulse):
+    for y in gradops.lfilter(1, (1, -pole), impulse), gradops.sosfilt([[1, 0, 0, 1, -pole, 0]], impulse):
         assert_values(torch.autograd.grad(y[2], pole)[0], 1.5)
     with pytest.raises(ValueError, match=r"entries of a must have one shape, got shapes \[\(\), \(1,\)\]"):
-        gradops.lfilter([1], [1, pole[None]], impulse)
+        gradops.lfilter(1, [1, pole[None]], impulse)
 
 
 def test_a_leading_zero_on_the_gpu(gpu):

@@ -18,6 +18,7 @@ from gradops.ops.scan.advantages.arguments import (
     as_values,
     detached,
     require_one_bootstrap,
+    time_dimension,
 )
 from gradops.ops.scan.advantages.estimators import gae_by
 from gradops.ops.scan.arguments import (
@@ -170,7 +171,7 @@ def gae(
         gamma, lam: Numbers, or tensors that broadcast as the flags do.
         differentiable: The results are training targets, so they carry no gradient unless this is set.
         mask: True or 1 keeps a step. The others do not exist: they neither discount nor contribute, their
-            flags are ignored, and they get 0 in both results.
+            flags are ignored, and they get 0 in both results. `next_values` are used as given.
         last_value: The value after the last kept step: a number, 0-d, or the rewards' shape without `dim`.
             Every other step's next value is then that of the next kept step. It rules out `truncated`.
 
@@ -182,7 +183,7 @@ def gae(
     """
     require_one_bootstrap(next_values, terminated, truncated, last_value)
     rewards = as_float("rewards", rewards)
-    dim = from_end(dim, rewards)
+    dim = time_dimension(rewards, values, dim)
     rewards, gamma, gammas = number_or_tensor(rewards, "gamma", gamma, dim=dim)
     rewards, lam, lams = number_or_tensor(rewards, "lam", lam, dim=dim)
     mask = None if mask is None else as_step_mask(rewards, mask, dim)
@@ -239,7 +240,7 @@ def vtrace(
     tensor([0.8750, 1.5000, 1.0000])
     """
     rewards = as_float("rewards", rewards)
-    dim = from_end(dim, rewards)
+    dim = time_dimension(rewards, values, dim)
     rewards, gamma, gammas = number_or_tensor(rewards, "gamma", gamma, dim=dim)
     rewards, lam, lams = number_or_tensor(rewards, "lam", lam, dim=dim)
     tensors = detached(

@@ -76,9 +76,10 @@ def per_row(x: Tensor, whose: str, name: str, tensor: Tensor, dim: int) -> Tenso
         return broadcasting(x, name, tensor)
     batch = without_dim(x.shape, dim)
     if not fits(tensor.shape, batch):
+        keeps_dim = tensor.ndim == x.ndim and tensor.shape[dim] == 1
         raise ValueError(
-            f"{name} must be 0-d or have {whose} shape without dim, {batch}, with any size 1; "
-            f"got shape {tuple(tensor.shape)}"
+            f"{name} must be 0-d or have {whose} shape without dim, {batch}, whose sizes may be 1; "
+            f"got shape {tuple(tensor.shape)}" + (f". Pass {name}.squeeze(dim)" if keeps_dim else "")
         )
     return broadcasting(x, name, tensor.unsqueeze(dim))
 

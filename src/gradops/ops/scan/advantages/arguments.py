@@ -13,6 +13,7 @@ from gradops._core.arguments import (
     as_tensor,
     bounded,
     broadcasting,
+    from_end,
     on_device_of,
 )
 from gradops._core.late_numbers import Real
@@ -32,9 +33,15 @@ def require_one_bootstrap(next_values: Any, terminated: Any, truncated: Any, las
             "pass the value after the last step as last_value, which is 0 for a finished episode"
         )
     if next_values is not None and last_value is not None:
-        raise TypeError("last_value must be None beside next_values, which hold the last value too")
+        raise TypeError(
+            "last_value must be None beside next_values, which hold the last value too. "
+            "If the third argument holds episode ends, pass it as terminated="
+        )
     if next_values is not None and terminated is None:
-        raise TypeError("terminated must be a tensor beside next_values, got None")
+        raise TypeError(
+            "terminated must be a tensor beside next_values, got None. "
+            "If no episode ends, pass torch.tensor(False)"
+        )
     if next_values is None and truncated is not None:
         raise TypeError(
             "truncated needs next_values in place of last_value, "
@@ -42,8 +49,19 @@ def require_one_bootstrap(next_values: Any, terminated: Any, truncated: Any, las
         )
 
 
+def time_dimension(rewards: Tensor, values: Any, dim: Any) -> int:
+    """Rewards with too few dimensions would otherwise be taken for a wrong `dim`."""
+    if isinstance(values, Tensor) and values.ndim > rewards.ndim:
+        as_values(rewards, "values", values)
+    return from_end(dim, rewards)
+
+
 def as_values(rewards: Tensor, name: str, value: Any) -> Tensor:
     values = as_float(name, value)
+    if value.dtype == torch.bool and name != "values":
+        raise TypeError(
+            f"{name} must hold numbers, got torch.bool. If it holds flags, an argument before them is missing"
+        )
     if values.shape != rewards.shape:
         raise ValueError(
             f"{name} must have the shape of rewards, {tuple(rewards.shape)}, got {tuple(values.shape)}"

@@ -99,7 +99,7 @@ INFOS = [
         },
         traits={
             "values": Trait.EXACT_SHAPE,
-            "next_values": Trait.EXACT_SHAPE | Trait.NEEDED,
+            "next_values": Trait.EXACT_SHAPE | Trait.NEEDED | Trait.NO_BOOL,
             "terminated": Trait.FLAGS | Trait.NEEDED,
             "truncated": Trait.FLAGS,
         },
@@ -121,7 +121,8 @@ INFOS = [
             Refusal(TypeError, "'dim'", dim=...),
         ],
         shardings={"a.,a.,a.,a.,a.,a.->a.": varied(off_policy, items=5)},
-        traits=dict.fromkeys(["values", "next_values", "log_ratios"], Trait.EXACT_SHAPE)
+        traits={"values": Trait.EXACT_SHAPE}
+        | dict.fromkeys(["next_values", "log_ratios"], Trait.EXACT_SHAPE | Trait.NO_BOOL)
         | dict.fromkeys(["terminated", "truncated"], Trait.FLAGS)
         | dict.fromkeys(["rho_max", "c_max"], Trait.NUMBER),
         huge_backward=False,

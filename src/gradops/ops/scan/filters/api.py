@@ -12,7 +12,7 @@ from gradops._core.backends import active_backend
 from gradops._core.dispatch import is_inspectable
 from gradops._core.distributed.labels import Call, EachResult, Labels, per_row, rows
 from gradops._core.distributed.sharding import shardable
-from gradops.ops.scan.filters.arguments import as_real_data, for_each_row
+from gradops.ops.scan.filters.arguments import as_real_data, as_taps, for_each_row
 from gradops.ops.scan.filters.operator import (
     check_denominator,
     filter_sections,
@@ -33,8 +33,8 @@ def _batch_first(call: Call, x: Tensor, tensor: Tensor | None) -> Labels:
 
 @shardable(x=rows, b=_batch_first, a=_batch_first, initial=_batch_first, out=EachResult(rows, _batch_first))
 def lfilter(
-    b: Data,
-    a: Data,
+    b: Data | float,
+    a: Data | float,
     x: Tensor,
     dim: int = -1,
     *,
@@ -49,7 +49,7 @@ def lfilter(
     Args:
         b: The numerator: (taps,), or with x's shape without `dim` in front, any size of which may be 1.
             It may be a NumPy array or a list, like `a` and `initial`.
-        a: The denominator, shaped in the same way. a[0] must not be 0, and `[1]` makes an FIR filter.
+        a: The denominator, shaped in the same way. a[0] must not be 0, and 1 makes an FIR filter.
         x: The signal.
         dim: The time dimension.
         initial: SciPy's `zi` with the batch first: (order,) or (..., order), where the order is one less than
@@ -61,8 +61,8 @@ def lfilter(
     """
     x = as_float("x", x)
     dim, return_state = from_end(dim, x, MOST_DIMENSIONS), as_flag("return_state", return_state)
-    b = for_each_row(x, dim, "b", as_real_data("b", b), ("taps",))
-    a = for_each_row(x, dim, "a", given := as_real_data("a", a), ("taps",))
+    b = for_each_row(x, dim, "b", as_taps("b", b), ("taps",))
+    a = for_each_row(x, dim, "a", given := as_taps("a", a), ("taps",))
     if not x.is_cpu and is_inspectable(given):
         check_denominator(given)
     scale = a[..., :1]  # the primitives' states are SciPy's times this

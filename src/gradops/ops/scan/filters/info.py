@@ -69,7 +69,6 @@ INFOS = [
             Refusal(ValueError, r"b must have shape \(taps,\), or \(3, taps\)", b=torch.ones(2, 3)),
             Refusal(ValueError, "a must have shape .* taps at least 1", a=[]),
             Refusal(ValueError, r"initial must have shape \(2,\), or \(3, 2\)", initial=torch.ones(2, 3)),
-            Refusal(TypeError, "a must be a tensor, an array or a list, got int", a=1),
             Refusal(TypeError, "b must be float16.*complex", b=[1j]),
         ],
         shardings={"a.b,.b.,.,a..->a.b": varied(per_channel, items=5, channels=4, return_state=False)},

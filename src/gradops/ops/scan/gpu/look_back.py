@@ -120,7 +120,8 @@ def _post(board_ptr: tl.tensor, maps: Map, tile: Tile, TILING: tl.constexpr) -> 
     words = _as_words(maps, TILING)
     for field in tl.static_range(len(words)):
         word = words[field].reshape(runs.shape)
-        tl.atomic_xchg(post_ptr + field * stride, word, runs == TILING.RUNS - 1, sem="relaxed")
+        # A blank has every bit set, so this is an exchange, which AMD's compiler fails on.
+        tl.atomic_and(post_ptr + field * stride, word, runs == TILING.RUNS - 1, sem="relaxed")
 
 
 @triton.jit
