@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "names",
         nargs="*",
         metavar="NAME",
-        help="built-in functions, recurrence, sort_patterns, or FILE.py; by default, all",
+        help="built-in functions, recurrence, sort_patterns, scan_layouts, or FILE.py; by default, all",
     )
     bench.add_argument("--device", type=_device, help="by default, the GPU if there is one")
     bench.add_argument(

@@ -58,6 +58,8 @@ class Benchmark:
     """Whether our backward pass is also timed by itself, since a difference of two times would be noise."""
     is_derivative: bool = False
     """Whether its result is checked as a gradient is, against `expected`, and has none of its own."""
+    is_detached: bool = False
+    """Whether its result is meant to have no gradient."""
 
 
 def copy_kernel(size: int, device: torch.device) -> Callable[[], Tensor]:

@@ -20,6 +20,7 @@ from gradops.testing.compare import (
     relative_error,
     results_of,
 )
+from gradops.testing.samples import with_zero_gradients
 
 OURS = "gradops"
 
@@ -103,11 +104,17 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
 
 def _checked_result(benchmark: Benchmark, inputs: Sequence[Tensor]) -> Tensor:
     function, expected, tolerance = benchmark.function, benchmark.expected, benchmark.tolerance
+    if benchmark.is_detached:
+        function = partial(_with_zero_gradients, function)
     if not (benchmark.is_derivative and expected):
         return check_against_reference(function, inputs, expected, (), tolerance)[0]
     out, right = function(*inputs), expected(*[x.double() if x.is_floating_point() else x for x in inputs])
     assert_close("the derivative", out, right, tolerance.bound(out.dtype, of_gradient=True))
     return out
+
+
+def _with_zero_gradients(function: Function, *inputs: Tensor) -> Sequence[Tensor]:
+    return with_zero_gradients(results_of(function(*inputs)), inputs)
 
 
 def _passes(function: Function, inputs: Sequence[Tensor], grad: Sequence[Tensor]) -> dict[str, Call]:

@@ -106,7 +106,7 @@ def as_bool(name: str, flags: Tensor | None, keep: Tensor | None) -> Tensor | No
     if flags is None:
         return None
     if keep is not None:
-        flags = keep & flags if flags.dtype == torch.bool else torch.where(keep, flags.detach(), 0)
+        flags = torch.where(keep, flags.detach(), 0) if flags.dtype.is_signed else keep & flags.bool()
     return flags_as_bool(name, flags, RATES[name])
 
 

@@ -67,7 +67,7 @@ def lfilter(
         check_denominator(given)
     scale = a[..., :1]  # the primitives' states are SciPy's times this
     if initial is not None:
-        order = torch.sym_max(b.shape[-1], a.shape[-1]) - 1
+        order = max(b.shape[-1], a.shape[-1]) - 1
         initial = _as_state(x, dim, initial, (order,)) * scale
     y, state = linear_filter(_moved(x, dim, -1), b, a, initial, False, x.dtype)
     return (_moved(y, -1, dim), state / scale) if return_state else _moved(y, -1, dim)

@@ -127,13 +127,13 @@ def _looking_back(problem: Problem, lanes: int) -> Shape:
         lanes *= 2
     is_wide, chains = 2 * lanes >= WARP, problem.programs(lanes)
     is_starved = lanes > 1 and chains <= FEW_CHAINS and problem.is_light
-    threads = (8 if is_starved and (is_wide or problem.lane_vector == 1) else 4) * WARP
-    run = problem.run * (
-        2 if is_starved or not problem.is_light or (lanes > 1 and problem.lane_vector > 1) else 1
-    )
+    threads = (8 if is_starved and is_wide else 4) * WARP
+    has_long_runs = is_starved or not problem.is_light or (lanes > 1 and problem.lane_vector > 1)
+    run = problem.run * (2 if has_long_runs else 1)
     is_direct = is_wide and problem.lane_vector == 1 and not problem.transposes
     runs = threads // lanes
-    wanted = next_power_of_two(CELLS_IN_WINDOWS // (chains * threads * run))
+    cells = CELLS_IN_WINDOWS * (2 if is_starved and problem.lane_vector == 1 else 1)
+    wanted = next_power_of_two(cells // (chains * threads * run))
     widest = min(runs * (MOST_POSTS_A_THREAD // (1 if problem.is_light else 2)), WIDEST_WINDOW)
     return Shape(1, lanes, runs * run, run, threads, is_direct, _clamp(wanted, max(runs, WARP // 4), widest))
 
