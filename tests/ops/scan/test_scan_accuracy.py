@@ -8,7 +8,7 @@ import torch
 from support import INF, assert_values, assert_within_contract, gradient
 from test_scan import by_loop
 
-from gradops import discounted_cumsum, gae, linear_scan
+from gradops import backend, discounted_cumsum, gae, linear_scan
 from gradops._core.cases import Draw
 from gradops.compat import torch_discounted_cumsum, torch_discounted_cumsum_nd
 from gradops.testing.compare import check_against_reference
@@ -48,6 +48,25 @@ def test_a_discount_near_one(on, form):
     x, expected = on.tensor(torch.ones(1, length)), geometric_sums(number, length)[None]
     assert_within_contract(discounted_cumsum(x, discount), expected)
     assert_within_contract(gradient(partial(discounted_cumsum, discount=discount), x, x), expected.flip(1))
+
+
+CANCELLING = {
+    "a number": lambda x, gates: linear_scan(0.9999, x),
+    "gates": lambda x, gates: linear_scan(gates, x),
+    "logarithms": lambda x, gates: linear_scan(gates - 1, x, log_gates=True),
+    "complex gates": lambda x, gates: torch.view_as_real(linear_scan(-gates + 0j, x)),
+    "gae": lambda x, gates: gae(x, gates, dim=0, gamma=0.9999, lam=1.0, last_value=0)[0],
+}
+
+
+@pytest.mark.parametrize("scan", CANCELLING.values(), ids=CANCELLING)
+def test_inputs_that_cancel_under_a_long_memory(kernels, scan):
+    """The state stays small, while every stretch of steps makes the same rounding error."""
+    x = kernels.tensor([0.9, 0.3, -0.9, -0.3] * (600 if kernels.interpreted else 10_000))
+    gates = torch.full_like(x, 0.9999)
+    with backend("reference"):
+        expected = scan(x.double(), gates.double())
+    assert_within_contract(scan(x, gates), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)

@@ -1,19 +1,17 @@
 """Each way in which the Triton kernels cut a tensor into tiles gives what the CPU's kernels give."""
 
-from functools import partial
-
 import pytest
 import torch
 from support import run_python
 
 import gradops
 from gradops._core.cases import Draw
-from gradops.testing.compare import TOLERANCES, assert_close, run_with_gradients
+from gradops.testing.compare import TOLERANCES, assert_close, results_of, run_with_gradients
 
 # Items x steps x lanes: on a GPU, and with the interpreter's small tiles.
 LAYOUTS = {
     "many short rows": ((9001, 13, 1), (9, 5, 1)),
-    "rows of a few tiles": ((310, 4100, 1), (7, 68, 1)),
+    "rows of a few tiles": ((310, 5000, 1), (7, 68, 1)),
     "a few long rows": ((3, 300_001, 1), (2, 131, 1)),
     "short and narrow": ((3000, 21, 6), (5, 3, 2)),
     "short and wide": ((301, 10, 38), (4, 3, 6)),
@@ -64,15 +62,21 @@ SCANS, ESTIMATORS = [constant_discount, packed, rotations], [masked_gae, vtrace]
 @pytest.mark.parametrize("call", SCANS + ESTIMATORS)
 @pytest.mark.parametrize("shapes", LAYOUTS.values(), ids=LAYOUTS)
 def test_a_layout_gives_the_cpus_results_with_repeatable_bits(kernels, call, shapes):
-    function, inputs = call(Draw(kernels.device), shapes[kernels.interpreted])
-    run = partial(run_with_gradients, function) if call in SCANS else lambda inputs: function(*inputs)
-    results = run(inputs)
+    function, inputs = call(Draw("cpu"), shapes[kernels.interpreted])
+
+    def run(device):
+        def via_device(*inputs):  # so that both get the same random gradients
+            return [out.cpu() for out in results_of(function(*[each.to(device) for each in inputs]))]
+
+        return run_with_gradients(via_device, inputs) if call in SCANS else via_device(*inputs)
+
+    results = run(kernels.device)
     with gradops.backend("numba"):
-        expected = run([each.cpu() for each in inputs])
+        expected = run("cpu")
     for ours, right in zip(results, expected, strict=True):
-        assert_close(call.__name__, ours.cpu(), right, TOLERANCES[torch.float32][0])
+        assert_close(call.__name__, ours, right, TOLERANCES[torch.float32][0])
     if not kernels.interpreted:
-        torch.testing.assert_close(run(inputs), results, rtol=0, atol=0)
+        torch.testing.assert_close(run(kernels.device), results, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("call", ESTIMATORS)

@@ -108,7 +108,7 @@ def _visit(
     if operands.mask is not None:
         gates, terms, linked = tl.where(is_kept, gates, 1), tl.where(is_kept, terms, 0), linked | ~is_kept
     sums, laters, later = scan_tile(
-        (gates,), (terms.to(TILING.FLOAT),), linked, later, board_ptr, tile, TILING, False
+        (gates,), (terms.to(TILING.SUMMARY),), linked, later, board_ptr, tile, TILING, False
     )
 
     advantages = sums[0]

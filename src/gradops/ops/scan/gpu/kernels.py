@@ -144,7 +144,8 @@ def _slopes(operands: _Grad, strides: _Grad, tile: Tile, TILING: tl.constexpr) -
     is_used = is_nonzero(slopes) & _continues(operands.dones, strides.dones, tile, TILING, 1)
     is_used &= left >= (1 if operands.initial is None else 0)
     if TILING.LOG_GATES:
-        slopes = product(slopes, gates_of(_load(operands.gates, strides.gates, tile, TILING), TILING))
+        logarithms = _load(operands.gates, strides.gates, tile, TILING)
+        slopes = product(slopes, gates_of(logarithms, TILING.FLOAT, TILING))
     return slopes, is_used
 
 

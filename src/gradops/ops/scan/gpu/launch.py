@@ -19,8 +19,8 @@ from gradops.ops.scan.gpu.look_back import BLANK, words_a_post
 from gradops.ops.scan.gpu.sweep import COUNTER_WORDS
 
 THREADS_A_WARP = 64 if torch.version.hip else 32
-# A state remembers about 1 / (1 - |gate|) steps, and each adds a rounding error to the products of gates.
-# How many of those each type of result can bear, when the products have at least float32's digits.
+# A state remembers about 1 / (1 - |gate|) steps, and each adds a rounding error to the runs' maps.
+# How many of those each type of result can bear, when the maps have at least float32's digits.
 MOST_ROUNDINGS = {torch.float64: 1 << 16, torch.float32: 128, torch.float16: 8192, torch.bfloat16: 8192}
 
 
@@ -68,8 +68,9 @@ class Tiling:
     LOGARITHMS: bool
     """Whether products of gates are plain floats, and if they are `wide`, in which form."""
     FLOAT: Any
+    SUMMARY: Any
     CARRY: Any
-    """The types of the walks along a run, and of the states between runs."""
+    """The types of the walk that gives the states, of the one that gives a run's map, and between runs."""
     INDEX: Any
 
 
@@ -122,6 +123,7 @@ def sweep_launch(
         PLAIN=is_plain,
         LOGARITHMS=logarithms,
         FLOAT=tl.float64 if gates.need_range else arithmetic_type(real),
+        SUMMARY=tl.float64 if gates.need_range or is_long else arithmetic_type(real),
         CARRY=arithmetic_type(real) if is_plain and not is_long else tl.float64,
         INDEX=index_type(2 * max(extent.item_count, extent.lane_count)),
     )

@@ -1,7 +1,7 @@
 """Scans a tile. Each thread walks a run of steps from a state of 0, and again from the true one.
 
 In between, the runs' maps are composed across threads. Only those need more range and digits than the
-data has, since a walk rounds just as a loop would, and for only a few steps.
+data has, since the errors of the second walk end with its run.
 """
 
 import triton
@@ -43,7 +43,7 @@ def scan_tile(
     if not CONTINUES:
         first_gates = (zero_unless((run > 0) | (tile.number > 0), gates[0]),) + gates[1:]  # noqa: RUF005
 
-    value, is_whole = cast(values[0], TILING.FLOAT), links[0][0]
+    value, is_whole = cast(values[0], TILING.SUMMARY), links[0][0]
     value = [part.broadcast_to(TILING.OUTER, TILING.RUNS, TILING.INNER) for part in value]
     for place in tl.static_range(1, len(values)):
         value = _step(value, gates[place], values[place], links[place][0], TILING)
@@ -72,10 +72,16 @@ def scan_tile(
 
 
 @triton.jit
-def gates_of(given: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
-    """In the type of the walks, and no longer as logarithms."""
-    gates = cast(given, TILING.FLOAT)
-    return (tl.exp(gates[0]),) if TILING.LOG_GATES else gates
+def gates_of(given: tl.tuple, DTYPE: tl.constexpr, TILING: tl.constexpr) -> tl.tuple:
+    """No longer as logarithms."""
+    if not TILING.LOG_GATES:
+        return cast(given, DTYPE)
+    elif DTYPE == TILING.FLOAT:
+        return (tl.exp(given[0].to(DTYPE)),)
+    else:  # only near 1 do the digits matter, and there a series is far quicker than float64's exp
+        x = given[0].to(TILING.FLOAT)
+        is_near, less_one = tl.abs(x) < 1 / 32, x + x * x * (1 / 2 + x * (1 / 6 + x * (1 / 24)))
+        return (tl.where(is_near, less_one, tl.exp(x)).to(DTYPE) + is_near.to(DTYPE),)
 
 
 @triton.jit
@@ -91,8 +97,9 @@ def _run_numbers(TILING: tl.constexpr) -> tl.tensor:
 def _step(
     state: tl.tuple, gate: tl.tuple, value: tl.tuple, linked: tl.tensor, TILING: tl.constexpr
 ) -> tl.tuple:
-    value = cast(value, TILING.FLOAT)
-    return select(linked, plus(product(state, gates_of(gate, TILING)), value), value)
+    """In the state's type."""
+    value = cast(value, state[0].dtype)
+    return select(linked, plus(product(state, gates_of(gate, state[0].dtype, TILING)), value), value)
 
 
 @triton.jit

@@ -73,7 +73,7 @@ def choose_shape(problem: Problem) -> Shape:
     if lanes == WARP:
         enough = ENOUGH_PROGRAMS // 3 if can_fetch else ENOUGH_PROGRAMS
     else:
-        enough = ENOUGH_PROGRAMS if can_fetch else 4 * ENOUGH_PROGRAMS
+        enough = ENOUGH_PROGRAMS if can_fetch and not problem.is_light else 4 * ENOUGH_PROGRAMS
     if is_long and programs < enough:
         return _looking_back(problem, lanes)
     fetches = can_fetch and (programs < ENOUGH_PROGRAMS or not problem.is_light)
@@ -132,7 +132,7 @@ def _looking_back(problem: Problem, lanes: int) -> Shape:
     run = problem.run * (2 if has_long_runs else 1)
     is_direct = is_wide and problem.lane_vector == 1 and not problem.transposes
     runs = threads // lanes
-    cells = CELLS_IN_WINDOWS * (2 if is_starved and problem.lane_vector == 1 else 1)
+    cells = CELLS_IN_WINDOWS * (2 if is_starved and is_wide else 1)
     wanted = next_power_of_two(cells // (chains * threads * run))
     widest = min(runs * (MOST_POSTS_A_THREAD // (1 if problem.is_light else 2)), WIDEST_WINDOW)
     return Shape(1, lanes, runs * run, run, threads, is_direct, _clamp(wanted, max(runs, WARP // 4), widest))
