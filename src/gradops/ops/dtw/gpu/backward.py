@@ -6,7 +6,8 @@ Far from the best path the visits die out. Such chunks are skipped, here and by 
 import triton
 import triton.language as tl
 
-from gradops.ops.dtw.gpu.edges import draw_ticket, edge_of, flags_of, receive, send
+from gradops._core.waiting import draw_ticket
+from gradops.ops.dtw.gpu.edges import edge_of, flags_of, receive, send
 from gradops.ops.dtw.gpu.lanes import from_lane, unstack
 from gradops.ops.dtw.gpu.strips import (
     SIZES,

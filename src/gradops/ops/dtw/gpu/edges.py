@@ -3,26 +3,16 @@
 All strips of a pair reuse one row of memory, the edge: each overwrites a column only after receiving it.
 Each 32 bits of a value travel in one 64-bit word with the sender's stamp. So the receiver can wait for the
 words themselves, and no memory fence stalls the sender.
-
-Programs draw tickets as they start, and wait only for lower tickets, which are already running. So they
-cannot hang, in whatever order the GPU starts them.
 """
 
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import CAN_RUN_PTX, any_lane
+from gradops._core.gpu import any_lane
+from gradops._core.waiting import as_volatile, load_afresh
 
 # The state starts as zeros: a ticket counter for each sweep, the edges, and then the flags of visited chunks.
 COUNTERS = tl.constexpr(2)
-IN_PTX = tl.constexpr(CAN_RUN_PTX)
-# On AMD a volatile load needs this too, to skip the cache. PTX refuses the two together.
-UNCACHED = tl.constexpr("" if CAN_RUN_PTX else ".cv")
-
-
-@triton.jit
-def draw_ticket(counter_ptr: tl.tensor) -> tl.tensor:
-    return tl.atomic_add(counter_ptr, 1, sem="relaxed").to(tl.int32)
 
 
 @triton.constexpr_function
@@ -34,10 +24,7 @@ def words_a_column(bits: int) -> int:
 @triton.jit
 def edge_of(state_ptr: tl.tensor, pair: tl.tensor, columns: tl.tensor, REAL: tl.constexpr) -> tl.tuple:
     """Where a pair's rows of words start, and their stride."""
-    # If AMD's compiler knows where a pointer comes from, it drops `volatile`, and a wait would never end.
-    # It sees through a cast, but cannot know that the sign bit of `columns` is 0.
-    address = state_ptr.to(tl.int64) + (0 if IN_PTX else columns >> 31)
-    opaque_ptr, stride = address.to(tl.pointer_type(tl.int64)), columns.to(tl.int64)
+    opaque_ptr, stride = as_volatile(state_ptr, columns), columns.to(tl.int64)
     return opaque_ptr + COUNTERS + pair * stride * words_a_column(REAL.primitive_bitwidth), stride
 
 
@@ -73,7 +60,7 @@ def receive(
             bits = tl.full(columns.shape, 0, tl.uint64 if WORDS == 2 else tl.uint32)
             for word in tl.static_range(WORDS):
                 word_ptr = edge_ptr + (place * WORDS + word) * stride + columns
-                stamped = tl.load(word_ptr, wanted, 0, cache_modifier=UNCACHED, volatile=True)
+                stamped = load_afresh(word_ptr, wanted, 0)
                 missing |= wanted & (stamped >> 32 != stamp)
                 bits |= stamped.to(tl.uint32).to(bits.dtype) << 32 * word
             found += (tl.where(wanted, bits.to(defaults[place].dtype, bitcast=True), defaults[place]),)

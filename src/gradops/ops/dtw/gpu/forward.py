@@ -7,8 +7,9 @@ So a total is a pair of floats, high + low. That keeps the digits without float6
 import triton
 import triton.language as tl
 
+from gradops._core.waiting import draw_ticket
 from gradops.ops.dtw.gpu.costs import distances, frames_of, given_costs
-from gradops.ops.dtw.gpu.edges import draw_ticket, edge_of, receive, send
+from gradops.ops.dtw.gpu.edges import edge_of, receive, send
 from gradops.ops.dtw.gpu.lanes import from_lane, unstack
 from gradops.ops.dtw.gpu.strips import (
     SIZES,

@@ -7,6 +7,7 @@ Work along a run then needs no exchange between threads.
 import triton
 import triton.language as tl
 
+from gradops._core.gpu import anchored
 from gradops.ops.sort.gpu.shuffle import POSITION_BITS, before, cummax, positions, suffix_max
 
 
@@ -22,12 +23,7 @@ def tile_of(runs: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def lane_numbers(like: tl.tensor) -> tl.tensor:
-    """Through a load that reads nothing, since Triton keeps a loaded tensor's layout.
-
-    Without one, `tile_of` exchanges values at every join.
-    """
-    lanes, nowhere = positions(like), tl.full((), 0, tl.int64).to(tl.pointer_type(tl.int32))
-    return lanes + tl.load(nowhere + lanes, lanes < 0, 0)
+    return anchored(positions(like))
 
 
 @triton.jit
