@@ -30,7 +30,7 @@ with pytest.MonkeyPatch.context() as patch:
     import publish
     import store
     from targets import TARGETS, Targets
-    from verdicts import first_call_verdicts, ragged_verdicts, verdicts
+    from verdicts import first_call_verdicts, layout_verdicts, ragged_verdicts, verdicts
 
 
 @pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
@@ -95,6 +95,19 @@ def test_the_lead_and_the_times_and_the_memory_are_judged(lead, most, verdict):
     assert judged(Targets(lead=lead), **ours)[0].endswith("not judged, no peer ran")
     call = FirstCall("", 9.0, {"quick": 1.0, "slow": 3.0 + lead})
     assert [*map(str, first_call_verdicts(call))] == [f"target 5 s a kernel: {verdict} ({3 + lead}.00, slow)"]
+
+
+def test_the_scans_layouts_are_judged_together_and_only_when_all_are_there():
+    def swept(ratio):
+        timings = {"gradops": Timing(9.0, forward_graph=2 * ratio), "copy": Timing(9.0, forward_graph=2.0)}
+        return Result("scan_layouts", "", "copy", timings)
+
+    results = [swept(1.0 if place % 4 else 3.0) for place in range(scans.SWEEP_LAYOUTS)]
+    assert [*map(str, layout_verdicts(results))] == [
+        "target 1.1 x limit for 50% of them: met (1.00)",
+        "target 1.5 x limit for 90% of them: MISSED (3.00)",
+    ]
+    assert not [*layout_verdicts(results[1:])]
 
 
 def test_a_backward_pass_with_its_own_time_is_judged_by_that():
