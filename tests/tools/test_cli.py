@@ -67,8 +67,8 @@ def wrong_value(*args):
     args[-1][2, 5] += 0.01
 
 
-def zero_backward(x, gates, dones, initial, discount, dim, reverse, out):
-    scan_kernel(x * 0 if reverse else x, gates, dones, initial, discount, dim, reverse, out)
+def zero_backward(x, gates, dones, initial, discount, dim, reverse, *others):
+    scan_kernel(x * 0 if reverse else x, gates, dones, initial, discount, dim, reverse, *others)
 
 
 def unwritten_output(x, *args):

@@ -69,7 +69,7 @@ def _tile(problem: Problem, widest: int, held: int) -> tuple[int, int]:
     return max(next_power_of_two(most + 1) // 2, SHORTEST_TILE), vector
 
 
-def _walking(kernel: Any, problem: Problem, widest: int, held: int, **fixed: Any) -> Launch:
+def _walk_launch(kernel: Any, problem: Problem, widest: int, held: int, **fixed: Any) -> Launch:
     steps, vector = _tile(problem, widest, held)
     lanes = problem.rows * problem.chunks
     return Launch(
@@ -93,7 +93,7 @@ def _walking(kernel: Any, problem: Problem, widest: int, held: int, **fixed: Any
 @plan
 def walking(problem: Problem, itemsize: int) -> Launch:
     counts = {"B_COUNT": problem.b_count, "A_COUNT": problem.a_count}
-    return _walking(
+    return _walk_launch(
         walks.walk_chunks, problem, itemsize, itemsize, strides=unhinted(problem.strides), **counts
     )
 
@@ -102,10 +102,10 @@ def walking(problem: Problem, itemsize: int) -> Launch:
 def correlating(problem: Problem, lags: int, *itemsizes: int) -> Launch:
     held = sum(max(each, 4) for each in itemsizes)
     stride = unhinted(problem.strides[1])
-    return _walking(walks.correlate_chunks, problem, max(itemsizes), held, stride=stride, LAGS=lags)
+    return _walk_launch(walks.correlate_chunks, problem, max(itemsizes), held, stride=stride, LAGS=lags)
 
 
-def _joining(kernel: Any, problem: Problem, states: int, **fixed: Any) -> Launch:
+def _join_launch(kernel: Any, problem: Problem, states: int, **fixed: Any) -> Launch:
     width = next_power_of_two(problem.order)
     lanes = THREADS_A_WARP // width
     constants = {"ORDER": problem.order, "WIDTH": width, "LANES": lanes, "num_warps": 1}
@@ -116,14 +116,14 @@ def _joining(kernel: Any, problem: Problem, states: int, **fixed: Any) -> Launch
 @plan
 def raising(problem: Problem, exponent: int) -> Launch:
     fixed = {"stride": unhinted(problem.strides[1]), "exponent": exponent, "A_COUNT": problem.a_count}
-    return _joining(joins.raise_power, problem, problem.filters * problem.order, **fixed)
+    return _join_launch(joins.raise_power, problem, problem.filters * problem.order, **fixed)
 
 
 @plan
 def joining(problem: Problem, count: int, group_size: int) -> Launch:
     sizes = {"rows": unhinted(problem.rows), "count": unhinted(count), "group_size": unhinted(group_size)}
     states = problem.rows * cdiv(count, group_size)
-    return _joining(joins.join_ends, problem, states, MOST_GROWTH=MOST_GROWTH, **sizes)
+    return _join_launch(joins.join_ends, problem, states, MOST_GROWTH=MOST_GROWTH, **sizes)
 
 
 @plan
