@@ -104,7 +104,7 @@ def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
 
 
 def layout_ratios(results: Iterable[Result]) -> list[float]:
-    return sorted(each.ratio(OURS, "forward_graph") for each in results if each.name == "scan_layouts")
+    return [each.ratio(OURS, "forward_graph") for each in results if each.name == "scan_layouts"]
 
 
 def layout_verdicts(results: Iterable[Result]) -> Iterator[Verdict]:

@@ -13,6 +13,7 @@ from gradops._core.variants import stand_in
 
 # A program has at most 1,024 threads, and AMD's warps have 64.
 MOST_WARPS = 16 if torch.version.hip else 32
+THREADS_A_WARP = 64 if torch.version.hip else 32
 MOST_PROGRAMS = 2**31 - 1
 # Fetching tiles ahead takes more shared memory than AMD has.
 CAN_FETCH_AHEAD = not torch.version.hip

@@ -16,6 +16,7 @@ from gradops.ops.scan.advantages.arguments import (
     as_last_value,
     as_step_mask,
     as_values,
+    as_values_before_flags,
     detached,
     require_one_bootstrap,
     time_dimension,
@@ -189,7 +190,7 @@ def gae(
     mask = None if mask is None else as_step_mask(rewards, mask, dim)
     steps = (
         as_values(rewards, "values", values),
-        None if next_values is None else as_values(rewards, "next_values", next_values),
+        None if next_values is None else as_values_before_flags(rewards, "next_values", next_values),
         None if terminated is None else as_flags(rewards, "terminated", terminated, dim, mask),
         None if truncated is None else as_flags(rewards, "truncated", truncated, dim, mask),
         gammas,
@@ -246,8 +247,8 @@ def vtrace(
     tensors = detached(
         rewards,
         as_values(rewards, "values", values),
-        as_values(rewards, "next_values", next_values),
-        as_values(rewards, "log_ratios", log_ratios),
+        as_values_before_flags(rewards, "next_values", next_values),
+        as_values_before_flags(rewards, "log_ratios", log_ratios),
         as_flags(rewards, "terminated", terminated, dim),
         None if truncated is None else as_flags(rewards, "truncated", truncated, dim),
         gammas,

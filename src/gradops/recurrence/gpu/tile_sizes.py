@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-import torch
-
+from gradops._core.gpu import THREADS_A_WARP
 from gradops._core.layout import cdiv
 from gradops.recurrence.walks import Walk
 
-THREADS_A_WARP = 64 if torch.version.hip else 32
 # With fewer lanes than this, most of a GPU would idle. Segments of time then make up the number.
 ENOUGH_THREADS = 1 << 16
 FEWEST_SEGMENTS, MOST_SEGMENTS, SHORTEST_SEGMENT = 8, 512, 32

@@ -58,15 +58,20 @@ def time_dimension(rewards: Tensor, values: Any, dim: Any) -> int:
 
 def as_values(rewards: Tensor, name: str, value: Any) -> Tensor:
     values = as_float(name, value)
-    if value.dtype == torch.bool and name != "values":
-        raise TypeError(
-            f"{name} must hold numbers, got torch.bool. If it holds flags, an argument before them is missing"
-        )
     if values.shape != rewards.shape:
         raise ValueError(
             f"{name} must have the shape of rewards, {tuple(rewards.shape)}, got {tuple(values.shape)}"
         )
     return on_device_of(rewards, name, values)
+
+
+def as_values_before_flags(rewards: Tensor, name: str, value: Any) -> Tensor:
+    """For an argument whose place the flags take if it is left out."""
+    if isinstance(value, Tensor) and value.dtype == torch.bool:
+        raise TypeError(
+            f"{name} must hold numbers, got torch.bool. If it holds flags, an argument before them is missing"
+        )
+    return as_values(rewards, name, value)
 
 
 def as_step_mask(rewards: Tensor, value: Any, dim: int) -> Tensor:

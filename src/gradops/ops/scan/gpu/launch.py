@@ -10,7 +10,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from gradops._core.gpu import Launch, arithmetic_type, index_type
+from gradops._core.gpu import THREADS_A_WARP, Launch, arithmetic_type, index_type
 from gradops._core.layout import cdiv
 from gradops._core.masks.gpu import ASSERTING
 from gradops.ops.scan.gpu import tile_sizes
@@ -18,7 +18,6 @@ from gradops.ops.scan.gpu.layouts import Operand, describe
 from gradops.ops.scan.gpu.look_back import BLANK, words_a_post
 from gradops.ops.scan.gpu.sweep import COUNTER_WORDS
 
-THREADS_A_WARP = 64 if torch.version.hip else 32
 # A state remembers about 1 / (1 - |gate|) steps, and each adds a rounding error to the runs' maps.
 # How many of those each type of result can bear, when the maps have at least float32's digits.
 MOST_ROUNDINGS = {torch.float64: 1 << 16, torch.float32: 128, torch.float16: 8192, torch.bfloat16: 8192}

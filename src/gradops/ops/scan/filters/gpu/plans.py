@@ -3,14 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
-import torch
-
-from gradops._core.gpu import Launch, index_type
+from gradops._core.gpu import THREADS_A_WARP, Launch, index_type
 from gradops._core.layout import cdiv, next_power_of_two, plan
 from gradops._core.variants import unhinted
 from gradops.ops.scan.filters.gpu import joins, long, walks
 
-THREADS_A_WARP = 64 if torch.version.hip else 32
 # A thread holds the state and the coefficients of a filter up to this order.
 HIGHEST_ORDER = 8
 LANES = 64
