@@ -10,6 +10,13 @@ from gradops.ops.dtw.api import (
     soft_dtw_pairwise,
 )
 from gradops.ops.gather.api import gather, select
+from gradops.ops.gather.segments.api import (
+    gather_reduce,
+    segment_log_softmax,
+    segment_reduce,
+    segment_softmax,
+)
+from gradops.ops.gather.segments.container import Segments
 from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
 from gradops.ops.retrieval.api import soft_average_precision, soft_ndcg
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan, vtrace
@@ -25,12 +32,14 @@ from gradops.recurrence.api import recurrence
 __version__ = "0.1.0"
 
 __all__ = [
+    "Segments",
     "active_backend",
     "backend",
     "discounted_cumsum",
     "embedding_histogram_loss",
     "gae",
     "gather",
+    "gather_reduce",
     "histogram_loss",
     "isotonic_regression",
     "kit",
@@ -40,6 +49,9 @@ __all__ = [
     "masked_softmax",
     "nn",
     "recurrence",
+    "segment_log_softmax",
+    "segment_reduce",
+    "segment_softmax",
     "select",
     "soft_average_precision",
     "soft_dtw",

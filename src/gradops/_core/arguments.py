@@ -15,10 +15,10 @@ from gradops._core.hints import wrong_rank
 from gradops._core.late_numbers import Real, filled_with, number_check, number_in
 from gradops._core.layout import without_dim
 
-_FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 # Named one by one, since quantized, packed and raw types are neither floating nor complex either.
 INTEGERS = frozenset(getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
-_SCALARS = INTEGERS | {torch.bool, *_FLOATS}
+_SCALARS = INTEGERS | {torch.bool, *FLOATS}
 # What holds a number without being one of Python's.
 ARRAYS = (Tensor, np.ndarray, np.bool_)
 # NumPy's limit, and that of torch's reductions.
@@ -44,14 +44,18 @@ def as_tensor(name: str, value: Any) -> Tensor:
     return value
 
 
+def as_real_tensor(name: str, value: Any) -> Tensor:
+    """A floating, integer or bool tensor as it is."""
+    tensor = as_tensor(name, value)
+    if tensor.dtype not in _SCALARS:
+        raise TypeError(f"{name} must be float16, bfloat16, float32, float64 or integer, got {tensor.dtype}")
+    return tensor
+
+
 def as_float(name: str, value: Any) -> Tensor:
     """A floating tensor as it is; an integer or bool one in the default float type."""
-    tensor = as_tensor(name, value)
-    if tensor.dtype in _FLOATS:
-        return tensor
-    if tensor.dtype not in INTEGERS and tensor.dtype != torch.bool:
-        raise TypeError(f"{name} must be float16, bfloat16, float32, float64 or integer, got {tensor.dtype}")
-    return tensor.to(torch.get_default_dtype())
+    tensor = as_real_tensor(name, value)
+    return tensor if tensor.dtype in FLOATS else tensor.to(torch.get_default_dtype())
 
 
 def as_scalar(name: str, value: Tensor | np.ndarray | np.generic, wanted: str) -> Any:

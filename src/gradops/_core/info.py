@@ -45,6 +45,7 @@ class Trait(enum.Flag):
     NO_BOOL = enum.auto()  # It refuses bools, which would be flags in the wrong place.
     COMPLEX = enum.auto()  # It takes complex tensors too.
     FLOAT8 = enum.auto()  # It takes float8 tensors too.
+    INDEX = enum.auto()  # An entry out of range trips an assertion on the GPU.
     NEEDED = enum.auto()  # It may be None only in another form of the call.
 
 

@@ -1,5 +1,6 @@
-"""The parts of a float32 exp or log for Numba. The library's own do not vectorise."""
+"""A float32 exp for Numba, and the parts of it that others use. The library's own do not vectorise."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,12 @@ from gradops.kit.cpu import inlined
 
 # Adding this rounds a float32 to an integer, which then lies in the low bits.
 ROUNDER = np.float32(1.5 * 2**23)
+_LOG2_E = np.float32(math.log2(math.e))
+# ln 2 in two parts, the first so short that its multiples are exact (Cody and Waite).
+_LN2_HIGH = np.float32(355 / 512)
+_LN2_LOW = np.float32(math.log(2) - 355 / 512)
+_TAYLOR = tuple(np.float32(1 / math.factorial(power)) for power in range(7, -1, -1))
+_SMALLEST_EXPONENT = np.float32(-87.3)  # below it the result is subnormal
 
 
 @inlined
@@ -23,3 +30,15 @@ def polynomial(coefficients: Any, x: Any) -> Any:
     for coefficient in coefficients:
         total = total * x + coefficient
     return total
+
+
+@inlined
+def exp(value: Any) -> Any:
+    """For values up to 0. In float32 it is 2^n times a polynomial."""
+    if not isinstance(value, np.float32):
+        return math.exp(value)
+    rounded = np.float32(value * _LOG2_E + ROUNDER)
+    whole = rounded - ROUNDER
+    rest = value - whole * _LN2_HIGH - whole * _LN2_LOW
+    result = polynomial(_TAYLOR, rest) * two_to_the(rounded)
+    return np.float32(0) if value < _SMALLEST_EXPONENT else result

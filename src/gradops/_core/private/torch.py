@@ -44,6 +44,8 @@ _find("Tensor._version")
 DispatchMode = _find("utils._python_dispatch.TorchDispatchMode")
 _excluding = _find("_C._SetExcludeDispatchKeyGuard")
 _decompositions = _find("_decomp.decomposition_table")
+_register_pytree_node = _find("utils._pytree.register_pytree_node")
+_attribute_key = _find("utils._pytree.GetAttrKey")
 
 
 class QuietDispatchMode(DispatchMode or object):  # type: ignore[misc]
@@ -129,6 +131,23 @@ def assert_on_device(condition: torch.Tensor, message: str) -> None:
         _assert_async(condition, message)
     elif not condition:
         raise ValueError(message)
+
+
+def register_container(kind: type, name: str, attribute: str, rebuild: Callable[..., Any]) -> None:
+    """Lets torch.export and torch.func see the tensors in a class's one attribute, which is a named tuple."""
+
+    def with_keys(each: Any) -> tuple[list[tuple[Any, Any]], None]:
+        parts = getattr(each, attribute)._asdict().items()
+        return [(_attribute_key(f"{attribute}.{field}"), part) for field, part in parts], None
+
+    if _register_pytree_node and _attribute_key:
+        _register_pytree_node(
+            kind,
+            lambda each: (list(getattr(each, attribute)), None),
+            lambda parts, _: rebuild(*parts),
+            serialized_type_name=name,
+            flatten_with_keys_fn=with_keys,
+        )
 
 
 def extend_compile_cache_key(digests: dict[str, str]) -> None:

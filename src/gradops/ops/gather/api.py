@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gradops._core.arguments import (
     ARRAYS,
+    FLOATS,
     INTEGERS,
     MOST_DIMENSIONS,
     as_int,
@@ -22,6 +23,9 @@ from gradops._core.arguments import (
 from gradops._core.distributed.sharding import shardable
 from gradops._core.late_numbers import is_late, number_check
 from gradops.ops.gather.operator import take
+from gradops.ops.gather.segments.calls import Call
+from gradops.ops.gather.segments.container import Segments, as_sources
+from gradops.ops.gather.segments.operator import reduced
 from gradops.ops.gather.sharding import gathered_dims, index_dims, table_dims
 
 _PART_TYPES = {
@@ -43,12 +47,13 @@ def gather(
     """out[p..., m..., z..., s...] = x[p..., m..., index[p..., z...], s...]
 
     It takes whole slices, as `numpy.take` does and `torch.gather` does not: `gather(table, ids)` is an
-    embedding lookup. The backward pass sums duplicates in float32 or wider, in a fixed order.
+    embedding lookup. The backward pass sums duplicates in float32 or wider, and its bits repeat.
 
     Args:
         x: A tensor of any type.
         index: An integer tensor, an int or a nested list, with values from 0 to n - 1. Others raise
             IndexError on the CPU and a device-side assertion on the GPU, unless `fill_value` is given.
+            A `Segments` stands for its ids, and saves the backward pass a sort.
         dim: The dimension of x to index. Defaults to `batch_dims`.
         batch_dims: How many leading dimensions p x and index share. A negative one counts from `index.ndim`.
         fill_value: What an index out of range gives, with no gradient. It serves padding with -1.
@@ -57,7 +62,8 @@ def gather(
     tensor([[3, 4],
             [0, 0]])
     """
-    x, index = as_tensor("x", x), as_integers("index", index)
+    segments = index if isinstance(index, Segments) else None
+    x, index = as_tensor("x", x), as_integers("index", index) if segments is None else segments.ids
     batch = as_int("batch_dims", batch_dims)
     if batch and not -index.ndim <= batch <= index.ndim:
         raise ValueError(f"batch_dims must be in [{-index.ndim}, {index.ndim}] for this index, got {batch}")
@@ -78,9 +84,14 @@ def gather(
     axis = batch if dim is None else from_end(dim, x) + rank
     if axis < batch:
         raise ValueError(f"dim must come after the {batch} batch dimensions, got {dim}")
-    index, middle, trailing = from_host(x, "index", index), axis - batch, rank - axis - 1
+    middle, trailing = axis - batch, rank - axis - 1
     fill = None if fill_value is None else _as_fill(fill_value, x.dtype)
-    return (_take_complex if x.is_complex() else take)(x, index, middle, trailing, fill)
+    if segments is not None and not batch and x.dtype in FLOATS and segments.size <= x.shape[axis]:
+        x, grouping = as_sources(x, segments, axis)
+        return reduced(Call(grouping, None, trailing, x.dtype, "by_source", by_segment=x))
+    return (_take_complex if x.is_complex() else take)(
+        x, from_host(x, "index", index), middle, trailing, fill
+    )
 
 
 def select(x: Tensor, index: Any, *, fill_value: complex | Tensor | None = None) -> Tensor:

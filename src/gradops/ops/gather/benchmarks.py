@@ -10,6 +10,8 @@ from torch import Tensor
 from gradops._core.benchmarks import Benchmark, Limit, Peer, tiny_call
 from gradops._core.cases import Draw, Function, Inputs
 from gradops.ops.gather.api import gather, select
+from gradops.ops.gather.segments import benchmarks as segments
+from gradops.ops.samples import zipf_ids
 
 VOCABULARY = 50_257
 
@@ -34,11 +36,7 @@ def _table_and_ids(
     rows: int, width: int, picks: int, dtype: torch.dtype, zipf: bool, draw: Draw
 ) -> list[Tensor]:
     table = draw.normal(rows, width).to(dtype)
-    if not zipf:
-        return [table, draw.integers(picks, high=rows)]
-    # Row k is picked in proportion to 1 / k, as words are.
-    shares = (1 / torch.arange(1, rows + 1, dtype=torch.float64)).cumsum(0)
-    return [table, torch.searchsorted((shares / shares[-1]).float().to(draw.device), draw.uniform(picks))]
+    return [table, zipf_ids(draw, picks, rows) if zipf else draw.integers(picks, high=rows)]
 
 
 def _lookup(
@@ -55,6 +53,13 @@ def _on_the_cpu(lookup: Benchmark) -> Benchmark:
     return replace(lookup, limit=limit, devices=("cpu",))
 
 
+def _small_lookup(zipf: bool) -> Benchmark:
+    peer = Peer("index_select", _index_select, as_graph=True)
+    return replace(
+        _lookup(10_000, 16, 10_000, zipf=zipf), limit=replace(_OUTPUT_COPY, as_graph=True), peers=[peer]
+    )
+
+
 def _batched(name: str, case: str, ours: Function, inputs: Inputs, peer: str, theirs: Function) -> Benchmark:
     limit = Limit(f"{peer}, forward", lambda *inputs: partial(theirs, *inputs))
     return Benchmark(name, case, ours, inputs, limit, [Peer(peer, theirs)])
@@ -69,6 +74,8 @@ BENCHMARKS = [
     _lookup(400_000, 300, 262_144),
     _lookup(1_048_576, 33, 2_097_152),
     _lookup(8192, VOCABULARY, 4096, torch.bfloat16),
+    _small_lookup(zipf=False),
+    _small_lookup(zipf=True),
     _batched(
         "gather",
         "256 of 4,096 tokens of width 1,024, in 64 items",
@@ -98,4 +105,5 @@ BENCHMARKS = [
     _on_the_cpu(_lookup(VOCABULARY, 768, 131_072)),
     tiny_call("gather", gather, lambda draw: [draw.normal(8, 128), draw.integers(8, high=8)]),
     tiny_call("select", select, lambda draw: [draw.normal(8, 128), draw.integers(8, high=128)]),
+    *segments.BENCHMARKS,
 ]

@@ -5,6 +5,7 @@ import torch
 from gradops._core.cases import Arguments, Draw
 from gradops._core.info import Info, Refusal, Trait, varied
 from gradops.ops.gather.api import gather, select
+from gradops.ops.gather.segments import info as segments
 from gradops.ops.samples import rows
 
 
@@ -98,4 +99,5 @@ INFOS = [
         },
         traits=_TRAITS,
     ),
+    *segments.INFOS,
 ]

@@ -1,8 +1,9 @@
-"""How `gather` takes DTensors: every dimension but the indexed one may stay sharded."""
+"""How `gather` and `gather_reduce` take DTensors: every dimension but the indexed one may stay sharded."""
 
 from torch import Tensor
 
 from gradops._core.distributed.labels import Call, Labels
+from gradops.ops.gather.segments.container import Segments
 
 
 def table_dims(call: Call, x: Tensor, _: Tensor | None) -> Labels:
@@ -19,7 +20,13 @@ def gathered_dims(call: Call, x: Tensor, _: Tensor | None) -> Labels:
     return [*range(axis), *index_dims(call, x, None)[_batch_dims(call) :], *range(axis + 1, x.ndim)]
 
 
+def columns(call: Call, x: Tensor, _: Tensor | None) -> Labels:
+    return [None, *range(1, x.ndim)]
+
+
 def _index_rank(call: Call) -> int:
+    if isinstance(call["index"], Segments):
+        return 1
     return call["index"].ndim if isinstance(call["index"], Tensor) else 0
 
 

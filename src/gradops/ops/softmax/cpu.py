@@ -19,7 +19,7 @@ from gradops.kit.cpu import (
 )
 from gradops.ops.softmax.fill import fill_arguments
 from gradops.ops.softmax.reference import filled
-from gradops.ops.vector_math import ROUNDER, polynomial, two_to_the
+from gradops.ops.vector_math import exp
 
 
 def softmax(
@@ -148,7 +148,7 @@ def _shifted(score: float, peak: float, factor: float) -> float:
 
 @inlined
 def _weight(score: Any, peak: Any, factor: Any) -> Any:
-    return type(score)(0) if score == -math.inf else _exp(_shifted(score, peak, factor))
+    return type(score)(0) if score == -math.inf else exp(_shifted(score, peak, factor))
 
 
 @TaskKernel
@@ -182,7 +182,7 @@ def _backward_row(is_log: bool) -> Any:
         total = mass = by_scale = 0.0
         for column in range(len(result)):
             kept = _ordered(result[column]) != dropped
-            p = _exp(result[column]) if is_log else result[column]
+            p = exp(result[column]) if is_log else result[column]
             term = grad[column] if is_log else grad[column] * p
             total += term if kept else zero
             if x is not None:
@@ -192,7 +192,7 @@ def _backward_row(is_log: bool) -> Any:
         peak = _from_ordered(highest, zero)
         for column in range(len(result)):
             kept = _ordered(result[column]) != dropped
-            p = _exp(result[column]) if is_log else result[column]
+            p = exp(result[column]) if is_log else result[column]
             by_score = grad[column] - p * real(total) if is_log else p * (grad[column] - real(total))
             by_x[column] = by_score * real(scale) if kept else zero
             if x is not None:
@@ -224,23 +224,3 @@ def _from_ordered(key: Any, like: Any) -> Any:
     if isinstance(like, np.float32):
         return np.int32(key ^ (key >> 31 & 0x7FFF_FFFF)).view(np.float32)
     return np.int64(key ^ (key >> 63 & 0x7FFF_FFFF_FFFF_FFFF)).view(np.float64)
-
-
-_LOG2_E = np.float32(math.log2(math.e))
-# ln 2 in two parts, the first so short that its multiples are exact (Cody and Waite).
-_LN2_HIGH = np.float32(355 / 512)
-_LN2_LOW = np.float32(math.log(2) - 355 / 512)
-_TAYLOR = tuple(np.float32(1 / math.factorial(power)) for power in range(7, -1, -1))
-_SMALLEST_EXPONENT = np.float32(-87.3)  # below it the result is subnormal
-
-
-@inlined
-def _exp(value: Any) -> Any:
-    """For values up to 0. In float32 it is 2^n times a polynomial."""
-    if not isinstance(value, np.float32):
-        return math.exp(value)
-    rounded = np.float32(value * _LOG2_E + ROUNDER)
-    whole = rounded - ROUNDER
-    rest = value - whole * _LN2_HIGH - whole * _LN2_LOW
-    result = polynomial(_TAYLOR, rest) * two_to_the(rounded)
-    return np.float32(0) if value < _SMALLEST_EXPONENT else result

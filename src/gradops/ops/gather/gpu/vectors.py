@@ -14,14 +14,14 @@ class Vectors(NamedTuple):
     strides: Ints
 
 
-def in_vectors(layout: Layout, trailing: int, itemsize: int) -> Vectors:
-    """For slices made of the last `trailing` dimensions."""
+def in_vectors(layout: Layout, trailing: int, itemsize: int, part: int = 0) -> Vectors:
+    """For slices made of the last `trailing` dimensions. No vector spans two parts of this length."""
     shape, first = layout[0], len(layout[0]) - trailing
     all_strides = broadcast_strides(layout, len(shape))
     leading, (sizes, strides) = all_strides[:first], merge_dimensions(shape[first:], all_strides[first:])
     if strides[-1] != 1:
         return Vectors(1, leading, sizes, strides)
-    length = math.gcd(16 // itemsize, sizes[-1], *leading, *strides[:-1])
+    length = math.gcd(16 // itemsize, part, sizes[-1], *leading, *strides[:-1])
     return Vectors(
         length,
         tuple(stride // length for stride in leading),
