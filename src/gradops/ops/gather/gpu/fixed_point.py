@@ -14,9 +14,9 @@ from gradops._core.layout import Layout, cdiv, merge_dimensions, plan
 from gradops._core.variants import unhinted
 from gradops.ops.gather.shapes import Shapes
 
-# So many addends of 46 bits fit in int64.
-MOST_PICKS = 1 << 16
-MOST_ADDENDS = 1 << 19
+# Atomics on one row queue up. Within these limits, even picks that are all equal cost about what a sort does.
+MOST_PICKS = 1 << 14
+MOST_ADDENDS = 1 << 18
 MOST_SUMS = 1 << 20
 TILE = 256
 

@@ -1,5 +1,6 @@
 """The primitives as passes over memory, which are the same on the CPU and on the GPU."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from gradops.ops.gather.terms import Gate, Grouping, Reduction, Terms
 
 Pass = Callable[..., None]
 
+WIDE_BYTES = 128
+
 
 @dataclass(frozen=True)
 class Passes:
@@ -22,7 +25,7 @@ class Passes:
     """(terms, keys, order, lengths, reduce, trailing, out) reduces the terms of each segment."""
     take: Pass
     spread: Pass
-    """(form, ids, x, peaks, totals, result, trailing, out) works on each element and its segment's rows.
+    """(form, ids, order, x, peaks, totals, result, trailing, out) works on each element, with its segment's rows.
 
     | form | out |
     | "tie", "exp" | that gate of x, times the total |
@@ -56,8 +59,15 @@ class Passes:
             terms = Terms(call.by_segment, segments.ids, factors, gate, is_transposed=True)
             self.reduce_runs(terms, *sources[1:], "sum", trailing, out)
         elif gate.kind:
-            self.spread(
-                gate.kind, segments.ids, gate.x, gate.peaks, _contiguous(call.by_segment), None, trailing, out
+            self._spread(
+                gate.kind,
+                segments,
+                gate.x,
+                gate.peaks,
+                _contiguous(call.by_segment),
+                None,
+                trailing=trailing,
+                out=out,
             )
         else:
             middle = out.ndim - trailing - segments.ids.ndim
@@ -68,8 +78,15 @@ class Passes:
         x, segments = x.contiguous(), _dense(Grouping(*grouping))
         peaks = self._reduced(Terms(x), segments, "peak", trailing)
         totals = self._reduced(Terms(None, gate=Gate("exp", x, None, peaks)), segments, "sum", trailing)
-        self.spread(
-            "log_softmax" if is_log else "softmax", segments.ids, x, peaks, totals, None, trailing, out
+        self._spread(
+            "log_softmax" if is_log else "softmax",
+            segments,
+            x,
+            peaks,
+            totals,
+            None,
+            trailing=trailing,
+            out=out,
         )
 
     def softmax_backward(self, grad: Tensor, result: Tensor, *args: Any) -> None:
@@ -79,7 +96,14 @@ class Passes:
             Terms(grad, gate=Gate("kept" if is_log else "level", result)), segments, "sum", trailing
         )
         form = "log_softmax_backward" if is_log else "softmax_backward"
-        self.spread(form, segments.ids, grad, None, totals, result, trailing, out)
+        self._spread(form, segments, grad, None, totals, result, trailing=trailing, out=out)
+
+    def _spread(
+        self, form: str, segments: Grouping, *tables: Tensor | None, trailing: int, out: Tensor
+    ) -> None:
+        """Wide rows are visited by segment, whose own rows then stay in the cache."""
+        is_wide = math.prod(out.shape[out.ndim - trailing :]) * out.itemsize >= WIDE_BYTES
+        self.spread(form, *(segments[1:3] if is_wide else (segments.ids, None)), *tables, trailing, out)
 
     def _reduced(self, terms: Terms, segments: Grouping, reduce: Reduction, trailing: int) -> Tensor:
         table = terms.table

@@ -10,7 +10,7 @@ from gradops._core.arrays import Array, filling, numba_type
 from gradops._core.cpu import TaskKernel, inlined
 from gradops._core.layout import cdiv
 from gradops.ops.gather.cpu.memory import LOOK_AHEAD
-from gradops.ops.gather.segments.cpu.terms import EXP, TIE, as_table, by_entry, passed, prefetch_row
+from gradops.ops.gather.segments.cpu.terms import EXP, TIE, as_table, by_entry, entry_at, passed, prefetch_row
 from gradops.ops.vector_math import exp
 
 ELEMENTS_A_TASK = 1 << 14
@@ -22,6 +22,7 @@ _FORMS = {"tie": TIE, "exp": EXP, "softmax": _SOFTMAX, "log_softmax": _LOG_SOFTM
 def spread(
     form: str,
     ids: Tensor,
+    order: Tensor | None,
     x: Tensor,
     peaks: Tensor | None,
     totals: Tensor,
@@ -38,7 +39,13 @@ def spread(
         options = _FORMS[form.removesuffix("_backward")], least, step
         tasks = groups * cdiv(entries, step)
         _spread(
-            by_entry(ids, ids), *tables, *options, as_table(buffer, trailing), tasks=tasks, work=out.numel()
+            by_entry(ids, ids),
+            by_entry(order, ids),
+            *tables,
+            *options,
+            as_table(buffer, trailing),
+            tasks=tasks,
+            work=out.numel(),
         )
 
 
@@ -46,6 +53,7 @@ def spread(
 def _spread(
     task: int,
     ids: Array,
+    order: Array | None,
     x: Array,
     peaks: Array | None,
     totals: Array,
@@ -57,11 +65,16 @@ def _spread(
 ) -> None:
     groups, entries, width = out.shape
     group, part = divmod(task, (entries + step - 1) // step)
-    ids = ids[group // (groups // len(ids))]
-    for entry in range(part * step, min((part + 1) * step, entries)):
-        segment, coming = ids[entry], ids[min(entry + LOOK_AHEAD, entries - 1)]
-        prefetch_row(peaks, group, coming)
-        prefetch_row(totals, group, coming)
+    item = group // (groups // len(ids))
+    for place in range(part * step, min((part + 1) * step, entries)):
+        segment, entry, ahead = (
+            ids[item, place],
+            entry_at(order, item, place),
+            min(place + LOOK_AHEAD, entries - 1),
+        )
+        prefetch_row(x, group, entry_at(order, item, ahead))
+        prefetch_row(peaks, group, ids[item, ahead])
+        prefetch_row(totals, group, ids[item, ahead])
         for column in range(width):
             value, total = x[group, entry, column], totals[group, segment, column]
             if peaks is not None:

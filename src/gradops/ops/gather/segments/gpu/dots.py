@@ -13,7 +13,7 @@ from torch import Tensor
 from gradops._core.gpu import Launch, arithmetic_type, index_type, widened
 from gradops._core.layout import Ints, cdiv, next_power_of_two, plan
 from gradops._core.variants import unhinted
-from gradops.ops.gather.gpu.terms import opening, through
+from gradops.ops.gather.gpu.runs.terms import opening, through
 from gradops.ops.gather.terms import Terms
 
 TILE_VECTORS = 512

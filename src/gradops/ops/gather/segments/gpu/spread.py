@@ -10,7 +10,7 @@ from torch import Tensor
 from gradops._core.gpu import Launch, index_type, widened
 from gradops._core.layout import Ints, cdiv, plan
 from gradops._core.variants import unhinted
-from gradops.ops.gather.gpu.terms import MINUS_INFINITY, opening, through
+from gradops.ops.gather.gpu.runs.terms import MINUS_INFINITY, opening, through
 
 TILE = 256
 
@@ -18,6 +18,7 @@ TILE = 256
 def spread(
     form: str,
     ids: Tensor,
+    order: Tensor | None,
     x: Tensor,
     peaks: Tensor | None,
     totals: Tensor,
@@ -25,7 +26,7 @@ def spread(
     trailing: int,
     out: Tensor,
 ) -> None:
-    _plan(form, ids.shape, totals.shape, trailing, out.dtype)(out, ids, x, peaks, totals, result)
+    _plan(form, ids.shape, totals.shape, trailing, out.dtype)(out, ids, order, x, peaks, totals, result)
 
 
 @plan
@@ -50,6 +51,7 @@ def _plan(form: str, ids: Ints, totals: Ints, trailing: int, dtype: torch.dtype)
 def _spread(
     out_ptr: tl.tensor,
     ids_ptr: tl.tensor,
+    order_ptr: tl.tensor,
     x_ptr: tl.tensor,
     peaks_ptr: tl.tensor,
     totals_ptr: tl.tensor,
@@ -67,8 +69,11 @@ def _spread(
         tl.arange(0, VECTOR)[None, :],
     )
     real, entry, group = number < count, number // width % entries, number // width // entries
-    segment = tl.load(ids_ptr + group // middle * entries + entry, real, 0)
-    own = number.to(tl.int64) * VECTOR + cells
+    place = group // middle * entries + entry
+    segment = tl.load(ids_ptr + place, real, 0)
+    if order_ptr is not None:
+        entry = tl.load(order_ptr + place, real, 0)
+    own = ((group.to(tl.int64) * entries + entry) * width + number % width) * VECTOR + cells
     shared = ((group.to(tl.int64) * size + segment) * width + number % width) * VECTOR + cells
     has_segment = real & (segment < size)
     x, total = widened(tl.load(x_ptr + own, real)), widened(tl.load(totals_ptr + shared, has_segment))

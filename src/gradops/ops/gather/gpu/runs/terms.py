@@ -11,15 +11,16 @@ MINUS_INFINITY = tl.constexpr(float("-inf"))
 
 
 class Lane(NamedTuple):
-    """One vector of every row of one group, which is what a thread works on. Columns count vectors."""
+    """The cells of each row that are worked on. Columns count vectors."""
 
     group: tl.tensor
     column: tl.tensor
+    cell: tl.tensor
+    """Within a vector."""
     width: tl.tensor
     head: tl.tensor
     heads: tl.tensor
     choices: tl.tensor
-    item: tl.tensor
     first_entry: tl.tensor
     """Of its item, among those of all items."""
     row_count: tl.tensor
@@ -57,39 +58,47 @@ def through(term: tl.tensor, factor: tl.tensor, nothing: tl.tensor) -> tl.tensor
 
 
 @triton.jit
+def cells_of(lane: Lane, row: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
+    """In a contiguous table, where rows are counted across its groups."""
+    return (row.to(tl.int64) * lane.width + lane.column) * VECTOR + lane.cell
+
+
+@triton.jit
 def load_term(
     operands: tl.tuple,
     lane: Lane,
-    entry: tl.tensor,
+    place: tl.tensor,
+    exists: tl.tensor,
     key: tl.tensor,
-    real: tl.tensor,
+    wanted: tl.tensor,
     nothing: tl.tensor,
     GATE: tl.constexpr,
     TRANSPOSED: tl.constexpr,
+    VECTOR: tl.constexpr,
 ) -> tl.tuple:
-    """One vector of the term, in the type of `nothing`, and whether the entry's index is out of range."""
-    values_ptr, index_ptr, factors_ptr, x_ptr, weight_ptr, peaks_ptr = operands
-    VECTOR: tl.constexpr = nothing.shape[1]
-    cells, row, number = tl.arange(0, VECTOR)[None, :], entry, lane.first_entry + entry
+    """For a place in the sorted order: the term, like `nothing`, and whether its index is out of range."""
+    order_ptr, values_ptr, index_ptr, factors_ptr, x_ptr, weight_ptr, peaks_ptr = operands
+    row = place if order_ptr is None else tl.load(order_ptr + lane.first_entry + place, exists, 0)
+    entry, strays = lane.first_entry + row, tl.zeros_like(exists)
     if index_ptr is not None:
-        row = tl.load(index_ptr + number, real, 0)
-    strays = (row < 0) | (row >= lane.row_count) if index_ptr is not None else tl.zeros_like(real)
-    real &= ~strays
+        row = tl.load(index_ptr + entry, exists, 0)
+        strays = exists & ((row < 0) | (row >= lane.row_count))
+        wanted &= ~strays
 
     term = tl.full(nothing.shape, 1, nothing.dtype)
     if values_ptr is not None:
         offset = lane.origin + offset_of(row, *lane.rows)
-        term = tl.load(values_ptr + offset * VECTOR + cells, real).to(nothing.dtype)
+        term = tl.load(values_ptr + offset * VECTOR + lane.cell, wanted).to(nothing.dtype)
     if factors_ptr is not None:
-        term *= tl.load(factors_ptr + number * lane.heads + lane.head, real).to(nothing.dtype)
+        term *= tl.load(factors_ptr + entry * lane.heads + lane.head, wanted).to(nothing.dtype)
     if GATE is not None:
-        far = ((lane.group * lane.row_count + row) * lane.width + lane.column) * VECTOR + cells
-        near = ((lane.group * lane.choices + key) * lane.width + lane.column) * VECTOR + cells
-        x = tl.load(x_ptr + (near if TRANSPOSED else far), real)
+        far = cells_of(lane, lane.group * lane.row_count + row, VECTOR)
+        near = cells_of(lane, lane.group * lane.choices + key, VECTOR)
+        x = tl.load(x_ptr + (near if TRANSPOSED else far), wanted)
         weight, peak = None, None
         if weight_ptr is not None:
-            weight = tl.load(weight_ptr + number * lane.heads + lane.head, real)
+            weight = tl.load(weight_ptr + entry * lane.heads + lane.head, wanted)
         if peaks_ptr is not None:
-            peak = tl.load(peaks_ptr + (far if TRANSPOSED else near), real)
+            peak = tl.load(peaks_ptr + (far if TRANSPOSED else near), wanted)
         term = through(term, opening(x, weight, peak, GATE), nothing)
     return term, strays

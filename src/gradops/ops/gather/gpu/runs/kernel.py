@@ -1,0 +1,204 @@
+"""One level. Threads either *walk* a chunk each, one vector wide, or a program *scans* a chunk as a tile."""
+
+import triton
+import triton.language as tl
+
+from gradops._core.gpu import offset_of
+from gradops.ops.gather.gpu.keys import load_keys
+from gradops.ops.gather.gpu.runs.terms import Lane, cells_of, load_term
+from gradops.ops.gather.gpu.runs.totals import combined, finished, identity, running_totals
+
+
+@triton.jit
+def reduce_chunks(
+    out_ptr: tl.tensor,
+    carried_ptr: tl.tensor,
+    carried_keys_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    keys_ptr: tl.tensor,
+    order_ptr: tl.tensor,
+    values_ptr: tl.tensor,
+    index_ptr: tl.tensor,
+    factors_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    peaks_ptr: tl.tensor,
+    counts: tl.tuple,
+    extent: tl.tuple,
+    segments: tl.tuple,
+    groups: tl.tuple,
+    rows: tl.tuple,
+    columns: tl.tuple,
+    REDUCE: tl.constexpr,
+    GATE: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
+    ROWS: tl.constexpr,
+    CELLS: tl.constexpr,
+    VECTOR: tl.constexpr,
+    LOADS: tl.constexpr,
+    CLEARED: tl.constexpr,
+    NUMBER: tl.constexpr,
+    TOTAL: tl.constexpr,
+) -> None:
+    """`groups`, `rows` and `columns` are the sizes and strides of the values, in vectors.
+
+    The first programs reduce, and any others fill the empty segments. A scan has no `LOADS`.
+    """
+    group_count, middle, entries, chunk_length, chunks, choices, row_count, width, heads = extent
+    program, cell, none = tl.program_id(0).to(NUMBER), tl.arange(0, CELLS)[None, :], tl.cast(choices, NUMBER)
+    if program < counts[0]:
+        if LOADS:
+            number = program * ROWS + tl.arange(0, ROWS)[:, None]
+            column, task = number % width, number // width
+        else:
+            tiles = (width - 1) // (CELLS // VECTOR) + 1
+            column, task = program % tiles * (CELLS // VECTOR) + cell // VECTOR, program // tiles
+        chunk, group = task % chunks, (task // chunks).to(tl.int64)
+        item = (task // chunks // middle).to(tl.int64)
+        origin = offset_of(task // chunks, *groups) + offset_of(column, *columns)
+        place = group, column, cell % VECTOR, width, column // (width // heads), heads
+        lane = Lane(*place, none, item * entries, row_count, origin, rows)
+        real, first = group < group_count, chunk * chunk_length
+        own_keys_ptr = keys_ptr + item * entries
+        entering = _crossing(own_keys_ptr, first, real, entries, none)
+        leaving = _crossing(own_keys_ptr, first + chunk_length, real, entries, none)
+
+        nothing = tl.full((ROWS, CELLS), identity(REDUCE, TOTAL), TOTAL)
+        results = out_ptr, carried_ptr, lengths_ptr, segments, 2 * task
+        operands = order_ptr, values_ptr, index_ptr, factors_ptr, x_ptr, weight_ptr, peaks_ptr
+        span = own_keys_ptr, real, first, entries, entering, leaving
+        if LOADS:
+            steps = tl.minimum(chunk_length, entries)
+            _walk(results, operands, lane, span, steps, nothing, REDUCE, GATE, TRANSPOSED, LOADS)
+        else:
+            _scan(results, operands, lane, span, nothing, REDUCE, GATE, TRANSPOSED, VECTOR)
+        if carried_ptr is not None:
+            for side in tl.static_range(2):
+                key = leaving if side else entering
+                row = tl.where(key < none, group * none + key, group_count * none.to(tl.int64))
+                tl.store(carried_keys_ptr + 2 * task + side + 0 * column, row, real & (column == 0))
+    elif lengths_ptr is not None:
+        vectors = (program - counts[0]) * CLEARED + tl.arange(0, CLEARED)[:, None]
+        is_empty = _load_length(lengths_ptr, segments, vectors // width, vectors < counts[1]) == 0
+        cells = vectors.to(tl.int64) * VECTOR + tl.arange(0, VECTOR)[None, :]
+        tl.store(out_ptr + cells, identity(REDUCE, TOTAL) if REDUCE == "peak" else 0, is_empty)
+
+
+@triton.jit
+def _crossing(
+    keys_ptr: tl.tensor, place: tl.tensor, real: tl.tensor, entries: tl.tensor, none: tl.tensor
+) -> tl.tensor:
+    """The key of the run that has entries both before this place and at it, or else `none`."""
+    is_inner = real & (place > 0) & (place < entries)
+    key = load_keys(keys_ptr + place, is_inner, none)
+    return tl.where(key == load_keys(keys_ptr + place - 1, is_inner, none), key, none)
+
+
+@triton.jit
+def _load_length(lengths_ptr: tl.tensor, segments: tl.tuple, row: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """Of the segment in a row of the whole result."""
+    middle, choices = segments
+    return tl.load(lengths_ptr + row - (row // choices - row // choices // middle) * choices, mask, 1)
+
+
+@triton.jit
+def _divisor(
+    results: tl.tuple, lane: Lane, key: tl.tensor, ends: tl.tensor, REDUCE: tl.constexpr
+) -> tl.tensor:
+    """Only a mean has one."""
+    length = key
+    if REDUCE == "mean":
+        row = lane.group.to(key.dtype) * lane.choices + key
+        length = _load_length(results[2], results[3], row, ends & (key < lane.choices))
+    return length
+
+
+@triton.jit
+def _walk(
+    results: tl.tuple,
+    operands: tl.tuple,
+    lane: Lane,
+    span: tl.tuple,
+    steps: tl.tensor,
+    nothing: tl.tensor,
+    REDUCE: tl.constexpr,
+    GATE: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
+    LOADS: tl.constexpr,
+) -> None:
+    out_ptr, carried_ptr, _, _, slot = results
+    keys_ptr, real, first, entries, entering, leaving = span
+    VECTOR: tl.constexpr = nothing.shape[1]
+    none = lane.choices
+    key, entered, total, has_strayed = (
+        load_keys(keys_ptr + first, real & (first < entries), none),
+        nothing,
+        nothing,
+        tl.zeros_like(real),
+    )
+    for step in range(0, steps, LOADS):
+        # The loads come first, since the compiler will not move them past the stores.
+        loaded: tl.tuple = ()
+        for ahead in tl.static_range(LOADS):
+            place = first + step + ahead
+            exists = real & (place < entries)
+            term, strays = load_term(
+                operands, lane, place, exists, key, key < none, nothing, GATE, TRANSPOSED, VECTOR
+            )
+            following = load_keys(keys_ptr + place + 1, real & (place + 1 < entries), none)
+            loaded += ((term, key, following != key, _divisor(results, lane, key, following != key, REDUCE)),)
+            key, has_strayed = following, has_strayed | strays
+        for ahead in tl.static_range(LOADS):
+            term, own, ends, divisor = loaded[ahead]
+            total = combined(total, term, REDUCE)
+            cells = cells_of(lane, lane.group * none + own, VECTOR)
+            tl.store(
+                out_ptr + cells, finished(total, divisor, REDUCE), ends & (own < none) & (own != entering)
+            )
+            entered, total = (
+                tl.where(ends & (own == entering), total, entered),
+                tl.where(ends, nothing, total),
+            )
+    if carried_ptr is not None:
+        tl.store(carried_ptr + cells_of(lane, slot, VECTOR), entered, entering < none)
+        tl.store(carried_ptr + cells_of(lane, slot + 1, VECTOR), total, leaving < none)
+    tl.device_assert(~has_strayed, "gradops: index out of range")
+
+
+@triton.jit
+def _scan(
+    results: tl.tuple,
+    operands: tl.tuple,
+    lane: Lane,
+    span: tl.tuple,
+    nothing: tl.tensor,
+    REDUCE: tl.constexpr,
+    GATE: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
+    VECTOR: tl.constexpr,
+) -> None:
+    out_ptr, carried_ptr, _, _, slot = results
+    keys_ptr, _, first, entries, entering, _ = span
+    ROWS: tl.constexpr = nothing.shape[0]
+    step, none = tl.arange(0, ROWS)[:, None], lane.choices
+    place = first + step
+    key = load_keys(keys_ptr + place, place < entries, none)
+    ends = key != load_keys(keys_ptr + place + 1, place + 1 < entries, none)
+    wanted = (key < none) & (lane.column < lane.width)
+    terms, strays = load_term(
+        operands, lane, place, place < entries, key, wanted, nothing, GATE, TRANSPOSED, VECTOR
+    )
+    totals, divisor = running_totals(terms, key, REDUCE), _divisor(results, lane, key, ends, REDUCE)
+    cells = cells_of(lane, lane.group * none + key, VECTOR)
+    tl.store(out_ptr + cells, finished(totals, divisor, REDUCE), wanted & ends & (key != entering))
+    if carried_ptr is not None:
+        # A run that both enters and leaves is carried as the one that leaves.
+        leaves = (step == ROWS - 1) & ~ends
+        is_carried = wanted & (leaves | (ends & (key == entering)))
+        tl.store(carried_ptr + cells_of(lane, slot + leaves.to(tl.int32), VECTOR), totals, is_carried)
+        tl.store(
+            carried_ptr + cells_of(lane, slot + 0 * step, VECTOR),
+            nothing,
+            wanted & leaves & (key == entering),
+        )
+    tl.device_assert(~strays, "gradops: index out of range")
