@@ -6,7 +6,7 @@ import triton.language as tl
 from gradops._core.gpu import offset_of
 from gradops.ops.gather.gpu.keys import load_keys
 from gradops.ops.gather.gpu.runs.terms import Lane, cells_of, load_term
-from gradops.ops.gather.gpu.runs.totals import combined, finished, identity, running_totals
+from gradops.ops.gather.gpu.runs.totals import combined, identity, running_totals, store_finished
 
 
 @triton.jit
@@ -152,9 +152,7 @@ def _walk(
             term, own, ends, divisor = loaded[ahead]
             total = combined(total, term, REDUCE)
             cells = cells_of(lane, lane.group * none + own, VECTOR)
-            tl.store(
-                out_ptr + cells, finished(total, divisor, REDUCE), ends & (own < none) & (own != entering)
-            )
+            store_finished(out_ptr + cells, total, divisor, ends & (own < none) & (own != entering), REDUCE)
             entered, total = (
                 tl.where(ends & (own == entering), total, entered),
                 tl.where(ends, nothing, total),
@@ -190,7 +188,7 @@ def _scan(
     )
     totals, divisor = running_totals(terms, key, REDUCE), _divisor(results, lane, key, ends, REDUCE)
     cells = cells_of(lane, lane.group * none + key, VECTOR)
-    tl.store(out_ptr + cells, finished(totals, divisor, REDUCE), wanted & ends & (key != entering))
+    store_finished(out_ptr + cells, totals, divisor, wanted & ends & (key != entering), REDUCE)
     if carried_ptr is not None:
         # A run that both enters and leaves is carried as the one that leaves.
         leaves = (step == ROWS - 1) & ~ends

@@ -20,12 +20,10 @@ SHORTEST_WALK = 16
 LONGEST_WALK = 64
 ENOUGH_THREADS = 1 << 17
 LOADS_AT_ONCE = 8
-GATED_LOADS = 4
-# Threads that walk narrow rows read far apart, so those are scanned.
-WIDEST_SCANNED = 8
-SCANNED_ENTRIES = 512
+# Walks of narrow rows read far apart, so those are scanned, by one warp: a scan across warps is slow.
+WIDEST_SCANNED = 4
+SCANNED_ENTRIES = 128
 SCANNED_COLUMNS = 8
-SCANNED_A_WARP = 1024
 
 _TRITON_TYPES = {
     torch.float64: tl.float64,
@@ -90,22 +88,21 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
     sizes, strides, leading = source.table[0], vectors.leading_strides, source.leading
     rows, columns = sizes[leading : len(strides)], width // vectors.length
     if scans:
-        chunk, tile_width = (
-            SCANNED_ENTRIES,
-            max(min(next_power_of_two(width), SCANNED_COLUMNS), vectors.length),
-        )
-        tile, warps = (chunk, tile_width), max(chunk * tile_width // SCANNED_A_WARP, min(chunk // 128, 4), 1)
-        walkers = groups * cdiv(entries, chunk) * cdiv(width, tile_width)
+        chunk, cells = SCANNED_ENTRIES, max(min(next_power_of_two(width), SCANNED_COLUMNS), vectors.length)
+        programs = groups * cdiv(entries, chunk) * cdiv(width, cells)
+        tiling = {"ROWS": chunk, "CELLS": cells, "LOADS": 0, "num_warps": 1}
     else:
-        chunk, tile, warps = (
-            _walk_length(entries * groups * columns),
-            (THREADS, vectors.length),
-            max(THREADS // 32, 1),
-        )
-        walkers = cdiv(groups * cdiv(entries, chunk) * columns, THREADS)
+        chunk = _walk_length(groups * entries, columns)
+        programs = cdiv(groups * cdiv(entries, chunk) * columns, THREADS)
+        tiling = {
+            "ROWS": THREADS,
+            "CELLS": vectors.length,
+            "LOADS": _loads(source, reduce),
+            "num_warps": cdiv(THREADS, 32),
+        }
     chunks, cleared = cdiv(entries, chunk), groups * choices * columns * clears
     integers = {
-        "counts": (walkers, cleared),
+        "counts": (programs, cleared),
         "extent": (groups, middle, entries, chunk, chunks, choices, math.prod(rows), columns, source.heads),
         "segments": (whole.middle, whole.choices),
         "groups": merge_dimensions(sizes[:leading], strides[:leading]),
@@ -113,23 +110,20 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
         "columns": (vectors.sizes, vectors.strides),
     }
     number = index_type(
-        max(walkers * tile[0], entries + chunk, groups * choices * columns + CLEARED_A_PROGRAM)
+        max(programs * tiling["ROWS"], entries + chunk, groups * choices * columns + CLEARED_A_PROGRAM)
     )
     launch = Launch(
         reduce_chunks,
-        walkers + cdiv(cleared, CLEARED_A_PROGRAM),
+        programs + cdiv(cleared, CLEARED_A_PROGRAM),
         **{name: unhinted(each) for name, each in integers.items()},
+        **tiling,
         REDUCE=reduce,
         GATE=source.gate,
         TRANSPOSED=source.is_transposed,
-        ROWS=tile[0],
-        CELLS=tile[1],
         VECTOR=vectors.length,
-        LOADS=0 if scans else GATED_LOADS if source.gate else LOADS_AT_ONCE,
         CLEARED=CLEARED_A_PROGRAM,
         NUMBER=number,
         TOTAL=_TRITON_TYPES[whole.total_type],
-        num_warps=warps,
         enable_fp_fusion=not source.gate,
         debug=source.has_index,  # which keeps the assertion
         sanitize_overflow=False,
@@ -138,6 +132,12 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
     return Level(launch, 2 * groups * chunks if chunks > 1 else 0, key_type)
 
 
-def _walk_length(vectors: int) -> int:
-    filling = cdiv(vectors, ENOUGH_THREADS * LOADS_AT_ONCE) * LOADS_AT_ONCE
-    return min(max(filling, SHORTEST_WALK), LONGEST_WALK)
+def _walk_length(rows: int, columns: int) -> int:
+    """Where rows are narrow, neighbouring threads walk different chunks. Short ones keep their keys close."""
+    filling = cdiv(rows * columns, ENOUGH_THREADS * LOADS_AT_ONCE) * LOADS_AT_ONCE
+    return min(max(filling, SHORTEST_WALK), SHORTEST_WALK * columns, LONGEST_WALK)
+
+
+def _loads(source: Source, reduce: Reduction) -> int:
+    """Fewer steps at once where each takes more registers, so that enough programs run."""
+    return LOADS_AT_ONCE >> (source.has_index or reduce == "mean") + (source.gate is not None)

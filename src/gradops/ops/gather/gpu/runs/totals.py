@@ -52,12 +52,16 @@ def running_totals(terms: tl.tensor, keys: tl.tensor, REDUCE: tl.constexpr) -> t
 
 
 @triton.jit
-def finished(total: tl.tensor, length: tl.tensor, REDUCE: tl.constexpr) -> tl.tensor:
+def store_finished(
+    out_ptr: tl.tensor, total: tl.tensor, length: tl.tensor, mask: tl.tensor, REDUCE: tl.constexpr
+) -> None:
+    result = total
     if REDUCE == "mean":
-        # Correcting the product by its remainder makes it exact where it can be, for less than a division.
         divisor = length.to(total.dtype)
         share = 1 / divisor
-        rough = total * share
-        exact = tl.fma(tl.fma(-rough, divisor, total), share, rough)
-        total = tl.where(tl.abs(rough) < float("inf"), exact, rough)
-    return total
+        result = total * share
+        if out_ptr.dtype.element_ty == total.dtype:
+            # Correcting by the remainder makes it exact where it can be, for less than a division.
+            exact = tl.fma(tl.fma(-result, divisor, total), share, result)
+            result = tl.where(tl.abs(result) < float("inf"), exact, result)
+    tl.store(out_ptr, result, mask)
