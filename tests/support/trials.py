@@ -126,10 +126,12 @@ def assert_agree(actual, expected):
 
 
 def trips_an_assertion(parameter, value):
-    """Whether these are invalid masks, flags or labels on a GPU, which would end the process."""
+    """Whether these are invalid masks, flags, indices or labels on a GPU, which would end the process."""
     form = odd.form_of(value)
     if not form.endswith("tensor") or form == "None tensor" or not value.is_cuda:
         return False
+    if parameter.has(Trait.INDEX) and form == "int tensor":
+        return not set(odd.plainly(value).flatten().tolist()) <= set(parameter.valid.flatten().tolist())
     if parameter.is_mask and form == "int tensor":
         return not set(odd.plainly(value).flatten().tolist()) <= {0, 1}
     if parameter.has(Trait.NO_LABELS) and form == "int tensor":

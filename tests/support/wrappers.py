@@ -13,6 +13,7 @@ from gradops.compat import (
     tcop,
     torch_discounted_cumsum,
     torch_discounted_cumsum_nd,
+    torch_scatter,
     torchsort,
 )
 from support.records import INFOS
@@ -72,6 +73,31 @@ def discounted(draw, items=5, length=4):
     return draw.normal(items, length), draw.uniform(items, low=0.2, high=0.9)
 
 
+def scattered(draw, items=5, length=4):
+    return {"src": draw.normal(items, length), "index": draw.integers(length, high=3), "dim_size": 4}
+
+
+def scattered_by_row(draw, items=5, length=4):
+    return scattered(draw, items, length) | {"index": draw.integers(items, length, high=3)}
+
+
+def bounded(draw, items=5, length=4):
+    indptr = draw.integers(items, 3, high=length + 1).sort().values
+    return {"src": draw.normal(items, length), "indptr": indptr, "out": None, "reduce": "max"}
+
+
+def scattering(name, sample=scattered, **options):
+    public = getattr(torch_scatter, name)
+    takes = inspect.signature(public).parameters
+    shared = {"dim": -1, "out": None, "eps": 1e-12}
+    full = varied(sample, **{key: value for key, value in shared.items() if key in takes}, **options)
+    traits = {key: Trait.INDEX | Trait.OWN_SHAPE for key in ("index", "indptr") if key in takes}
+    shardings = {"..,.->..": full} if name in ("scatter_std", "scatter_softmax") else {}
+    return wrapper(
+        public, full, annotations={"eps": object, "out": object}, traits=traits, shardings=shardings
+    )
+
+
 SHARDED = {"spearman": {"a.,a.->a": varied(two_sides, reduction="none")}}
 _BANDED = varied(series, use_cuda=False, gamma=0.5, normalize=True, bandwidth=2.0, dist_func=None)
 _EMBEDDINGS = varied(INFOS["embedding_histogram_loss"].usual, temperature=0.25)
@@ -114,6 +140,17 @@ WRAPPERS = [
         annotations={"mask": Any, "scale": float | Tensor},
         shardings={"ah..,a.->ah..": varied(scores, heads=2, queries=3)},
     ),
+    scattering("scatter", reduce="max"),
+    scattering("scatter_std", unbiased=True),
+    scattering("segment_coo", scattered_by_row, reduce="mean"),
+    wrapper(
+        torch_scatter.segment_csr,
+        bounded,
+        annotations={"out": object},
+        traits={"indptr": Trait.INDEX | Trait.OWN_SHAPE},
+    ),
+    *[scattering(f"scatter_{name}") for name in ("sum", "mul", "mean", "min", "softmax", "log_softmax")],
+    *[scattering(f"scatter_{name}", scattered_by_row) for name in ("max", "logsumexp")],
     wrapper(torch_discounted_cumsum.discounted_cumsum_left, discounted),
     wrapper(torch_discounted_cumsum.discounted_cumsum_right, discounted, shardings={"a.,a->a.": discounted}),
     wrapper(

@@ -28,6 +28,12 @@ class Grouping(NamedTuple):
         assert self.lengths is not None
         return self.lengths.shape[-1]
 
+    def lengths_beside(self, table: Tensor, trailing: int) -> Tensor:
+        """The lengths, ready to broadcast against a table with a row for each segment."""
+        assert self.lengths is not None
+        middle = table.ndim - trailing - self.ids.ndim
+        return self.lengths.reshape(*self.ids.shape[:-1], *[1] * middle, self.size, *[1] * trailing)
+
 
 class Gate(NamedTuple):
     """A factor for each element of each entry. Where it is 0 it is closed, and stops even a NaN.
@@ -48,19 +54,19 @@ class Gate(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """Entry e's term is values[index[e]] * factors[e] * gate, without the parts that are None."""
+    """Entry e's term is values[rows[e]] * factors[e] * gate, without the parts that are None."""
 
     values: Tensor | None
-    index: Tensor | None = None
+    rows: Tensor | None = None
     factors: Tensor | None = None
     """Like the gate's weight, of shape (p..., entries, h...), where h are the first dimensions of s."""
     gate: Gate = Gate()
     is_transposed: bool = False
-    """Whether the terms go from segments to sources, so that `index` finds the peaks and not x."""
+    """Whether the terms go from segments to sources, so that `rows` finds the peaks and not x."""
 
     @property
     def table(self) -> Tensor:
-        """One whose rows the index counts."""
+        """One in which `rows` count."""
         table = self.gate.x if self.values is None else self.values
         assert table is not None
         return table

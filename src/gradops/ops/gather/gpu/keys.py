@@ -88,4 +88,4 @@ def _make_keys(
     store_keys(keys_ptr + number, choice, real)
     if ids_ptr is not None:
         tl.store(ids_ptr + number, choice, real)
-        tl.device_assert(valid | ~real, "gradops: a segment's id is out of range")
+        tl.device_assert(valid | ~real, "gradops: segment id out of range")

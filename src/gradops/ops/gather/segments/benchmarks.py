@@ -21,6 +21,10 @@ NODES, EDGES = 169_343, 1_166_243
 _ONE_READ = Limit("one read", lambda x, *others: x.sum, as_graph=True)
 
 
+def _fields(ids: Tensor, size: int) -> Any:
+    return grouped(ids, size)
+
+
 class Ids(NamedTuple):
     spread: str
     is_sorted: bool = False
@@ -39,7 +43,7 @@ class Ids(NamedTuple):
 
     def messages(self, width: int, draw: Draw) -> list[Tensor]:
         ids = self.drawn(draw)
-        return [draw.normal(self.entries, width), ids, *grouped(ids, self.size)]  # type: ignore[list-item]
+        return [draw.normal(self.entries, width), ids, *_fields(ids, self.size)]
 
 
 _GRAPHS = [Ids(spread, is_sorted) for spread in ("uniform", "Zipf") for is_sorted in (False, True)]
@@ -66,15 +70,15 @@ def _given(function: Callable[..., Tensor], *options: str) -> Callable[..., Tens
     return lambda x, ids, *fields: function(x, from_fields(*fields), *options)
 
 
-def _reduction(ids: Ids, width: int, reduce: str = "sum") -> Benchmark:
+def _reduction(ids: Ids, width: int, reduce: Any = "sum") -> Benchmark:
     peers = [] if reduce == "logsumexp" else [_pyg("scatter", ids.size, reduce=reduce)]
     case, inputs = f"{reduce}, {ids.label(width)}", partial(ids.messages, width)
     return Benchmark("segment_reduce", case, _given(segment_reduce, reduce), inputs, _ONE_READ, peers)
 
 
-def _from_raw_ids(benchmark: Benchmark) -> Benchmark:
+def _from_raw_ids(benchmark: Benchmark, reduce: Any = "sum") -> Benchmark:
     def function(x: Tensor, ids: Tensor, *fields: Tensor) -> Tensor:
-        return segment_reduce(x, ids, benchmark.case.partition(",")[0], size=len(fields[-1]))
+        return segment_reduce(x, ids, reduce, size=len(fields[-1]))
 
     return replace(benchmark, case=f"{benchmark.case}, raw ids", function=function)
 
@@ -87,7 +91,7 @@ def _softmax(ids: Ids) -> Benchmark:
 def _graph(ids: Ids, heads: int, draw: Draw) -> list[Tensor]:
     """x, the edges, their two `Segments`, the matrix and its transpose in CSR form, and perhaps weights."""
     sources, targets = draw.integers(EDGES, high=NODES), ids.drawn(draw)
-    by_source, by_target = grouped(sources, NODES), grouped(targets, NODES)
+    by_source, by_target = _fields(sources, NODES), _fields(targets, NODES)
     matrices = [
         part
         for rows, columns in ((by_target, by_source), (by_source, by_target))
@@ -98,7 +102,7 @@ def _graph(ids: Ids, heads: int, draw: Draw) -> list[Tensor]:
     return [x, sources, targets, *by_source, *by_target, *matrices, *weight]
 
 
-def _passed(reduce: str, x: Tensor, *graph: Tensor) -> Tensor:
+def _passed(reduce: Any, x: Tensor, *graph: Tensor) -> Tensor:
     weight = graph[14] if len(graph) > 14 else None
     return gather_reduce(x, from_fields(*graph[2:6]), from_fields(*graph[6:10]), reduce, weight=weight)
 
@@ -121,7 +125,7 @@ class _CsrProduct(torch.autograd.Function):
         return _CsrProduct.apply(grad, *ctx.transpose), *[None] * 4
 
 
-def _index_and_reduce(reduce: str, x: Tensor, sources: Tensor, targets: Tensor, *graph: Tensor) -> Tensor:
+def _index_and_reduce(reduce: Any, x: Tensor, sources: Tensor, targets: Tensor, *graph: Tensor) -> Tensor:
     from torch_geometric.utils import scatter
 
     messages = x.index_select(0, sources)
@@ -134,7 +138,7 @@ def _embedding_bag(x: Tensor, *graph: Tensor) -> Tensor:
     return torch.nn.functional.embedding_bag(graph[11], x, graph[10], mode="sum", include_last_offset=True)
 
 
-def _message_passing(ids: Ids, reduce: str = "sum", heads: int = 0) -> Benchmark:
+def _message_passing(ids: Ids, reduce: Any = "sum", heads: int = 0) -> Benchmark:
     peers = [Peer("PyG", partial(_index_and_reduce, reduce), "torch_geometric", as_graph=True)]
     if reduce == "sum" and not heads:
         csr = Peer("CSR product", lambda x, *graph: _CsrProduct.apply(x, *graph[10:14]), as_graph=True)
@@ -164,7 +168,7 @@ _UNIFORM = _GRAPHS[0]
 BENCHMARKS = [
     *[_reduction(ids, 128, reduce) for reduce in ("sum", "mean", "max") for ids in _GRAPHS],
     *[_from_raw_ids(_reduction(ids, 128)) for ids in _GRAPHS],
-    _from_raw_ids(_reduction(_UNIFORM, 128, "max")),
+    _from_raw_ids(_reduction(_UNIFORM, 128, "max"), "max"),
     _reduction(_UNIFORM, 128, "logsumexp"),
     _reduction(Ids("one segment"), 128),
     *[_reduction(Ids("uniform", is_sorted, 1 << 24, 1 << 20), 8) for is_sorted in (False, True)],

@@ -40,9 +40,9 @@ class Segments:
         offsets = as_vector("offsets", offsets)
         if offsets.shape[0] == 0:
             raise ValueError("offsets must start at 0, got none")
-        _require(offsets[0] == 0, "offsets must start at 0")
+        require(offsets[0] == 0, "offsets must start at 0")
         lengths = offsets.diff()
-        _require((offsets >= 0).all() & (lengths >= 0).all(), "offsets must not decrease")
+        require((offsets >= 0).all() & (lengths >= 0).all(), "offsets must not decrease")
         return _in_order(offsets[1:], lengths, offsets[-1], entries, "the last offset")
 
     @classmethod
@@ -52,7 +52,7 @@ class Segments:
         `entries` is the sum of the lengths. Giving it saves waiting for a GPU.
         """
         lengths = as_vector("lengths", lengths)
-        _require(((lengths >= 0) & (lengths <= MOST)).all(), f"lengths must be from 0 to {MOST}")
+        require(((lengths >= 0) & (lengths <= MOST)).all(), f"lengths must be from 0 to {MOST}")
         return _in_order(lengths.cumsum(0), lengths, lengths.sum(), entries, "the sum of the lengths")
 
     @property
@@ -103,14 +103,14 @@ def _in_order(ends: Tensor, lengths: Tensor, total: Tensor, entries: int | None,
     if entries is None:
         entries = _read("entries", total)
     else:
-        _require(total == as_int("entries", entries), f"entries must be {meaning}")
+        require(total == as_int("entries", entries), f"entries must be {meaning}")
     _check_count("entries", entries)
     places = torch.arange(entries, device=ends.device)
     ids = torch.searchsorted(ends.contiguous(), places, right=True, out_int32=True)
     return from_fields(ids, ids, None, lengths.to(torch.int32, copy=True))
 
 
-def _require(condition: Tensor, rule: str) -> None:
+def require(condition: Tensor, rule: str) -> None:
     if not is_inspectable(condition):
         assert_on_device(condition, rule)
     elif not condition:
@@ -150,7 +150,7 @@ def as_grouping(x: Tensor, segments: Any, size: Any, entries: int, of_what: str)
     if ids.shape[0] != entries:
         raise ValueError(f"segments must have an id for each of the {entries} {of_what}, got {ids.shape[0]}")
     if not isinstance(segments, Segments):
-        return grouped(from_host(x, "segments", ids), size_for(ids, size))
+        return grouped(from_host(x, "segments", ids), size_for(ids, size), "segments")
     if size is not None and as_int("size", size) != segments.size:
         raise ValueError(f"size must be None or that of the segments, {segments.size}, got {size}")
     return grouping_on(x, "segments", segments)

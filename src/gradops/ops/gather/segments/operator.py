@@ -21,16 +21,16 @@ def reduced(call: Call) -> Tensor:
     return reduce_entries(*call.flat())
 
 
-def grouped(ids: Tensor, size: int) -> Grouping:
-    return Grouping(*sort_ids(ids, size))
+def grouped(ids: Tensor, size: int, name: str = "ids") -> Grouping:
+    return Grouping(*sort_ids(ids, size, name))
 
 
-def _sorted_ids(ids: Tensor, size: int) -> tuple[Tensor, ...]:
+def _sorted_ids(ids: Tensor, size: int, name: str) -> tuple[Tensor, ...]:
     shapes = ids.shape, ids.shape, ids.shape, (*ids.shape[:-1], size)
     return tuple(ids.new_empty(shape, dtype=torch.int32) for shape in shapes)
 
 
-def _check_range(name: str, ids: Tensor, size: int) -> None:
+def check_range(ids: Tensor, size: int, name: str) -> None:
     for extreme in map(int, ids.aminmax()) if ids.numel() else ():
         if not 0 <= extreme < size:
             raise IndexError(f"{name} must be in [0, {size}), got {extreme}")
@@ -39,7 +39,7 @@ def _check_range(name: str, ids: Tensor, size: int) -> None:
 def _check_index(*args: Any) -> None:
     call = Call.of(args)
     if call.sources and call.sources.keys is None and call.by_source is not None:
-        _check_range("index", call.sources.ids, call.by_source.shape[-call.trailing - 1])
+        check_range(call.sources.ids, call.by_source.shape[-call.trailing - 1], "index")
 
 
 def _result(*args: Any) -> Tensor:
@@ -72,9 +72,7 @@ def _shared_out(totals: Tensor, call: Call, reduce: str) -> Tensor:
             )
         )
     else:
-        *batch, size = call.segments.lengths.shape
-        middle = totals.ndim - call.trailing - 1 - len(batch)
-        counts = call.segments.lengths.reshape(*batch, *[1] * middle, size, *[1] * call.trailing)
+        counts = call.segments.lengths_beside(totals, call.trailing)
     return totals.to(at_least_float32(totals.dtype)) / counts.clamp(min=1)
 
 
@@ -144,7 +142,7 @@ def _moved(call: Call, tangents: Mapping[str, Tensor]) -> Iterator[Call]:
 sort_ids = primitive(
     reference.sort_ids,
     output=_sorted_ids,
-    check_values=lambda ids, size: _check_range("segments' ids", ids, size),
+    check_values=check_range,
 )
 
 reduce_entries = primitive(

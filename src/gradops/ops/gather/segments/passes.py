@@ -14,64 +14,51 @@ from gradops.ops.gather.terms import Gate, Grouping, Reduction, Terms
 
 Pass = Callable[..., None]
 
-WIDE_BYTES = 128
+# Rows of this many bytes are visited by segment, whose own rows then stay in the cache.
+WIDE_ROW = 128
 
 
 @dataclass(frozen=True)
 class Passes:
-    """A device's kernels. They get contiguous tensors, but for the terms' values."""
+    """A device's kernels. They get contiguous tensors, but for the values that are reduced or taken."""
 
     reduce_runs: Pass
-    """(terms, keys, order, lengths, reduce, trailing, out) reduces the terms of each segment."""
+    """Reduces the terms of each segment."""
     take: Pass
     spread: Pass
-    """(form, ids, order, x, peaks, totals, result, trailing, out) works on each element, with its segment's rows.
+    """Works on each element of x, with its segment's peak and total.
 
     | form | out |
     | "tie", "exp" | that gate of x, times the total |
     | "softmax", "log_softmax" | of x, given the total of its exponential gates |
-    | "softmax_backward", "log_softmax_backward" | for the gradient x |
+    | "softmax_backward", "log_softmax_backward" | for the gradient x, given the forward pass's result |
     """
     dots: Pass
-    """(terms, by_segment, keys, order, trailing, out) sums each term times its segment's row, by head."""
+    """Sums each term times its segment's row, by head."""
 
     def reduce_entries(self, *args: Any) -> None:
-        *args, out = args
-        call = Call.of(tuple(args))
-        segments, sources, trailing = (
+        call, out = Call.of(args[:-1]), args[-1]
+        segments, sources, gate = (
             _dense(call.segments),
             call.sources and _dense(call.sources),
-            call.trailing,
+            _dense(call.gate),
         )
-        gate, factors = _dense(call.gate), _contiguous(call.by_entry)
-        terms = Terms(call.by_source, sources.ids if sources else None, factors, gate)
+        by_segment, by_entry, trailing = call.by_segment, _contiguous(call.by_entry), call.trailing
+        terms = Terms(call.by_source, sources.ids if sources else None, by_entry, gate)
         if call.onto == "by_segment":
-            self.reduce_runs(terms, *segments[1:], call.reduce, trailing, out)
+            self._reduce(terms, segments, call.reduce, trailing, out)
         elif call.onto == "by_entry":
-            self.dots(
-                terms._replace(values=_contiguous(terms.values)),
-                _contiguous(call.by_segment),
-                *segments[1:3],
-                trailing,
-                out,
-            )
+            self.dots(_dense(terms), _contiguous(by_segment), segments.keys, segments.order, trailing, out)
         elif sources:
-            terms = Terms(call.by_segment, segments.ids, factors, gate, is_transposed=True)
-            self.reduce_runs(terms, *sources[1:], "sum", trailing, out)
+            self._reduce(Terms(by_segment, segments.ids, by_entry, gate, True), sources, "sum", trailing, out)
         elif gate.kind:
             self._spread(
-                gate.kind,
-                segments,
-                gate.x,
-                gate.peaks,
-                _contiguous(call.by_segment),
-                None,
-                trailing=trailing,
-                out=out,
+                gate.kind, segments, (gate.x, gate.peaks, _contiguous(by_segment), None), trailing, out
             )
         else:
+            assert by_segment is not None
             middle = out.ndim - trailing - segments.ids.ndim
-            self.take(call.by_segment.to(out.dtype), segments.ids, middle, trailing, None, out)
+            self.take(by_segment.to(out.dtype), segments.ids, middle, trailing, None, out)
 
     def softmax(self, x: Tensor, *args: Any) -> None:
         *grouping, trailing, is_log, out = args
@@ -79,39 +66,35 @@ class Passes:
         peaks = self._reduced(Terms(x), segments, "peak", trailing)
         totals = self._reduced(Terms(None, gate=Gate("exp", x, None, peaks)), segments, "sum", trailing)
         self._spread(
-            "log_softmax" if is_log else "softmax",
-            segments,
-            x,
-            peaks,
-            totals,
-            None,
-            trailing=trailing,
-            out=out,
+            "log_softmax" if is_log else "softmax", segments, (x, peaks, totals, None), trailing, out
         )
 
     def softmax_backward(self, grad: Tensor, result: Tensor, *args: Any) -> None:
         *grouping, trailing, is_log, out = args
         grad, result, segments = grad.contiguous(), result.contiguous(), _dense(Grouping(*grouping))
-        totals = self._reduced(
-            Terms(grad, gate=Gate("kept" if is_log else "level", result)), segments, "sum", trailing
+        terms = Terms(grad, gate=Gate("kept" if is_log else "level", result))
+        tables = grad, None, self._reduced(terms, segments, "sum", trailing), result
+        self._spread(
+            "log_softmax_backward" if is_log else "softmax_backward", segments, tables, trailing, out
         )
-        form = "log_softmax_backward" if is_log else "softmax_backward"
-        self._spread(form, segments, grad, None, totals, result, trailing=trailing, out=out)
 
-    def _spread(
-        self, form: str, segments: Grouping, *tables: Tensor | None, trailing: int, out: Tensor
-    ) -> None:
-        """Wide rows are visited by segment, whose own rows then stay in the cache."""
-        is_wide = math.prod(out.shape[out.ndim - trailing :]) * out.itemsize >= WIDE_BYTES
-        self.spread(form, *(segments[1:3] if is_wide else (segments.ids, None)), *tables, trailing, out)
+    def _reduce(self, terms: Terms, onto: Grouping, reduce: Reduction, trailing: int, out: Tensor) -> None:
+        self.reduce_runs(terms, onto.keys, onto.order, onto.lengths, reduce, trailing, out)
 
     def _reduced(self, terms: Terms, segments: Grouping, reduce: Reduction, trailing: int) -> Tensor:
         table = terms.table
         dtype = table.dtype if reduce == "peak" else at_least_float32(table.dtype)
         out = table.new_empty(resized(table.shape, -trailing - 1, segments.size), dtype=dtype)
         if out.numel():
-            self.reduce_runs(terms, *segments[1:], reduce, trailing, out)
+            self._reduce(terms, segments, reduce, trailing, out)
         return out
+
+    def _spread(
+        self, form: str, segments: Grouping, tables: tuple[Any, ...], trailing: int, out: Tensor
+    ) -> None:
+        is_wide = math.prod(out.shape[out.ndim - trailing :]) * out.itemsize >= WIDE_ROW
+        ids, order = (segments.keys, segments.order) if is_wide else (segments.ids, None)
+        self.spread(form, ids, order, *tables, trailing, out)
 
 
 def _contiguous(value: Any) -> Any:

@@ -24,7 +24,7 @@ def reduce_rows(
     dtype = _result_type(x, weight, reduce)
     if x.dtype == torch.uint64 and dtype == x.dtype:  # flipping the top bit keeps the order in int64
         extremes = reduce_rows(x.long() ^ _SIGN_BIT, segments, reduce, trailing, sources)
-        is_empty = (segments.lengths == 0).reshape(-1, *[1] * trailing)
+        is_empty = segments.lengths_beside(x, trailing) == 0
         return torch.where(is_empty, 0, extremes ^ _SIGN_BIT).to(dtype)
     working = _working_type(x, weight, reduce, dtype)
     x, weight = x.to(working), None if weight is None else weight.to(working)

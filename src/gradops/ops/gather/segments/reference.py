@@ -11,8 +11,8 @@ from gradops.ops.gather.segments.calls import Call
 from gradops.ops.gather.terms import Gate, Grouping
 
 
-def sort_ids(ids: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The fields of a `Grouping`, in int32."""
+def sort_ids(ids: Tensor, size: int, name: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The fields of a `Grouping`, in int32. `name` is what an error calls the ids."""
     keys, order = ids.sort(stable=True)
     lengths = order.new_zeros(*ids.shape[:-1], size).scatter_add(-1, ids.long(), torch.ones_like(order))
     return ids.to(torch.int32, copy=True), keys.int(), order.int(), lengths.int()
@@ -91,6 +91,7 @@ def _level_type(dtype: torch.dtype) -> torch.dtype:
 def _opening(gate: Gate) -> Tensor:
     """For a gate whose tensors have a row for each entry."""
     assert gate.x is not None
+    assert gate.peaks is not None
     level = gate.x.to(_level_type(gate.x.dtype))
     level = level if gate.weight is None else level * gate.weight.to(level.dtype)
     is_peak = level == gate.peaks

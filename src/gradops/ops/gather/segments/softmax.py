@@ -53,7 +53,11 @@ def _second_derivative(saved: Saved, outer: Tensor) -> dict[str, Tensor]:
 
 
 def _second_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
-    total = _backward(saved, tangents["grad"], saved.result) if "grad" in tangents else 0
+    total = (
+        _backward(saved, tangents["grad"], saved.result)
+        if "grad" in tangents
+        else torch.zeros_like(saved.out)
+    )
     if "result" not in tangents:
         return total
     t, g, y = _kept(saved, saved.result, tangents["result"], saved.grad, saved.result)

@@ -31,9 +31,9 @@ def reduce_runs(
         math.prod(out.shape[axis + 1 :]),
     )
     problem = Problem(groups, groups // items, keys.shape[-1], out.shape[axis], width, reduce, out.dtype)
-    kinds = terms.heads(keys.numel()), gate.kind, terms.is_transposed, terms.index is not None
+    kinds = terms.heads(keys.numel()), gate.kind, terms.is_transposed, terms.rows is not None
     source = Source(layout_of(table), table.itemsize, axis, trailing, *kinds)
-    operands = [keys, order, terms.values, terms.index, terms.factors, gate.x, gate.weight, gate.peaks]
+    operands = [keys, order, terms.values, terms.rows, terms.factors, gate.x, gate.weight, gate.peaks]
     for launch, count, key_type in plan_levels(problem, source, lengths is not None):
         totals = out.new_empty(count, width, dtype=problem.total_type) if count else None
         rows = out.new_empty(count, dtype=key_type) if count else None

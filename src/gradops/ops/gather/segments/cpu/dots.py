@@ -29,7 +29,7 @@ def dots(
 ) -> None:
     gate, heads = terms.gate, out.numel() // keys.numel()
     tables = [as_table(each, trailing) for each in (terms.values, by_segment, gate.x, gate.peaks)]
-    entries = [by_entry(each, keys) for each in (keys, order, terms.index)]
+    entries = [by_entry(each, keys) for each in (keys, order, terms.rows)]
     items, _, width = tables[1].shape
     with filling(out) as buffer:
         operands = (

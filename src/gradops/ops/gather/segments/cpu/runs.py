@@ -18,6 +18,7 @@ from gradops.ops.gather.segments.cpu.terms import (
     GATES,
     as_table,
     by_entry,
+    constant,
     element,
     entry_at,
     level_of,
@@ -26,8 +27,8 @@ from gradops.ops.gather.segments.cpu.terms import (
 )
 from gradops.ops.gather.terms import Reduction, Terms
 
-SUM, MEAN, MIN, MAX = range(4)
-_REDUCTIONS = {"sum": SUM, "mean": MEAN, "min": MIN, "max": MAX, "peak": MAX}
+SUM, MIN, MAX = range(3)
+_REDUCTIONS = {"sum": SUM, "mean": SUM, "min": MIN, "max": MAX, "peak": MAX}
 
 
 def reduce_runs(
@@ -42,14 +43,20 @@ def reduce_runs(
     gate, heads = terms.gate, terms.heads(keys.numel())
     values, x, peaks = (as_table(each, trailing) for each in (terms.values, gate.x, gate.peaks))
     factors, weight = (by_entry(each, keys, heads) for each in (terms.factors, gate.weight))
-    operands = values, by_entry(terms.index, keys), factors, x, weight, peaks
-    kinds = _REDUCTIONS[reduce], GATES.index(gate.kind), terms.is_transposed, heads
+    operands = values, by_entry(terms.rows, keys), factors, x, weight, peaks
+    kinds = (
+        constant(_REDUCTIONS[reduce]),
+        constant(GATES.index(gate.kind)),
+        reduce == "mean",
+        terms.is_transposed,
+        heads,
+    )
     with filling(out) as buffer:
         result = as_table(buffer, trailing)
         groups, size, width = result.shape
         work = groups * (keys.shape[-1] + size) * width
         chunks = cdiv(thread_count(work), groups)
-        carried = np.empty((groups, 2 * chunks, width), np.int64 if out.dtype == torch.int64 else np.float64)
+        carried = np.empty((groups, 2 * chunks, width), _total_type(reduce, result.dtype))
         carried_keys = np.empty((math.prod(keys.shape[:-1]), 2 * chunks), np.int32)
         fills = (
             carried.dtype.type(_identity(reduce, out.dtype)),
@@ -60,6 +67,11 @@ def reduce_runs(
         _walk(*operands, *grouping, *shared, chunks, carried, carried_keys, tasks=groups * chunks, work=work)
         if chunks > 1:
             _join(carried, carried_keys, *shared, tasks=groups, work=0)
+
+
+def _total_type(reduce: Reduction, dtype: Any) -> Any:
+    """An extreme of floats is exact in their own type."""
+    return dtype if dtype == np.int64 or (dtype == np.float32 and _REDUCTIONS[reduce] != SUM) else np.float64
 
 
 def _identity(reduce: Reduction, dtype: torch.dtype) -> float:
@@ -89,11 +101,8 @@ def _walk(
     carried_keys: Array,
 ) -> None:
     """A run's total waits in `carried` if the run enters the chunk, or leaves it. Unused keys are -1."""
-    (group, chunk), (reduce, gate, is_transposed, heads), (nothing, empty) = (
-        divmod(task, chunks),
-        kinds,
-        fills,
-    )
+    reduce, gate, is_mean, is_transposed, heads = len(kinds[0]), len(kinds[1]), kinds[2], kinds[3], kinds[4]
+    (group, chunk), (nothing, empty) = divmod(task, chunks), fills
     item, (size, width), entries = group // (len(out) // len(keys)), out.shape[1:], keys.shape[1]
     for segment in range(chunk * size // chunks, (chunk + 1) * size // chunks):
         if lengths[item, segment] == 0:
@@ -124,7 +133,7 @@ def _walk(
             if key == entering:
                 _move(total, 1, nothing, carried[group, 2 * chunk])
             else:
-                _move(total, lengths[item, key] if reduce == MEAN else 1, nothing, out[group, key])
+                _move(total, lengths[item, key] if is_mean else 1, nothing, out[group, key])
     _move(total, 1, nothing, carried[group, 2 * chunk + 1])
     carried_keys[item, 2 * chunk], carried_keys[item, 2 * chunk + 1] = entering, leaving
 
@@ -133,14 +142,14 @@ def _walk(
 def _join(
     group: int, carried: Array, keys: Array, lengths: Array, kinds: Any, fills: Any, out: Array
 ) -> None:
-    item, reduce, nothing = group // (len(out) // len(keys)), kinds[0], fills[0]
+    item, reduce, is_mean, nothing = group // (len(out) // len(keys)), len(kinds[0]), kinds[2], fills[0]
     total = np.full(out.shape[2], nothing)
     for place, key in enumerate(keys[item]):
         if key >= 0:
             for column in range(len(total)):
                 total[column] = _combined(total[column], carried[group, place, column], reduce)
             if keys[item, place + 1] != key:
-                _move(total, lengths[item, key] if reduce == MEAN else 1, nothing, out[group, key])
+                _move(total, lengths[item, key] if is_mean else 1, nothing, out[group, key])
 
 
 @inlined
@@ -158,10 +167,9 @@ def _term(value: Any, factor: Any) -> Any:
 @inlined
 def _combined(total: Any, term: Any, reduce: int) -> Any:
     """An extreme keeps a NaN."""
-    if reduce <= MEAN:
+    if reduce == SUM:
         return total + term
-    is_beyond = term < total if reduce == MIN else term > total
-    return term if is_beyond | (term != term) else total
+    return np.minimum(total, term) if reduce == MIN else np.maximum(total, term)
 
 
 @inlined

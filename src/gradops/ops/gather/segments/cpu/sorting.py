@@ -7,7 +7,9 @@ from gradops._core.arrays import Array, as_rows
 from gradops._core.cpu import TaskKernel
 
 
-def sort_ids(given: Tensor, size: int, ids: Tensor, keys: Tensor, order: Tensor, lengths: Tensor) -> None:
+def sort_ids(
+    given: Tensor, size: int, name: str, ids: Tensor, keys: Tensor, order: Tensor, lengths: Tensor
+) -> None:
     rows = [as_rows(each) for each in (ids.copy_(given), keys, order, lengths.zero_())]
     _sort(*rows, tasks=len(rows[0]), work=ids.numel())
 

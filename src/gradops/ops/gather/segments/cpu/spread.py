@@ -10,7 +10,16 @@ from gradops._core.arrays import Array, filling, numba_type
 from gradops._core.cpu import TaskKernel, inlined
 from gradops._core.layout import cdiv
 from gradops.ops.gather.cpu.memory import LOOK_AHEAD
-from gradops.ops.gather.segments.cpu.terms import EXP, TIE, as_table, by_entry, entry_at, passed, prefetch_row
+from gradops.ops.gather.segments.cpu.terms import (
+    EXP,
+    TIE,
+    as_table,
+    by_entry,
+    constant,
+    entry_at,
+    passed,
+    prefetch_row,
+)
 from gradops.ops.vector_math import exp
 
 ELEMENTS_A_TASK = 1 << 14
@@ -36,7 +45,7 @@ def spread(
     groups, entries, width = tables[0].shape
     step, least = max(ELEMENTS_A_TASK // width, 1), tables[0].dtype.type(torch.finfo(out.dtype).min)
     with filling(out) as buffer:
-        options = _FORMS[form.removesuffix("_backward")], least, step
+        options = constant(_FORMS[form.removesuffix("_backward")]), least, step
         tasks = groups * cdiv(entries, step)
         _spread(
             by_entry(ids, ids),
@@ -58,12 +67,12 @@ def _spread(
     peaks: Array | None,
     totals: Array,
     result: Array | None,
-    form: int,
+    kind: tuple[int, ...],
     least: float,
     step: int,
     out: Array,
 ) -> None:
-    groups, entries, width = out.shape
+    (groups, entries, width), form = out.shape, len(kind)
     group, part = divmod(task, (entries + step - 1) // step)
     item = group // (groups // len(ids))
     for place in range(part * step, min((part + 1) * step, entries)):

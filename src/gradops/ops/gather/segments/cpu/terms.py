@@ -9,11 +9,18 @@ from torch import Tensor
 from gradops._core.arrays import Array, as_array
 from gradops._core.cpu import inlined
 from gradops._core.private.numba import helper
-from gradops.ops.gather.cpu.memory import prefetch_slice
+from gradops.ops.gather.cpu.memory import CACHE_LINE, prefetch_slice
 from gradops.ops.vector_math import exp
+
+PREFETCHED_BYTES = 512
 
 GATES = (None, "tie", "exp", "level", "kept")
 TIE, EXP, LEVEL, KEPT = range(1, 5)
+
+
+def constant(number: int) -> tuple[int, ...]:
+    """A tuple of that length, which Numba compiles in. Loops that branch on it then vectorise."""
+    return (0,) * number
 
 
 def as_table(tensor: Tensor | None, trailing: int) -> Any:
@@ -46,9 +53,9 @@ def entry_at(order: Array | None, item: int, place: int) -> int:
 @inlined
 def prefetch_row(table: Array | None, group: int, row: int) -> None:
     if table is not None:
-        prefetch_slice(
-            np.intp(table.ctypes.data) + group * table.strides[0] + row * table.strides[1], table.strides[1]
-        )
+        start = np.intp(table.ctypes.data) + group * table.strides[0] + row * table.strides[1]
+        for offset in range(0, min(table.strides[1], PREFETCHED_BYTES), 2 * CACHE_LINE):
+            prefetch_slice(start + offset, table.strides[1] - offset)
 
 
 @inlined
@@ -68,5 +75,7 @@ def passed(term: Any, level: Any, peak: Any, gate: int, nothing: Any) -> Any:
         return nothing if level == -math.inf else term
     if gate == TIE:
         return term if (level == peak) | (level != level) else nothing
-    factor = exp(type(level)(0) if level == peak else level - peak)
-    return nothing if (level == -math.inf) | (factor == 0) else term * factor
+    gap = level - peak
+    factor = exp(type(gap)(0) if level == peak else gap)
+    product = term * factor
+    return nothing if (level == -math.inf) | (factor == 0) else product

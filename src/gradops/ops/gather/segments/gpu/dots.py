@@ -27,7 +27,7 @@ def dots(
     rows, heads = terms.table.shape[keys.ndim - 1], out.numel() // keys.numel()
     dtype = torch.promote_types(terms.table.dtype, by_segment.dtype)
     launch = _plan(keys.shape, rows, by_segment.shape, heads, terms.gate.kind, dtype)
-    launch(out, keys, order, terms.index, terms.values, by_segment, *terms.gate[1:])
+    launch(out, keys, order, terms.rows, terms.values, by_segment, *terms.gate[1:])
 
 
 @plan

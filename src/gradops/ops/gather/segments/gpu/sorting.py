@@ -12,7 +12,9 @@ from gradops.ops.gather.gpu.keys import load_keys, sorted_keys
 TILE = 1024
 
 
-def sort_ids(given: Tensor, size: int, ids: Tensor, keys: Tensor, order: Tensor, lengths: Tensor) -> None:
+def sort_ids(
+    given: Tensor, size: int, name: str, ids: Tensor, keys: Tensor, order: Tensor, lengths: Tensor
+) -> None:
     entries = given.shape[-1]
     narrow_keys, wide_order = sorted_keys(given, given.numel() // entries, size, ids)
     _plan(given.numel(), entries, size)(keys, order, lengths.zero_(), narrow_keys, wide_order)
