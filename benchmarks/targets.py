@@ -53,6 +53,10 @@ def _each_pass(most: float) -> Targets:
 
 _ONE_LAUNCH = Targets(forward=2.5, both=2.5)
 _HIGHER_DERIVATIVE = Targets(forward=5, memory=4, as_graph=True)
+_AS_FAST_AS_PYG = Targets(forward_beside=("PyG", 1), as_graph=True)
+# The memory is that of the result and the gradient, and a fifth more.
+_AS_FAST_AS_CSR = Targets(beside=("CSR product", 1), mib=198.5, as_graph=True)
+_GRAPH_IDS = "uniform", "uniform, sorted", "Zipf", "Zipf, sorted"
 _LONG_RANKS = Targets(forward=1.8, as_graph=True)
 
 # A key names a benchmark as `gradops bench` prints it, or several with a *. None may be named twice.
@@ -78,6 +82,23 @@ TARGETS = {
         "gather, 256 of 4,096 tokens of width 1,024, in 64 items": Targets(forward=1, lead=1),
         "gather, single elements, 8,192 x 4,096": Targets(forward=1),
         "select, one logit in 50,257, for 8,192 tokens": Targets(forward=1, lead=1),
+        "gather, 10,000 x 16 float32, *": Targets(beside=("index_select", 2), as_graph=True),
+        **{
+            f"segment_reduce, {reduce}, 1,166,243 x 128 into 169,343, {ids}": Targets(
+                forward=1.5, as_graph=True
+            )
+            for reduce in ("sum", "mean", "max")
+            for ids in (_GRAPH_IDS + ("one segment",) * (reduce == "sum"))
+        },
+        "segment_reduce, *, raw ids": _AS_FAST_AS_PYG,
+        "segment_reduce, sum, 16,777,216 x 8 into 1,048,576, uniform, sorted": Targets(
+            forward=1.6, as_graph=True
+        ),
+        "segment_reduce, sum, 16,777,216 x 8 into 1,048,576, uniform": _AS_FAST_AS_PYG,
+        **{f"segment_softmax, *, {ids}": Targets(lead=8, as_graph=True) for ids in _GRAPH_IDS},
+        "gather_reduce, sum, *, uniform": _AS_FAST_AS_CSR,
+        "gather_reduce, sum, *, Zipf": _AS_FAST_AS_CSR,
+        "segment_reduce, tiny call, *": _ONE_LAUNCH,
         "gather, tiny call, *": _ONE_LAUNCH,
         "select, tiny call, *": _ONE_LAUNCH,
         # histogram
@@ -158,6 +179,8 @@ TARGETS = {
     "cpu": {
         "soft_dtw, 32 x 256 x 16": Targets(lead=5),
         "gather, *": Targets(forward=1.1),
+        "segment_reduce, *": Targets(forward=1),
+        "segment_softmax, *": Targets(lead=3),
         "soft_histogram, *": Targets(forward=1),
         "recurrence, tanh cell, 1,024 x 512, time first": Targets(beside=("tutorial", 1.3)),
         "discounted_cumsum, *": Targets(forward=1),

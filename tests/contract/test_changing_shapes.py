@@ -27,13 +27,16 @@ def both_passes(function, inputs):
     return *values, *gradients
 
 
-@for_each([info for info in INFOS.values() if info.largest_size is None and "loss" not in info.name])
+@for_each(
+    [info for info in INFOS.values() if not (info.largest_size or info.mixes_items or "loss" in info.name)]
+)
 @pytest.mark.parametrize("length", [250, 256])
 def test_many_rows_give_what_few_of_them_do(gpu, info, length):
     """The samples are nearly all small, and so miss the kernels that are fitted to a shape."""
     sample = usual(info, 320, length)
     inputs = sample.inputs(Draw(gpu))
-    many, few = both_passes(sample.function, inputs), both_passes(sample.function, [x[-8:] for x in inputs])
+    last = [x[-8:] if len(x) == 320 else x for x in inputs]
+    many, few = both_passes(sample.function, inputs), both_passes(sample.function, last)
     for ours, expected in zip(many, few, strict=True):
         assert_close(info.name, ours[-8:], expected, TOLERANCES[torch.float32][1])
 

@@ -35,7 +35,10 @@ def many_items(info, device):
     # One loss for all items depends on shares alone, and a crossed item on all those of the other side.
     is_mean = expected[0].ndim == 0
     varying = 1 if is_mean or info.crossed else len(small)
-    huge = [each.repeat(repeats, *[1] * (each.ndim - 1)) for each in small[:varying]] + small[varying:]
+    huge = [
+        each.repeat(repeats, *[1] * (each.ndim - 1)) if place < varying and len(each) == PERIOD else each
+        for place, each in enumerate(small)
+    ]
     found = last_items(sample.function, huge, backward)
     if is_mean and backward:
         found[1] = found[1].float() * repeats

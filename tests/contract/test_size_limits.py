@@ -38,7 +38,8 @@ def of_one_tensor(info):
     def function(x):
         given = {name: x > 0 if tensors[name].dtype == torch.bool else x for name in needed}
         given |= {"sections": tensors["sections"][0]} if "sections" in given else {}  # x cannot be those
-        result = info.function(**arguments, **given)
+        given |= {"segments": [2, 0], "dim": -2} if "segments" in given else {}
+        result = info.function(**arguments | given)
         return with_zero_gradients(result, [x]) if varied(info.usual).is_detached else result
 
     return function

@@ -30,12 +30,29 @@ class Trial:
     def is_refused(self):
         """Fails if the value was valid, or the message is poor."""
         try:
+            self.check_indices_on_the_cpu()
             self.info.function(**self.arguments)
         except ERRORS as error:
             assert not self.parameter.must_accept(self.value), f"it must be accepted, but {error}"  # noqa: PT017
             self.check_message(error)
             return True
         return False
+
+    def check_indices_on_the_cpu(self):
+        """Raises for one out of range, which on a GPU would end the process."""
+        if self.parameter.device != "cpu" and any(
+            self.info.has(name, Trait.INDEX) for name in self.arguments
+        ):
+            on_the_cpu = {
+                name: each.cpu() if getattr(each, "is_cuda", False) else each
+                for name, each in self.arguments.items()
+            }
+            try:
+                with gradops.backend("reference"):
+                    self.info.function(**on_the_cpu)
+            except ERRORS as error:
+                if re.search("must be from 0 to|must not decrease", str(error)):
+                    raise
 
     def check_message(self, error):
         """It names the argument and says what is wanted."""
@@ -79,6 +96,8 @@ class Trial:
             return
         actual, expected = outcome(self.info, self.arguments), self.reference(self.valid[self.name])
         assert actual["result 0"].shape == expected["result 0"].shape
+        if self.info.mixes_items or self.parameter.has(Trait.INDEX):
+            return
         if not (isinstance(self.value, Tensor) and self.value.ndim and actual["result 0"].ndim):
             return  # all items share the value, or one loss
         if self.info.crossed:  # every item meets the first of the other side
@@ -126,12 +145,10 @@ def assert_agree(actual, expected):
 
 
 def trips_an_assertion(parameter, value):
-    """Whether these are invalid masks, flags, indices or labels on a GPU, which would end the process."""
+    """Whether these are invalid masks, flags or labels on a GPU, which would end the process."""
     form = odd.form_of(value)
     if not form.endswith("tensor") or form == "None tensor" or not value.is_cuda:
         return False
-    if parameter.has(Trait.INDEX) and form == "int tensor":
-        return not set(odd.plainly(value).flatten().tolist()) <= set(parameter.valid.flatten().tolist())
     if parameter.is_mask and form == "int tensor":
         return not set(odd.plainly(value).flatten().tolist()) <= {0, 1}
     if parameter.has(Trait.NO_LABELS) and form == "int tensor":

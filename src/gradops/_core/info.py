@@ -78,6 +78,8 @@ class Info:
     traits: Mapping[str, Trait] = field(default_factory=dict)
     crossed: bool = False
     """Whether each item of the input meets every item of another argument."""
+    mixes_items: bool = False
+    """Whether the items of a result are not those of the input."""
     largest_size: int | None = None
     """Of the awkward sizes, if the reference is too slow for them all."""
     most_dimensions: int = 64

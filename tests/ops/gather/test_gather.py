@@ -9,7 +9,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import NAN, ROOT, assert_values, assert_within_contract, gradient, moved, seeds, strided_tensors
+from support import (
+    INF,
+    NAN,
+    ROOT,
+    assert_values,
+    assert_within_contract,
+    gradient,
+    moved,
+    seeds,
+    strided_tensors,
+)
 
 from gradops import gather, select
 from gradops._core.cases import Draw
@@ -221,3 +231,26 @@ def test_the_translations_in_the_docs():
         assert out.shape == out_shape
         for call in [] if "dfdx" in theirs else theirs.split("`")[1::2]:
             assert torch.equal(out, eval(call, names))
+
+
+@pytest.mark.parametrize(
+    ("addends", "total"),
+    [
+        ([1e-30, 3e-30], 4e-30),
+        ([1e-44, 1e-44], 2e-44),
+        ([3e38, 3e38], INF),
+        ([-INF, 3e38], -INF),
+        ([INF, INF], INF),
+        ([INF, -INF], NAN),
+        ([NAN, 1], NAN),
+    ],
+    ids=str,
+)
+def test_a_sum_without_a_sort_has_a_scale_of_its_own(kernels, addends, total):
+    """There are too many rows to search, and few enough addends for fixed point."""
+    picks = [0, 0, 1] + [2] * (0 if kernels.interpreted else 97)
+    by_output = [*addends, 1e20] + [1] * (len(picks) - 3)
+    found = gradient(lambda x: gather(x, picks), kernels.tensor([0.0] * 30), by_output)
+    assert found[:2].tolist() == pytest.approx(
+        [total, 1e20], rel=1e-6 if total > 1e-38 else 0.05, abs=0, nan_ok=True
+    )

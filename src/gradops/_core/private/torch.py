@@ -7,7 +7,7 @@ import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -44,6 +44,7 @@ _find("Tensor._version")
 DispatchMode = _find("utils._python_dispatch.TorchDispatchMode")
 _excluding = _find("_C._SetExcludeDispatchKeyGuard")
 _decompositions = _find("_decomp.decomposition_table")
+_check = _find("_check")
 _register_pytree_node = _find("utils._pytree.register_pytree_node")
 _attribute_key = _find("utils._pytree.GetAttrKey")
 
@@ -133,20 +134,24 @@ def assert_on_device(condition: torch.Tensor, message: str) -> None:
         raise ValueError(message)
 
 
-def register_container(kind: type, name: str, attribute: str, rebuild: Callable[..., Any]) -> None:
-    """Lets torch.export and torch.func see the tensors in a class's one attribute, which is a named tuple."""
+def assume_while_compiling(condition: bool) -> None:
+    """About sizes that may follow from values, on which no graph can branch. It is checked on each run."""
+    if _check and torch.compiler.is_compiling():
+        _check(condition)
 
-    def with_keys(each: Any) -> tuple[list[tuple[Any, Any]], None]:
-        parts = getattr(each, attribute)._asdict().items()
-        return [(_attribute_key(f"{attribute}.{field}"), part) for field, part in parts], None
 
+def register_container(kind: type, name: str, attributes: Sequence[str], rebuild: Callable[..., Any]) -> None:
+    """Lets torch.export and torch.func see the tensors in these attributes of a class."""
     if _register_pytree_node and _attribute_key:
         _register_pytree_node(
             kind,
-            lambda each: (list(getattr(each, attribute)), None),
+            lambda whole: ([getattr(whole, each) for each in attributes], None),
             lambda parts, _: rebuild(*parts),
             serialized_type_name=name,
-            flatten_with_keys_fn=with_keys,
+            flatten_with_keys_fn=lambda whole: (
+                [(_attribute_key(each), getattr(whole, each)) for each in attributes],
+                None,
+            ),
         )
 
 

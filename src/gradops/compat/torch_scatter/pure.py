@@ -10,7 +10,7 @@ from gradops._core.arguments import as_flag, as_float, at_least_float32
 from gradops._core.dispatch import is_inspectable
 from gradops._core.distributed.sharding import shardable
 from gradops._core.layout import resized
-from gradops.compat.torch_scatter.rows import Rows, as_index, by_index, by_offsets, checked
+from gradops.compat.torch_scatter.rows import INDEX_RULE, Rows, as_index, by_index, by_offsets, checked
 from gradops.ops.gather.segments.calls import Call
 from gradops.ops.gather.segments.operator import check_range, reduced
 from gradops.ops.gather.segments.reductions import reduce_rows, softmax_rows
@@ -120,6 +120,6 @@ def _extremes(rows: Rows, held: Tensor | None, reduce: Any) -> tuple[Tensor, Ten
 
 def _product(src: Tensor, index: Tensor, axis: int, size: int, held: Tensor | None) -> Tensor:
     if is_inspectable(index):
-        check_range(index, size, "index")
+        check_range(index, size, INDEX_RULE)
     start = src.new_ones(resized(src.shape, axis, size)) if held is None else held
     return start.scatter_reduce(axis, index.long().expand_as(src), src, "prod")

@@ -20,6 +20,8 @@ from gradops.ops.gather.segments.container import require, size_for
 from gradops.ops.gather.segments.operator import grouped
 from gradops.ops.gather.terms import Grouping
 
+INDEX_RULE = "index must be from 0 to dim_size - 1"
+
 
 class Rows(NamedTuple):
     x: Tensor
@@ -42,7 +44,7 @@ class Rows(NamedTuple):
 def by_index(src: Any, index: Any, dim: Any, out: Tensor | None, dim_size: Any) -> Rows:
     src, index, axis, size = checked(src, index, dim, out, dim_size)
     x, ids, trailing, moved = _arranged(src, index, axis)
-    return Rows(x, grouped(ids.expand(*ids.shape[:-1], src.shape[axis]), size, "index"), trailing, moved)
+    return Rows(x, grouped(ids.expand(*ids.shape[:-1], src.shape[axis]), size, INDEX_RULE), trailing, moved)
 
 
 def checked(

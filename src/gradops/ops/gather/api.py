@@ -86,7 +86,7 @@ def gather(
         raise ValueError(f"dim must come after the {batch} batch dimensions, got {dim}")
     middle, trailing = axis - batch, rank - axis - 1
     fill = None if fill_value is None else _as_fill(fill_value, x.dtype)
-    if segments is not None and not batch and x.dtype in FLOATS and segments.size <= x.shape[axis]:
+    if segments is not None and not batch and x.dtype in FLOATS and fill is None:
         x, grouping = as_sources(x, segments, axis)
         return reduced(Call(grouping, None, trailing, x.dtype, "by_source", by_segment=x))
     return (_take_complex if x.is_complex() else take)(

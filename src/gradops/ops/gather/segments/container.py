@@ -7,8 +7,8 @@ from torch import Tensor
 
 from gradops._core.arguments import as_int, as_integers, exceeds, from_host
 from gradops._core.dispatch import is_inspectable
-from gradops._core.private.torch import assert_on_device, register_container
-from gradops.ops.gather.segments.operator import grouped
+from gradops._core.private.torch import assert_on_device, assume_while_compiling, register_container
+from gradops.ops.gather.segments.operator import grouped, sort_ids
 from gradops.ops.gather.terms import Grouping
 
 # Entries and segments are numbered in int32, and one number is kept for an id out of range.
@@ -29,7 +29,9 @@ class Segments:
 
     def __init__(self, ids: Any, size: int | None = None) -> None:
         ids = as_vector("ids", ids)
-        self._grouping = grouped(ids, size_for(ids, size))
+        self._ids, self._keys, self._order, self._lengths = sort_ids(
+            ids, size_for(ids, size), "ids must be from 0 to size - 1"
+        )
 
     @classmethod
     def from_offsets(cls, offsets: Any, entries: int | None = None) -> "Segments":
@@ -58,17 +60,16 @@ class Segments:
     @property
     def ids(self) -> Tensor:
         """Each entry's segment, in int32. Do not change them in place."""
-        return self._grouping.ids
+        return self._ids
 
     @property
     def lengths(self) -> Tensor:
         """How many entries each segment has, in int32. Do not change them in place."""
-        assert self._grouping.lengths is not None
-        return self._grouping.lengths
+        return self._lengths
 
     @property
     def size(self) -> int:
-        return self._grouping.size
+        return self._lengths.shape[0]
 
     @property
     def device(self) -> torch.device:
@@ -79,23 +80,22 @@ class Segments:
         if not isinstance(device, torch.device | str | int):
             raise TypeError(f"device must be a torch.device, a string or an int, got {type(device).__name__}")
         return from_fields(
-            *[None if each is None else each.to(device, non_blocking=non_blocking) for each in self._grouping]
+            *[
+                None if each is None else each.to(device, non_blocking=non_blocking)
+                for each in self._grouping()
+            ]
         )
 
     def __repr__(self) -> str:
         return f"Segments(entries={self.ids.shape[0]}, size={self.size}, device='{self.device}')"
 
-    def __getstate__(self) -> list[Tensor | None]:
-        """Only tensors, so that `torch.load` opens it by default and a pickle names no private class."""
-        return list(self._grouping)
-
-    def __setstate__(self, state: list[Any]) -> None:
-        self._grouping = Grouping(*state)
+    def _grouping(self) -> Grouping:
+        return Grouping(self._ids, self._keys, self._order, self._lengths)
 
 
 def from_fields(*fields: Any) -> Segments:
     segments = object.__new__(Segments)
-    segments._grouping = Grouping(*fields)
+    segments._ids, segments._keys, segments._order, segments._lengths = fields
     return segments
 
 
@@ -147,10 +147,13 @@ def size_for(ids: Tensor, size: Any, name: str = "size") -> int:
 def as_grouping(x: Tensor, segments: Any, size: Any, entries: int, of_what: str) -> Grouping:
     """Sorted, and on x's device. `of_what` says what must have an id each."""
     ids = segments.ids if isinstance(segments, Segments) else as_vector("segments", segments)
+    assume_while_compiling(ids.shape[0] == entries)
     if ids.shape[0] != entries:
         raise ValueError(f"segments must have an id for each of the {entries} {of_what}, got {ids.shape[0]}")
     if not isinstance(segments, Segments):
-        return grouped(from_host(x, "segments", ids), size_for(ids, size), "segments")
+        return grouped(
+            from_host(x, "segments", ids), size_for(ids, size), "segments must be from 0 to size - 1"
+        )
     if size is not None and as_int("size", size) != segments.size:
         raise ValueError(f"size must be None or that of the segments, {segments.size}, got {size}")
     return grouping_on(x, "segments", segments)
@@ -158,24 +161,29 @@ def as_grouping(x: Tensor, segments: Any, size: Any, entries: int, of_what: str)
 
 def grouping_on(x: Tensor, name: str, segments: Segments) -> Grouping:
     if segments.device == x.device:
-        return segments._grouping
+        return segments._grouping()
     if not (x.is_meta or segments.ids.is_cpu):
         raise ValueError(
             f"{name} must be on the CPU or on the input's device {x.device}, got {segments.device}"
         )
-    return segments.to(x.device)._grouping
+    return segments.to(x.device)._grouping()
 
 
 def as_sources(x: Tensor, index: Segments, axis: int) -> tuple[Tensor, Grouping]:
     """For a `Segments` that serves as an index: the rows of x that it can reach, and its grouping."""
+    assume_while_compiling(index.size <= x.shape[axis])
     if index.size > x.shape[axis]:
         raise IndexError(
             f"index must have a size of at most {x.shape[axis]}, the rows of x, got {index.size}"
         )
-    reached = x if index.size == x.shape[axis] else x.narrow(axis, 0, index.size)
+    reached = (
+        x
+        if not torch.compiler.is_compiling() and index.size == x.shape[axis]
+        else x.narrow(axis, 0, index.size)
+    )
     return reached, grouping_on(x, "index", index)
 
 
 Segments.__module__ = "gradops"  # the name that pickles hold
-register_container(Segments, "gradops.Segments", "_grouping", from_fields)
+register_container(Segments, "gradops.Segments", ("_ids", "_keys", "_order", "_lengths"), from_fields)
 torch.serialization.add_safe_globals([Segments])

@@ -92,8 +92,8 @@ def attention(draw: Draw, nodes: int = 4, edges: int = 9, width: int = 2) -> Arg
 _X = torch.zeros(3, 4)
 _IDS = Trait.INDEX | Trait.EXACT_SHAPE
 _REFUSALS = [
-    Refusal(IndexError, r"segments must be in \[0, 5\), got 5", segments=[0, 1, 2, 5]),
-    Refusal(IndexError, r"segments must be in \[0, 3\), got -1", segments=[0, 1, 2, -1], size=None),
+    Refusal(IndexError, "segments must be from 0 to size - 1 = 4, got 5", segments=[0, 1, 2, 5]),
+    Refusal(IndexError, "segments must be from 0 to size - 1 = 2, got -1", segments=[0, 1, 2, -1], size=None),
     Refusal(ValueError, "an id for each of the 4 entries of x along dim, got 3", segments=[0, 1, 2]),
     Refusal(ValueError, "segments must be 1-D", segments=_X.long()),
     Refusal(TypeError, "segments must hold integers, got torch.float32", segments=_X[0]),
@@ -147,8 +147,8 @@ INFOS = [
         ],
         ragged=bags,
         refusals=[
-            Refusal(IndexError, r"index must be in \[0, 3\), got 3", index=[3] * 9),
-            Refusal(IndexError, r"segments must be in \[0, 5\), got 7", segments=[7] * 9),
+            Refusal(IndexError, r"index must be from 0 to len\(x\) - 1 = 2, got 3", index=[3] * 9),
+            Refusal(IndexError, "segments must be from 0 to size - 1 = 4, got 7", segments=[7] * 9),
             Refusal(ValueError, "an id for each of the 2 entries of index, got 9", index=[0, 1]),
             Refusal(ValueError, r"weight must have shape \(9,\) or \(9, 4\), got \(3,\)", weight=_X[:, 0]),
             Refusal(ValueError, "x must have a dimension to index", x=_X[0, 0]),
@@ -158,6 +158,7 @@ INFOS = [
             ".ha,.,.,.h->.ha": varied(attention, reduce="max"),
         },
         traits={"index": _IDS, "segments": _IDS, "weight": Trait.OWN_SHAPE},
+        mixes_items=True,
         huge_sizes=None,
     ),
 ]

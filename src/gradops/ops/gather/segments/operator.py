@@ -21,25 +21,27 @@ def reduced(call: Call) -> Tensor:
     return reduce_entries(*call.flat())
 
 
-def grouped(ids: Tensor, size: int, name: str = "ids") -> Grouping:
-    return Grouping(*sort_ids(ids, size, name))
+def grouped(ids: Tensor, size: int, rule: str = "ids must be from 0 to size - 1") -> Grouping:
+    return Grouping(*sort_ids(ids, size, rule))
 
 
-def _sorted_ids(ids: Tensor, size: int, name: str) -> tuple[Tensor, ...]:
+def _sorted_ids(ids: Tensor, size: int, rule: str) -> tuple[Tensor, ...]:
     shapes = ids.shape, ids.shape, ids.shape, (*ids.shape[:-1], size)
     return tuple(ids.new_empty(shape, dtype=torch.int32) for shape in shapes)
 
 
-def check_range(ids: Tensor, size: int, name: str) -> None:
+def check_range(ids: Tensor, size: int, rule: str) -> None:
     for extreme in map(int, ids.aminmax()) if ids.numel() else ():
         if not 0 <= extreme < size:
-            raise IndexError(f"{name} must be in [0, {size}), got {extreme}")
+            raise IndexError(f"{rule} = {size - 1}, got {extreme}")
 
 
 def _check_index(*args: Any) -> None:
     call = Call.of(args)
     if call.sources and call.sources.keys is None and call.by_source is not None:
-        check_range(call.sources.ids, call.by_source.shape[-call.trailing - 1], "index")
+        check_range(
+            call.sources.ids, call.by_source.shape[-call.trailing - 1], "index must be from 0 to len(x) - 1"
+        )
 
 
 def _result(*args: Any) -> Tensor:

@@ -11,8 +11,8 @@ from gradops.ops.gather.segments.calls import Call
 from gradops.ops.gather.terms import Gate, Grouping
 
 
-def sort_ids(ids: Tensor, size: int, name: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The fields of a `Grouping`, in int32. `name` is what an error calls the ids."""
+def sort_ids(ids: Tensor, size: int, rule: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The fields of a `Grouping`, in int32. `rule` starts the error for an id out of range."""
     keys, order = ids.sort(stable=True)
     lengths = order.new_zeros(*ids.shape[:-1], size).scatter_add(-1, ids.long(), torch.ones_like(order))
     return ids.to(torch.int32, copy=True), keys.int(), order.int(), lengths.int()

@@ -160,7 +160,7 @@ def _row(index: Array | None, item: int, entry: int) -> int:
 @inlined
 def _term(value: Any, factor: Any) -> Any:
     if value is None:
-        return level_of(np.float32(1), factor)
+        return level_of(np.int8(1), factor)  # Numba joins the two types, and this one widens no other
     return level_of(value, factor)
 
 

@@ -8,7 +8,7 @@ from gradops._core.cpu import TaskKernel
 
 
 def sort_ids(
-    given: Tensor, size: int, name: str, ids: Tensor, keys: Tensor, order: Tensor, lengths: Tensor
+    given: Tensor, size: int, rule: str, ids: Tensor, keys: Tensor, order: Tensor, lengths: Tensor
 ) -> None:
     rows = [as_rows(each) for each in (ids.copy_(given), keys, order, lengths.zero_())]
     _sort(*rows, tasks=len(rows[0]), work=ids.numel())

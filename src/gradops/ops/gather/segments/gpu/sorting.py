@@ -13,7 +13,7 @@ TILE = 1024
 
 
 def sort_ids(
-    given: Tensor, size: int, name: str, ids: Tensor, keys: Tensor, order: Tensor, lengths: Tensor
+    given: Tensor, size: int, rule: str, ids: Tensor, keys: Tensor, order: Tensor, lengths: Tensor
 ) -> None:
     entries = given.shape[-1]
     narrow_keys, wide_order = sorted_keys(given, given.numel() // entries, size, ids)
