@@ -38,6 +38,8 @@ HEADLINES = [
 ]
 # These families' targets are for CUDA graphs.
 BY_GRAPHS = "sort", "retrieval", "scan"
+# So are those of these functions of the gather family, which have a table of their own.
+SEGMENTS = "segment_", "gather_reduce"
 # These have too many rows to list.
 SUMMARISED = "sort_patterns", "scan_layouts"
 # A peer that is nearer than this is level with us.
@@ -123,9 +125,9 @@ def peer_cell(result: Result, kind: str) -> str:
     return f"{best[0]}: {duration(best[1])}" if best else ""
 
 
-def both_peer_cells(result: Result) -> str:
+def both_peer_cells(result: Result, suffix: str) -> str:
     """The second names its peer only if that is another."""
-    forward, training = peer_cell(result, "forward"), peer_cell(result, "training")
+    forward, training = peer_cell(result, f"forward{suffix}"), peer_cell(result, f"training{suffix}")
     return " / ".join(filter(None, (forward, training.removeprefix(f"{forward.partition(': ')[0]}: "))))
 
 
@@ -163,7 +165,7 @@ def timings(device: Device, results: Iterable[Result]) -> str:
     return table(f"{heading} | Best peer, forward | Best peer, with backward | Targets", map(row, results))
 
 
-def graph_timings(device: Device, results: Iterable[Result]) -> str:
+def graph_timings(device: Device, results: Iterable[Result], peers_as_graphs: bool = False) -> str:
     def row(result: Result) -> list[str]:
         ours = result.timings[OURS]
         return [
@@ -173,11 +175,12 @@ def graph_timings(device: Device, results: Iterable[Result]) -> str:
             graph_cell(result, "training_graph"),
             " / ".join(map(duration, filter(None, (ours.forward, ours.training)))),
             f"{ours.peak_bytes / 2**20:,.0f}",
-            both_peer_cells(result),
+            both_peer_cells(result, "_graph" * peers_as_graphs),
             met(device, result),
         ]
 
-    heading = "Function | Case | Limit | Forward | With backward | Eager | MiB | Peer, eager | Targets"
+    peer = "Peer, graph" if peers_as_graphs else "Peer, eager"
+    heading = f"Function | Case | Limit | Forward | With backward | Eager | MiB | {peer} | Targets"
     return table(heading, map(row, results))
 
 
@@ -333,13 +336,20 @@ def settings(*devices: Device) -> str:
 def tables() -> dict[str, str]:
     gpu, cpu = Device("gpu"), Device("cpu")
     tiny = [each for each in gpu.results() if each.case.startswith("tiny call")]
+    segments = [each for each in gpu.results("gather") if each.name.startswith(SEGMENTS) and each not in tiny]
     families = {
         name: (graph_timings if name in BY_GRAPHS else timings)(
-            gpu, (each for each in gpu.results(name) if each not in tiny and each.name not in SUMMARISED)
+            gpu,
+            (
+                each
+                for each in gpu.results(name)
+                if each not in tiny + segments and each.name not in SUMMARISED
+            ),
         )
         for name in gpu.families
     }
     return families | {
+        "segments": graph_timings(gpu, segments, peers_as_graphs=True),
         "headlines": headlines(gpu),
         "settings": settings(gpu, cpu),
         "hard inputs": hard_inputs(gpu),

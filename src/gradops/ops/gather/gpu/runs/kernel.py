@@ -23,7 +23,8 @@ def reduce_chunks(
     x_ptr: tl.tensor,
     weight_ptr: tl.tensor,
     peaks_ptr: tl.tensor,
-    counts: tl.tuple,
+    tile_rows: tl.int64,
+    cleared: tl.int64,
     extent: tl.tuple,
     segments: tl.tuple,
     groups: tl.tuple,
@@ -46,7 +47,8 @@ def reduce_chunks(
     """
     group_count, middle, entries, chunk_length, chunks, choices, row_count, width, heads = extent
     program, cell, none = tl.program_id(0).to(NUMBER), tl.arange(0, CELLS)[None, :], tl.cast(choices, NUMBER)
-    if program < counts[0]:
+    reducers = (tile_rows // ROWS).to(NUMBER)
+    if program < reducers:
         if LOADS:
             number = program * ROWS + tl.arange(0, ROWS)[:, None]
             column, task = number % width, number // width
@@ -78,8 +80,8 @@ def reduce_chunks(
                 row = tl.where(key < none, group * none + key, group_count * none.to(tl.int64))
                 tl.store(carried_keys_ptr + 2 * task + side + 0 * column, row, real & (column == 0))
     elif lengths_ptr is not None:
-        vectors = (program - counts[0]) * CLEARED + tl.arange(0, CLEARED)[:, None]
-        is_empty = _load_length(lengths_ptr, segments, vectors // width, vectors < counts[1]) == 0
+        vectors = (program - reducers) * CLEARED + tl.arange(0, CLEARED)[:, None]
+        is_empty = _load_length(lengths_ptr, segments, vectors // width, vectors < cleared) == 0
         cells = vectors.to(tl.int64) * VECTOR + tl.arange(0, VECTOR)[None, :]
         tl.store(out_ptr + cells, identity(REDUCE, TOTAL) if REDUCE == "peak" else 0, is_empty)
 

@@ -102,7 +102,8 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
         }
     chunks, cleared = cdiv(entries, chunk), groups * choices * columns * clears
     integers = {
-        "counts": (programs, cleared),
+        "tile_rows": programs * tiling["ROWS"],  # a count of programs could be 1, and compile again
+        "cleared": cleared,
         "extent": (groups, middle, entries, chunk, chunks, choices, math.prod(rows), columns, source.heads),
         "segments": (whole.middle, whole.choices),
         "groups": merge_dimensions(sizes[:leading], strides[:leading]),
