@@ -1,7 +1,7 @@
 """Chooses each level's chunks, and whether threads walk them or scan them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton.language as tl
@@ -101,7 +101,7 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
             "num_warps": cdiv(THREADS, 32),
         }
     chunks, cleared = cdiv(entries, chunk), groups * choices * columns * clears
-    integers = {
+    integers: dict[str, Any] = {
         "tile_rows": programs * tiling["ROWS"],  # a count of programs could be 1, and compile again
         "cleared": cleared,
         "extent": (groups, middle, entries, chunk, chunks, choices, math.prod(rows), columns, source.heads),
