@@ -51,7 +51,7 @@ class Trial:
                 with gradops.backend("reference"):
                     self.info.function(**on_the_cpu)
             except ERRORS as error:
-                if re.search("must be from 0 to|must not decrease", str(error)):
+                if re.search("must be from 0 to|must never fall", str(error)):
                     raise
 
     def check_message(self, error):

@@ -1,5 +1,6 @@
 """The segments' functions against plain loops, `scatter_reduce` and PyG, and known values."""
 
+import re
 import subprocess
 import sys
 from functools import partial
@@ -270,6 +271,7 @@ def test_the_last_segment_at_each_width_of_key(kernels, size):
         "segment_reduce(x, ids, size=3)",
         "segment_softmax(x, ids - 1, size=4)",
         "gather_reduce(x, ids, ids, size=4)",
+        "Segments.from_offsets(ids, 2)",
     ],
 )
 def test_an_id_out_of_range_asserts_on_the_gpu(gpu, call):
@@ -277,7 +279,7 @@ def test_an_id_out_of_range_asserts_on_the_gpu(gpu, call):
     program = f"import torch, gradops; {inputs}; gradops.{call}; torch.cuda.synchronize()"
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.returncode != 0
-    assert "out of range" in run.stdout + run.stderr
+    assert re.search("out of range|offsets must", run.stdout + run.stderr)
 
 
 def test_both_passes_past_two_to_the_31(gpu):

@@ -28,7 +28,7 @@ def graph(nodes, edges, device="cpu"):
 
 
 @pytest.mark.parametrize("convert", [list, np.array, lambda each: torch.tensor(each, dtype=torch.uint8)])
-def test_the_three_ways_to_make_it(on, convert):
+def test_the_three_ways_to_make_it(device, convert):
     made = [
         Segments(convert([1, 1, 3]), 5),
         Segments.from_offsets(convert([0, 0, 2, 2, 3, 3])),
@@ -36,7 +36,7 @@ def test_the_three_ways_to_make_it(on, convert):
     ]
     for each in made:
         assert (each.ids.tolist(), each.lengths.tolist(), each.size) == ([1, 1, 3], [0, 2, 0, 1, 0], 5)
-        assert_values(segment_reduce(on.tensor([1.0, 2, 4]), each), [0, 3, 0, 4, 0])
+        assert_values(segment_reduce(torch.tensor([1.0, 2, 4], device=device), each), [0, 3, 0, 4, 0])
     assert Segments([]).size == Segments.from_offsets([0]).size == Segments.from_lengths([]).size == 0
 
 
@@ -48,6 +48,7 @@ def test_made_on_a_gpu_it_need_not_wait(gpu):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert [each.lengths.tolist() for each in made] == [[2, 0, 1], [2, 0, 1], [1, 1, 1]]
+    assert Segments([0]).cuda().device == lengths.device
 
 
 @pytest.mark.parametrize(
@@ -55,13 +56,18 @@ def test_made_on_a_gpu_it_need_not_wait(gpu):
     [
         (IndexError, "ids must be from 0 to size - 1 = 1, got 2", lambda: Segments([2], 2)),
         (IndexError, "got -1", lambda: Segments([-1])),
-        (ValueError, "size must be from 0 to 2147483647", lambda: Segments([2**63 - 1])),
+        (IndexError, f"= 2147483646, got {2**63 - 1}", lambda: Segments([2**63 - 1])),
+        (
+            TypeError,
+            "ids must be a tensor, array or list of integers, got Segments",
+            lambda: Segments(Segments([0])),
+        ),
         (ValueError, "ids must be 1-D", lambda: Segments([[0]])),
         (ValueError, "offsets must start at 0", lambda: Segments.from_offsets([])),
-        (ValueError, "offsets must start at 0", lambda: Segments.from_offsets([1, 2])),
-        (ValueError, "offsets must not decrease", lambda: Segments.from_offsets([0, 2, 1])),
-        (ValueError, "entries must be the last offset", lambda: Segments.from_offsets([0, 2], 3)),
-        (ValueError, "lengths must be from 0", lambda: Segments.from_lengths([2, -1])),
+        (ValueError, "offsets must .* got a start at 1", lambda: Segments.from_offsets([1, 2])),
+        (ValueError, "offsets must .* got a length of -1", lambda: Segments.from_offsets([0, 2, 1])),
+        (ValueError, "got an end at 2 for 3 entries", lambda: Segments.from_offsets([0, 2], 3)),
+        (ValueError, "lengths must .* got a length of -1", lambda: Segments.from_lengths([2, -1])),
         (ValueError, "entries must be from 0", lambda: Segments.from_lengths([2**30] * 2)),
         (TypeError, "lengths must hold integers", lambda: Segments.from_lengths([1.0])),
         (TypeError, "device must be", lambda: Segments([0]).to(torch.float32)),
@@ -108,7 +114,7 @@ def test_gather_takes_it_as_its_ids(on, size, dtype):
 
 def test_it_moves_between_devices(device):
     x, sources, targets = graph(5, 20, device)
-    on_the_cpu = sources.to("cpu"), targets.to("cpu")
+    on_the_cpu = sources.to("cpu"), targets.cpu()
     assert (sources.device, on_the_cpu[0].device) == (x.device, torch.device("cpu"))
     assert torch.equal(layer(x, *on_the_cpu), layer(x, sources, targets))
     torch.testing.assert_close(layer(x.cpu(), *on_the_cpu), layer(x, sources, targets).cpu())
@@ -125,6 +131,13 @@ def test_it_is_copied_and_saved(copied):
     for segments in Segments([1, 0, 1]), Segments.from_lengths([1, 2]):
         x = torch.tensor([1.0, 2, 4])
         assert torch.equal(segment_reduce(x, copied(segments)), segment_reduce(x, segments))
+
+
+def test_a_damaged_one_is_refused_on_loading():
+    segments = Segments([1, 0, 1])
+    segments.ids[0] = 9
+    with pytest.raises(IndexError, match="got 9"):
+        saved_and_loaded(segments)
 
 
 def test_one_compiled_graph_takes_every_size(device):
@@ -163,8 +176,12 @@ def test_an_exported_program_takes_it(tmp_path):
         def forward(self, x, sources, targets):
             return layer(x, sources, targets)
 
-    torch.export.save(torch.export.export(Model(), graph(5, 20)), tmp_path / "model.pt2")
-    x, sources, targets = graph(5, 20)
+    varying = {0: torch.export.Dim.DYNAMIC}
+    exported = torch.export.export(
+        Model(), graph(5, 20), dynamic_shapes=[varying, [varying] * 4, [varying] * 4]
+    )
+    torch.export.save(exported, tmp_path / "model.pt2")
+    x, sources, targets = graph(7, 11)
     program = torch.export.load(tmp_path / "model.pt2").module()
     assert torch.equal(program(x, targets, sources), layer(x, targets, sources))
 
@@ -174,6 +191,21 @@ def test_vmap_passes_it_by(device):
     batch = torch.stack([x, 2 * x])
     found = torch.vmap(layer, (0, None, None))(batch, sources, targets)
     torch.testing.assert_close(found, torch.stack([layer(each, sources, targets) for each in batch]))
+
+
+def test_it_is_made_under_vmap(device):
+    x, lengths = torch.tensor([1.0, 2, 4], device=device), torch.tensor([[1, 2], [3, 0]], device=device)
+    assert_values(
+        torch.vmap(lambda each: segment_reduce(x, Segments.from_lengths(each, 3)))(lengths), [[1, 6], [7, 0]]
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_traced_size_follows_the_input():
+    replay = torch.jit.trace(
+        lambda x, ids: segment_reduce(x, ids, size=x.size(0)), (torch.ones(2), torch.tensor([0, 0]))
+    )
+    assert_values(replay(torch.ones(3), torch.tensor([1, 1, 0])), [1, 2, 0])
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

@@ -1,6 +1,7 @@
 """The drop-in against what torch_scatter 2.1.2 gave, and where it is meant to differ."""
 
 import runpy
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from support import INF, assert_values, gradient
 
 from gradops.compat import torch_scatter
+from gradops.compat.torch_scatter.rows import by_index
 
 WRITER = runpy.run_path(str(Path(__file__).with_name("torch_scatter_results") / "write.py"))
 RECORDED = list(zip(WRITER["CALLS"], torch.load(WRITER["RESULTS"]), strict=True))
@@ -63,9 +65,16 @@ def test_gradients_reach_what_out_held(device, reduce):
     torch.autograd.gradcheck(function, (x, held))
 
 
-def test_an_expanded_index_is_sorted_once():
-    from gradops.compat.torch_scatter.rows import by_index
+@pytest.mark.parametrize(
+    "function", [torch_scatter.scatter_softmax, torch_scatter.scatter_log_softmax, torch_scatter.scatter_mean]
+)
+def test_a_result_may_be_changed_in_place(function):
+    x, index = torch.tensor([1.0, 2, 4]), torch.tensor([1, 0, 1])
+    call = partial(function, index=index, dim_size=index.max() + 2)
+    torch.testing.assert_close(gradient(lambda x: call(x).mul_(2), x, x), gradient(call, x, 2 * x))
 
+
+def test_an_expanded_index_is_sorted_once():
     x = torch.ones(5, 64)
     assert by_index(x, torch.arange(5)[:, None].expand_as(x), 0, None, None).segments.ids.shape == (5,)
 
@@ -76,7 +85,7 @@ def test_an_expanded_index_is_sorted_once():
         (ValueError, r"out must have shape \(2, 3\)", {"out": torch.zeros(1, 3)}),
         (TypeError, "out must have the type of src", {"out": torch.zeros(2, 3).double()}),
         (TypeError, "out must be a tensor", {"out": 3}),
-        (ValueError, "index must be 1-D along dim", {"dim": 0}),
+        (ValueError, r"index must have shape \(2,\) for dim=0", {"dim": 0}),
         (IndexError, "index must be from 0 to dim_size - 1 = 0, got 1", {"dim_size": 1, "reduce": "mul"}),
     ],
 )
@@ -87,7 +96,7 @@ def test_refusals(error, message, changes):
 
 @pytest.mark.parametrize("indptr", [[0, 2, 1], [-1, 2], [0, 4]], ids=str)
 def test_offsets_must_lie_in_order_inside_src(indptr):
-    with pytest.raises(ValueError, match="indptr must not decrease, nor lie outside src"):
+    with pytest.raises(ValueError, match="indptr must never fall, from 0 to the length of src"):
         torch_scatter.segment_csr(torch.ones(3), torch.tensor(indptr))
 
 

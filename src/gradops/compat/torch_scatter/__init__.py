@@ -29,7 +29,7 @@ def scatter(
     index: Tensor,
     dim: int = -1,
     out: Tensor | None = None,
-    dim_size: int | None = None,
+    dim_size: int | Tensor | None = None,
     reduce: str = "sum",
 ) -> Tensor:
     """Reduces the entries of src along `dim` that share an index. What `out` holds takes part."""
@@ -38,7 +38,7 @@ def scatter(
 
 
 def scatter_sum(
-    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
+    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | Tensor | None = None
 ) -> Tensor:
     """`scatter` with `reduce="sum"`."""
     return scatter(src, index, dim, out, dim_size, "sum")
@@ -48,21 +48,21 @@ scatter_add = scatter_sum
 
 
 def scatter_mul(
-    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
+    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | Tensor | None = None
 ) -> Tensor:
     """An empty segment gives 1. This one runs on torch's `scatter_reduce`, whose bits vary on a GPU."""
     return scatter(src, index, dim, out, dim_size, "mul")
 
 
 def scatter_mean(
-    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
+    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | Tensor | None = None
 ) -> Tensor:
     """The mean of integers is rounded down."""
     return scatter(src, index, dim, out, dim_size, "mean")
 
 
 def scatter_min(
-    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
+    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """As `scatter_max`."""
     values, positions = pure.scatter_extreme(src, index, dim, _held(out), dim_size, "min")
@@ -70,7 +70,7 @@ def scatter_min(
 
 
 def scatter_max(
-    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
+    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The values, and the first position of each, which gets its gradient. For none, 0 and src's length."""
     values, positions = pure.scatter_extreme(src, index, dim, _held(out), dim_size, "max")
@@ -82,7 +82,7 @@ def scatter_std(
     index: Tensor,
     dim: int = -1,
     out: Tensor | None = None,
-    dim_size: int | None = None,
+    dim_size: int | Tensor | None = None,
     unbiased: bool = True,
 ) -> Tensor:
     """The squared deviations are added to `out`, and the result is another tensor."""
@@ -96,27 +96,33 @@ def scatter_logsumexp(
     index: Tensor,
     dim: int = -1,
     out: Tensor | None = None,
-    dim_size: int | None = None,
+    dim_size: int | Tensor | None = None,
     eps: float = 1e-12,
 ) -> Tensor:
     """An empty segment gives 0. `eps` is not needed, since the sum under the logarithm is at least 1."""
     return _into(out, pure.scatter(src, index, dim, _held(out), dim_size, "logsumexp"))
 
 
-def scatter_softmax(src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None) -> Tensor:
+def scatter_softmax(
+    src: Tensor, index: Tensor, dim: int = -1, dim_size: int | Tensor | None = None
+) -> Tensor:
     """The softmax among the entries that share an index."""
     return pure.scatter_softmax(src, index, dim, dim_size, False)
 
 
 def scatter_log_softmax(
-    src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
+    src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | Tensor | None = None
 ) -> Tensor:
     """Its logarithm. `eps` is not needed, as in `scatter_logsumexp`."""
     return pure.scatter_softmax(src, index, dim, dim_size, True)
 
 
 def segment_coo(
-    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None, reduce: str = "sum"
+    src: Tensor,
+    index: Tensor,
+    out: Tensor | None = None,
+    dim_size: int | Tensor | None = None,
+    reduce: str = "sum",
 ) -> Tensor:
     """`scatter` along the last dimension of `index`, but the mean of integers is rounded towards 0."""
     return _into(

@@ -12,7 +12,8 @@ from gradops._core.distributed.sharding import shardable
 from gradops._core.layout import resized
 from gradops.compat.torch_scatter.rows import INDEX_RULE, Rows, as_index, by_index, by_offsets, checked
 from gradops.ops.gather.segments.calls import Call
-from gradops.ops.gather.segments.operator import check_range, reduced
+from gradops.ops.gather.segments.groupings import check_range
+from gradops.ops.gather.segments.operator import reduced
 from gradops.ops.gather.segments.reductions import reduce_rows, softmax_rows
 from gradops.ops.gather.terms import Gate
 
@@ -21,7 +22,7 @@ _whole = shardable(src="", index="", held="", out="")
 
 @_whole
 def scatter(
-    src: Tensor, index: Tensor, dim: int, held: Tensor | None, dim_size: int | None, reduce: str
+    src: Tensor, index: Tensor, dim: int, held: Tensor | None, dim_size: int | Tensor | None, reduce: str
 ) -> Tensor:
     if reduce == "mul":
         return _product(*checked(src, index, dim, held, dim_size), held)
@@ -30,7 +31,9 @@ def scatter(
 
 
 @_whole
-def segment_coo(src: Tensor, index: Tensor, held: Tensor | None, dim_size: int | None, reduce: str) -> Tensor:
+def segment_coo(
+    src: Tensor, index: Tensor, held: Tensor | None, dim_size: int | Tensor | None, reduce: str
+) -> Tensor:
     rows = by_index(src, index, max(as_index("index", index).ndim - 1, 0), held, dim_size)
     return rows.like_src(_reduced(rows, held, reduce, "trunc"))
 
@@ -43,7 +46,7 @@ def segment_csr(src: Tensor, indptr: Tensor, held: Tensor | None, reduce: str) -
 
 @_whole
 def scatter_extreme(
-    src: Tensor, index: Tensor, dim: int, held: Tensor | None, dim_size: int | None, reduce: str
+    src: Tensor, index: Tensor, dim: int, held: Tensor | None, dim_size: int | Tensor | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
     rows = by_index(src, index, dim, held, dim_size)
     values, positions = _extremes(rows, held, reduce)
@@ -52,7 +55,7 @@ def scatter_extreme(
 
 @_whole
 def scatter_std(
-    src: Tensor, index: Tensor, dim: int, held: Tensor | None, dim_size: int | None, unbiased: bool
+    src: Tensor, index: Tensor, dim: int, held: Tensor | None, dim_size: int | Tensor | None, unbiased: bool
 ) -> tuple[Tensor, Tensor]:
     """The deviations, and their sums of squares."""
     rows = by_index(src, index, dim, held, dim_size)
@@ -69,9 +72,12 @@ def scatter_std(
 
 
 @shardable(src="", index="", out="")
-def scatter_softmax(src: Tensor, index: Tensor, dim: int, dim_size: int | None, is_log: bool) -> Tensor:
+def scatter_softmax(
+    src: Tensor, index: Tensor, dim: int, dim_size: int | Tensor | None, is_log: bool
+) -> Tensor:
     rows = by_index(src, index, dim, None, dim_size)
-    return rows.like_src(softmax_rows(rows.x, rows.segments, rows.trailing, is_log))
+    result = rows.like_src(softmax_rows(rows.x, rows.segments, rows.trailing, is_log))
+    return result.clone() if result.requires_grad else result  # torch_scatter's may be changed in place
 
 
 def _reduced(rows: Rows, held: Tensor | None, reduce: str, rounding: str) -> Tensor:

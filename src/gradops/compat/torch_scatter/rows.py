@@ -16,8 +16,8 @@ from gradops._core.arguments import (
     unexpanded,
 )
 from gradops._core.layout import resized, without_dim
-from gradops.ops.gather.segments.container import require, size_for
-from gradops.ops.gather.segments.operator import grouped
+from gradops.ops.gather.segments.container import size_for
+from gradops.ops.gather.segments.groupings import grouped, grouped_in_order
 from gradops.ops.gather.terms import Grouping
 
 INDEX_RULE = "index must be from 0 to dim_size - 1"
@@ -56,8 +56,8 @@ def checked(
     index = _with_rank(index.reshape(*[1] * axis, *given) if index.ndim == 1 else index, src)
     if not fits(index.shape, src.shape):
         raise ValueError(
-            f"index must be 1-D along dim, or broadcast to the first dimensions of src, "
-            f"{tuple(src.shape)}; got shape {given}"
+            f"index must have shape ({src.shape[axis]},) for dim={dim}, or broadcast to the first dimensions "
+            f"of src, {tuple(src.shape)}; got shape {given}"
         )
     index = unexpanded(index)
     if out is not None and out.ndim == src.ndim:
@@ -82,12 +82,11 @@ def by_offsets(src: Any, indptr: Any, out: Tensor | None) -> Rows:
         )
     _check_out(out, src, axis, indptr.shape[-1] - 1)
     x, offsets, trailing, moved = _arranged(src, from_host(src, "indptr", offsets), axis)
-    entries, ends = src.shape[axis], offsets.new_zeros(*offsets.shape[:-1], 1)
-    lengths = offsets.diff(prepend=ends, append=ends + entries)
-    require(((offsets >= 0).all() & (lengths >= 0).all()), "indptr must not decrease, nor lie outside src")
-    places = torch.arange(entries, device=src.device).expand(*offsets.shape[:-1], entries)
-    ids = torch.searchsorted(offsets.contiguous(), places.contiguous(), right=True, out_int32=True)
-    return Rows(x, Grouping(ids, ids, None, lengths.int()), trailing, moved)
+    entries, rule = src.shape[axis], "indptr must never fall, from 0 to the length of src"
+    zeros = offsets.new_zeros(*offsets.shape[:-1], 1)
+    return Rows(
+        x, grouped_in_order(torch.cat([zeros, offsets, zeros + entries], -1), entries, rule), trailing, moved
+    )
 
 
 def as_index(name: str, value: Any) -> Tensor:

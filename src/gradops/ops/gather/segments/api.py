@@ -18,11 +18,11 @@ _REDUCTIONS = ("sum", "mean", "max", "min", "logsumexp")
 
 @shardable(x=rows, segments="", out=rows)
 def segment_reduce(
-    x: Tensor, segments: Any, reduce: Reduce = "sum", *, dim: int = 0, size: int | None = None
+    x: Tensor, segments: Any, reduce: Reduce = "sum", *, dim: int = 0, size: int | Tensor | None = None
 ) -> Tensor:
     """out[i] reduces the entries of x along `dim` whose id is i.
 
-    The bits repeat, and the time does not depend on how the ids are spread. An empty segment gives 0,
+    It is deterministic, and its time does not depend on how the ids are spread. An empty segment gives 0,
     or -inf for "logsumexp". Tied extremes share the gradient equally.
 
     Args:
@@ -41,7 +41,7 @@ def segment_reduce(
 
 
 @shardable(x=rows, segments="", out=rows)
-def segment_softmax(x: Tensor, segments: Any, *, dim: int = 0, size: int | None = None) -> Tensor:
+def segment_softmax(x: Tensor, segments: Any, *, dim: int = 0, size: int | Tensor | None = None) -> Tensor:
     """The softmax among the entries along `dim` that share an id. The arguments are `segment_reduce`'s.
 
     A score of -inf drops its entry, which gets 0 and no gradient.
@@ -54,7 +54,9 @@ def segment_softmax(x: Tensor, segments: Any, *, dim: int = 0, size: int | None 
 
 
 @shardable(x=rows, segments="", out=rows)
-def segment_log_softmax(x: Tensor, segments: Any, *, dim: int = 0, size: int | None = None) -> Tensor:
+def segment_log_softmax(
+    x: Tensor, segments: Any, *, dim: int = 0, size: int | Tensor | None = None
+) -> Tensor:
     """The logarithm of `segment_softmax`. It is finite for every entry that is not dropped.
 
     >>> gradops.segment_log_softmax(torch.tensor([0.0, 5, -200]), [1, 0, 1])
@@ -72,7 +74,7 @@ def gather_reduce(
     reduce: Reduce = "sum",
     *,
     weight: Tensor | None = None,
-    size: int | None = None,
+    size: int | Tensor | None = None,
 ) -> Tensor:
     """`segment_reduce(gather(x, index) * weight[:, None], segments)`, with no gathered rows in memory.
 
@@ -100,7 +102,7 @@ def gather_reduce(
     return reduce_rows(x, grouping, reduce, x.ndim - 1, sources, _as_weight(x, weight, entries))
 
 
-def _along(x: Tensor, segments: Any, dim: int, size: int | None) -> tuple[Grouping, int]:
+def _along(x: Tensor, segments: Any, dim: int, size: int | Tensor | None) -> tuple[Grouping, int]:
     """The segments, and how many dimensions follow `dim`."""
     axis = from_end(dim, x)
     return as_grouping(x, segments, size, x.shape[axis], "entries of x along dim"), -axis - 1

@@ -1,6 +1,6 @@
 """Timed calls of the segments' functions. A `Segments` travels among the inputs as its four tensors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,8 +11,8 @@ from torch import Tensor
 from gradops._core.benchmarks import Benchmark, Limit, Peer, higher_derivatives, tiny_call
 from gradops._core.cases import Draw
 from gradops.ops.gather.segments.api import gather_reduce, segment_reduce, segment_softmax
-from gradops.ops.gather.segments.container import from_fields
-from gradops.ops.gather.segments.operator import grouped
+from gradops.ops.gather.segments.container import Segments, from_fields
+from gradops.ops.gather.segments.groupings import grouped
 from gradops.ops.samples import zipf_ids
 
 # The size of ogbn-arxiv.
@@ -88,8 +88,26 @@ def _softmax(ids: Ids) -> Benchmark:
     return Benchmark("segment_softmax", ids.label(8), _given(segment_softmax), inputs, _ONE_READ, peers)
 
 
+class Graph(NamedTuple):
+    """The inputs that follow x."""
+
+    sources: Tensor
+    targets: Tensor
+    by_source: Segments
+    by_target: Segments
+    matrix: Sequence[Tensor]
+    """Its offsets and columns, in CSR form."""
+    transpose: Sequence[Tensor]
+    weight: Tensor | None
+
+    @classmethod
+    def of(cls, flat: Sequence[Tensor]) -> "Graph":
+        sides = from_fields(*flat[2:6]), from_fields(*flat[6:10])
+        return cls(flat[0], flat[1], *sides, flat[10:12], flat[12:14], flat[14] if len(flat) > 14 else None)
+
+
 def _graph(ids: Ids, heads: int, draw: Draw) -> list[Tensor]:
-    """x, the edges, their two `Segments`, the matrix and its transpose in CSR form, and perhaps weights."""
+    """x, and a `Graph` laid flat. It has weights if it has heads."""
     sources, targets = draw.integers(EDGES, high=NODES), ids.drawn(draw)
     by_source, by_target = _fields(sources, NODES), _fields(targets, NODES)
     matrices = [
@@ -102,52 +120,58 @@ def _graph(ids: Ids, heads: int, draw: Draw) -> list[Tensor]:
     return [x, sources, targets, *by_source, *by_target, *matrices, *weight]
 
 
-def _passed(reduce: Any, x: Tensor, *graph: Tensor) -> Tensor:
-    weight = graph[14] if len(graph) > 14 else None
-    return gather_reduce(x, from_fields(*graph[2:6]), from_fields(*graph[6:10]), reduce, weight=weight)
+def _on_a_graph(function: Callable[..., Tensor], *options: str) -> Callable[..., Tensor]:
+    return lambda x, *flat: function(x, Graph.of(flat), *options)
 
 
-class _CsrProduct(torch.autograd.Function):
-    """Torch's own backward pass is slower, since it has no transpose at hand."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, *matrices: Tensor) -> Tensor:
-        offsets, columns, *ctx.transpose = matrices
-        return (
-            torch.sparse_csr_tensor(
-                offsets, columns, x.new_ones(EDGES), (NODES, NODES), check_invariants=False
-            )
-            @ x
-        )
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        return _CsrProduct.apply(grad, *ctx.transpose), *[None] * 4
+def _passed(x: Tensor, graph: Graph, reduce: Any) -> Tensor:
+    return gather_reduce(x, graph.by_source, graph.by_target, reduce, weight=graph.weight)
 
 
-def _index_and_reduce(reduce: Any, x: Tensor, sources: Tensor, targets: Tensor, *graph: Tensor) -> Tensor:
-    from torch_geometric.utils import scatter
-
-    messages = x.index_select(0, sources)
-    return scatter(
-        messages * graph[12][..., None] if len(graph) > 12 else messages, targets, 0, NODES, reduce
+def _times(matrix: Sequence[Tensor], x: Tensor) -> Tensor:
+    offsets, columns = matrix
+    return (
+        torch.sparse_csr_tensor(offsets, columns, x.new_ones(EDGES), (NODES, NODES), check_invariants=False)
+        @ x
     )
 
 
-def _embedding_bag(x: Tensor, *graph: Tensor) -> Tensor:
-    return torch.nn.functional.embedding_bag(graph[11], x, graph[10], mode="sum", include_last_offset=True)
+class _CsrProduct(torch.autograd.Function):
+    """Torch's own backward pass has no transpose at hand."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, graph: Graph) -> Tensor:
+        ctx.transpose = graph.transpose
+        return _times(graph.matrix, x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _times(ctx.transpose, grad), None
+
+
+def _index_and_reduce(x: Tensor, graph: Graph, reduce: str) -> Tensor:
+    from torch_geometric.utils import scatter
+
+    messages = x.index_select(0, graph.sources)
+    weighted = messages if graph.weight is None else messages * graph.weight[..., None]
+    return scatter(weighted, graph.targets, 0, NODES, reduce)
+
+
+def _embedding_bag(x: Tensor, graph: Graph) -> Tensor:
+    offsets, columns = graph.matrix
+    return torch.nn.functional.embedding_bag(columns, x, offsets, mode="sum", include_last_offset=True)
 
 
 def _message_passing(ids: Ids, reduce: Any = "sum", heads: int = 0) -> Benchmark:
-    peers = [Peer("PyG", partial(_index_and_reduce, reduce), "torch_geometric", as_graph=True)]
+    peers = [Peer("PyG", _on_a_graph(_index_and_reduce, reduce), "torch_geometric", as_graph=True)]
     if reduce == "sum" and not heads:
-        csr = Peer("CSR product", lambda x, *graph: _CsrProduct.apply(x, *graph[10:14]), as_graph=True)
-        peers += [csr, Peer("embedding_bag", _embedding_bag)]
+        csr = Peer("CSR product", _on_a_graph(_CsrProduct.apply), as_graph=True)
+        peers += [csr, Peer("embedding_bag", _on_a_graph(_embedding_bag))]
     limit = Limit("one read of the rows", lambda x, sources, *others: x[sources].sum, as_graph=True)
     weights = "" if not heads else ", weighted" if heads == 1 else f", {heads} weighted heads"
     case = f"{reduce}, {ids.label(128)}{weights}"
     return Benchmark(
-        "gather_reduce", case, partial(_passed, reduce), partial(_graph, ids, heads), limit, peers
+        "gather_reduce", case, _on_a_graph(_passed, reduce), partial(_graph, ids, heads), limit, peers
     )
 
 
@@ -186,7 +210,7 @@ BENCHMARKS = [
     *higher_derivatives(
         "segment_reduce", "logsumexp", _given(segment_reduce, "logsumexp"), partial(_UNIFORM.messages, 32)
     ),
-    *higher_derivatives("gather_reduce", "max", partial(_passed, "max"), partial(_graph, _UNIFORM, 0)),
+    *higher_derivatives("gather_reduce", "max", _on_a_graph(_passed, "max"), partial(_graph, _UNIFORM, 0)),
     *_on_the_cpu(),
     tiny_call("segment_reduce", _given(segment_reduce), _tiny),
 ]

@@ -46,9 +46,13 @@ class Call(NamedTuple):
     def changed(self, **changes: Any) -> "Call":
         return self._replace(**changes)
 
+    @property
+    def table(self) -> Tensor:
+        """Any of its tables, which differ only in their number of rows."""
+        return next(each for each in (self.by_source, self.by_segment, self.gate.x) if each is not None)
+
     def result_shape(self) -> list[int]:
-        table = next(each for each in (self.by_source, self.by_segment, self.gate.x) if each is not None)
-        shape, axis, ids = list(table.shape), table.ndim - self.trailing - 1, self.segments.ids
+        shape, axis, ids = list(self.table.shape), self.table.ndim - self.trailing - 1, self.segments.ids
         if self.onto == "by_entry":
             return [*ids.shape, *shape[axis + 1 : axis + 1 + self.head_dims]]
         side = self.segments if self.onto == "by_segment" else self.sources

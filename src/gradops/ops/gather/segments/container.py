@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import as_int, as_integers, exceeds, from_host
-from gradops._core.dispatch import is_inspectable
-from gradops._core.private.torch import assert_on_device, assume_while_compiling, register_container
-from gradops.ops.gather.segments.operator import grouped, sort_ids
+from gradops._core.arguments import INTEGERS, as_int, as_integers, exceeds, from_host, is_sequence
+from gradops._core.private.torch import assume_while_compiling, register_container
+from gradops.ops.gather.segments.groupings import grouped, grouped_in_order
 from gradops.ops.gather.terms import Grouping
 
 # Entries and segments are numbered in int32, and one number is kept for an id out of range.
@@ -27,14 +26,12 @@ class Segments:
     tensor([1, 0, 2, 0], dtype=torch.int32)
     """
 
-    def __init__(self, ids: Any, size: int | None = None) -> None:
+    def __init__(self, ids: Any, size: int | Tensor | None = None) -> None:
         ids = as_vector("ids", ids)
-        self._ids, self._keys, self._order, self._lengths = sort_ids(
-            ids, size_for(ids, size), "ids must be from 0 to size - 1"
-        )
+        self._hold(*grouped(ids, size_for(ids, size)))
 
     @classmethod
-    def from_offsets(cls, offsets: Any, entries: int | None = None) -> "Segments":
+    def from_offsets(cls, offsets: Any, entries: int | Tensor | None = None) -> "Segments":
         """Segment i holds the entries from `offsets[i]` up to `offsets[i + 1]`. The first offset is 0.
 
         `entries` is the last offset. Giving it saves waiting for a GPU.
@@ -42,20 +39,17 @@ class Segments:
         offsets = as_vector("offsets", offsets)
         if offsets.shape[0] == 0:
             raise ValueError("offsets must start at 0, got none")
-        require(offsets[0] == 0, "offsets must start at 0")
-        lengths = offsets.diff()
-        require((offsets >= 0).all() & (lengths >= 0).all(), "offsets must not decrease")
-        return _in_order(offsets[1:], lengths, offsets[-1], entries, "the last offset")
+        rule = "offsets must start at 0, never fall, and end with the number of entries"
+        return _in_order(offsets, entries, rule)
 
     @classmethod
-    def from_lengths(cls, lengths: Any, entries: int | None = None) -> "Segments":
+    def from_lengths(cls, lengths: Any, entries: int | Tensor | None = None) -> "Segments":
         """Segment i holds the next `lengths[i]` entries.
 
         `entries` is the sum of the lengths. Giving it saves waiting for a GPU.
         """
-        lengths = as_vector("lengths", lengths)
-        require(((lengths >= 0) & (lengths <= MOST)).all(), f"lengths must be from 0 to {MOST}")
-        return _in_order(lengths.cumsum(0), lengths, lengths.sum(), entries, "the sum of the lengths")
+        offsets = torch.nn.functional.pad(as_vector("lengths", lengths).cumsum(0), (1, 0))
+        return _in_order(offsets, entries, "lengths must be at least 0, and add up to the number of entries")
 
     @property
     def ids(self) -> Tensor:
@@ -79,15 +73,29 @@ class Segments:
         """The same segments on that device, with no new sort."""
         if not isinstance(device, torch.device | str | int):
             raise TypeError(f"device must be a torch.device, a string or an int, got {type(device).__name__}")
+        fields = self._grouping()
         return from_fields(
-            *[
-                None if each is None else each.to(device, non_blocking=non_blocking)
-                for each in self._grouping()
-            ]
+            *[each if each is None else each.to(device, None, non_blocking) for each in fields]
         )
+
+    def cpu(self) -> "Segments":
+        return self.to("cpu")
+
+    def cuda(self, device: torch.device | str | int | None = None, non_blocking: bool = False) -> "Segments":
+        return self.to("cuda" if device is None else device, non_blocking)
 
     def __repr__(self) -> str:
         return f"Segments(entries={self.ids.shape[0]}, size={self.size}, device='{self.device}')"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The arguments that make it, so that loading checks them: the kernels trust a `Segments`."""
+        return {"lengths": self._lengths} if self._order is None else {"ids": self._ids, "size": self.size}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._hold(*(Segments.from_lengths if "lengths" in state else Segments)(**state)._grouping())
+
+    def _hold(self, *fields: Any) -> None:
+        self._ids, self._keys, self._order, self._lengths = fields
 
     def _grouping(self) -> Grouping:
         return Grouping(self._ids, self._keys, self._order, self._lengths)
@@ -95,53 +103,44 @@ class Segments:
 
 def from_fields(*fields: Any) -> Segments:
     segments = object.__new__(Segments)
-    segments._ids, segments._keys, segments._order, segments._lengths = fields
+    segments._hold(*fields)
     return segments
 
 
-def _in_order(ends: Tensor, lengths: Tensor, total: Tensor, entries: int | None, meaning: str) -> Segments:
-    if entries is None:
-        entries = _read("entries", total)
-    else:
-        require(total == as_int("entries", entries), f"entries must be {meaning}")
-    _check_count("entries", entries)
-    places = torch.arange(entries, device=ends.device)
-    ids = torch.searchsorted(ends.contiguous(), places, right=True, out_int32=True)
-    return from_fields(ids, ids, None, lengths.to(torch.int32, copy=True))
+def _in_order(offsets: Tensor, entries: Any, rule: str) -> Segments:
+    count = _as_count("entries", offsets[-1].clamp(min=0) if entries is None else entries)
+    return from_fields(*grouped_in_order(offsets, count, rule))
 
 
-def require(condition: Tensor, rule: str) -> None:
-    if not is_inspectable(condition):
-        assert_on_device(condition, rule)
-    elif not condition:
-        raise ValueError(rule)
-
-
-def _read(name: str, count: Tensor) -> int:
-    if count.is_meta:
-        raise ValueError(f"{name} must be given where values cannot be read, as beside a DTensor or on meta")
-    return count.item()  # type: ignore[return-value]
-
-
-def _check_count(name: str, count: int) -> None:
+def _as_count(name: str, count: Any) -> int:
+    """From an int, or from a 0-d integer tensor, which waits for a GPU."""
+    if isinstance(count, Tensor) and count.ndim == 0 and count.dtype in INTEGERS:
+        if count.is_meta:
+            raise ValueError(
+                f"{name} must be given where values cannot be read, as beside a DTensor or on meta"
+            )
+        count = count.item()
+    count = as_int(name, count)
     if exceeds(count, MOST) or exceeds(0, count):
         raise ValueError(f"{name} must be from 0 to {MOST}, got {count}")
+    return count
 
 
 def as_vector(name: str, value: Any) -> Tensor:
+    if not (isinstance(value, Tensor) or is_sequence(value)):
+        raise TypeError(f"{name} must be a tensor, array or list of integers, got {type(value).__name__}")
     vector = as_integers(name, value)
     if vector.ndim != 1:
         raise ValueError(f"{name} must be 1-D, got shape {tuple(vector.shape)}")
-    _check_count(f"the length of {name}", vector.shape[0])
+    _as_count(f"the length of {name}", vector.shape[0])
     return vector
 
 
 def size_for(ids: Tensor, size: Any, name: str = "size") -> int:
-    """The size, or by default the largest id + 1."""
+    """The size, or by default the largest id + 1, within the limits."""
     if size is None:
-        size = _read(name, ids.max().long().clamp(-1, MOST) + 1) if ids.numel() else 0
-    _check_count(name, size := as_int(name, size))
-    return size
+        size = ids.max().clamp(-1, MOST - 1) + 1 if ids.numel() else 0
+    return _as_count(name, size)
 
 
 def as_grouping(x: Tensor, segments: Any, size: Any, entries: int, of_what: str) -> Grouping:
@@ -151,10 +150,9 @@ def as_grouping(x: Tensor, segments: Any, size: Any, entries: int, of_what: str)
     if ids.shape[0] != entries:
         raise ValueError(f"segments must have an id for each of the {entries} {of_what}, got {ids.shape[0]}")
     if not isinstance(segments, Segments):
-        return grouped(
-            from_host(x, "segments", ids), size_for(ids, size), "segments must be from 0 to size - 1"
-        )
-    if size is not None and as_int("size", size) != segments.size:
+        rule = "segments must be from 0 to size - 1"
+        return grouped(from_host(x, "segments", ids), size_for(ids, size), rule)
+    if size is not None and _as_count("size", size) != segments.size:
         raise ValueError(f"size must be None or that of the segments, {segments.size}, got {size}")
     return grouping_on(x, "segments", segments)
 
@@ -171,17 +169,13 @@ def grouping_on(x: Tensor, name: str, segments: Segments) -> Grouping:
 
 def as_sources(x: Tensor, index: Segments, axis: int) -> tuple[Tensor, Grouping]:
     """For a `Segments` that serves as an index: the rows of x that it can reach, and its grouping."""
-    assume_while_compiling(index.size <= x.shape[axis])
-    if index.size > x.shape[axis]:
-        raise IndexError(
-            f"index must have a size of at most {x.shape[axis]}, the rows of x, got {index.size}"
-        )
-    reached = (
-        x
-        if not torch.compiler.is_compiling() and index.size == x.shape[axis]
-        else x.narrow(axis, 0, index.size)
-    )
-    return reached, grouping_on(x, "index", index)
+    rows = x.shape[axis]
+    assume_while_compiling(index.size <= rows)
+    if index.size > rows:
+        raise IndexError(f"index must have a size of at most {rows}, the rows of x, got {index.size}")
+    if torch.compiler.is_compiling() or index.size < rows:
+        x = x.narrow(axis, 0, index.size)
+    return x, grouping_on(x, "index", index)
 
 
 Segments.__module__ = "gradops"  # the name that pickles hold

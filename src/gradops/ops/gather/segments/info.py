@@ -93,7 +93,12 @@ _X = torch.zeros(3, 4)
 _IDS = Trait.INDEX | Trait.EXACT_SHAPE
 _REFUSALS = [
     Refusal(IndexError, "segments must be from 0 to size - 1 = 4, got 5", segments=[0, 1, 2, 5]),
-    Refusal(IndexError, "segments must be from 0 to size - 1 = 2, got -1", segments=[0, 1, 2, -1], size=None),
+    Refusal(
+        IndexError,
+        "segments must be from 0 to size - 1, got -1. If it marks padding",
+        segments=[0, 1, 2, -1],
+        size=None,
+    ),
     Refusal(ValueError, "an id for each of the 4 entries of x along dim, got 3", segments=[0, 1, 2]),
     Refusal(ValueError, "segments must be 1-D", segments=_X.long()),
     Refusal(TypeError, "segments must hold integers, got torch.float32", segments=_X[0]),

@@ -1,4 +1,4 @@
-"""The segments' primitives. Each derivative is made of them again, so every order runs on the kernels."""
+"""The primitive that reduces entries. Its derivatives are made of it again, so all run on the kernels."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,8 @@ from gradops._core.arguments import at_least_float32
 from gradops._core.saved import Saved
 from gradops.ops.gather.segments import reference
 from gradops.ops.gather.segments.calls import SIDES, Call
-from gradops.ops.gather.terms import Gate, Grouping
+from gradops.ops.gather.segments.groupings import check_range, grouped
+from gradops.ops.gather.terms import Gate
 from gradops.ops.primitive import primitive
 
 _EXTREMES = ("max", "min")
@@ -21,27 +22,11 @@ def reduced(call: Call) -> Tensor:
     return reduce_entries(*call.flat())
 
 
-def grouped(ids: Tensor, size: int, rule: str = "ids must be from 0 to size - 1") -> Grouping:
-    return Grouping(*sort_ids(ids, size, rule))
-
-
-def _sorted_ids(ids: Tensor, size: int, rule: str) -> tuple[Tensor, ...]:
-    shapes = ids.shape, ids.shape, ids.shape, (*ids.shape[:-1], size)
-    return tuple(ids.new_empty(shape, dtype=torch.int32) for shape in shapes)
-
-
-def check_range(ids: Tensor, size: int, rule: str) -> None:
-    for extreme in map(int, ids.aminmax()) if ids.numel() else ():
-        if not 0 <= extreme < size:
-            raise IndexError(f"{rule} = {size - 1}, got {extreme}")
-
-
 def _check_index(*args: Any) -> None:
     call = Call.of(args)
     if call.sources and call.sources.keys is None and call.by_source is not None:
-        check_range(
-            call.sources.ids, call.by_source.shape[-call.trailing - 1], "index must be from 0 to len(x) - 1"
-        )
+        rows = call.by_source.shape[-call.trailing - 1]
+        check_range(call.sources.ids, rows, "index must be from 0 to len(x) - 1")
 
 
 def _result(*args: Any) -> Tensor:
@@ -62,17 +47,8 @@ def _shared_out(totals: Tensor, call: Call, reduce: str) -> Tensor:
     if reduce == "sum":
         return totals
     if reduce in _EXTREMES:
-        gate = Gate("tie", *[None if each is None else each.detach() for each in call.gate[1:]])
-        counts = reduced(
-            Call(
-                call.segments,
-                call.sources,
-                call.trailing,
-                at_least_float32(call.dtype),
-                head_dims=call.head_dims,
-                gate=gate,
-            )
-        )
+        ties = Gate("tie", *[None if each is None else each.detach() for each in call.gate[1:]])
+        counts = reduced(call.changed(**dict.fromkeys(SIDES), dtype=at_least_float32(call.dtype), gate=ties))
     else:
         counts = call.segments.lengths_beside(totals, call.trailing)
     return totals.to(at_least_float32(totals.dtype)) / counts.clamp(min=1)
@@ -96,17 +72,16 @@ def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     call = call.changed(**{call.onto: _shared_out(grad, call, saved.reduce)})
     kind, x, weight, _ = call.gate
 
-    def onto(side: str, like: Tensor | None, **changes: Tensor | None) -> Tensor:
-        dtype = grad.dtype if like is None else like.dtype
+    def onto(side: str, **changes: Tensor | None) -> Tensor:
+        dtype = x.dtype if side == "by_source" and x is not None else grad.dtype
         return reduced(call.changed(onto=side, dtype=dtype, **changes, **{side: None}))
 
-    found = {side: onto(side, x if side == "by_source" else None) for side in SIDES if side in saved.wanted}
+    found = {side: onto(side) for side in SIDES if side in saved.wanted}
     if kind == "exp" and "x" in saved.wanted:
-        found["x"] = _times(call.by_source, onto("by_source", x, by_entry=_times(call.by_entry, weight)))
+        found["x"] = _times(call.by_source, onto("by_source", by_entry=_times(call.by_entry, weight)))
     if kind == "exp" and "weight" in saved.wanted:
-        found["weight"] = _times(
-            call.by_entry, onto("by_entry", weight, by_source=_times(call.by_source, _finite_x(call.gate)))
-        )
+        times_x = _times(call.by_source, _finite_x(call.gate))
+        found["weight"] = _times(call.by_entry, onto("by_entry", by_source=times_x))
     return found
 
 
@@ -119,11 +94,8 @@ def _saves(call: Saved) -> dict[str, bool]:
 
 def _tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
     call = _call_of(saved).changed(dtype=at_least_float32(saved.dtype))
-    parts = [
-        _times(own, reduced(each.changed(**{call.onto: None})))
-        for each in _moved(call, tangents)
-        for own in [getattr(each, call.onto)]
-    ]
+    moved = _moved(call, tangents)
+    parts = [_times(getattr(each, call.onto), reduced(each.changed(**{call.onto: None}))) for each in moved]
     return _shared_out(sum(parts[1:], parts[0]), call, saved.reduce) if parts else torch.zeros_like(saved.out)
 
 
@@ -140,12 +112,6 @@ def _moved(call: Call, tangents: Mapping[str, Tensor]) -> Iterator[Call]:
             by_entry=_times(call.by_entry, tangents["weight"]),
         )
 
-
-sort_ids = primitive(
-    reference.sort_ids,
-    output=_sorted_ids,
-    check_values=check_range,
-)
 
 reduce_entries = primitive(
     reference.reduce_entries,

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, widest_float
+from gradops._core.layout import resized
+from gradops._core.private.torch import assert_on_device
 from gradops.ops.gather.reference import take
 from gradops.ops.gather.segments.calls import Call
 from gradops.ops.gather.terms import Gate, Grouping
@@ -16,6 +18,17 @@ def sort_ids(ids: Tensor, size: int, rule: str) -> tuple[Tensor, Tensor, Tensor,
     keys, order = ids.sort(stable=True)
     lengths = order.new_zeros(*ids.shape[:-1], size).scatter_add(-1, ids.long(), torch.ones_like(order))
     return ids.to(torch.int32, copy=True), keys.int(), order.int(), lengths.int()
+
+
+def expand_offsets(offsets: Tensor, entries: int, rule: str) -> tuple[Tensor, Tensor]:
+    """The ids and the lengths of segments that lie in order."""
+    starts, ends = offsets[..., :-1], offsets[..., 1:]
+    if not offsets.is_cpu:
+        is_whole = (offsets[..., 0] == 0) & (offsets[..., -1] == entries)
+        assert_on_device(is_whole.all() & (starts <= ends).all(), rule)
+    places = torch.arange(entries, device=offsets.device).expand(*offsets.shape[:-1], entries)
+    ids = torch.searchsorted(ends.contiguous(), places.contiguous(), right=True, out_int32=True)
+    return ids, (ends - starts).int()
 
 
 def reduce_entries(
@@ -41,14 +54,13 @@ def reduce_entries(
     peaks: Tensor | None,
 ) -> Tensor:
     """The arguments are those of a `Call`, laid flat."""
-    call = Call.of(tuple(locals().values()))
+    sides = ids, keys, order, lengths, index, index_keys, index_order, index_lengths
+    factors = by_source, by_segment, by_entry, head_dims
+    call = Call.of((*sides, trailing, dtype, onto, reduce, *factors, gate, x, weight, peaks))
     terms = _terms(call)
     if onto == "by_entry":
-        return (
-            terms.reshape(*call.result_shape(), math.prod(terms.shape[ids.ndim + head_dims :]))
-            .sum(-1)
-            .to(dtype)
-        )
+        depth = math.prod(terms.shape[ids.ndim + head_dims :])
+        return terms.reshape(*call.result_shape(), depth).sum(-1).to(dtype)
     side = call.segments if onto == "by_segment" else call.sources
     return (terms if side is None else _reduced(terms, side, trailing, reduce)).to(dtype)
 
@@ -56,8 +68,7 @@ def reduce_entries(
 def _terms(call: Call) -> Tensor:
     """They have a table's shape, with a row for each entry."""
     ids, trailing = call.segments.ids, call.trailing
-    table = next(each for each in (call.by_source, call.by_segment, call.gate.x) if each is not None)
-    middle = table.ndim - trailing - ids.ndim
+    middle = call.table.ndim - trailing - ids.ndim
 
     def rows(table: Tensor | None, side: Grouping | None) -> Tensor | None:
         return table if table is None or side is None else take(table, side.ids, middle, trailing, None)
@@ -72,10 +83,8 @@ def _terms(call: Call) -> Tensor:
     # Levels must have the very bits of their peaks.
     precision = wide if call.reduce in ("sum", "mean") else _level_type(call.dtype)
     factors = rows(call.by_source, call.sources), rows(call.by_segment, call.segments), aligned(call.by_entry)
-    terms = math.prod(
-        (each.to(precision) for each in factors if each is not None),
-        start=table.new_ones((), dtype=precision),
-    )
+    one = call.table.new_ones((), dtype=precision)
+    terms = math.prod((each.to(precision) for each in factors if each is not None), start=one)
     kind, x, weight, peaks = call.gate
     if kind is None:
         return terms
@@ -101,27 +110,15 @@ def _opening(gate: Gate) -> Tensor:
 
 
 def _reduced(terms: Tensor, side: Grouping, trailing: int, reduce: str) -> Tensor:
-    assert side.lengths is not None
     axis, batch = terms.ndim - trailing - 1, side.ids.shape[:-1]
-
-    def aligned(each: Tensor) -> Tensor:
-        return each.reshape(*batch, *[1] * (axis - len(batch)), each.shape[-1], *[1] * trailing)
-
-    shape, slots = (
-        (*terms.shape[:axis], side.size, *terms.shape[axis + 1 :]),
-        aligned(side.ids).long().expand_as(terms),
-    )
-    if reduce in ("sum", "mean"):
-        sums = terms.new_zeros(shape).scatter_add(axis, slots, terms)
-        return sums if reduce == "sum" else sums / aligned(side.lengths).clamp(min=1)
-    empty = terms.new_full(shape, -math.inf if reduce == "peak" else 0)
-    extremes = empty.scatter_reduce(
-        axis, slots, terms, "amin" if reduce == "min" else "amax", include_self=False
-    )
-    if not terms.is_floating_point():
-        return extremes
-    # A GPU's atomic extremes can lose a NaN.
-    return extremes + torch.zeros_like(empty).scatter_add(axis, slots, torch.where(terms.isnan(), terms, 0))
+    ids = side.ids.reshape(*batch, *[1] * (axis - len(batch)), terms.shape[axis], *[1] * trailing)
+    slots = ids.long().expand_as(terms)
+    empty = terms.new_full(resized(terms.shape, axis, side.size), -math.inf if reduce == "peak" else 0)
+    if reduce not in ("sum", "mean"):
+        extreme = "amin" if reduce == "min" else "amax"
+        return empty.scatter_reduce(axis, slots, terms, extreme, include_self=False)
+    sums = empty.scatter_add(axis, slots, terms)
+    return sums if reduce == "sum" else sums / side.lengths_beside(sums, trailing).clamp(min=1)
 
 
 def segment_softmax(

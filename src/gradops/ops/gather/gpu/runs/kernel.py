@@ -1,5 +1,7 @@
 """One level. Threads either *walk* a chunk each, one vector wide, or a program *scans* a chunk as a tile."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
@@ -7,6 +9,27 @@ from gradops._core.gpu import offset_of
 from gradops.ops.gather.gpu.keys import load_keys
 from gradops.ops.gather.gpu.runs.terms import Lane, cells_of, load_term
 from gradops.ops.gather.gpu.runs.totals import combined, identity, running_totals, store_finished
+
+
+class Chunk(NamedTuple):
+    keys_ptr: tl.tensor
+    """Those of its item, which has `entries`."""
+    entries: tl.tensor
+    first: tl.tensor
+    real: tl.tensor
+    entering: tl.tensor
+    """The key of the run that crosses its start, or `choices` if none does."""
+    leaving: tl.tensor
+    slot: tl.tensor
+    """Where the entering run is carried. The leaving one follows it."""
+
+
+class Results(NamedTuple):
+    out_ptr: tl.tensor
+    carried_ptr: tl.tensor
+    lengths_ptr: tl.tensor
+    segments: tl.tuple
+    """The whole problem's `middle` and `choices`, which lead from a row of the result to its length."""
 
 
 @triton.jit
@@ -55,30 +78,32 @@ def reduce_chunks(
         else:
             tiles = (width - 1) // (CELLS // VECTOR) + 1
             column, task = program % tiles * (CELLS // VECTOR) + cell // VECTOR, program // tiles
-        chunk, group = task % chunks, (task // chunks).to(tl.int64)
-        item = (task // chunks // middle).to(tl.int64)
+        group, item = (task // chunks).to(tl.int64), (task // chunks // middle).to(tl.int64)
         origin = offset_of(task // chunks, *groups) + offset_of(column, *columns)
         place = group, column, cell % VECTOR, width, column // (width // heads), heads
         lane = Lane(*place, none, item * entries, row_count, origin, rows)
-        real, first = group < group_count, chunk * chunk_length
-        own_keys_ptr = keys_ptr + item * entries
+        real, first, own_keys_ptr = (
+            group < group_count,
+            task % chunks * chunk_length,
+            keys_ptr + item * entries,
+        )
         entering = _crossing(own_keys_ptr, first, real, entries, none)
         leaving = _crossing(own_keys_ptr, first + chunk_length, real, entries, none)
+        chunk = Chunk(own_keys_ptr, entries, first, real, entering, leaving, 2 * task)
 
         nothing = tl.full((ROWS, CELLS), identity(REDUCE, TOTAL), TOTAL)
-        results = out_ptr, carried_ptr, lengths_ptr, segments, 2 * task
+        results = Results(out_ptr, carried_ptr, lengths_ptr, segments)
         operands = order_ptr, values_ptr, index_ptr, factors_ptr, x_ptr, weight_ptr, peaks_ptr
-        span = own_keys_ptr, real, first, entries, entering, leaving
         if LOADS:
             steps = tl.minimum(chunk_length, entries)
-            _walk(results, operands, lane, span, steps, nothing, REDUCE, GATE, TRANSPOSED, LOADS)
+            _walk(results, operands, lane, chunk, steps, nothing, REDUCE, GATE, TRANSPOSED, LOADS)
         else:
-            _scan(results, operands, lane, span, nothing, REDUCE, GATE, TRANSPOSED, VECTOR)
+            _scan(results, operands, lane, chunk, nothing, REDUCE, GATE, TRANSPOSED, VECTOR)
         if carried_ptr is not None:
             for side in tl.static_range(2):
                 key = leaving if side else entering
                 row = tl.where(key < none, group * none + key, group_count * none.to(tl.int64))
-                tl.store(carried_keys_ptr + 2 * task + side + 0 * column, row, real & (column == 0))
+                tl.store(carried_keys_ptr + chunk.slot + side + 0 * column, row, real & (column == 0))
     elif lengths_ptr is not None:
         vectors = (program - reducers) * CLEARED + tl.arange(0, CLEARED)[:, None]
         is_empty = _load_length(lengths_ptr, segments, vectors // width, vectors < cleared) == 0
@@ -97,6 +122,11 @@ def _crossing(
 
 
 @triton.jit
+def _load_key(lane: Lane, chunk: Chunk, place: tl.tensor) -> tl.tensor:
+    return load_keys(chunk.keys_ptr + place, chunk.real & (place < chunk.entries), lane.choices)
+
+
+@triton.jit
 def _load_length(lengths_ptr: tl.tensor, segments: tl.tuple, row: tl.tensor, mask: tl.tensor) -> tl.tensor:
     """Of the segment in a row of the whole result."""
     middle, choices = segments
@@ -105,22 +135,22 @@ def _load_length(lengths_ptr: tl.tensor, segments: tl.tuple, row: tl.tensor, mas
 
 @triton.jit
 def _divisor(
-    results: tl.tuple, lane: Lane, key: tl.tensor, ends: tl.tensor, REDUCE: tl.constexpr
+    results: Results, lane: Lane, key: tl.tensor, ends: tl.tensor, REDUCE: tl.constexpr
 ) -> tl.tensor:
     """Only a mean has one."""
     length = key
     if REDUCE == "mean":
         row = lane.group.to(key.dtype) * lane.choices + key
-        length = _load_length(results[2], results[3], row, ends & (key < lane.choices))
+        length = _load_length(results.lengths_ptr, results.segments, row, ends & (key < lane.choices))
     return length
 
 
 @triton.jit
 def _walk(
-    results: tl.tuple,
+    results: Results,
     operands: tl.tuple,
     lane: Lane,
-    span: tl.tuple,
+    chunk: Chunk,
     steps: tl.tensor,
     nothing: tl.tensor,
     REDUCE: tl.constexpr,
@@ -128,77 +158,58 @@ def _walk(
     TRANSPOSED: tl.constexpr,
     LOADS: tl.constexpr,
 ) -> None:
-    out_ptr, carried_ptr, _, _, slot = results
-    keys_ptr, real, first, entries, entering, leaving = span
     VECTOR: tl.constexpr = nothing.shape[1]
-    none = lane.choices
-    key, entered, total, has_strayed = (
-        load_keys(keys_ptr + first, real & (first < entries), none),
-        nothing,
-        nothing,
-        tl.zeros_like(real),
-    )
+    none, key = lane.choices, _load_key(lane, chunk, chunk.first)
+    entered, total, has_strayed = nothing, nothing, tl.zeros_like(chunk.real)
     for step in range(0, steps, LOADS):
         # The loads come first, since the compiler will not move them past the stores.
         loaded: tl.tuple = ()
         for ahead in tl.static_range(LOADS):
-            place = first + step + ahead
-            exists = real & (place < entries)
-            term, strays = load_term(
-                operands, lane, place, exists, key, key < none, nothing, GATE, TRANSPOSED, VECTOR
-            )
-            following = load_keys(keys_ptr + place + 1, real & (place + 1 < entries), none)
+            place = chunk.first + step + ahead
+            masks = chunk.real & (place < chunk.entries), key < none
+            term, strays = load_term(operands, lane, place, key, masks, nothing, GATE, TRANSPOSED, VECTOR)
+            following = _load_key(lane, chunk, place + 1)
             loaded += ((term, key, following != key, _divisor(results, lane, key, following != key, REDUCE)),)
             key, has_strayed = following, has_strayed | strays
         for ahead in tl.static_range(LOADS):
             term, own, ends, divisor = loaded[ahead]
             total = combined(total, term, REDUCE)
-            cells = cells_of(lane, lane.group * none + own, VECTOR)
-            store_finished(out_ptr + cells, total, divisor, ends & (own < none) & (own != entering), REDUCE)
-            entered, total = (
-                tl.where(ends & (own == entering), total, entered),
-                tl.where(ends, nothing, total),
-            )
-    if carried_ptr is not None:
-        tl.store(carried_ptr + cells_of(lane, slot, VECTOR), entered, entering < none)
-        tl.store(carried_ptr + cells_of(lane, slot + 1, VECTOR), total, leaving < none)
+            row_ptr = results.out_ptr + cells_of(lane, lane.group * none + own, VECTOR)
+            store_finished(row_ptr, total, divisor, ends & (own < none) & (own != chunk.entering), REDUCE)
+            entered = tl.where(ends & (own == chunk.entering), total, entered)
+            total = tl.where(ends, nothing, total)
+    if results.carried_ptr is not None:
+        tl.store(results.carried_ptr + cells_of(lane, chunk.slot, VECTOR), entered, chunk.entering < none)
+        tl.store(results.carried_ptr + cells_of(lane, chunk.slot + 1, VECTOR), total, chunk.leaving < none)
     tl.device_assert(~has_strayed, "gradops: index out of range")
 
 
 @triton.jit
 def _scan(
-    results: tl.tuple,
+    results: Results,
     operands: tl.tuple,
     lane: Lane,
-    span: tl.tuple,
+    chunk: Chunk,
     nothing: tl.tensor,
     REDUCE: tl.constexpr,
     GATE: tl.constexpr,
     TRANSPOSED: tl.constexpr,
     VECTOR: tl.constexpr,
 ) -> None:
-    out_ptr, carried_ptr, _, _, slot = results
-    keys_ptr, _, first, entries, entering, _ = span
     ROWS: tl.constexpr = nothing.shape[0]
-    step, none = tl.arange(0, ROWS)[:, None], lane.choices
-    place = first + step
-    key = load_keys(keys_ptr + place, place < entries, none)
-    ends = key != load_keys(keys_ptr + place + 1, place + 1 < entries, none)
-    wanted = (key < none) & (lane.column < lane.width)
-    terms, strays = load_term(
-        operands, lane, place, place < entries, key, wanted, nothing, GATE, TRANSPOSED, VECTOR
-    )
+    place = chunk.first + tl.arange(0, ROWS)[:, None]
+    key = _load_key(lane, chunk, place)
+    ends, has_entered = key != _load_key(lane, chunk, place + 1), key == chunk.entering
+    wanted = (key < lane.choices) & (lane.column < lane.width)
+    masks = place < chunk.entries, wanted
+    terms, strays = load_term(operands, lane, place, key, masks, nothing, GATE, TRANSPOSED, VECTOR)
     totals, divisor = running_totals(terms, key, REDUCE), _divisor(results, lane, key, ends, REDUCE)
-    cells = cells_of(lane, lane.group * none + key, VECTOR)
-    store_finished(out_ptr + cells, totals, divisor, wanted & ends & (key != entering), REDUCE)
-    if carried_ptr is not None:
+    rows_ptr = results.out_ptr + cells_of(lane, lane.group * lane.choices + key, VECTOR)
+    store_finished(rows_ptr, totals, divisor, wanted & ends & ~has_entered, REDUCE)
+    if results.carried_ptr is not None:
         # A run that both enters and leaves is carried as the one that leaves.
-        leaves = (step == ROWS - 1) & ~ends
-        is_carried = wanted & (leaves | (ends & (key == entering)))
-        tl.store(carried_ptr + cells_of(lane, slot + leaves.to(tl.int32), VECTOR), totals, is_carried)
-        tl.store(
-            carried_ptr + cells_of(lane, slot + 0 * step, VECTOR),
-            nothing,
-            wanted & leaves & (key == entering),
-        )
+        leaves = (place == chunk.first + ROWS - 1) & ~ends
+        slot_ptr = results.carried_ptr + cells_of(lane, chunk.slot + leaves.to(tl.int32), VECTOR)
+        tl.store(slot_ptr, totals, wanted & (leaves | (ends & has_entered)))
+        tl.store(slot_ptr - lane.width * VECTOR, nothing, wanted & leaves & has_entered)
     tl.device_assert(~strays, "gradops: index out of range")

@@ -110,9 +110,7 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
         "rows": merge_dimensions(rows, strides[leading:]),
         "columns": (vectors.sizes, vectors.strides),
     }
-    number = index_type(
-        max(programs * tiling["ROWS"], entries + chunk, groups * choices * columns + CLEARED_A_PROGRAM)
-    )
+    largest = max(integers["tile_rows"], entries + chunk, groups * choices * columns + CLEARED_A_PROGRAM)
     launch = Launch(
         reduce_chunks,
         programs + cdiv(cleared, CLEARED_A_PROGRAM),
@@ -123,7 +121,7 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
         TRANSPOSED=source.is_transposed,
         VECTOR=vectors.length,
         CLEARED=CLEARED_A_PROGRAM,
-        NUMBER=number,
+        NUMBER=index_type(largest),
         TOTAL=_TRITON_TYPES[whole.total_type],
         enable_fp_fusion=not source.gate,
         debug=source.has_index,  # which keeps the assertion
@@ -141,4 +139,5 @@ def _walk_length(rows: int, columns: int) -> int:
 
 def _loads(source: Source, reduce: Reduction) -> int:
     """Fewer steps at once where each takes more registers, so that enough programs run."""
-    return LOADS_AT_ONCE >> (source.has_index or reduce == "mean") + (source.gate is not None)
+    halvings = (source.has_index or reduce == "mean") + (source.gate is not None)
+    return LOADS_AT_ONCE >> halvings

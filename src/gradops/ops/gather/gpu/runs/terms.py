@@ -68,15 +68,15 @@ def load_term(
     operands: tl.tuple,
     lane: Lane,
     place: tl.tensor,
-    exists: tl.tensor,
     key: tl.tensor,
-    wanted: tl.tensor,
+    masks: tl.tuple,
     nothing: tl.tensor,
     GATE: tl.constexpr,
     TRANSPOSED: tl.constexpr,
     VECTOR: tl.constexpr,
 ) -> tl.tuple:
     """For a place in the sorted order: the term, like `nothing`, and whether its index is out of range."""
+    exists, wanted = masks  # the first does not wait for the key
     order_ptr, values_ptr, index_ptr, factors_ptr, x_ptr, weight_ptr, peaks_ptr = operands
     row = place if order_ptr is None else tl.load(order_ptr + lane.first_entry + place, exists, 0)
     entry, strays = lane.first_entry + row, tl.zeros_like(exists)

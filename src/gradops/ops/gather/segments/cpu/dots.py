@@ -31,15 +31,10 @@ def dots(
     tables = [as_table(each, trailing) for each in (terms.values, by_segment, gate.x, gate.peaks)]
     entries = [by_entry(each, keys) for each in (keys, order, terms.rows)]
     items, _, width = tables[1].shape
+    operands = *entries, *tables, by_entry(gate.weight, keys, heads), GATES.index(gate.kind)
+    tasks = items * cdiv(keys.shape[-1], ENTRIES_A_TASK)
     with filling(out) as buffer:
-        operands = (
-            *entries,
-            *tables,
-            by_entry(gate.weight, keys, heads),
-            GATES.index(gate.kind),
-            by_entry(buffer, keys, heads),
-        )
-        _dots(*operands, tasks=items * cdiv(keys.shape[-1], ENTRIES_A_TASK), work=keys.numel() * width)
+        _dots(*operands, by_entry(buffer, keys, heads), tasks=tasks, work=keys.numel() * width)
 
 
 @TaskKernel
@@ -61,9 +56,8 @@ def _dots(
     depth = by_segment.shape[2] // heads
     terms = np.empty(depth)
     for place in range(part * ENTRIES_A_TASK, min((part + 1) * ENTRIES_A_TASK, entries)):
-        prefetch_row(
-            by_source, item, index[item, entry_at(order, item, min(place + LOOK_AHEAD, entries - 1))]
-        )
+        coming = entry_at(order, item, min(place + LOOK_AHEAD, entries - 1))
+        prefetch_row(by_source, item, index[item, coming])
         entry, segment = entry_at(order, item, place), keys[item, place]
         row = index[item, entry]
         for head in range(heads):

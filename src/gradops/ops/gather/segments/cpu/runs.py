@@ -4,7 +4,7 @@ A run within one task goes straight to the output. The parts of the others are c
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +31,17 @@ SUM, MIN, MAX = range(3)
 _REDUCTIONS = {"sum": SUM, "mean": SUM, "min": MIN, "max": MAX, "peak": MAX}
 
 
+class Options(NamedTuple):
+    reduce: tuple[int, ...]
+    gate: tuple[int, ...]
+    is_mean: bool
+    is_transposed: bool
+    heads: int
+    nothing: Any
+    """What a total starts from."""
+    empty: Any
+
+
 def reduce_runs(
     terms: Terms,
     keys: Tensor,
@@ -44,13 +55,6 @@ def reduce_runs(
     values, x, peaks = (as_table(each, trailing) for each in (terms.values, gate.x, gate.peaks))
     factors, weight = (by_entry(each, keys, heads) for each in (terms.factors, gate.weight))
     operands = values, by_entry(terms.rows, keys), factors, x, weight, peaks
-    kinds = (
-        constant(_REDUCTIONS[reduce]),
-        constant(GATES.index(gate.kind)),
-        reduce == "mean",
-        terms.is_transposed,
-        heads,
-    )
     with filling(out) as buffer:
         result = as_table(buffer, trailing)
         groups, size, width = result.shape
@@ -58,15 +62,21 @@ def reduce_runs(
         chunks = cdiv(thread_count(work), groups)
         carried = np.empty((groups, 2 * chunks, width), _total_type(reduce, result.dtype))
         carried_keys = np.empty((math.prod(keys.shape[:-1]), 2 * chunks), np.int32)
-        fills = (
+        options = Options(
+            constant(_REDUCTIONS[reduce]),
+            constant(GATES.index(gate.kind)),
+            reduce == "mean",
+            terms.is_transposed,
+            heads,
             carried.dtype.type(_identity(reduce, out.dtype)),
             result.dtype.type(-math.inf if reduce == "peak" else 0),
         )
-        shared = by_entry(lengths, lengths), kinds, fills, result
-        grouping = by_entry(keys, keys), by_entry(order, keys)
-        _walk(*operands, *grouping, *shared, chunks, carried, carried_keys, tasks=groups * chunks, work=work)
+        shared = by_entry(lengths, lengths), options, carried, carried_keys, result
+        _walk(
+            *operands, by_entry(keys, keys), by_entry(order, keys), *shared, tasks=groups * chunks, work=work
+        )
         if chunks > 1:
-            _join(carried, carried_keys, *shared, tasks=groups, work=0)
+            _join(*shared, tasks=groups, work=0)
 
 
 def _total_type(reduce: Reduction, dtype: Any) -> Any:
@@ -93,20 +103,19 @@ def _walk(
     keys: Array,
     order: Array | None,
     lengths: Array,
-    kinds: Any,
-    fills: Any,
-    out: Array,
-    chunks: int,
+    options: Options,
     carried: Array,
     carried_keys: Array,
+    out: Array,
 ) -> None:
     """A run's total waits in `carried` if the run enters the chunk, or leaves it. Unused keys are -1."""
-    reduce, gate, is_mean, is_transposed, heads = len(kinds[0]), len(kinds[1]), kinds[2], kinds[3], kinds[4]
-    (group, chunk), (nothing, empty) = divmod(task, chunks), fills
+    reduce, gate, heads, nothing = len(options.reduce), len(options.gate), options.heads, options.nothing
+    chunks = carried.shape[1] // 2
+    group, chunk = divmod(task, chunks)
     item, (size, width), entries = group // (len(out) // len(keys)), out.shape[1:], keys.shape[1]
     for segment in range(chunk * size // chunks, (chunk + 1) * size // chunks):
         if lengths[item, segment] == 0:
-            out[group, segment] = empty
+            out[group, segment] = options.empty
 
     first, end = chunk * entries // chunks, (chunk + 1) * entries // chunks
     entering = keys[item, first] if 0 < first < entries and keys[item, first - 1] == keys[item, first] else -1
@@ -116,10 +125,13 @@ def _walk(
     for place in range(first, end):
         coming = _row(index, item, entry_at(order, item, min(place + LOOK_AHEAD, end - 1)))
         prefetch_row(values, group, coming)
-        prefetch_row(peaks, group, coming) if is_transposed else prefetch_row(x, group, coming)
+        if options.is_transposed:
+            prefetch_row(peaks, group, coming)
+        else:
+            prefetch_row(x, group, coming)
         key, entry = keys[item, place], entry_at(order, item, place)
         row = _row(index, item, entry)
-        x_row, peak_row = (key, row) if is_transposed else (row, key)
+        x_row, peak_row = (key, row) if options.is_transposed else (row, key)
         for head in range(heads):
             factor, slope = element(factors, item, entry, head), element(weight, item, entry, head)
             for offset in range(depth):
@@ -133,23 +145,21 @@ def _walk(
             if key == entering:
                 _move(total, 1, nothing, carried[group, 2 * chunk])
             else:
-                _move(total, lengths[item, key] if is_mean else 1, nothing, out[group, key])
+                _move(total, lengths[item, key] if options.is_mean else 1, nothing, out[group, key])
     _move(total, 1, nothing, carried[group, 2 * chunk + 1])
     carried_keys[item, 2 * chunk], carried_keys[item, 2 * chunk + 1] = entering, leaving
 
 
 @TaskKernel
-def _join(
-    group: int, carried: Array, keys: Array, lengths: Array, kinds: Any, fills: Any, out: Array
-) -> None:
-    item, reduce, is_mean, nothing = group // (len(out) // len(keys)), len(kinds[0]), kinds[2], fills[0]
+def _join(group: int, lengths: Array, options: Options, carried: Array, keys: Array, out: Array) -> None:
+    item, reduce, nothing = group // (len(out) // len(keys)), len(options.reduce), options.nothing
     total = np.full(out.shape[2], nothing)
     for place, key in enumerate(keys[item]):
         if key >= 0:
             for column in range(len(total)):
                 total[column] = _combined(total[column], carried[group, place, column], reduce)
             if keys[item, place + 1] != key:
-                _move(total, lengths[item, key] if is_mean else 1, nothing, out[group, key])
+                _move(total, lengths[item, key] if options.is_mean else 1, nothing, out[group, key])
 
 
 @inlined

@@ -44,18 +44,10 @@ def spread(
     tables = [as_table(each, trailing) for each in (x, peaks, totals.to(numba_type(x.dtype)), result)]
     groups, entries, width = tables[0].shape
     step, least = max(ELEMENTS_A_TASK // width, 1), tables[0].dtype.type(torch.finfo(out.dtype).min)
+    kind = constant(_FORMS[form.removesuffix("_backward")])
+    operands = by_entry(ids, ids), by_entry(order, ids), *tables, kind, least, step
     with filling(out) as buffer:
-        options = constant(_FORMS[form.removesuffix("_backward")]), least, step
-        tasks = groups * cdiv(entries, step)
-        _spread(
-            by_entry(ids, ids),
-            by_entry(order, ids),
-            *tables,
-            *options,
-            as_table(buffer, trailing),
-            tasks=tasks,
-            work=out.numel(),
-        )
+        _spread(*operands, as_table(buffer, trailing), tasks=groups * cdiv(entries, step), work=out.numel())
 
 
 @TaskKernel
@@ -76,11 +68,8 @@ def _spread(
     group, part = divmod(task, (entries + step - 1) // step)
     item = group // (groups // len(ids))
     for place in range(part * step, min((part + 1) * step, entries)):
-        segment, entry, ahead = (
-            ids[item, place],
-            entry_at(order, item, place),
-            min(place + LOOK_AHEAD, entries - 1),
-        )
+        segment, entry = ids[item, place], entry_at(order, item, place)
+        ahead = min(place + LOOK_AHEAD, entries - 1)
         prefetch_row(x, group, entry_at(order, item, ahead))
         prefetch_row(peaks, group, ids[item, ahead])
         prefetch_row(totals, group, ids[item, ahead])
