@@ -154,9 +154,10 @@ def test_runs_of_any_length_are_summed_exactly(kernels, runs):
 
 @pytest.mark.parametrize("choices", [127, 128, 255, 256, 65_535, 65_536])
 def test_the_last_rows_at_each_width_of_key(kernels, choices):
+    """So many picks in float64 are sorted."""
     x, index = torch.zeros(choices, device=kernels.device), [choices - 1, 0, choices, -1, choices - 1, 2**32]
-    found = gradient(lambda x: gather(x, index, fill_value=0), x, [1, 2, 4, 8, 16, 32])
-    assert (found[0], found[-1], found.sum()) == (2, 17, 19)
+    found = gradient(lambda x: gather(x, index * 11, fill_value=0), x.double(), [1, 2, 4, 8, 16, 32] * 11)
+    assert (found[0], found[-1], found.sum()) == (22, 187, 209)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 7, 40])

@@ -99,7 +99,7 @@ def test_gather_reduce_makes_no_tensor_of_the_gathered_rows(reduce):
     assert max(sizes) == entries
 
 
-@pytest.mark.parametrize("width", [1, 5])
+@pytest.mark.parametrize("width", [1, 4, 5])
 @given(lengths=st.lists(st.sampled_from([0, 0, 1, 2, 7, 8, 9, 40]), min_size=1, max_size=7))
 def test_runs_of_any_length_are_reduced_exactly(kernels, width, lengths):
     x = torch.arange(1.0, sum(lengths) * width + 1).view(-1, width)

@@ -41,12 +41,12 @@ def skewed(draw: Draw) -> Arguments:
     return draw.normal(50, 131), draw.integers(5001, high=7) ** 2
 
 
-def long_batches(draw: Draw) -> Arguments:
-    return draw.normal(3, 2, 40_000, 8), draw.integers(3, 6000, low=-20, high=210) ** 2 - 9
+def long_batches(draw: Draw, width: int = 8) -> Arguments:
+    return draw.normal(3, 2, 40_000, width), draw.integers(3, 6000, low=-20, high=210) ** 2 - 9
 
 
 def elements(draw: Draw) -> Arguments:
-    return draw.normal(5, 70_000), draw.integers(5, 3001, high=264) ** 2
+    return draw.normal(5, 70_000), draw.integers(5, 17_001, high=264) ** 2
 
 
 _X = torch.zeros(3, 4)
@@ -62,6 +62,7 @@ INFOS = [
             skewed,
             varied(table, entries=300, width=1200, items=10),
             varied(long_batches, dim=2, batch_dims=1, fill_value=0),
+            varied(long_batches, width=3, dim=2, batch_dims=1, fill_value=0),
             varied(elements, batch_dims=-1),
         ],
         ragged=tokens,

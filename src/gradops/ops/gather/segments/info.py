@@ -65,11 +65,11 @@ def graph(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
     }
 
 
-def bags(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
+def bags(draw: Draw, items: int = 3, length: int = 4, width: int = 64) -> Arguments:
     entries = items * length
     index, segments = draw.integers(entries, high=5000), _ids(draw, entries, items + 1)
     return {
-        "x": draw.normal(5000, 64),
+        "x": draw.normal(5000, width),
         "index": index,
         "segments": segments,
         "weight": draw.normal(entries),
@@ -148,6 +148,7 @@ INFOS = [
         large=[
             varied(attention, nodes=300, edges=5001, width=44),
             varied(attention, nodes=300, edges=5001, width=5, reduce="logsumexp"),
+            varied(bags, items=50, length=30, width=8, reduce="logsumexp"),
             varied(bags, items=900, length=3, reduce="max"),
         ],
         ragged=bags,

@@ -30,23 +30,27 @@ def _summed(saved: Saved, terms: Tensor) -> Tensor:
     return reduced(call.changed(onto="by_source", by_segment=reduced(call.changed(by_source=terms))))
 
 
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.to(at_least_float32(tensor.dtype))
+
+
 def _kept(saved: Saved, result: Tensor, *tensors: Tensor) -> list[Tensor]:
     """In at least float32, and 0 for the dropped entries."""
     is_kept = result != (-math.inf if saved.is_log else 0)
-    return [torch.where(is_kept, each, 0).to(at_least_float32(each.dtype)) for each in tensors]
+    return [_widened(torch.where(is_kept, each, 0)) for each in tensors]
 
 
 def _push(saved: Saved, tangent: Tensor, result: Tensor) -> Tensor:
     """The Jacobian times a tangent. That of the plain softmax is symmetric."""
     if not saved.is_log:
         return _backward(saved, tangent, result)
-    tangent, p = _kept(saved, result, tangent, result.exp())
-    return _kept(saved, result, tangent - _summed(saved, p * tangent))[0]
+    (tangent,) = _kept(saved, result, tangent)
+    return _kept(saved, result, tangent - _summed(saved, _widened(result).exp() * tangent))[0]
 
 
 def _second_derivative(saved: Saved, outer: Tensor) -> dict[str, Tensor]:
     found = {"grad": _push(saved, outer, saved.result)} if "grad" in saved.wanted else {}
-    h, g, y = _kept(saved, saved.result, outer, saved.grad, saved.result)
+    (h, g), y = _kept(saved, saved.result, outer, saved.grad), _widened(saved.result)
     if saved.is_log:
         return found | {"result": -h * y.exp() * _summed(saved, g)}
     return found | {"result": h * (g - _summed(saved, y * g)) - g * _summed(saved, y * h)}
@@ -60,7 +64,7 @@ def _second_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
     )
     if "result" not in tangents:
         return total
-    t, g, y = _kept(saved, saved.result, tangents["result"], saved.grad, saved.result)
+    (t, g), y = _kept(saved, saved.result, tangents["result"], saved.grad), _widened(saved.result)
     if saved.is_log:
         return total - t * y.exp() * _summed(saved, g)
     return total + t * (g - _summed(saved, y * g)) - y * _summed(saved, t * g)

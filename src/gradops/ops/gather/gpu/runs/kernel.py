@@ -201,9 +201,11 @@ def _scan(
     key = _load_key(lane, chunk, place)
     ends, has_entered = key != _load_key(lane, chunk, place + 1), key == chunk.entering
     wanted = (key < lane.choices) & (lane.column < lane.width)
-    masks = place < chunk.entries, wanted
-    terms, strays = load_term(operands, lane, place, key, masks, nothing, GATE, TRANSPOSED, VECTOR)
-    totals, divisor = running_totals(terms, key, REDUCE), _divisor(results, lane, key, ends, REDUCE)
+    # Rows that do not count load some others. With a mask for each, the compiler would load them one by one.
+    any_place, any_key = tl.minimum(place, chunk.entries - 1), tl.minimum(key, lane.choices - 1)
+    masks = chunk.real, lane.column < lane.width
+    terms, strays = load_term(operands, lane, any_place, any_key, masks, nothing, GATE, TRANSPOSED, VECTOR)
+    totals, divisor = running_totals(terms, key, REDUCE, VECTOR), _divisor(results, lane, key, ends, REDUCE)
     rows_ptr = results.out_ptr + cells_of(lane, lane.group * lane.choices + key, VECTOR)
     store_finished(rows_ptr, totals, divisor, wanted & ends & ~has_entered, REDUCE)
     if results.carried_ptr is not None:

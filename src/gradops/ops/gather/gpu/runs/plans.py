@@ -21,9 +21,9 @@ LONGEST_WALK = 64
 ENOUGH_THREADS = 1 << 17
 LOADS_AT_ONCE = 8
 # Walks of narrow rows read far apart, so those are scanned, by one warp: a scan across warps is slow.
-WIDEST_SCANNED = 4
-SCANNED_ENTRIES = 128
-SCANNED_COLUMNS = 8
+WIDEST_SCAN = 8
+LONGEST_SCAN = 256
+SCANNED_CELLS = 512
 
 _TRITON_TYPES = {
     torch.float64: tl.float64,
@@ -73,7 +73,8 @@ class Level(NamedTuple):
 @plan
 def plan_levels(problem: Problem, source: Source, clears: bool) -> list[Level]:
     """After the first, all groups are one, and a key is a row of the whole result."""
-    scans = problem.width <= WIDEST_SCANNED and problem.entries >= SCANNED_ENTRIES
+    chunk, cells = _scanned_tile(problem.width, 1)
+    scans = problem.width == cells and problem.entries >= chunk
     levels = [_plan_level(problem, problem, source, scans, clears)]
     while carried := levels[-1].carried:
         flat = problem._replace(groups=1, middle=1, entries=carried, choices=problem.groups * problem.choices)
@@ -88,7 +89,7 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
     sizes, strides, leading = source.table[0], vectors.leading_strides, source.leading
     rows, columns = sizes[leading : len(strides)], width // vectors.length
     if scans:
-        chunk, cells = SCANNED_ENTRIES, max(min(next_power_of_two(width), SCANNED_COLUMNS), vectors.length)
+        chunk, cells = _scanned_tile(width, vectors.length)
         programs = groups * cdiv(entries, chunk) * cdiv(width, cells)
         tiling = {"ROWS": chunk, "CELLS": cells, "LOADS": 0, "num_warps": 1}
     else:
@@ -129,6 +130,11 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
     )
     key_type = torch.int32 if groups * choices < 2**31 else torch.int64
     return Level(launch, 2 * groups * chunks if chunks > 1 else 0, key_type)
+
+
+def _scanned_tile(width: int, vector: int) -> tuple[int, int]:
+    cells = max(min(next_power_of_two(width), WIDEST_SCAN), vector)
+    return min(SCANNED_CELLS // cells, LONGEST_SCAN), cells
 
 
 def _walk_length(rows: int, columns: int) -> int:

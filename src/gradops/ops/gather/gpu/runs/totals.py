@@ -39,15 +39,37 @@ def _most_in_run(total: tl.tensor, key: tl.tensor, term: tl.tensor, next_key: tl
 
 
 @triton.jit
-def running_totals(terms: tl.tensor, keys: tl.tensor, REDUCE: tl.constexpr) -> tl.tensor:
+def _add_fours_in_run(
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, key: tl.tensor,
+    e: tl.tensor, f: tl.tensor, g: tl.tensor, h: tl.tensor, next_key: tl.tensor,
+) -> tl.tuple:  # fmt: skip
+    same = key == next_key
+    lower = tl.where(same, a + e, e), tl.where(same, b + f, f)
+    return lower[0], lower[1], tl.where(same, c + g, g), tl.where(same, d + h, h), next_key
+
+
+@triton.jit
+def _run_sums_of_fours(terms: tl.tensor, keys: tl.tensor) -> tl.tensor:
+    """Threads exchange a key once for each vector, and not for each cell."""
+    evens, odds = tl.split(tl.reshape(terms, (terms.shape[0], terms.shape[1] // 4, 2, 2)))
+    a, c = tl.split(evens)
+    b, d = tl.split(odds)
+    a, b, c, d, _ = tl.associative_scan((a, b, c, d, tl.broadcast_to(keys, a.shape)), 0, _add_fours_in_run)
+    return tl.reshape(tl.join(tl.join(a, c), tl.join(b, d)), terms.shape)
+
+
+@triton.jit
+def running_totals(
+    terms: tl.tensor, keys: tl.tensor, REDUCE: tl.constexpr, VECTOR: tl.constexpr
+) -> tl.tensor:
     """Down the rows of a tile. They restart wherever the key changes."""
-    keys = tl.broadcast_to(keys, terms.shape)
+    each_key = tl.broadcast_to(keys, terms.shape)
     if REDUCE == "sum" or REDUCE == "mean":
-        totals = run_sums(terms, keys, 0)
+        totals = _run_sums_of_fours(terms, keys) if VECTOR >= 4 else run_sums(terms, each_key, 0)
     elif REDUCE == "min":
-        totals = tl.associative_scan((terms, keys), 0, _least_in_run)[0]
+        totals = tl.associative_scan((terms, each_key), 0, _least_in_run)[0]
     else:
-        totals = tl.associative_scan((terms, keys), 0, _most_in_run)[0]
+        totals = tl.associative_scan((terms, each_key), 0, _most_in_run)[0]
     return totals
 
 
