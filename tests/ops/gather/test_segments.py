@@ -216,7 +216,7 @@ def test_a_logarithm_too_low_for_its_type_is_not_dropped(on, dtype):
 def test_half_precision_is_summed_and_counted_in_float32(on):
     on.skip_if_interpreted()
     x = on.tensor([2.0] * 2**17, torch.float16)
-    segments = Segments.from_lengths([len(x)])
+    segments = Segments.from_lengths(on.tensor([len(x)]))
     for reduce in "mean", "max":
         reduced = partial(segment_reduce, segments=segments, reduce=reduce)
         assert reduced(x).tolist() == [2]
