@@ -56,6 +56,7 @@ def reduce_chunks(
     REDUCE: tl.constexpr,
     GATE: tl.constexpr,
     TRANSPOSED: tl.constexpr,
+    ONE_GROUP: tl.constexpr,
     ROWS: tl.constexpr,
     CELLS: tl.constexpr,
     VECTOR: tl.constexpr,
@@ -68,7 +69,7 @@ def reduce_chunks(
 
     The first programs reduce, and any others fill the empty segments. A scan has no `LOADS`.
     """
-    group_count, middle, entries, chunk_length, chunks, choices, row_count, width, heads = extent
+    group_count, middle, entries, chunk_length, chunks, tiles, choices, row_count, width, heads = extent
     program, cell, none = tl.program_id(0).to(NUMBER), tl.arange(0, CELLS)[None, :], tl.cast(choices, NUMBER)
     reducers = (tile_rows // ROWS).to(NUMBER)
     if program < reducers:
@@ -76,17 +77,13 @@ def reduce_chunks(
             number = program * ROWS + tl.arange(0, ROWS)[:, None]
             column, task = number % width, number // width
         else:
-            tiles = (width - 1) // (CELLS // VECTOR) + 1
             column, task = program % tiles * (CELLS // VECTOR) + cell // VECTOR, program // tiles
-        group, item = (task // chunks).to(tl.int64), (task // chunks // middle).to(tl.int64)
-        origin = offset_of(task // chunks, *groups) + offset_of(column, *columns)
-        place = group, column, cell % VECTOR, width, column // (width // heads), heads
+        group = tl.zeros_like(task) if ONE_GROUP else task // chunks  # a scan would feel the division
+        item, origin = (group // middle).to(tl.int64), offset_of(group, *groups) + offset_of(column, *columns)
+        place = group.to(tl.int64), column, cell % VECTOR, width, column // (width // heads), heads
         lane = Lane(*place, none, item * entries, row_count, origin, rows)
-        real, first, own_keys_ptr = (
-            group < group_count,
-            task % chunks * chunk_length,
-            keys_ptr + item * entries,
-        )
+        real, first = task < tl.cast(group_count, NUMBER) * chunks, (task - group * chunks) * chunk_length
+        own_keys_ptr = keys_ptr + item * entries
         entering = _crossing(own_keys_ptr, first, real, entries, none)
         leaving = _crossing(own_keys_ptr, first + chunk_length, real, entries, none)
         chunk = Chunk(own_keys_ptr, entries, first, real, entering, leaving, 2 * task)
@@ -102,7 +99,7 @@ def reduce_chunks(
         if carried_ptr is not None:
             for side in tl.static_range(2):
                 key = leaving if side else entering
-                row = tl.where(key < none, group * none + key, group_count * none.to(tl.int64))
+                row = tl.where(key < none, lane.group * none + key, group_count * none.to(tl.int64))
                 tl.store(carried_keys_ptr + chunk.slot + side + 0 * column, row, real & (column == 0))
     elif lengths_ptr is not None:
         vectors = (program - reducers) * CLEARED + tl.arange(0, CLEARED)[:, None]

@@ -90,10 +90,11 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
     rows, columns = sizes[leading : len(strides)], width // vectors.length
     if scans:
         chunk, cells = _scanned_tile(width, vectors.length)
-        programs = groups * cdiv(entries, chunk) * cdiv(width, cells)
+        tiles = cdiv(width, cells)
+        programs = groups * cdiv(entries, chunk) * tiles
         tiling = {"ROWS": chunk, "CELLS": cells, "LOADS": 0, "num_warps": 1}
     else:
-        chunk = _walk_length(groups * entries, columns)
+        chunk, tiles = _walk_length(groups * entries, columns), 1
         programs = cdiv(groups * cdiv(entries, chunk) * columns, THREADS)
         tiling = {
             "ROWS": THREADS,
@@ -102,10 +103,11 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
             "num_warps": cdiv(THREADS, 32),
         }
     chunks, cleared = cdiv(entries, chunk), groups * choices * columns * clears
+    row_count = math.prod(rows)
     integers: dict[str, Any] = {
         "tile_rows": programs * tiling["ROWS"],  # a count of programs could be 1, and compile again
         "cleared": cleared,
-        "extent": (groups, middle, entries, chunk, chunks, choices, math.prod(rows), columns, source.heads),
+        "extent": (groups, middle, entries, chunk, chunks, tiles, choices, row_count, columns, source.heads),
         "segments": (whole.middle, whole.choices),
         "groups": merge_dimensions(sizes[:leading], strides[:leading]),
         "rows": merge_dimensions(rows, strides[leading:]),
@@ -120,6 +122,7 @@ def _plan_level(whole: Problem, level: Problem, source: Source, scans: bool, cle
         REDUCE=reduce,
         GATE=source.gate,
         TRANSPOSED=source.is_transposed,
+        ONE_GROUP=groups == 1,
         VECTOR=vectors.length,
         CLEARED=CLEARED_A_PROGRAM,
         NUMBER=index_type(largest),
