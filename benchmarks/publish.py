@@ -34,12 +34,13 @@ HEADLINES = [
     "soft_histogram, 2^26 values, 101 bins",
     "embedding_histogram_loss, 8,192 x 128",
     "gather, 1,048,576 x 32 float32, 4,194,304 uniform",
+    "segment_reduce, sum, 1,166,243 x 128 into 169,343, uniform",
     "soft_dtw, 512 x 256 x 2",
 ]
 # These families' targets are for CUDA graphs.
 BY_GRAPHS = "sort", "retrieval", "scan"
-# So are those of these functions of the gather family, which have a table of their own.
-SEGMENTS = "segment_", "gather_reduce"
+# So are those of these rows of the gather family, which have a table of their own.
+SEGMENTS = "segment_", "gather_reduce", "gather, 10,000 x"
 # These have too many rows to list.
 SUMMARISED = "sort_patterns", "scan_layouts"
 # A peer that is nearer than this is level with us.
@@ -336,7 +337,11 @@ def settings(*devices: Device) -> str:
 def tables() -> dict[str, str]:
     gpu, cpu = Device("gpu"), Device("cpu")
     tiny = [each for each in gpu.results() if each.case.startswith("tiny call")]
-    segments = [each for each in gpu.results("gather") if each.name.startswith(SEGMENTS) and each not in tiny]
+    segments = [
+        each
+        for each in gpu.results("gather")
+        if store.name_of(each).startswith(SEGMENTS) and each not in tiny
+    ]
     families = {
         name: (graph_timings if name in BY_GRAPHS else timings)(
             gpu,
