@@ -47,6 +47,7 @@ def test_check_passes_every_function(capsys):
     printed = capsys.readouterr().out
     assert re.match(r"cpu \(\d+ threads?\): numba backend\n", printed)
     assert set(re.findall(r"(\w+) +ok\n", printed)) >= set(gradops.__all__) - {
+        "Segments",
         "active_backend",
         "backend",
         "kit",
