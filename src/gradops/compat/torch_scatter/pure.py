@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import as_flag, as_float, at_least_float32
+from gradops._core.arguments import as_flag, at_least_float32
 from gradops._core.dispatch import is_inspectable
 from gradops._core.distributed.sharding import shardable
 from gradops._core.layout import resized
 from gradops.compat.torch_scatter.rows import INDEX_RULE, Rows, as_index, by_index, by_offsets, checked
 from gradops.ops.gather.segments.calls import Call
 from gradops.ops.gather.segments.groupings import check_range
-from gradops.ops.gather.segments.operator import reduced
+from gradops.ops.gather.segments.operator import at_entries, reduced
 from gradops.ops.gather.segments.reductions import reduce_rows, softmax_rows
 from gradops.ops.gather.terms import Gate
 
@@ -59,16 +59,15 @@ def scatter_std(
 ) -> tuple[Tensor, Tensor]:
     """The deviations, and their sums of squares."""
     rows = by_index(src, index, dim, held, dim_size)
-    dtype = as_float("src", src).dtype
+    dtype = src.dtype if src.is_floating_point() else torch.get_default_dtype()
     x, segments, trailing = rows.x.to(at_least_float32(dtype)), rows.segments, rows.trailing
-    means = reduce_rows(x, segments, "mean", trailing)
-    gaps = x - reduced(Call(segments, None, trailing, x.dtype, "by_source", by_segment=means))
+    gaps = x - at_entries(reduce_rows(x, segments, "mean", trailing), segments, trailing)
     squares = reduce_rows(gaps.square(), segments, "sum", trailing)
     squares = squares if held is None else squares + rows.like_x(held)
     counts = (segments.lengths_beside(x, trailing) - int(as_flag("unbiased", unbiased))).clamp(min=1)
-    # The square root's slope is infinite at 0.
-    deviation = (torch.where(squares == 0, 1, squares) / (counts.to(x.dtype) + 1e-6)).sqrt()
-    return rows.like_src(torch.where(squares == 0, 0, deviation).to(dtype)), rows.like_src(squares.to(dtype))
+    is_zero = squares == 0  # where the square root's slope is infinite
+    deviation = (torch.where(is_zero, 1, squares) / (counts.to(x.dtype) + 1e-6)).sqrt()
+    return rows.like_src(torch.where(is_zero, 0, deviation).to(dtype)), rows.like_src(squares.to(dtype))
 
 
 @shardable(src="", index="", out="")
@@ -115,13 +114,13 @@ def _extremes(rows: Rows, held: Tensor | None, reduce: Any) -> tuple[Tensor, Ten
     places = torch.arange(entries, dtype=torch.int32, device=x.device).expand_as(segments.ids)
     ties = Gate("tie", levels, None, peaks)
     first = reduced(Call(segments, None, trailing, torch.int32, reduce="min", by_entry=places, gate=ties))
+    first = first.long()
 
     bar = worst if held is None else rows.like_x(held)
     wins = (peaks > bar if is_max else peaks < bar) & (segments.lengths_beside(x, trailing) > 0)
-    picked = x.gather(rows.axis, first.long()) if entries else x.sum(rows.axis, keepdim=True).to(x.dtype)
-    return torch.where(wins, picked, x.new_zeros(()) if held is None else bar), torch.where(
-        wins, first.long(), entries
-    )
+    picked = x.gather(rows.axis, first) if entries else x.sum(rows.axis, keepdim=True).to(x.dtype)
+    values = torch.where(wins, picked, x.new_zeros(()) if held is None else bar)
+    return values, torch.where(wins, first, entries)
 
 
 def _product(src: Tensor, index: Tensor, axis: int, size: int, held: Tensor | None) -> Tensor:

@@ -23,9 +23,8 @@ from gradops._core.arguments import (
 from gradops._core.distributed.sharding import shardable
 from gradops._core.late_numbers import is_late, number_check
 from gradops.ops.gather.operator import take
-from gradops.ops.gather.segments.calls import Call
 from gradops.ops.gather.segments.container import Segments, as_sources
-from gradops.ops.gather.segments.operator import reduced
+from gradops.ops.gather.segments.operator import at_entries
 from gradops.ops.gather.sharding import gathered_dims, index_dims, table_dims
 
 _PART_TYPES = {
@@ -87,8 +86,7 @@ def gather(
     middle, trailing = axis - batch, rank - axis - 1
     fill = None if fill_value is None else _as_fill(fill_value, x.dtype)
     if segments is not None and not batch and x.dtype in FLOATS and fill is None:
-        x, grouping = as_sources(x, segments, axis)
-        return reduced(Call(grouping, None, trailing, x.dtype, "by_source", by_segment=x))
+        return at_entries(*as_sources(x, segments, axis), trailing)
     return (_take_complex if x.is_complex() else take)(
         x, from_host(x, "index", index), middle, trailing, fill
     )

@@ -1,6 +1,6 @@
 """Reductions and softmaxes by an index."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from torch import Tensor
 
@@ -13,7 +13,7 @@ from gradops.ops.gather.sharding import columns
 from gradops.ops.gather.terms import Grouping
 
 Reduce = Literal["sum", "mean", "max", "min", "logsumexp"]
-_REDUCTIONS = ("sum", "mean", "max", "min", "logsumexp")
+_REDUCTIONS = get_args(Reduce)
 
 
 @shardable(x=rows, segments="", out=rows)

@@ -12,7 +12,7 @@ from gradops._core.saved import Saved
 from gradops.ops.gather.segments import reference
 from gradops.ops.gather.segments.calls import SIDES, Call
 from gradops.ops.gather.segments.groupings import check_range, grouped
-from gradops.ops.gather.terms import Gate
+from gradops.ops.gather.terms import Gate, Grouping
 from gradops.ops.primitive import primitive
 
 _EXTREMES = ("max", "min")
@@ -20,6 +20,11 @@ _EXTREMES = ("max", "min")
 
 def reduced(call: Call) -> Tensor:
     return reduce_entries(*call.flat())
+
+
+def at_entries(table: Tensor, segments: Grouping, trailing: int) -> Tensor:
+    """Each entry's row of a table that has one for each segment. Its backward pass needs no sort."""
+    return reduced(Call(segments, None, trailing, table.dtype, "by_source", by_segment=table))
 
 
 def _check_index(*args: Any) -> None:

@@ -11,7 +11,7 @@ from gradops._core.definition import like_first
 from gradops._core.saved import Saved
 from gradops.ops.gather.segments import reference
 from gradops.ops.gather.segments.calls import Call
-from gradops.ops.gather.segments.operator import reduced
+from gradops.ops.gather.segments.operator import at_entries, reduced
 from gradops.ops.gather.terms import Grouping
 from gradops.ops.primitive import primitive
 
@@ -26,8 +26,9 @@ def _backward(saved: Saved, grad: Tensor, result: Tensor) -> Tensor:
 
 def _summed(saved: Saved, terms: Tensor) -> Tensor:
     """For each entry, the sum over its segment."""
-    call = Call(_segments(saved), None, saved.trailing, terms.dtype)
-    return reduced(call.changed(onto="by_source", by_segment=reduced(call.changed(by_source=terms))))
+    segments = _segments(saved)
+    totals = reduced(Call(segments, None, saved.trailing, terms.dtype, by_source=terms))
+    return at_entries(totals, segments, saved.trailing)
 
 
 def _widened(tensor: Tensor) -> Tensor:
