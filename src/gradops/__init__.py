@@ -22,6 +22,8 @@ from gradops.ops.retrieval.api import soft_average_precision, soft_ndcg
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan, vtrace
 from gradops.ops.scan.filters.api import lfilter, sosfilt
 from gradops.ops.softmax.api import masked_log_softmax, masked_softmax
+from gradops.ops.softmax.entmax.api import masked_entmax
+from gradops.ops.softmax.log_prob.api import masked_entropy, masked_log_prob
 from gradops.ops.sort.api import isotonic_regression, soft_rank, soft_sort
 from gradops.ops.sort.permutation.api import soft_permutation, soft_sort_by
 from gradops.ops.sort.quantile import soft_quantile
@@ -45,6 +47,9 @@ __all__ = [
     "kit",
     "lfilter",
     "linear_scan",
+    "masked_entmax",
+    "masked_entropy",
+    "masked_log_prob",
     "masked_log_softmax",
     "masked_softmax",
     "nn",

@@ -120,10 +120,10 @@ class HistogramLoss(torch.nn.Module):
 
 
 class MaskedSoftmax(torch.nn.Module):
-    """`gradops.masked_softmax`, whose mask and lengths come with each call.
+    """`gradops.masked_softmax`, whose mask, lengths and bias come with each call.
 
     Args:
-        dim, causal, scale: As in `masked_softmax`. A `torch.nn.Parameter` as the scale is learned.
+        dim, causal, scale, window: As in `masked_softmax`. A `torch.nn.Parameter` as the scale is learned.
 
     >>> gradops.nn.MaskedSoftmax(causal=True)(torch.zeros(2, 2))
     tensor([[1.0000, 0.0000],
@@ -131,20 +131,38 @@ class MaskedSoftmax(torch.nn.Module):
     """
 
     scale: float | Tensor
+    window: int | None = None  # which a pickle may lack
 
-    def __init__(self, dim: int = -1, *, causal: bool = False, scale: float | Tensor = 1.0) -> None:
+    def __init__(
+        self, dim: int = -1, *, causal: bool = False, scale: float | Tensor = 1.0, window: int | None = None
+    ) -> None:
         super().__init__()
         self.dim = dim
         self.causal = causal
+        self.window = window
         _hold(self, "scale", scale)
 
     def forward(
-        self, x: Tensor, mask: Tensor | None = None, *, lengths: Tensor | Sequence[int] | None = None
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        *,
+        lengths: Tensor | Sequence[int] | None = None,
+        bias: Tensor | None = None,
     ) -> Tensor:
-        return masked_softmax(x, mask, lengths=lengths, causal=self.causal, scale=self.scale, dim=self.dim)
+        return masked_softmax(
+            x,
+            mask,
+            lengths=lengths,
+            causal=self.causal,
+            scale=self.scale,
+            dim=self.dim,
+            bias=bias,
+            window=self.window,
+        )
 
     def extra_repr(self) -> str:
-        return _settings(self, "dim", "causal")
+        return _settings(self, "dim", "causal", "window")
 
 
 class NDCGLoss(torch.nn.Module):

@@ -98,6 +98,8 @@ class Parameter:
         found += [forms for trait, forms in _FORMS_OF_TRAIT.items() if self.has(trait)]
         if Tensor in self.kinds and self.is_mask:
             found.append({"bool tensor", "int tensor"})
+        elif self.has(Trait.ADDITIVE):
+            found.append({"float tensor"})
         elif Tensor in self.kinds:
             found.append({"int tensor"} if self.holds_integers else _REALS)
         return set().union(*found) - ({"bool tensor"} if self.has(Trait.NO_BOOL) else set())
@@ -111,7 +113,7 @@ class Parameter:
             return False
         if self.has(Trait.PER_ROW) and shape[len(full) :] == (1,):
             shape = shape[:-1]
-        if not shape or (self.is_mask and shape == full[-1:]):
+        if not shape or ((self.is_mask or self.has(Trait.ADDITIVE)) and shape == full[-1:]):
             return True
         return len(shape) == len(full) and all(
             size in (1, each) for size, each in zip(shape, full, strict=True)

@@ -257,6 +257,11 @@ def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
     return signed.masked_fill(signed < 0, 2**63 - 1) if dtype == torch.uint64 and not wrap else signed
 
 
+def as_index(x: Tensor, name: str, value: Any) -> Tensor:
+    """Integers of any form, as an int32 or int64 tensor on x's device."""
+    return from_host(x, name, as_integers(name, value))
+
+
 def as_labels(embeddings: Tensor, value: Any) -> Tensor:
     """One for each embedding, on their device."""
     if isinstance(value, Tensor) and (value.is_floating_point() or value.dtype == torch.bool):

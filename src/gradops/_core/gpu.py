@@ -134,20 +134,9 @@ def vector_range(SIZE: tl.constexpr, VECTOR: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def block_rows(block: tl.tensor, sizes: tl.tuple, ROWS: tl.constexpr, VECTOR: tl.constexpr) -> tl.tensor:
-    """The rows of one block. Across the divisions of `offset_of`, only a plain range stays contiguous."""
-    return block * ROWS + vector_range(ROWS, VECTOR if len(sizes) == 1 else ROWS)
-
-
-@triton.jit
-def tile_offsets(
-    rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple, strides: tl.tuple, VECTOR: tl.constexpr = 1
-) -> tl.tensor:
-    """The offsets of rows by columns, for the results of `split_rows` or `vector_rows`."""
-    starts = offset_of(rows, sizes, strides)
-    if VECTOR > 1:
-        starts = round_down(starts, VECTOR)
-    return starts[:, None] + columns[None, :] * strides[len(sizes)]
+def tile_offsets(rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
+    """The offsets of rows by columns, for the results of `split_rows`."""
+    return offset_of(rows, sizes, strides)[:, None] + columns[None, :] * strides[len(sizes)]
 
 
 @triton.jit

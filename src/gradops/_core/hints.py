@@ -14,7 +14,7 @@ MASK_OF_INTEGERS = (
 MASK_OF_FLOATS = (
     "If 1 keeps and 0 drops, pass `{name}.bool()`. "
     "If 0 keeps and the rest drop, as in an additive mask, pass `{name} == 0`. "
-    "If it is a bias, add it to the scaled scores"
+    "If it is a bias, give it to a softmax as its `bias`"
 )
 
 # Past this many ways to place the dimensions, a list would help nobody.

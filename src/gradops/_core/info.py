@@ -43,6 +43,7 @@ class Trait(enum.Flag):
     REAL = enum.auto()  # It takes floats and bools as well as integers.
     NO_LABELS = enum.auto()  # It refuses integers and bools that look like labels.
     NO_BOOL = enum.auto()  # It refuses bools, which would be flags in the wrong place.
+    ADDITIVE = enum.auto()  # It is an additive mask: only floating, and it may be 1-D along `dim`.
     COMPLEX = enum.auto()  # It takes complex tensors too.
     FLOAT8 = enum.auto()  # It takes float8 tensors too.
     INDEX = enum.auto()  # An entry out of range trips an assertion on the GPU.

@@ -6,6 +6,8 @@ The names below are public, as are those in `__all__` of `gradops.kit.cpu` and `
 from gradops._core.arguments import (
     as_flag,
     as_float,
+    as_index,
+    as_int,
     as_lengths,
     as_real,
     at_least_float32,
@@ -27,6 +29,6 @@ from gradops.kit.operator import Operator
 
 __all__ = ["Draw", "Index", "Mask", "Operator", "Saved", "like_first"]
 __all__ += ["as_flag", "as_float", "as_lengths", "as_mask", "as_real", "from_end", "number_or_tensor"]
-__all__ += ["bounded", "number_on"]
+__all__ += ["as_index", "as_int", "bounded", "number_on"]
 __all__ += ["at_least_float32", "positions_along", "resized", "widest_float"]
 __all__ += ["on_shards", "per_row", "rows", "shardable"]

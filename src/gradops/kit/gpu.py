@@ -5,7 +5,6 @@ from gradops._core.gpu import (
     Launch,
     arithmetic_type,
     block_range,
-    block_rows,
     index_type,
     offset_of,
     own_rows,
@@ -16,11 +15,10 @@ from gradops._core.gpu import (
 )
 from gradops._core.layout import Layout, cdiv, contiguous, layout_of, next_power_of_two, plan, split_rows
 from gradops._core.repeats import IfLasting
-from gradops._core.rows import vector_rows
 from gradops._core.variants import is_small, unhinted
 
 __all__ = ["MOST_WARPS", "Launch", "arithmetic_type", "cdiv", "index_type", "next_power_of_two", "plan"]
-__all__ += ["Layout", "contiguous", "layout_of", "split_rows", "vector_rows"]
+__all__ += ["Layout", "contiguous", "layout_of", "split_rows"]
 __all__ += ["IfLasting", "is_small", "unhinted"]
 __all__ += ["block_range", "offset_of", "own_rows", "tile_offsets", "widened"]
-__all__ += ["block_rows", "round_down", "vector_range"]
+__all__ += ["round_down", "vector_range"]

@@ -1,4 +1,4 @@
-"""Softmax over the entries that masks, lengths and causality keep."""
+"""Softmax over the entries that masks, lengths, causality and a window keep."""
 
 import math
 from collections.abc import Sequence
@@ -7,26 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit import (
-    as_flag,
-    as_float,
-    as_lengths,
-    as_mask,
-    as_real,
-    bounded,
-    from_end,
-    number_on,
-    number_or_tensor,
-    widest_float,
-)
+from gradops.kit import as_real, number_on
+from gradops.ops.softmax.arguments import as_causal, as_float_along, as_scores, as_window, with_bias
 from gradops.ops.softmax.operator import softmax
 from gradops.ops.softmax.reference import plainly_filled
-from gradops.ops.softmax.sharding import shardable_rows
-
-_LARGEST = torch.finfo(torch.float32).max
+from gradops.ops.softmax.sharding import shardable_queries
 
 
-@shardable_rows
+@shardable_queries("bias")
 def masked_softmax(
     x: Tensor,
     mask: Tensor | None = None,
@@ -35,11 +23,13 @@ def masked_softmax(
     causal: bool = False,
     scale: float | Tensor = 1.0,
     dim: int = -1,
+    bias: Tensor | None = None,
+    window: int | None = None,
 ) -> Tensor:
-    """Softmax of scale * x over the kept entries. Dropped entries are exactly 0 and get gradient 0.
+    """Softmax of scale * x + bias over the kept entries. Dropped entries are exactly 0 and get gradient 0.
 
-    The three ways to mask combine. An entry of -inf counts as dropped, +inf makes the kept entries of
-    its row NaN, and a row with nothing kept is all 0.
+    The ways to mask combine. An entry of -inf in x or the bias counts as dropped, +inf makes the kept
+    entries of its row NaN, and a row with nothing kept is all 0.
 
     Args:
         x: The scores.
@@ -51,15 +41,17 @@ def masked_softmax(
             This aligns at the bottom right, unlike `scaled_dot_product_attention`.
         scale: A number, or a tensor that broadcasts against x with size 1 along `dim`. It gets a gradient.
         dim: The dimension that sums to 1.
+        bias: A floating tensor, shaped as a mask may be, that is added after the scale. It gets a gradient.
+        window: Query i keeps the keys less than this far from its own place, i + K - Q.
 
     >>> gradops.masked_softmax(torch.zeros(2, 3), lengths=[2, 1])
     tensor([[0.5000, 0.5000, 0.0000],
             [1.0000, 0.0000, 0.0000]])
     """
-    return _softmax(x, mask, lengths, causal, scale, dim, None)
+    return _softmax(x, mask, lengths, causal, scale, dim, bias, window, None)
 
 
-@shardable_rows
+@shardable_queries("bias")
 def masked_log_softmax(
     x: Tensor,
     mask: Tensor | None = None,
@@ -68,6 +60,8 @@ def masked_log_softmax(
     causal: bool = False,
     scale: float | Tensor = 1.0,
     dim: int = -1,
+    bias: Tensor | None = None,
+    window: int | None = None,
     fill_value: float | Tensor = -math.inf,
 ) -> Tensor:
     """The logarithm of `masked_softmax`, which stays finite where a probability would round to 0.
@@ -75,7 +69,7 @@ def masked_log_softmax(
     A kept entry too low for the result's type becomes the type's least number, and keeps its gradient.
 
     Args:
-        x, mask, lengths, causal, scale, dim: As in `masked_softmax`.
+        x, mask, lengths, causal, scale, dim, bias, window: As in `masked_softmax`.
         fill_value: What dropped entries hold. They get gradient 0. Only with the default is the result a
             distribution that can be sampled.
 
@@ -84,30 +78,29 @@ def masked_log_softmax(
     """
     fill = as_real("fill_value", fill_value)
     if not isinstance(fill, Tensor) and fill == fill:
-        return _softmax(x, mask, lengths, causal, scale, dim, fill)
+        return _softmax(x, mask, lengths, causal, scale, dim, bias, window, fill)
     # It is NaN, or may turn out to be, which the backward pass could not tell from a spoiled row.
-    logs = _softmax(x, mask, lengths, causal, scale, dim, -math.inf)
+    logs = _softmax(x, mask, lengths, causal, scale, dim, bias, window, -math.inf)
     return torch.where(logs == -math.inf, number_on(logs.device, fill).to(logs.dtype), logs)
 
 
 def _softmax(
-    x: Any, mask: Any, lengths: Any, causal: Any, scale: Any, dim: Any, fill: float | None
+    x: Any,
+    mask: Any,
+    lengths: Any,
+    causal: Any,
+    scale: Any,
+    dim: Any,
+    bias: Any,
+    window: Any,
+    fill: float | None,
 ) -> Tensor:
-    given_x, x = x, as_float("x", x)
-    given_dim, dim = dim, from_end(dim, x)
-    causal = as_flag("causal", causal)
-    if causal and (dim != -1 or x.ndim < 2):
-        raise ValueError(
-            f"causal needs dim=-1 and x of shape (..., Q, K), got dim={given_dim} and {tuple(x.shape)}"
-        )
-    x, constant, scales = number_or_tensor(x, "scale", scale, constant_along=dim)
-    if x.dtype != torch.float64:
-        constant = bounded("scale", constant, -_LARGEST, _LARGEST, "fit in float32 unless x is float64")
-    kept_lengths = None if lengths is None else as_lengths(x, lengths, dim)
-    mask = as_mask(x, mask, dim)
-    if given_x.is_floating_point() or given_x.dtype == torch.bool:
-        return softmax(x, mask, kept_lengths, scales, constant, causal, dim, fill)
-    # float32 would round large integers together. The fill is 1 at first, which no logarithm can be.
-    exact, marker = given_x.to(widest_float(x.device)), None if fill is None else 1.0
-    wide = softmax(exact, mask, kept_lengths, scales, constant, causal, dim, marker)
-    return wide.to(x.dtype) if fill is None else plainly_filled(wide, wide != marker, fill, x.dtype)
+    promoted, dim = as_float_along(x, dim)
+    causal, window = as_causal(x, causal, dim), as_window(x, window, dim)
+    promoted, bias = with_bias(promoted, bias, dim)
+    scores, dtype = as_scores(x, mask, lengths, scale, dim, promoted)
+    if scores.x.dtype == dtype:
+        return softmax(*scores, causal, dim, fill, bias, window)
+    # Until it is rounded the fill is 1, which no logarithm can be.
+    wide = softmax(*scores, causal, dim, None if fill is None else 1.0, bias, window)
+    return wide.to(dtype) if fill is None else plainly_filled(wide, wide != 1, fill, dtype)

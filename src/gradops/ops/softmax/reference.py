@@ -1,4 +1,4 @@
-"""Masked softmax and its backward pass in plain PyTorch.
+"""Masked softmax in plain PyTorch.
 
 With a `fill` the result is the logarithm, and dropped entries hold the fill. No kept entry has the fill's
 bits, so the result alone tells the backward pass what was dropped. A logarithm too low for its type becomes
@@ -15,6 +15,9 @@ from torch import Tensor
 
 from gradops.kit import at_least_float32, number_on, positions_along
 
+# Biased scores are measured in twice the scale, but in at least 2 and at most twice this.
+LARGEST_UNIT = 2.0**120
+
 
 def softmax(
     x: Tensor,
@@ -25,9 +28,11 @@ def softmax(
     causal: bool,
     dim: int,
     fill: float | None,
+    bias: Tensor | None = None,
+    window: int | None = None,
 ) -> Tensor:
     """The scale is `scales`, or else `scale`."""
-    return softmax_by(filled, x, mask, lengths, scales, scale, causal, dim, fill)
+    return softmax_by(filled, x, mask, lengths, scales, scale, causal, dim, fill, bias, window)
 
 
 def softmax_by(
@@ -40,36 +45,81 @@ def softmax_by(
     causal: bool,
     dim: int,
     fill: float | None,
+    bias: Tensor | None,
+    window: int | None,
 ) -> Tensor:
-    kept = x != -math.inf
-    position = positions_along(x, dim)
-    if mask is not None:
-        kept = kept & mask
-    if lengths is not None:
-        kept = kept & (position < lengths)
-    if causal:
-        queries, keys = x.shape[-2:]
-        kept = kept & (position <= torch.arange(queries, device=x.device)[:, None] + keys - queries)
     if x.shape[dim] == 0:
         return x.clone()
-
-    scores = torch.where(kept, torch.where(x == math.inf, math.nan, x), 0).to(at_least_float32(x.dtype))
-    factor = (number_on(x.device, scale) if scales is None else scales).to(scores.dtype)
-    # Shift before scaling, or large scores lose their differences to rounding.
-    exponents = _twice_product(torch.where(kept, factor, 0), _half_gaps(scores, kept, factor, dim))
-    weights = exponents.exp()
-    weights = torch.where(kept & (weights != 0), weights, 0)  # else a tangent could be 0 times infinity
+    kept = kept_entries(x, mask, lengths, dim, causal, window)
+    kept = kept if bias is None else kept & (bias != -math.inf)
+    scores, factor = kept_scores(x, kept), factor_of(x, scales, scale)
+    if bias is not None:
+        unit = 2 * factor.detach().abs().clamp(1, LARGEST_UNIT)
+        scores = scores * torch.where(kept, factor / unit, 0) + kept_scores(bias, kept).to(unit.dtype) / unit
+        factor = unit
+    exponents = exponents_of(scores, kept, factor, dim)
+    weights = weights_of(exponents, kept)
     total = torch.where(kept, weights.sum(dim, keepdim=True), 1)
     if fill is None:
         return torch.where(kept, weights / total, 0).to(x.dtype)
     return filling(exponents - total.log(), kept, fill, x.dtype)
 
 
-def _half_gaps(scores: Tensor, kept: Tensor, factor: Tensor, dim: int) -> Tensor:
-    """Half of how far each kept score is from the likeliest one, and 0 for the others."""
+def kept_entries(
+    x: Tensor,
+    mask: Tensor | None,
+    lengths: Tensor | None,
+    dim: int,
+    causal: bool = False,
+    window: int | None = None,
+) -> Tensor:
+    kept, position = x != -math.inf, positions_along(x, dim)
+    if mask is not None:
+        kept = kept & mask
+    if lengths is not None:
+        kept = kept & (position < lengths)
+    if causal:
+        kept = kept & (position <= places_of_queries(x)[:, None])
+    if window is not None:
+        kept = kept & ((position - places_of_queries(x)[:, None]).abs() < window)
+    return kept
+
+
+def places_of_queries(x: Tensor) -> Tensor:
+    """The key at which each stands. The last query stands at the last key."""
+    queries, keys = x.shape[-2:]
+    return torch.arange(queries, device=x.device) + (keys - queries)
+
+
+def kept_scores(x: Tensor, kept: Tensor) -> Tensor:
+    """In at least float32, with 0 for the others. An infinite one is NaN, whatever the scale's sign."""
+    return torch.where(kept, torch.where(x == math.inf, math.nan, x), 0).to(at_least_float32(x.dtype))
+
+
+def factor_of(x: Tensor, tensor: Tensor | None, number: float) -> Tensor:
+    """The tensor, or else the number, in the type in which to compute with x."""
+    return (number_on(x.device, number) if tensor is None else tensor).to(at_least_float32(x.dtype))
+
+
+def exponents_of(scores: Tensor, kept: Tensor, factor: Tensor, dim: int) -> Tensor:
+    # Shift before scaling, or large scores lose their differences to rounding.
+    return _twice_product(torch.where(kept, factor, 0), half_gaps(scores, kept, factor, dim))
+
+
+def weights_of(exponents: Tensor, kept: Tensor) -> Tensor:
+    weights = exponents.exp()
+    return torch.where(kept & (weights != 0), weights, 0)  # else a tangent could be 0 times infinity
+
+
+def peak_of(scores: Tensor, kept: Tensor, factor: Tensor, dim: int) -> Tensor:
+    """The score of the likeliest kept entry. It carries no gradient."""
     sign = torch.where(factor < 0, -1, 1)
-    peak = sign * torch.where(kept, sign * scores.detach(), -math.inf).amax(dim, keepdim=True)
-    return torch.where(kept, scores / 2 - peak / 2, 0)
+    return sign * torch.where(kept, sign * scores.detach(), -math.inf).amax(dim, keepdim=True)
+
+
+def half_gaps(scores: Tensor, kept: Tensor, factor: Tensor, dim: int) -> Tensor:
+    """Half of how far each kept score is from the likeliest one, and 0 for the others."""
+    return torch.where(kept, scores / 2 - peak_of(scores, kept, factor, dim) / 2, 0)
 
 
 def _twice_product(a: Tensor, b: Tensor) -> Tensor:
@@ -82,38 +132,6 @@ def _twice_product(a: Tensor, b: Tensor) -> Tensor:
 def _above_minus_infinity(values: Tensor) -> Tensor:
     least = number_on(values.device, torch.finfo(values.dtype).min)  # ONNX would round a float to -inf
     return torch.where(values == -math.inf, least.to(values.dtype), values)
-
-
-def softmax_backward(
-    grad: Tensor,
-    result: Tensor,
-    x: Tensor | None,
-    scales: Tensor | None,
-    scale: float,
-    causal: bool,
-    dim: int,
-    fill: float | None,
-) -> tuple[Tensor, Tensor]:
-    """The gradients of x and, given x, of each row's scale (else it is empty). `causal` only saves reads.
-
-    Where a probability is 0 its gradient is ignored, since a logarithm downstream makes it infinite.
-    """
-    dtype = at_least_float32(grad.dtype)
-    kept = result != 0 if fill is None else ~is_fill(result, fill)
-    g = torch.where(kept, grad, 0).to(dtype)
-    p = result.to(dtype) if fill is None else torch.where(kept, result, -math.inf).to(dtype).exp()
-    terms = g * p if fill is None else g
-    total = terms.sum(dim, keepdim=True)
-    by_score = torch.where(kept, p * (g - total) if fill is None else g - p * total, 0)
-    factor = g.new_full((), scale) if scales is None else scales
-    by_x = (by_score * torch.where(kept, factor, 0)).to(grad.dtype)
-    if x is None or x.shape[dim] == 0:
-        return by_x, total.narrow(dim, 0, int(x is not None)).clone()
-    # Rounded probabilities miss a sum of 1. Mended, a row sums to 0, so x may be shifted.
-    mass = torch.where(kept, p.sum(dim, keepdim=True), 1)
-    balanced = torch.where(kept, terms - p * (total / mass), 0)
-    gaps = _half_gaps(torch.where(kept, x, 0).to(dtype), kept, factor, dim)
-    return by_x, (balanced * gaps).sum(dim, keepdim=True) * 2
 
 
 def fill_and_stand_in(fill: float, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -131,7 +149,7 @@ def filled(logs: Tensor, kept: Tensor, fill: float, dtype: torch.dtype) -> Tenso
 
 
 def plainly_filled(logs: Tensor, kept: Tensor, fill: float, dtype: torch.dtype) -> Tensor:
-    """Without the stand-in, which ONNX cannot work out and only `softmax_backward` needs."""
+    """Without the stand-in, which ONNX cannot work out and only the backward pass needs."""
     rounded = _above_minus_infinity(logs.detach().to(dtype)) - (logs.detach() - logs).to(dtype)
     return torch.where(kept, rounded, number_on(logs.device, fill).to(dtype))
 

@@ -1,127 +1,180 @@
-"""Turns the operands' layouts into the launch of a softmax kernel."""
+"""Turns the operands' layouts into the launch of one of the family's kernels."""
 
+import collections
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 
 from gradops.kit import at_least_float32
 from gradops.kit.gpu import (
+    MOST_WARPS,
     IfLasting,
     Launch,
-    Layout,
     arithmetic_type,
     cdiv,
-    contiguous,
     index_type,
     is_small,
     next_power_of_two,
     unhinted,
-    vector_rows,
 )
 from gradops.ops.softmax.gpu import tile_sizes
+from gradops.ops.softmax.gpu.rows import Rows
 from gradops.ops.softmax.gpu.tiles import Extent
+
+Run = Callable[..., None]
+"""Takes the kernel's arguments up to `summaries_ptr`."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Tiling:
     """What a kernel is compiled for."""
 
-    ROWS: int
-    COLUMNS: int
-    ROW_VECTOR: int
-    VECTOR: int
-    """How many neighbours a thread loads at once, across rows and along a row."""
-    ONE_TILE: bool
-    SEGMENTS: int
-    """The number of segments in a row, rounded up to a power of two."""
-    CAUSAL: bool
+    FORM: Any
+    """The kernel's own constants."""
+    SUMS: int
     FLOAT: Any
-    ROW_INDEX: Any
-    THREADS: int = 0
-    """If given, the program's size. Only `Extent.threads` of them take cells, as in a smaller program."""
-    SUMMARISE: bool = False
-    """Split rows take two launches. The first stores up to three numbers for each segment."""
+    INDEX: Any
+    OUTER: int
+    COLUMNS: int
+    INNER: int
+    ALONG: int
+    ACROSS: int
+    """How many neighbours a thread loads at once, along a row and across rows."""
+    EDGED: bool
+    ONE_TILE: bool
+    CAUSAL: bool
+    WINDOWED: bool
+    LIMITED: bool
+    """Whether a row may keep fewer cells than it has."""
+    SPLIT: bool = False
+    """Whether a program takes one segment of its rows."""
+    SEGMENTS: int = 1
+    """How many summaries a row has, rounded up to a power of two."""
+    STAGE: str = "whole"
+    """Or "summarise" and then "finish", where rows are split."""
+    EVICT: str = ""
+    STORE_EVICT: str = ""
+    HINTS: int = 0
+    STAGES: Any = None
+
+    @property
+    def DEPTH(self) -> int:
+        return self.ALONG if self.ALONG > 2 else 1
+
+    @property
+    def AGAIN(self) -> "Tiling":
+        import os
+        if os.environ.get("TRITON_INTERPRET") == "1": return self
+        import triton.language as tl
+        return tl.constexpr(dataclasses.replace(
+            self,
+            EVICT="evict_first" if self.HINTS & 1 else "",
+            STORE_EVICT="evict_first" if self.HINTS & 2 else "",
+        ))
 
 
-class Pass(NamedTuple):
-    run: Callable[..., None]
-    """Takes the kernel's operands."""
-    segments: int
+class Work(NamedTuple):
+    """A kernel, and what its tiles depend on."""
+
+    kernel: Any
+    form: Any
+    sums: int
+    """How many it adds up for each row."""
+    held: int = 1
+    """How many values it keeps for each cell."""
+    writes: bool = True
+    """Whether it writes cells, or only numbers for each row."""
+    can_split: bool = True
 
 
-def row_launch(
-    kernel: Any,
-    dtype: torch.dtype,
-    dim: int,
-    causal: bool,
-    inputs: Sequence[Layout],
-    *,
-    held: int,
-    **fixed: Any,
-) -> Pass:
-    """For inputs that broadcast to the first, and a kernel that holds `held` values for each cell."""
-    shape = inputs[0][0]
-    rows, vector, side_by_side = vector_rows(dtype, dim, contiguous(shape), *inputs)
-    row_count, length, sizes, strides = rows
-    chosen = tile_sizes.choose_shape(row_count, length, side_by_side, vector, dtype.itemsize, held)
-    span = cdiv(cdiv(length, chosen.columns), chosen.segments) * chosen.columns
-    segments = cdiv(length, span)
+def row_launch(work: Work, rows: Rows, dtype: torch.dtype, **fixed: Any) -> Run:
+    """`dtype` is that of the first operand."""
+    shape = tile_sizes.choose_shape(rows, dtype.itemsize, work)
+    span = cdiv(cdiv(max(rows.length, 1), shape.columns), shape.segments) * shape.columns
+    segments = cdiv(max(rows.length, 1), span) if shape.segments > 1 else 1
+    along, across = (shape.vector, 1) if rows.width == 1 else (1, shape.vector)
     tiling = Tiling(
-        ROWS=chosen.rows,
-        COLUMNS=chosen.columns,
-        ROW_VECTOR=16 // dtype.itemsize,
-        VECTOR=min(vector, chosen.columns),
-        ONE_TILE=length <= chosen.columns,
-        SEGMENTS=next_power_of_two(segments),
-        CAUSAL=causal,
+        FORM=work.form,
+        SUMS=work.sums,
         FLOAT=arithmetic_type(dtype),
-        ROW_INDEX=index_type(row_count),
+        INDEX=index_type(2 * rows.reach(shape.columns, shape.inner)),
+        OUTER=shape.outer,
+        COLUMNS=shape.columns,
+        INNER=shape.inner,
+        ALONG=along,
+        ACROSS=across,
+        EDGED=rows.alignment % along != 0,
+        ONE_TILE=(rows.length // along * along if work.sums else span) <= shape.columns,
+        CAUSAL=rows.causal,
+        WINDOWED=rows.window is not None,
+        LIMITED=rows.is_limited,
+        SPLIT=segments > 1,
+        HINTS=shape.hints,
+        STAGES=shape.stages,
+        EVICT="evict_last" if shape.hints & 4 else "",
     )
-    programs = cdiv(row_count, chosen.rows) * segments
-    extent = Extent(row_count, length, shape[-2] if causal else 0, span, unhinted(segments), sizes)
-    arguments = {**fixed, "extent": extent, "strides": strides, "TILING": tiling, "num_warps": chosen.warps}
-    if segments > 1:
-        return Pass(_in_two_launches(kernel, programs, arguments), segments)
+    extent = Extent(
+        sizes=rows.sizes,
+        outer_count=math.prod(rows.sizes),
+        length=rows.length,
+        width=rows.width,
+        blocks_across=cdiv(rows.width, shape.inner),
+        span=span,
+        segments=segments,
+        first_place=rows.first_place,
+        window=rows.window or 0,
+    )
+    strides = _by_name(rows.strides_for(shape.vector))
+    arguments = fixed | {"extent": unhinted(extent), "strides": unhinted(strides), "num_warps": shape.warps}
+    if shape.registers:
+        arguments["maxnreg"] = shape.registers
+    if segments > 1 and work.sums:
+        return _in_two_launches(work, tiling, arguments)
 
-    own = Launch(kernel, programs, summaries_ptr=None, **arguments)
-    if not tile_sizes.can_share(row_count, length, chosen):
-        return Pass(own, segments)
-    if is_small(row_count, length):
-        return Pass(_shared(kernel, arguments), segments)
-    # Otherwise hints could give a thread of `own` more neighbours, and so another order of summing.
-    runs_along = all(each[-1] == 1 for each in strides if len(each) > len(sizes))
-    if not runs_along or vector != math.gcd(tiling.ROW_VECTOR, length):
-        return Pass(own, segments)
-    kind = kernel, dtype, causal, *fixed.values(), *[each is None for each in inputs]
-    return Pass(IfLasting(own, _shared(kernel, arguments), kind), segments)
-
-
-def _shared(kernel: Any, own: dict[str, Any]) -> Launch:
-    """A launch whose kernel serves many lengths, with a row in each program.
-
-    A thread sums the same cells in the same order as with the `own` arguments, and then zeros.
-    """
-    tiling = dataclasses.replace(own["TILING"], ROWS=1, COLUMNS=tile_sizes.SHARED_TILE)
-    warps = own["num_warps"]
-    extent = unhinted(own["extent"])._replace(threads=warps * tile_sizes.THREADS_A_WARP)
-    if tiling.VECTOR == 1:  # the only tiles that differ in their warps
-        warps = tile_sizes.SHARED_WARPS
-        tiling = dataclasses.replace(tiling, THREADS=warps * tile_sizes.THREADS_A_WARP)
-    changes = {"extent": extent, "strides": unhinted(own["strides"]), "TILING": tiling, "num_warps": warps}
-    return Launch(kernel, extent.row_count, summaries_ptr=None, **own | changes)
+    own = _launch(work, tiling, arguments, summaries_ptr=None)
+    if is_small(rows.count, rows.length) or not tile_sizes.can_share(rows, shape, dtype.itemsize):
+        return own
+    # A thread sums the same cells in the same order as in its own tile, and then zeros.
+    shared = dataclasses.replace(tiling, OUTER=1, COLUMNS=tile_sizes.SHARED_TILE, EDGED=True)
+    kind = work, dtype, rows.causal, *[each is None for each in strides]
+    return IfLasting(own, _launch(work, shared, arguments, summaries_ptr=None), kind)
 
 
-def _in_two_launches(kernel: Any, programs: int, arguments: dict[str, Any]) -> Callable[..., None]:
-    extent, first = arguments["extent"], dataclasses.replace(arguments["TILING"], SUMMARISE=True)
-    summarise = Launch(kernel, programs, **arguments | {"TILING": first})
-    finish = Launch(kernel, programs, **arguments)
+def _launch(work: Work, tiling: Tiling, arguments: Mapping[str, Any], **more: Any) -> Launch:
+    extent = arguments["extent"]
+    programs = _blocks(tiling, extent) * (extent.segments if tiling.SPLIT else 1)
+    return Launch(work.kernel, programs, TILING=tiling, **arguments, **more)
 
-    def run(out: torch.Tensor, *operands: Any) -> None:
-        summaries = out.new_empty(3 * extent.row_count * extent.segments, dtype=at_least_float32(out.dtype))
-        summarise(out, *operands, summaries)
-        finish(out, *operands, summaries)
+
+def _blocks(tiling: Tiling, extent: Extent) -> int:
+    return cdiv(extent.outer_count, tiling.OUTER) * extent.blocks_across
+
+
+def _in_two_launches(work: Work, tiling: Tiling, arguments: Mapping[str, Any]) -> Run:
+    extent = arguments["extent"]
+    # With fewer summaries than threads, Triton would pass a whole tile of them through shared memory.
+    fewest = cdiv(arguments["num_warps"] * 1024 // MOST_WARPS, tiling.OUTER * tiling.INNER)
+    last = {"SEGMENTS": next_power_of_two(max(extent.segments, fewest)), "SPLIT": work.writes}
+    summarise = _launch(work, dataclasses.replace(tiling, STAGE="summarise"), arguments)
+    finish = _launch(work, dataclasses.replace(tiling, STAGE="finish", **last), arguments)
+    size = summarise.programs * (1 + work.sums) * tiling.OUTER * tiling.INNER
+
+    def run(first: torch.Tensor, *others: Any) -> None:
+        summaries = first.new_empty(size, dtype=at_least_float32(first.dtype))
+        summarise(first, *others, summaries)
+        finish(first, *others, summaries)
 
     return run
+
+
+def _by_name(strides: Mapping[str, Any]) -> Any:
+    return _named_tuple(*strides)(**strides)
+
+
+@functools.cache
+def _named_tuple(*names: str) -> Any:
+    return collections.namedtuple("Operands", names)

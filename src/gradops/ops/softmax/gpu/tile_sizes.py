@@ -1,64 +1,67 @@
-"""Chooses the tiles of a softmax, and whether to split its rows. Tuned on an H100 and an H200."""
+"""Chooses a kernel's tiles, and whether to split its rows. Tuned on an H100 and an H200."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gradops.kit.gpu import MOST_WARPS, cdiv, next_power_of_two
+from gradops.kit.gpu import MOST_WARPS, cdiv, is_small, next_power_of_two
+from gradops.ops.softmax.gpu.rows import Rows
 
-SMALLEST_TILE = 1024
+# A warp's share of a tile.
+WARP_TILE = 1024
 # As many float32 values as one program's registers hold.
 LARGEST_TILE = 32768
 # Fewer long rows than this are split into segments.
 ENOUGH_ROWS = 256
 SEGMENT_TILE = 4096
 SEGMENT_PROGRAMS = 16384
+# Shorter rows have too few whole vectors to pay for their edges.
+SHORTEST_EDGED = 33
 # Changing lengths share this tile, unless its padding would take more than about 0.1 ms.
-SHARED_TILE, SHARED_WARPS = 1024, 4
-NARROWEST_SHARING = 64
+SHARED_TILE = 1024
 MOST_PADDING = 1 << 27
-THREADS_A_WARP = 1024 // MOST_WARPS
 
 
 class Shape(NamedTuple):
-    rows: int
+    outer: int
     columns: int
+    inner: int
+    vector: int
     warps: int
     segments: int = 1
+    hints: int = 0
+    stages: Any = None
+    registers: int = 0
 
 
-def choose_shape(
-    row_count: int, length: int, side_by_side: int, vector: int, itemsize: int, held: int
-) -> Shape:
-    """`side_by_side` rows are neighbours in memory, and `vector` cells of a row load at once."""
-    columns = next_power_of_two(length)
-    largest = LARGEST_TILE // (held * max(itemsize // 4, 1))
-    if side_by_side == 1 and vector == 1:
-        # Each scalar load takes an address and a mask of its own, so a thread can have few under way.
-        largest = min(largest, LARGEST_TILE // 4)
-        if columns <= largest:
-            rows = max(SMALLEST_TILE // 2 // columns, 1)
-            return Shape(rows, columns, _warps(min(2 * columns, rows * columns) // 256))
-
-    # Two sectors of memory across, or one where that would make the tile large.
-    across = min(next_power_of_two(side_by_side), (64 if columns < 1024 else 32) // itemsize)
-    if across > 1:  # the tile may be turned around in shared memory
-        largest = min(largest, LARGEST_TILE // max(itemsize, 4))
-    if across * columns <= largest:
-        rows = max(across, SMALLEST_TILE // columns)
-        return Shape(rows, columns, _warps(rows * columns // (1024 if rows * columns < 4096 else 512)))
-    if across == 1 and row_count >= ENOUGH_ROWS:
-        return Shape(1, min(largest, LARGEST_TILE // 2), MOST_WARPS)
-
-    across = min(next_power_of_two(side_by_side), 32, SEGMENT_TILE // 2)
-    # Each segment reads the summaries of its whole row, as one tile.
-    most = min(math.isqrt(length) // 4, 2 * SEGMENT_TILE // max(across, 8))
-    segments = min(SEGMENT_PROGRAMS // cdiv(row_count, across), most)
-    return Shape(across, SEGMENT_TILE // across, 4 * min(held, 2), max(segments, 1))
+def choose_shape(rows: Rows, itemsize: int, work: Any) -> Shape:
+    if is_small(rows.count, rows.length):
+        columns = SHARED_TILE if rows.length >= SHORTEST_EDGED else next_power_of_two(rows.length)
+        return Shape(max(SHARED_TILE // 2 // columns, 1), columns, 1, 1, 4)
+    vector = 16 // itemsize if rows.has_neighbours else 1
+    if rows.width > 1 or rows.length < SHORTEST_EDGED:
+        vector = math.gcd(vector, rows.alignment)
+    largest = LARGEST_TILE // (work.held * max(itemsize // 4, 1)) // (1 if vector > 1 else 2)
+    if rows.width == 1:
+        inner, columns = 1, next_power_of_two(rows.length // vector * vector)
+    else:
+        inner, columns = min(next_power_of_two(rows.width), 32), next_power_of_two(rows.length)
+        largest //= 2
+    if inner * columns <= largest:
+        outer = max(WARP_TILE // (inner * columns), 1)
+        return Shape(outer, columns, inner, vector, _warps(inner * columns // WARP_TILE))
+    blocks = math.prod(rows.sizes) * cdiv(rows.width, inner)
+    segments = min(
+        SEGMENT_PROGRAMS // blocks, math.isqrt(rows.length) // 4, 2 * SEGMENT_TILE // max(inner, 8)
+    )
+    if not work.can_split or (work.sums and blocks >= ENOUGH_ROWS):
+        segments = 1
+    return Shape(1, max(SEGMENT_TILE // inner, vector), inner, vector, 4, max(segments, 1))
 
 
-def can_share(row_count: int, length: int, own: Shape) -> bool:
-    padding = row_count * (SHARED_TILE - own.columns)
-    return max(length, NARROWEST_SHARING) <= own.columns <= SHARED_TILE and padding <= MOST_PADDING
+def can_share(rows: Rows, own: Shape, itemsize: int) -> bool:
+    has_whole_vectors = rows.width == 1 and own.vector * itemsize == 16 and rows.length >= SHORTEST_EDGED
+    fits = rows.length // own.vector * own.vector <= own.columns <= SHARED_TILE and own.columns >= 2 * own.vector**2
+    return has_whole_vectors and fits and rows.count * (SHARED_TILE - own.columns) <= MOST_PADDING
 
 
 def _warps(wanted: int) -> int:

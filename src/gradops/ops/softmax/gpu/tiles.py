@@ -1,137 +1,196 @@
-"""Addressing for both passes. An operand's strides lack the last if it is constant along a row."""
+"""Which cells a program owns, and how it loads and stores them.
+
+A tile is outer x columns x inner. Its rows run along the middle axis, and the inner one has the rows that lie
+side by side in memory, if any do. A row that starts or ends inside a vector is a *body* of whole vectors and
+two *edges*, which share a narrow tile of their own. Columns count from the body's start.
+"""
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from gradops.kit.gpu import block_rows, offset_of, round_down, tile_offsets, vector_range
+from gradops.kit.gpu import offset_of, round_down
+
+
+class Strides(NamedTuple):
+    outer: tuple[int, ...]
+    inner: int
+    along: int | None
+    """None if the operand is constant along a row."""
+    dense: int | None = None
+    """1 if the neighbours that a tile takes together are neighbours in memory."""
+    in_step: int | None = None
+    """1 if, besides, its vectors start where those of the first operand do."""
 
 
 class Extent(NamedTuple):
-    row_count: int
+    sizes: tuple[int, ...]
+    """Of the outer dimensions."""
+    outer_count: int
     length: int
-    queries: int
+    width: int
+    blocks_across: int
     span: int
     """A segment's length."""
     segments: int
-    sizes: tuple[int, ...]
-    threads: int = 0
+    first_place: int
+    """The key at which the first query stands."""
+    window: int
 
 
 class Part(NamedTuple):
-    """What a program owns: one segment of some rows, of which the `real` ones exist."""
+    """What a program owns: one segment of a block of rows, of which the `real` ones exist."""
 
-    rows: tl.tensor
-    real: tl.tensor
-    segment: tl.tensor
     extent: Extent
+    block: tl.tensor
+    segment: tl.tensor
+    outer: tl.tensor
+    inner: tl.tensor
+    real: tl.tensor
+    head: tl.tensor
+    """How many cells lie before the body."""
+    body: tl.tensor
+    begin: tl.tensor
+    end: tl.tensor
+    """The columns that the window, causality and the lengths keep."""
+
+
+class Tile(NamedTuple):
+    part: Part
+    first: tl.tensor
+    columns: tl.tensor
+    """Counted from the first."""
+    exists: tl.tensor
+    wanted: tl.tensor
+    """The vectors that hold a kept cell."""
+    kept: tl.tensor
 
 
 @triton.jit
-def own_part(extent: Extent, TILING: tl.constexpr) -> Part:
-    block, segment = tl.program_id(0).to(tl.int64), tl.full((), 0, tl.int64)
-    if TILING.SEGMENTS > 1:
-        if not TILING.SUMMARISE:  # what the first launch read last is still in the cache
-            block = tl.num_programs(0) - 1 - block
-        block, segment = block // extent.segments, block % extent.segments
-    rows = block_rows(block.to(TILING.ROW_INDEX), extent.sizes, TILING.ROWS, TILING.ROW_VECTOR)
-    return Part(rows, rows < extent.row_count, segment, extent)
+def own_part(extent: Extent, strides: tl.tuple, TILING: tl.constexpr) -> Part:
+    """`strides` has each operand's, by name. Those of `queries` count the queries, if they matter."""
+    program = tl.program_id(0)
+    if TILING.STAGE == "finish":  # what the first launch read last is still in the cache
+        program = tl.num_programs(0) - 1 - program
+    across, segment, outer_block = program % extent.blocks_across, 0, program // extent.blocks_across
+    if TILING.SPLIT:
+        segment, outer_block = outer_block % extent.segments, outer_block // extent.segments
+    outer = (outer_block.to(TILING.INDEX) * TILING.OUTER + tl.arange(0, TILING.OUTER))[:, None, None]
+    inner = (across.to(TILING.INDEX) * TILING.INNER + tl.arange(0, TILING.INNER))[None, None, :]
+    real = (outer < extent.outer_count) & (_vector_starts(inner, TILING.ACROSS) < extent.width)
+
+    head = tl.zeros_like(outer)
+    if TILING.EDGED:
+        head = (-offset_of(outer, extent.sizes, strides[0].outer) & (TILING.ALONG - 1)).to(TILING.INDEX)
+    begin, end = -head, tl.where(real, extent.length - head, -TILING.ALONG)
+    if TILING.CAUSAL or TILING.WINDOWED:
+        query = offset_of(outer, extent.sizes, strides.queries.outer).to(TILING.INDEX)
+        if strides.queries.inner is not None:
+            query += inner * strides.queries.inner
+        place = query + extent.first_place - head
+        end = tl.minimum(end, place + (1 if TILING.CAUSAL else extent.window))
+        if TILING.WINDOWED:
+            begin = tl.maximum(begin, place + 1 - extent.window)
+    block, body = outer_block * extent.blocks_across + across, round_down(extent.length - head, TILING.ALONG)
+    return Part(extent, block, tl.cast(segment, TILING.INDEX), outer, inner, real, head, body, begin, end)
 
 
 @triton.jit
-def tile_count(part: Part, TILING: tl.constexpr) -> tl.tensor:
-    span = part.extent.span
-    return tl.cdiv(tl.minimum(span, part.extent.length - part.segment * span), TILING.COLUMNS)
+def shortened(part: Part, lengths: tl.tensor) -> Part:
+    """It keeps no more than so many leading cells of each row."""
+    extent, block, segment, outer, inner, real, head, body, begin, end = part
+    limits = tl.minimum(tl.maximum(lengths, 0), extent.length).to(end.dtype) - head
+    return Part(extent, block, segment, outer, inner, real, head, body, begin, tl.minimum(end, limits))
 
 
 @triton.jit
-def first_column(tile: tl.tensor, part: Part, TILING: tl.constexpr) -> tl.tensor:
-    return part.segment * part.extent.span + tl.cast(tile, tl.int64) * TILING.COLUMNS
+def _vector_starts(indices: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
+    """A mask made from these shows the compiler that each vector loads whole."""
+    return round_down(indices, VECTOR)
 
 
 @triton.jit
-def row_limits(part: Part, TILING: tl.constexpr) -> tl.tensor:
-    """How many leading entries causality leaves each row. It may be negative."""
-    length, queries = part.extent.length, part.extent.queries
-    limits = (part.rows % queries).to(tl.int64) + 1 + length - queries if TILING.CAUSAL else length
-    return tl.where(part.real, limits, 0).to(tl.int64)[:, None]
+def body_tile(part: Part, first: tl.tensor, TILING: tl.constexpr) -> Tile:
+    first = round_down(first, TILING.ALONG)
+    steps = tl.arange(0, TILING.COLUMNS // TILING.DEPTH).to(TILING.INDEX)[None, :, None] * TILING.DEPTH
+    columns, starts = steps + tl.arange(0, TILING.DEPTH), _vector_starts(steps, TILING.ALONG)
+    exists = part.real & (starts < part.body - first)
+    wanted, kept = starts < tl.minimum(part.end, part.body) - first, columns < part.end - first
+    if TILING.WINDOWED:
+        wanted &= starts > part.begin - first - TILING.ALONG
+        kept &= columns >= part.begin - first
+    return Tile(part, first, columns, exists, wanted, kept)
 
 
 @triton.jit
-def row_values(ptr: tl.tensor, strides: tl.tuple, part: Part) -> tl.tensor:
-    return tl.load(ptr + offset_of(part.rows, part.extent.sizes, strides)[:, None], part.real[:, None], 0)
+def edge_tile(part: Part, TILING: tl.constexpr) -> Tile:
+    """The cells just before the body, and those just after it. They belong to the first segment."""
+    steps = tl.arange(0, 2 * TILING.ALONG)[None, :, None] - TILING.ALONG
+    return cell_tile(part, tl.where(steps < 0, steps, part.body + steps), part.segment == 0)
 
 
 @triton.jit
-def row_scales(
-    scale: tl.tensor, scales_ptr: tl.tensor, strides: tl.tuple, part: Part, TILING: tl.constexpr
+def cell_tile(part: Part, columns: tl.tensor, is_own: tl.tensor) -> Tile:
+    """Of any columns, which load one by one."""
+    exists = is_own & part.real & (columns >= -part.head) & (columns < part.extent.length - part.head)
+    kept = exists & (columns >= part.begin) & (columns < part.end)
+    return Tile(part, tl.zeros_like(part.segment), columns, exists, kept, kept)
+
+
+@triton.jit
+def row_offsets(strides: Strides, part: Part) -> tl.tensor:
+    return offset_of(part.outer, part.extent.sizes, strides.outer) + _across(strides, part)
+
+
+@triton.jit
+def _across(strides: Strides, part: Part) -> tl.tensor:
+    return tl.zeros_like(part.inner) if strides.inner is None else part.inner * strides.inner
+
+
+@triton.jit
+def for_rows(
+    ptr: tl.tensor, strides: Strides, otherwise: tl.tensor, part: Part, TYPE: tl.constexpr
 ) -> tl.tensor:
-    if scales_ptr is None:
-        return tl.full((TILING.ROWS, 1), scale, TILING.FLOAT)
+    """Each row's value of an operand, or else the number."""
+    if ptr is None:
+        return tl.full((1, 1, 1), otherwise, TYPE)
     else:
-        return row_values(scales_ptr, strides, part).to(TILING.FLOAT)
+        return tl.load(ptr + row_offsets(strides, part), part.real, 0).to(TYPE)
 
 
 @triton.jit
-def _columns(part: Part, TILING: tl.constexpr) -> tl.tensor:
-    columns = vector_range(TILING.COLUMNS, TILING.VECTOR)
-    if TILING.THREADS > 0:
-        columns = columns // TILING.THREADS * part.extent.threads + columns % TILING.THREADS
-    return columns
+def store_for_rows(ptr: tl.tensor, strides: Strides, values: tl.tensor, part: Part) -> None:
+    tl.store(ptr + row_offsets(strides, part), values, part.real & (part.segment == 0))
 
 
 @triton.jit
-def within(
-    limits: tl.tensor, part: Part, first: tl.tensor, TILING: tl.constexpr, MULTIPLE: tl.constexpr = 1
-) -> tl.tensor:
-    """Which cells of the tile lie before the limits, rounded up. Only whole vectors load at once."""
-    remaining = tl.minimum(tl.maximum(limits - first, 0), TILING.COLUMNS).to(tl.int32)
-    rounded = round_down(remaining + MULTIPLE - 1, MULTIPLE)
-    wanted = _columns(part, TILING)[None, :] < rounded
-    if TILING.THREADS > 0:
-        wanted &= (tl.arange(0, TILING.COLUMNS) % TILING.THREADS < part.extent.threads)[None, :]
-    return wanted
-
-
-@triton.jit
-def _offsets(strides: tl.tuple, part: Part, first: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    columns = round_down(first, TILING.VECTOR) + _columns(part, TILING)
-    return tile_offsets(part.rows, columns, part.extent.sizes, strides, TILING.VECTOR)
+def _pointers(ptr: tl.tensor, strides: Strides, tile: Tile, TILING: tl.constexpr) -> tl.tensor:
+    part, along = tile.part, strides.along
+    starts = offset_of(part.outer, part.extent.sizes, strides.outer) + (part.head + tile.first) * along
+    if strides.in_step is not None and tile.columns.shape[2] == TILING.DEPTH:
+        starts, along = round_down(starts, TILING.ALONG * TILING.ACROSS), round_down(along, TILING.ACROSS)
+    pointers = ptr + starts + _across(strides, part) + tile.columns * along
+    if strides.dense is not None and pointers.shape[2] > 2:
+        # Else Triton 3.6 deals neighbouring threads different rows. No mask lets it load these pairs at once.
+        pointers = tl.max_contiguous(pointers, (1, 2, pointers.shape[2]))
+    return pointers
 
 
 @triton.jit
 def load(
-    ptr: tl.tensor, strides: tl.tuple, part: Part, first: tl.tensor, limits: tl.tensor, TILING: tl.constexpr
+    ptr: tl.tensor, strides: Strides, tile: Tile, other: tl.constexpr, TILING: tl.constexpr
 ) -> tl.tensor:
-    """A tile whose cells past the limits hold anything."""
-    if len(strides) == len(part.extent.sizes):
-        return tl.broadcast_to(row_values(ptr, strides, part), (TILING.ROWS, TILING.COLUMNS))
+    """The wanted cells, and `other` in the rest."""
+    if strides.along is None:
+        values = tl.load(ptr + row_offsets(strides, tile.part), tile.part.real, other)
+        return tl.where(tile.wanted, values, other)
     else:
-        wanted = within(limits, part, first, TILING, TILING.VECTOR)
-        return tl.load(ptr + _offsets(strides, part, first, TILING), wanted)
+        return tl.load(
+            _pointers(ptr, strides, tile, TILING), tile.wanted, other, eviction_policy=TILING.EVICT
+        )
 
 
 @triton.jit
-def store(
-    ptr: tl.tensor, strides: tl.tuple, values: tl.tensor, part: Part, first: tl.tensor, TILING: tl.constexpr
-) -> None:
-    exists = within(tl.where(part.real, part.extent.length, 0)[:, None], part, first, TILING, TILING.VECTOR)
-    tl.store(ptr + _offsets(strides, part, first, TILING), values, exists)
-
-
-@triton.jit
-def store_summary(summaries_ptr: tl.tensor, WHICH: tl.constexpr, values: tl.tensor, part: Part) -> None:
-    """Stores one value for each row of this segment, in a (which, row, segment) array."""
-    row = part.rows + tl.cast(part.extent.row_count, tl.int64) * WHICH
-    place = row * part.extent.segments + part.segment
-    tl.store(summaries_ptr + place[:, None], values, part.real[:, None])
-
-
-@triton.jit
-def load_summaries(
-    summaries_ptr: tl.tensor, WHICH: tl.constexpr, padding: tl.constexpr, part: Part, TILING: tl.constexpr
-) -> tl.tensor:
-    each, segments = tl.arange(0, TILING.SEGMENTS)[None, :], part.extent.segments
-    places = (part.rows + tl.cast(part.extent.row_count, tl.int64) * WHICH)[:, None] * segments + each
-    return tl.load(summaries_ptr + places, part.real[:, None] & (each < segments), padding)
+def store(ptr: tl.tensor, strides: Strides, tile: Tile, values: tl.tensor, TILING: tl.constexpr) -> None:
+    tl.store(_pointers(ptr, strides, tile, TILING), values, tile.exists, eviction_policy=TILING.STORE_EVICT)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradops._core.arrays import Array, as_rows, filling_rows, for_each_row, shared_rows
 from gradops._core.cpu import TaskKernel, inlined, summing
-from gradops.ops.sort.topk.rounds import MOST_ROUNDS, NEWTON_ROUNDS
+from gradops.ops.threshold.cpu import narrowed
 
 # The bits of float64's infinity, and its sign bit.
 INFINITY, SIGN = 0x7FF << 52, -(1 << 63)
@@ -158,21 +158,12 @@ def _to_distances(scores: Array, pivot: float, strength: float) -> None:
 @inlined
 def _weight_at_pivot(distances: Array, size: float) -> float:
     real = distances.dtype.type
-    lower = real(0)
+    lower, attempt, is_open = real(0), 0, True
     weight = upper = real(size > 0)
-    for attempt in range(MOST_ROUNDS):
+    while is_open:
         solution = real(_solution_near(distances, weight, size))
-        if solution > weight:
-            lower = weight
-        elif solution < weight:
-            upper = weight
-        else:
-            break
-        is_trusted = lower < solution < upper and attempt < NEWTON_ROUNDS
-        following = solution if is_trusted else real((lower + upper) / 2)
-        if not lower < following < upper:
-            break
-        weight = following
+        weight, lower, upper, is_open = narrowed(weight, lower, upper, solution, attempt)
+        attempt += 1
     return weight
 
 

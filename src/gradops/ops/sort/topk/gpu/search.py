@@ -2,7 +2,7 @@
 
 First the pivot, which is the entry in a given place, is found bit by bit, by counting the scores that reach
 a probe. Measured from there in strengths, the threshold is a number between 0 and 1. Newton's method finds
-it, inside a bracket. For a piecewise linear sum a step is exact once it starts on the right piece.
+it, in `ops/threshold`. For a piecewise linear sum a step is exact once it starts on the right piece.
 """
 
 import math
@@ -10,11 +10,6 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
-
-from gradops.ops.sort.topk import rounds
-
-NEWTON_ROUNDS = tl.constexpr(rounds.NEWTON_ROUNDS)
-MOST_ROUNDS = tl.constexpr(rounds.MOST_ROUNDS)
 
 
 @triton.jit
@@ -98,23 +93,3 @@ def distances_of(scores: tl.tensor, pivot: tl.tensor, unit: Unit) -> tl.tensor:
 def quotient(above: tl.tensor, below: tl.tensor) -> tl.tensor:
     """Correctly rounded, so that n / n is 1. Triton's `/` is not in float32."""
     return above / below if above.dtype == tl.float64 else tl.div_rn(above, below)
-
-
-class Bracket(NamedTuple):
-    guess: tl.tensor
-    lower: tl.tensor
-    upper: tl.tensor
-    is_open: tl.tensor
-
-
-@triton.jit
-def narrowed(bracket: Bracket, solution: tl.tensor, attempt: tl.tensor) -> Bracket:
-    """`solution` is where Newton's step from the guess leads. A closed bracket stays as it is."""
-    guess = bracket.guess
-    lower = tl.where(solution > guess, guess, bracket.lower)
-    upper = tl.where(solution < guess, guess, bracket.upper)
-    is_trusted = (lower < solution) & (solution < upper) & (attempt < NEWTON_ROUNDS)
-    following = tl.where(is_trusted, solution, (lower + upper) * 0.5)
-    is_open = ((solution > guess) | (solution < guess)) & (lower < following) & (following < upper)
-    is_open &= bracket.is_open & (attempt < MOST_ROUNDS)
-    return Bracket(tl.where(is_open, following, guess), lower, upper, is_open)

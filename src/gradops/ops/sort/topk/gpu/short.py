@@ -5,6 +5,7 @@ import triton.language as tl
 
 from gradops.ops.sort.topk.gpu import search, tiles, weights
 from gradops.ops.sort.topk.gpu.search import ones_at, quotient, row_sums
+from gradops.ops.threshold.gpu import narrowed
 
 
 @triton.jit
@@ -52,7 +53,7 @@ def weigh_rows(
     while goes_on:
         full, active, offsets = weights.terms(distances, bracket.guess)
         left = whole - row_sums(full) + fraction - row_sums(offsets)
-        bracket = search.narrowed(bracket, quotient(left, row_sums(active).to(TILING.FLOAT)), attempt)
+        bracket = narrowed(bracket, quotient(left, row_sums(active).to(TILING.FLOAT)), attempt)
         attempt, goes_on = attempt + 1, search.any_row(bracket.is_open)
 
     if not HARD:

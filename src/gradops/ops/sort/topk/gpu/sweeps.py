@@ -10,8 +10,8 @@ import triton
 import triton.language as tl
 
 from gradops.ops.sort.topk.gpu import search, tiles, weights
-from gradops.ops.sort.topk.gpu.search import Bracket
 from gradops.ops.sort.topk.gpu.tiles import Part, Source, lane_sums
+from gradops.ops.threshold.gpu import Bracket, narrowed
 
 DIGIT_BITS = tl.constexpr(4)
 PROBES = tl.constexpr(1 << DIGIT_BITS.value)
@@ -158,7 +158,7 @@ def _with_next_guess(state: State, totals: tl.tensor, TILING: tl.constexpr) -> S
     FLOAT: tl.constexpr = TILING.FLOAT
     solution = (state.size - _pick(totals, 0) - _pick(totals, 2)) / _pick(totals, 1)
     bracket = Bracket(state.guess.to(FLOAT), state.lower.to(FLOAT), state.upper.to(FLOAT), state.is_open > 0)
-    guess, lower, upper, is_open = search.narrowed(bracket, solution.to(FLOAT), -state.shift)
+    guess, lower, upper, is_open = narrowed(bracket, solution.to(FLOAT), -state.shift)
     return State(
         state.size,
         state.pivot,

@@ -5,8 +5,9 @@ import math
 import triton
 import triton.language as tl
 
-from gradops.ops.sort.topk.gpu.search import Bracket, ones_at
+from gradops.ops.sort.topk.gpu.search import ones_at
 from gradops.ops.sort.topk.gpu.tiles import Part, rows_of
+from gradops.ops.threshold.gpu import Bracket
 
 
 @triton.jit

@@ -1,0 +1,184 @@
+"""The two sweeps from which the family's kernels are made: one adds up each row, and one writes it.
+
+A kernel supplies these functions, which all take its `source` first and `TILING` last:
+
+    LOAD(tile)                a tuple of tiles, the *cells*. The first is the one whose peak is wanted
+    TERMS(cells, peak)        a tuple of `TILING.SUMS` tiles to add up, measured from that peak
+    MOVED(sums, old, new)     such sums, measured from a higher peak (Milakov and Gimelshein, 2018)
+    VALUES(tile, cells, row)  the tile to write, where `row` is whatever the kernel passes on
+
+Cells that fit in registers are loaded once, and `held` for both sweeps. Rows that are split into segments
+take two launches, and the first leaves each segment's *summary*: its peak and sums.
+"""
+
+import math
+
+import triton
+import triton.language as tl
+
+from gradops.kit.gpu import round_down
+from gradops.ops.softmax.gpu import tiles
+from gradops.ops.softmax.gpu.tiles import Part, Strides
+
+
+@triton.jit
+def held_cells(LOAD: tl.constexpr, source: tl.tuple, part: Part, TILING: tl.constexpr) -> tl.tuple:
+    """Of the first tile, and of the edges. The compiler drops the loads that go unused."""
+    edges = LOAD(source, tiles.edge_tile(part, TILING), TILING)  # first, since the last load sets the layout
+    return LOAD(source, tiles.body_tile(part, _start(part), TILING), TILING), edges
+
+
+@triton.jit
+def _start(part: Part) -> tl.tensor:
+    return part.segment * part.extent.span
+
+
+@triton.jit
+def _stop(part: Part, TILING: tl.constexpr) -> tl.tensor:
+    left = part.extent.length - _start(part)
+    return _start(part) + (tl.minimum(left, part.extent.span) if TILING.SPLIT else left)
+
+
+@triton.jit
+def add_up(
+    LOAD: tl.constexpr,
+    TERMS: tl.constexpr,
+    MOVED: tl.constexpr,
+    source: tl.tuple,
+    held: tl.tuple,
+    summaries_ptr: tl.tensor,
+    part: Part,
+    TILING: tl.constexpr,
+) -> tl.tuple:
+    """Each row's peak and sums. In the stage "summarise" they are only the segment's, and are stored."""
+    if TILING.STAGE == "finish":
+        peak, sums = _from_summaries(MOVED, source, summaries_ptr, part, TILING)
+    elif TILING.ONE_TILE:
+        peak = _highest(held[0][0], TILING)
+        if TILING.EDGED:
+            peak = tl.maximum(peak, _highest(held[1][0], TILING))
+        sums = _row_sums(TERMS(source, held[0], peak, TILING), TILING)
+        if TILING.EDGED:
+            sums = _added(sums, _row_sums(TERMS(source, held[1], peak, TILING), TILING))
+    else:
+        peak, sums = _tile_by_tile(LOAD, TERMS, MOVED, source, held, part, TILING)
+    if TILING.STAGE == "summarise":
+        tl.store(_summaries(summaries_ptr, 0, part.segment, part, TILING), peak)
+        for which in tl.static_range(len(sums)):
+            tl.store(_summaries(summaries_ptr, 1 + which, part.segment, part, TILING), sums[which])
+    return peak, sums
+
+
+@triton.jit
+def _tile_by_tile(
+    LOAD: tl.constexpr,
+    TERMS: tl.constexpr,
+    MOVED: tl.constexpr,
+    source: tl.tuple,
+    held: tl.tuple,
+    part: Part,
+    TILING: tl.constexpr,
+) -> tl.tuple:
+    peak = tl.full(part.real.shape, -math.inf, TILING.FLOAT)
+    sums = [tl.zeros_like(peak) for _ in TERMS(source, held[0], peak, TILING)]
+    if TILING.EDGED:
+        peak, sums = _with_cells(TERMS, MOVED, source, held[1], peak, sums, TILING)
+    start, stop = _start(part), tl.minimum(_stop(part, TILING), tl.max(tl.minimum(part.end, part.body)))
+    if TILING.WINDOWED:
+        start = tl.maximum(start, round_down(tl.min(part.begin), TILING.COLUMNS))
+    for first in tl.range(start, stop, TILING.COLUMNS, num_stages=TILING.STAGES):
+        cells = LOAD(source, tiles.body_tile(part, first, TILING), TILING)
+        peak, sums = _with_cells(TERMS, MOVED, source, cells, peak, sums, TILING)
+    return peak, sums
+
+
+@triton.jit
+def _with_cells(
+    TERMS: tl.constexpr,
+    MOVED: tl.constexpr,
+    source: tl.tuple,
+    cells: tl.tuple,
+    peak: tl.tensor,
+    sums: tl.tuple,
+    TILING: tl.constexpr,
+) -> tl.tuple:
+    higher = tl.maximum(peak, _highest(cells[0], TILING))
+    earlier = MOVED(source, sums, peak, higher, TILING)
+    return higher, _added(earlier, _row_sums(TERMS(source, cells, higher, TILING), TILING))
+
+
+@triton.jit
+def unmoved(source: tl.tuple, sums: tl.tuple, old: tl.tensor, new: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
+    """`MOVED` for sums that do not depend on the peak."""
+    return sums
+
+
+@triton.jit
+def _from_summaries(
+    MOVED: tl.constexpr, source: tl.tuple, summaries_ptr: tl.tensor, part: Part, TILING: tl.constexpr
+) -> tl.tuple:
+    each = tl.arange(0, TILING.SEGMENTS)[None, :, None]
+    exists, sums = each < part.extent.segments, ()  # type: tl.tensor, tl.tuple
+    peaks = tl.load(_summaries(summaries_ptr, 0, each, part, TILING), exists, -math.inf)
+    for which in tl.static_range(tl.constexpr(TILING.SUMS)):
+        sums += (tl.load(_summaries(summaries_ptr, 1 + which, each, part, TILING), exists, 0),)
+    peak = _highest(peaks, TILING)
+    return peak, _row_sums(MOVED(source, sums, peaks, peak, TILING), TILING)
+
+
+@triton.jit
+def _summaries(
+    ptr: tl.tensor, WHICH: tl.constexpr, segment: tl.tensor, part: Part, TILING: tl.constexpr
+) -> tl.tensor:
+    """They lie as block x which x segment x outer x inner."""
+    rows = tl.arange(0, TILING.OUTER)[:, None, None] * TILING.INNER + tl.arange(0, TILING.INNER)
+    line = (part.block.to(tl.int64) * (1 + TILING.SUMS) + WHICH) * part.extent.segments + segment
+    return ptr + line * (TILING.OUTER * TILING.INNER) + rows
+
+
+@triton.jit
+def _highest(tile: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    return tl.max(tl.max(tile, 2, keep_dims=True) if TILING.DEPTH > 1 else tile, 1, keep_dims=True)
+
+
+@triton.jit
+def _row_sums(terms: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    if TILING.DEPTH > 1:
+        terms = [tl.sum(each, 2, keep_dims=True) for each in terms]
+    return [tl.sum(each, 1, keep_dims=True) for each in terms]
+
+
+@triton.jit
+def _added(sums: tl.tuple, more: tl.tuple) -> tl.tuple:
+    added = ()  # type: tl.tuple
+    for which in tl.static_range(len(sums)):
+        added += (sums[which] + more[which],)
+    return added
+
+
+@triton.jit
+def write(
+    LOAD: tl.constexpr,
+    VALUES: tl.constexpr,
+    source: tl.tuple,
+    held: tl.tuple,
+    row: tl.tuple,
+    ptr: tl.tensor,
+    strides: Strides,
+    part: Part,
+    TILING: tl.constexpr,
+) -> None:
+    if TILING.ONE_TILE:
+        tile = tiles.body_tile(part, _start(part), TILING)
+        tiles.store(ptr, strides, tile, VALUES(source, tile, held[0], row, TILING), TILING)
+    else:
+        count = tl.cdiv(_stop(part, TILING) - _start(part), TILING.COLUMNS)
+        for done in tl.range(
+            count, num_stages=TILING.STAGES
+        ):  # backwards, to meet what is still in the cache
+            tile = tiles.body_tile(part, _start(part) + (count - 1 - done) * TILING.COLUMNS, TILING)
+            cells = LOAD(source, tile, TILING.AGAIN)
+            tiles.store(ptr, strides, tile, VALUES(source, tile, cells, row, TILING), TILING.AGAIN)
+    if TILING.EDGED:
+        edges = tiles.edge_tile(part, TILING)
+        tiles.store(ptr, strides, edges, VALUES(source, edges, held[1], row, TILING), TILING)

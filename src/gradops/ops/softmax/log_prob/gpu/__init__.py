@@ -1,0 +1,74 @@
+"""The log-probability and the entropy in Triton. Each kernel reads x once."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops.kit.gpu import Layout, contiguous, layout_of, plan
+from gradops.ops.softmax.gpu.launch import Run, Work, row_launch
+from gradops.ops.softmax.gpu.rows import per_row, rows_of
+from gradops.ops.softmax.gpu.scores import is_positive
+from gradops.ops.softmax.log_prob.gpu import derivatives, forward
+from gradops.ops.softmax.log_prob.operator import Call
+
+
+def log_prob(*arguments: Any) -> None:
+    *inputs, chosen, entropy, log_total, summary = arguments
+    _run(_plan, Call(*inputs, summary), (chosen, entropy, log_total))
+
+
+def log_prob_tangent(*arguments: Any) -> None:
+    *inputs, direction, first, second, third = arguments
+    _run(_plan_tangent, Call(*inputs), (first, second, third), direction)
+
+
+def log_prob_backward(*arguments: Any) -> None:
+    *inputs, first, second, third, out = arguments
+    _run(_plan_backward, Call(*inputs), (out,), None, first, second, third, None, None)
+
+
+def log_prob_hessian(*arguments: Any) -> None:
+    *inputs, first, second, third, direction, moved_entropy, moved_log_total, out = arguments
+    _run(
+        _plan_backward, Call(*inputs), (out,), direction, first, second, third, moved_entropy, moved_log_total
+    )
+
+
+def _run(planner: Any, call: Call, outs: tuple[Tensor, ...], *others: Tensor | None) -> None:
+    x, mask, lengths, scales, scale, index, ignore_index, dim, summary = call
+    inputs = x, mask, lengths, scales, index
+    setting = x.dtype, dim, ignore_index, is_positive(scales, scale), *map(layout_of, inputs)
+    planner(setting, *map(layout_of, others))(*outs, *inputs, summary.contiguous(), *others, scale)
+
+
+@plan
+def _plan(setting: Any) -> Run:
+    work = Work(forward.summarise_rows, None, sums=3, writes=False)
+    return _launch(work, setting, {}, debug=True, sanitize_overflow=False)  # which keeps the assertion
+
+
+@plan
+def _plan_tangent(setting: Any, direction: Layout) -> Run:
+    work = Work(derivatives.move_rows, None, sums=2, held=2, writes=False)
+    return _launch(work, setting, {"direction": direction})
+
+
+@plan
+def _plan_backward(setting: Any, direction: Layout, *numbers: Layout) -> Run:
+    names, dim = ("by_log_prob", "by_entropy", "by_log_total", "moved_entropy", "moved_log_total"), setting[1]
+    others = {name: per_row(each, dim) for name, each in zip(names, numbers, strict=True)}
+    work = Work(derivatives.spread_rows, None, sums=0, held=2 if direction else 1)
+    return _launch(work, setting, {"direction": direction} | others)
+
+
+def _launch(work: Work, setting: Any, others: dict[str, Layout | None], **options: Any) -> Run:
+    dtype, dim, ignore_index, positive, x, mask, lengths, scales, index = setting
+    numbers = per_row(contiguous((*x[0][:dim], *x[0][dim:][1:])), dim)
+    layouts = {"x": x, "mask": mask, "lengths": lengths, "scales": scales, "index": per_row(index, dim)}
+    first = {"out": contiguous(x[0])} if work.writes else {}
+    rows = rows_of(first | layouts | {"numbers": numbers} | others, dim)
+    work = work._replace(
+        form=forward.Form(positive, torch.finfo(torch.promote_types(dtype, torch.float32)).min)
+    )
+    return row_launch(work, rows, dtype, ignore_index=ignore_index, **options)

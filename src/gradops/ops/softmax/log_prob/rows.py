@@ -1,0 +1,42 @@
+"""From a caller's arguments to the numbers of each row, for whole rows and for shards of them."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gradops.kit import as_index, as_int, at_least_float32
+from gradops.ops.softmax.arguments import as_float_along, as_scores
+from gradops.ops.softmax.log_prob.operator import log_prob
+
+_INT64 = torch.iinfo(torch.int64)
+
+
+class Numbers(NamedTuple):
+    """As `reference.py` defines them."""
+
+    log_prob: Tensor
+    entropy: Tensor
+    log_total: Tensor
+    summary: Tensor
+
+
+def numbers_of(
+    x: Any, index: Tensor | None, mask: Any, lengths: Any, scale: Any, dim: Any, ignore_index: int
+) -> tuple[Numbers, torch.dtype]:
+    """And the type in which to return them."""
+    promoted, dim = as_float_along(x, dim)
+    scores, dtype = as_scores(x, mask, lengths, scale, dim, promoted)
+    return Numbers(*log_prob(*scores, index, ignore_index, dim)), at_least_float32(dtype)
+
+
+def as_choice(x: Any, index: Any, dim: Any, ignore_index: Any) -> tuple[Tensor, int]:
+    x, dim = as_float_along(x, dim)
+    index, wanted = as_index(x, "index", index), (*x.shape[:dim], *x.shape[dim:][1:])
+    if index.shape != wanted:
+        has_dim = index.ndim == x.ndim and index.shape[dim] == 1
+        hint = f". If it has one index along dim, pass `index.squeeze({dim})`" if has_dim else ""
+        raise ValueError(f"index must have x's shape without dim, {wanted}, got {tuple(index.shape)}{hint}")
+    if not _INT64.min <= (ignore_index := as_int("ignore_index", ignore_index)) <= _INT64.max:
+        raise ValueError(f"ignore_index must fit in int64, got {ignore_index}")
+    return index, ignore_index
