@@ -7,6 +7,7 @@ A longer row is read twice: first for its sums, then for the result.
 import torch
 from torch import Tensor
 
+from gradops.kit import at_least_float32
 from gradops.kit.gpu import Layout, contiguous, layout_of, plan
 from gradops.ops.softmax.fill import fill_arguments
 from gradops.ops.softmax.gpu import forward
@@ -46,5 +47,5 @@ def _plan(
 ) -> Run:
     layouts = dict(zip(("x", "mask", "bias", "lengths", "scales"), inputs, strict=True))
     rows = rows_of({"out": contiguous(inputs[0][0])} | layouts, dim, causal, window)
-    form = forward.Form(positive, is_log, torch.finfo(dtype).min)
+    form = forward.Form(positive, is_log, torch.finfo(dtype).min, torch.finfo(at_least_float32(dtype)).max)
     return row_launch(Work(forward.softmax, form, sums=1), rows, dtype)

@@ -8,7 +8,15 @@ import triton
 import triton.language as tl
 
 from gradops.ops.softmax.gpu import sweeps, tiles
-from gradops.ops.softmax.gpu.scores import Scores, binary_exponents, exponents, load_scores, scored_part
+from gradops.ops.softmax.gpu.scores import (
+    LOG2_E,
+    Scores,
+    exponents,
+    half_shift,
+    load_scores,
+    scored_part,
+    shifted_exponents,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +25,8 @@ class Form:
     LOG: bool
     LEAST: float
     """The result's least finite number."""
+    LARGEST: float
+    """The largest of the type in which it is computed."""
 
 
 class _Row(NamedTuple):
@@ -47,7 +57,7 @@ def softmax(
     source = Scores(x_ptr, mask_ptr, bias_ptr, strides, scales)
     held = sweeps.held_cells(load_scores, source, part, TILING)
     peak, sums = sweeps.add_up(load_scores, _terms, _moved, source, held, summaries_ptr, part, TILING)
-    if TILING.STAGE != "summarise":
+    if TILING.IS_LAST:
         stand_in = tl.full((), minus_stand_in, TILING.FLOAT) * -1.0
         row = _Row(peak, sums[0], tl.full((), fill, TILING.FLOAT), stand_in)
         sweeps.write(load_scores, _values, source, held, row, out_ptr, strides.out, part, TILING)
@@ -55,7 +65,11 @@ def softmax(
 
 @triton.jit
 def _terms(source: Scores, cells: tl.tuple, peak: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
-    return (tl.exp2(binary_exponents(source, cells[0], peak, TILING)),)
+    shift = half_shift(peak)
+    if TILING.FORM.POSITIVE and not TILING.FORM.LOG:
+        # A spoiled row's kept weights are infinite. Times 0 they alone are NaN, with no choice for each cell.
+        shift = tl.where(peak < math.inf, shift, tl.full((), TILING.FORM.LARGEST, TILING.FLOAT))
+    return (tl.exp2(shifted_exponents(source, cells[0], shift, tl.full((), LOG2_E, TILING.FLOAT), TILING)),)
 
 
 @triton.jit
@@ -72,6 +86,8 @@ def _values(source: Scores, tile: tiles.Tile, cells: tl.tuple, row: _Row, TILING
         is_fill = logs.to(source.x_ptr.dtype.element_ty).to(TILING.FLOAT) == row.fill
         return tl.where(cells[0] == -math.inf, row.fill, tl.where(is_fill, row.stand_in, logs))
     else:
-        return tl.where(
-            cells[0] == -math.inf, 0, _terms(source, cells, row.peak, TILING)[0] * (1 / row.total)
-        )
+        weights = _terms(source, cells, row.peak, TILING)[0]
+        if TILING.FORM.POSITIVE:
+            return weights * tl.where(tl.abs(row.peak) < math.inf, 1 / row.total, 0)
+        else:
+            return tl.where(cells[0] == -math.inf, 0, weights * (1 / row.total))

@@ -59,7 +59,21 @@ class Tiling:
     EVICT: str = ""
     STORE_EVICT: str = ""
     HINTS: int = 0
+    USED: int = 1 << 30
+    TURNED: int = 0
+    EDGE: int = 1
+    THREADS: int = 32
+
+    @property
+    def EDGE_COLUMNS(self) -> int:
+        return max(2 * self.EDGE, self.THREADS // (self.OUTER * self.INNER))
+
     STAGES: Any = None
+    LANES: int = 0
+
+    @property
+    def IS_LAST(self) -> bool:
+        return self.STAGE in ("whole", "finish")
 
     @property
     def DEPTH(self) -> int:
@@ -67,14 +81,11 @@ class Tiling:
 
     @property
     def AGAIN(self) -> "Tiling":
-        import os
-        if os.environ.get("TRITON_INTERPRET") == "1": return self
-        import triton.language as tl
-        return tl.constexpr(dataclasses.replace(
-            self,
-            EVICT="evict_first" if self.HINTS & 1 else "",
-            STORE_EVICT="evict_first" if self.HINTS & 2 else "",
-        ))
+        return (
+            dataclasses.replace(self, EVICT="evict_first", STORE_EVICT="evict_first")
+            if self.HINTS & 1
+            else self
+        )
 
 
 class Work(NamedTuple):
@@ -107,15 +118,23 @@ def row_launch(work: Work, rows: Rows, dtype: torch.dtype, **fixed: Any) -> Run:
         INNER=shape.inner,
         ALONG=along,
         ACROSS=across,
-        EDGED=rows.alignment % along != 0,
+        EDGED=rows.alignment % (shape.edge or along) != 0,
         ONE_TILE=(rows.length // along * along if work.sums else span) <= shape.columns,
         CAUSAL=rows.causal,
         WINDOWED=rows.window is not None,
         LIMITED=rows.is_limited,
         SPLIT=segments > 1,
         HINTS=shape.hints,
+        USED=cdiv(rows.length // along * along, step := max(shape.columns // shape.trim, along)) * step
+        if work.sums
+        else 1 << 30,
+        TURNED=shape.strips,
+        EDGE=shape.edge or along,
+        THREADS=shape.warps * 32,
         STAGES=shape.stages,
-        EVICT="evict_last" if shape.hints & 4 else "",
+        STORE_EVICT="evict_last" if shape.hints & 16 else "evict_first" if shape.hints & 32 else "",
+        LANES=max(shape.warps * 32 * across // shape.inner, 1) if shape.lanes and rows.width > 1 else 0,
+        EVICT="evict_first" if shape.hints & 8 else "",
     )
     extent = Extent(
         sizes=rows.sizes,
@@ -125,6 +144,7 @@ def row_launch(work: Work, rows: Rows, dtype: torch.dtype, **fixed: Any) -> Run:
         blocks_across=cdiv(rows.width, shape.inner),
         span=span,
         segments=segments,
+        summaries=segments,
         first_place=rows.first_place,
         window=rows.window or 0,
     )
@@ -133,13 +153,13 @@ def row_launch(work: Work, rows: Rows, dtype: torch.dtype, **fixed: Any) -> Run:
     if shape.registers:
         arguments["maxnreg"] = shape.registers
     if segments > 1 and work.sums:
-        return _in_two_launches(work, tiling, arguments)
+        return _in_two_launches(work, tiling, arguments, shape)
 
     own = _launch(work, tiling, arguments, summaries_ptr=None)
     if is_small(rows.count, rows.length) or not tile_sizes.can_share(rows, shape, dtype.itemsize):
         return own
     # A thread sums the same cells in the same order as in its own tile, and then zeros.
-    shared = dataclasses.replace(tiling, OUTER=1, COLUMNS=tile_sizes.SHARED_TILE, EDGED=True)
+    shared = dataclasses.replace(tiling, OUTER=1, COLUMNS=tile_sizes.SHARED_TILE, EDGED=True, USED=1 << 30)
     kind = work, dtype, rows.causal, *[each is None for each in strides]
     return IfLasting(own, _launch(work, shared, arguments, summaries_ptr=None), kind)
 
@@ -154,18 +174,38 @@ def _blocks(tiling: Tiling, extent: Extent) -> int:
     return cdiv(extent.outer_count, tiling.OUTER) * extent.blocks_across
 
 
-def _in_two_launches(work: Work, tiling: Tiling, arguments: Mapping[str, Any]) -> Run:
+def _in_two_launches(work: Work, tiling: Tiling, arguments: Mapping[str, Any], shape) -> Run:
     extent = arguments["extent"]
     # With fewer summaries than threads, Triton would pass a whole tile of them through shared memory.
     fewest = cdiv(arguments["num_warps"] * 1024 // MOST_WARPS, tiling.OUTER * tiling.INNER)
     last = {"SEGMENTS": next_power_of_two(max(extent.segments, fewest)), "SPLIT": work.writes}
     summarise = _launch(work, dataclasses.replace(tiling, STAGE="summarise"), arguments)
     finish = _launch(work, dataclasses.replace(tiling, STAGE="finish", **last), arguments)
-    size = summarise.programs * (1 + work.sums) * tiling.OUTER * tiling.INNER
+    size = _blocks(tiling, extent) * (extent.segments + 1) * (1 + work.sums) * tiling.OUTER * tiling.INNER
+    merge = None
+    if shape.last_span and work.writes:
+        merge = _launch(
+            work,
+            dataclasses.replace(tiling, STAGE="merge", SPLIT=False, SEGMENTS=last["SEGMENTS"]),
+            {
+                **arguments,
+                "maxnreg": None,
+                "num_warps": min(max(last["SEGMENTS"] * tiling.INNER // 1024, arguments["num_warps"]), 32),
+            },
+        )
+        span = shape.last_span * tiling.COLUMNS
+        fine = unhinted(extent._replace(span=span, segments=cdiv(extent.length, span)))
+        finish = _launch(
+            work,
+            dataclasses.replace(tiling, STAGE="finish", SEGMENTS=0, ONE_TILE=shape.last_span == 1),
+            {**arguments, "extent": fine},
+        )
 
     def run(first: torch.Tensor, *others: Any) -> None:
         summaries = first.new_empty(size, dtype=at_least_float32(first.dtype))
         summarise(first, *others, summaries)
+        if merge:
+            merge(first, *others, summaries)
         finish(first, *others, summaries)
 
     return run

@@ -71,8 +71,20 @@ def exponents(
     source: Scores, scores: tl.tensor, peak: tl.tensor, unit: tl.tensor, TILING: tl.constexpr
 ) -> tl.tensor:
     """The scaled distances below the peak, times the unit."""
+    return shifted_exponents(source, scores, half_shift(peak), unit, TILING)
+
+
+@triton.jit
+def half_shift(peak: tl.tensor) -> tl.tensor:
+    return tl.where(peak == -math.inf, 0, peak * -0.5)
+
+
+@triton.jit
+def shifted_exponents(
+    source: Scores, scores: tl.tensor, shift: tl.tensor, unit: tl.tensor, TILING: tl.constexpr
+) -> tl.tensor:
     # Shift before scaling, or large scores lose their differences to rounding. Halves cannot overflow.
-    half_gaps = scores * 0.5 - tl.where(peak == -math.inf, 0, peak) * 0.5
+    half_gaps = scores * 0.5 + shift
     twice = tl.full((), 2 if source.bias_ptr is None else 4, TILING.FLOAT) * unit
     if TILING.FORM.POSITIVE:
         return half_gaps * (_factor(source) * twice)

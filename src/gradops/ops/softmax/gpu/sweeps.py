@@ -51,21 +51,26 @@ def add_up(
     TILING: tl.constexpr,
 ) -> tl.tuple:
     """Each row's peak and sums. In the stage "summarise" they are only the segment's, and are stored."""
-    if TILING.STAGE == "finish":
+    if TILING.STAGE == "finish" and TILING.SEGMENTS == 0:
+        peak, sums = tl.load(_summaries(summaries_ptr, 0, part.extent.summaries, part, TILING)), ()
+        for which in tl.static_range(tl.constexpr(TILING.SUMS)):
+            sums += (tl.load(_summaries(summaries_ptr, 1 + which, part.extent.summaries, part, TILING)),)
+    elif TILING.STAGE == "finish" or TILING.STAGE == "merge":
         peak, sums = _from_summaries(MOVED, source, summaries_ptr, part, TILING)
     elif TILING.ONE_TILE:
-        peak = _highest(held[0][0], TILING)
+        peak = highest(held[0][0], TILING)
         if TILING.EDGED:
-            peak = tl.maximum(peak, _highest(held[1][0], TILING))
-        sums = _row_sums(TERMS(source, held[0], peak, TILING), TILING)
+            peak = _higher(peak, highest(held[1][0], TILING))
+        sums = row_sums(TERMS(source, held[0], peak, TILING), TILING)
         if TILING.EDGED:
-            sums = _added(sums, _row_sums(TERMS(source, held[1], peak, TILING), TILING))
+            sums = _added(sums, row_sums(TERMS(source, held[1], peak, TILING), TILING))
     else:
         peak, sums = _tile_by_tile(LOAD, TERMS, MOVED, source, held, part, TILING)
-    if TILING.STAGE == "summarise":
-        tl.store(_summaries(summaries_ptr, 0, part.segment, part, TILING), peak)
+    if not TILING.IS_LAST:
+        line = part.segment if TILING.STAGE == "summarise" else part.extent.summaries
+        tl.store(_summaries(summaries_ptr, 0, line, part, TILING), peak)
         for which in tl.static_range(len(sums)):
-            tl.store(_summaries(summaries_ptr, 1 + which, part.segment, part, TILING), sums[which])
+            tl.store(_summaries(summaries_ptr, 1 + which, line, part, TILING), sums[which])
     return peak, sums
 
 
@@ -102,13 +107,15 @@ def _with_cells(
     sums: tl.tuple,
     TILING: tl.constexpr,
 ) -> tl.tuple:
-    higher = tl.maximum(peak, _highest(cells[0], TILING))
+    higher = _higher(peak, highest(cells[0], TILING))
     earlier = MOVED(source, sums, peak, higher, TILING)
-    return higher, _added(earlier, _row_sums(TERMS(source, cells, higher, TILING), TILING))
+    return higher, _added(earlier, row_sums(TERMS(source, cells, higher, TILING), TILING))
 
 
 @triton.jit
-def unmoved(source: tl.tuple, sums: tl.tuple, old: tl.tensor, new: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
+def unmoved(
+    source: tl.tuple, sums: tl.tuple, old: tl.tensor, new: tl.tensor, TILING: tl.constexpr
+) -> tl.tuple:
     """`MOVED` for sums that do not depend on the peak."""
     return sums
 
@@ -118,12 +125,12 @@ def _from_summaries(
     MOVED: tl.constexpr, source: tl.tuple, summaries_ptr: tl.tensor, part: Part, TILING: tl.constexpr
 ) -> tl.tuple:
     each = tl.arange(0, TILING.SEGMENTS)[None, :, None]
-    exists, sums = each < part.extent.segments, ()  # type: tl.tensor, tl.tuple
+    exists, sums = each < part.extent.summaries, ()  # type: tl.tensor, tl.tuple
     peaks = tl.load(_summaries(summaries_ptr, 0, each, part, TILING), exists, -math.inf)
     for which in tl.static_range(tl.constexpr(TILING.SUMS)):
         sums += (tl.load(_summaries(summaries_ptr, 1 + which, each, part, TILING), exists, 0),)
-    peak = _highest(peaks, TILING)
-    return peak, _row_sums(MOVED(source, sums, peaks, peak, TILING), TILING)
+    peak = highest(peaks, TILING)
+    return peak, row_sums(MOVED(source, sums, peaks, peak, TILING), TILING)
 
 
 @triton.jit
@@ -132,17 +139,25 @@ def _summaries(
 ) -> tl.tensor:
     """They lie as block x which x segment x outer x inner."""
     rows = tl.arange(0, TILING.OUTER)[:, None, None] * TILING.INNER + tl.arange(0, TILING.INNER)
-    line = (part.block.to(tl.int64) * (1 + TILING.SUMS) + WHICH) * part.extent.segments + segment
+    line = (part.block.to(tl.int64) * (1 + TILING.SUMS) + WHICH) * (part.extent.summaries + 1) + segment
     return ptr + line * (TILING.OUTER * TILING.INNER) + rows
 
 
 @triton.jit
-def _highest(tile: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    return tl.max(tl.max(tile, 2, keep_dims=True) if TILING.DEPTH > 1 else tile, 1, keep_dims=True)
+def _higher(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b, tl.PropagateNan.ALL)
 
 
 @triton.jit
-def _row_sums(terms: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+def highest(tile: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    """NaN if any cell is."""
+    if TILING.DEPTH > 1:
+        tile = tl.reduce(tile, 2, _higher, keep_dims=True)
+    return tl.reduce(tile, 1, _higher, keep_dims=True)
+
+
+@triton.jit
+def row_sums(terms: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
     if TILING.DEPTH > 1:
         terms = [tl.sum(each, 2, keep_dims=True) for each in terms]
     return [tl.sum(each, 1, keep_dims=True) for each in terms]
@@ -172,13 +187,12 @@ def write(
         tile = tiles.body_tile(part, _start(part), TILING)
         tiles.store(ptr, strides, tile, VALUES(source, tile, held[0], row, TILING), TILING)
     else:
+        AGAIN: tl.constexpr = TILING.AGAIN
         count = tl.cdiv(_stop(part, TILING) - _start(part), TILING.COLUMNS)
-        for done in tl.range(
-            count, num_stages=TILING.STAGES
-        ):  # backwards, to meet what is still in the cache
+        for done in range(count):  # backwards, to meet what is still in the cache
             tile = tiles.body_tile(part, _start(part) + (count - 1 - done) * TILING.COLUMNS, TILING)
-            cells = LOAD(source, tile, TILING.AGAIN)
-            tiles.store(ptr, strides, tile, VALUES(source, tile, cells, row, TILING), TILING.AGAIN)
+            cells = LOAD(source, tile, AGAIN)
+            tiles.store(ptr, strides, tile, VALUES(source, tile, cells, row, TILING), AGAIN)
     if TILING.EDGED:
         edges = tiles.edge_tile(part, TILING)
         tiles.store(ptr, strides, edges, VALUES(source, edges, held[1], row, TILING), TILING)

@@ -29,8 +29,13 @@ class Shape(NamedTuple):
     warps: int
     segments: int = 1
     hints: int = 0
-    stages: Any = None
     registers: int = 0
+    trim: int = 8
+    strips: int = 0
+    lanes: int = 1
+    last_span: int = 0
+    edge: int = 0
+    stages: Any = None
 
 
 def choose_shape(rows: Rows, itemsize: int, work: Any) -> Shape:
@@ -60,7 +65,10 @@ def choose_shape(rows: Rows, itemsize: int, work: Any) -> Shape:
 
 def can_share(rows: Rows, own: Shape, itemsize: int) -> bool:
     has_whole_vectors = rows.width == 1 and own.vector * itemsize == 16 and rows.length >= SHORTEST_EDGED
-    fits = rows.length // own.vector * own.vector <= own.columns <= SHARED_TILE and own.columns >= 2 * own.vector**2
+    fits = (
+        rows.length // own.vector * own.vector <= own.columns <= SHARED_TILE
+        and own.columns >= 2 * own.vector**2
+    )
     return has_whole_vectors and fits and rows.count * (SHARED_TILE - own.columns) <= MOST_PADDING
 
 

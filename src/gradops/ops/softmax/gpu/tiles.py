@@ -34,6 +34,7 @@ class Extent(NamedTuple):
     span: int
     """A segment's length."""
     segments: int
+    summaries: int
     first_place: int
     """The key at which the first query stands."""
     window: int
@@ -82,8 +83,8 @@ def own_part(extent: Extent, strides: tl.tuple, TILING: tl.constexpr) -> Part:
 
     head = tl.zeros_like(outer)
     if TILING.EDGED:
-        head = (-offset_of(outer, extent.sizes, strides[0].outer) & (TILING.ALONG - 1)).to(TILING.INDEX)
-    begin, end = -head, tl.where(real, extent.length - head, -TILING.ALONG)
+        head = (-offset_of(outer, extent.sizes, strides[0].outer) & (TILING.EDGE - 1)).to(TILING.INDEX)
+    begin, end = -head, extent.length - head
     if TILING.CAUSAL or TILING.WINDOWED:
         query = offset_of(outer, extent.sizes, strides.queries.outer).to(TILING.INDEX)
         if strides.queries.inner is not None:
@@ -115,8 +116,14 @@ def body_tile(part: Part, first: tl.tensor, TILING: tl.constexpr) -> Tile:
     first = round_down(first, TILING.ALONG)
     steps = tl.arange(0, TILING.COLUMNS // TILING.DEPTH).to(TILING.INDEX)[None, :, None] * TILING.DEPTH
     columns, starts = steps + tl.arange(0, TILING.DEPTH), _vector_starts(steps, TILING.ALONG)
+    if TILING.LANES > 0:
+        first, columns = first + (columns & (TILING.LANES - 1)), columns & -TILING.LANES
+        starts = columns
     exists = part.real & (starts < part.body - first)
-    wanted, kept = starts < tl.minimum(part.end, part.body) - first, columns < part.end - first
+    wanted, kept = part.real & (starts < tl.minimum(part.end, part.body) - first), columns < part.end - first
+    if TILING.USED < TILING.COLUMNS:
+        exists &= starts < TILING.USED
+        wanted &= starts < TILING.USED
     if TILING.WINDOWED:
         wanted &= starts > part.begin - first - TILING.ALONG
         kept &= columns >= part.begin - first
@@ -126,7 +133,7 @@ def body_tile(part: Part, first: tl.tensor, TILING: tl.constexpr) -> Tile:
 @triton.jit
 def edge_tile(part: Part, TILING: tl.constexpr) -> Tile:
     """The cells just before the body, and those just after it. They belong to the first segment."""
-    steps = tl.arange(0, 2 * TILING.ALONG)[None, :, None] - TILING.ALONG
+    steps = tl.arange(0, TILING.EDGE_COLUMNS)[None, :, None] - TILING.EDGE
     return cell_tile(part, tl.where(steps < 0, steps, part.body + steps), part.segment == 0)
 
 
@@ -167,10 +174,13 @@ def store_for_rows(ptr: tl.tensor, strides: Strides, values: tl.tensor, part: Pa
 @triton.jit
 def _pointers(ptr: tl.tensor, strides: Strides, tile: Tile, TILING: tl.constexpr) -> tl.tensor:
     part, along = tile.part, strides.along
-    starts = offset_of(part.outer, part.extent.sizes, strides.outer) + (part.head + tile.first) * along
+    starts = (
+        offset_of(part.outer, part.extent.sizes, strides.outer)
+        + (part.head + tile.first).to(tl.int64) * along
+    )
     if strides.in_step is not None and tile.columns.shape[2] == TILING.DEPTH:
         starts, along = round_down(starts, TILING.ALONG * TILING.ACROSS), round_down(along, TILING.ACROSS)
-    pointers = ptr + starts + _across(strides, part) + tile.columns * along
+    pointers = ptr + starts + _across(strides, part) + tile.columns.to(tl.int64) * along
     if strides.dense is not None and pointers.shape[2] > 2:
         # Else Triton 3.6 deals neighbouring threads different rows. No mask lets it load these pairs at once.
         pointers = tl.max_contiguous(pointers, (1, 2, pointers.shape[2]))
@@ -186,9 +196,15 @@ def load(
         values = tl.load(ptr + row_offsets(strides, tile.part), tile.part.real, other)
         return tl.where(tile.wanted, values, other)
     else:
-        return tl.load(
+        values = tl.load(
             _pointers(ptr, strides, tile, TILING), tile.wanted, other, eviction_policy=TILING.EVICT
         )
+        if TILING.TURNED:
+            rows = tl.arange(0, TILING.OUTER)[:, None, None]
+            values = tl.where(tl.load(ptr + rows, tile.part.outer < 0, 0, volatile=True) == 0, values, other)
+        if TILING.USED < TILING.COLUMNS and tile.columns.shape[1] * tile.columns.shape[2] == TILING.COLUMNS:
+            values = tl.where(tile.columns < TILING.USED, values, other)
+        return values
 
 
 @triton.jit

@@ -77,7 +77,7 @@ def product(
     source = _Source(values_ptr, others_ptr, result_ptr, strides, scales, alphas, fill)
     held = sweeps.held_cells(_load, source, part, TILING)
     sums = sweeps.add_up(_load, _terms, _moved, source, held, summaries_ptr, part, TILING)[1]
-    if TILING.STAGE != "summarise":
+    if TILING.IS_LAST:
         total, row = sums[0], _Row(sums[1], sums[1], sums[1])
         if TILING.SUMS > 2:
             mean = sums[2] / total

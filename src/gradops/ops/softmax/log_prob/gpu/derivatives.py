@@ -99,7 +99,7 @@ def move_rows(
     chosen = _load(source, tiles.cell_tile(part, column, True), TILING)
     held = sweeps.held_cells(_load, source, part, TILING)
     sums = sweeps.add_up(_load, _terms, sweeps.unmoved, source, held, summaries_ptr, part, TILING)[1]
-    if TILING.STAGE != "summarise":
+    if TILING.IS_LAST:
         gain = tl.full((), scale, TILING.FLOAT)
         moved = tl.where(chosen.scores == -math.inf, 0, (chosen.moves - sums[0]) * gain)
         tiles.store_for_rows(log_prob_ptr, strides.numbers, moved, part)

@@ -93,7 +93,7 @@ def summarise_rows(
     score = load_scores(source, tiles.cell_tile(part, column, True), TILING)[0]
     held = sweeps.held_cells(load_scores, source, part, TILING)
     peak, sums = sweeps.add_up(load_scores, _terms, _moved, source, held, summaries_ptr, part, TILING)
-    if TILING.STAGE != "summarise":
+    if TILING.IS_LAST:
         ties, rest, moment = sums
         is_empty, log_total = ties + rest == 0, libdevice.log1p(rest + (ties - 1))
         entropy = tl.where(is_empty, 0, log_total - moment / ((ties + rest) * LOG2_E))
@@ -113,15 +113,30 @@ def summarise_rows(
 
 @triton.jit
 def _terms(source: Scores, cells: tl.tuple, peak: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
-    powers = binary_exponents(source, cells[0], peak, TILING)
-    weights, ties = tl.exp2(powers), tl.where(powers == 0, 1, 0).to(TILING.FLOAT)
+    highest = sweeps.highest(cells[0], TILING)
+    if TILING.ONE_TILE or TILING.OUTER * TILING.INNER > 1:
+        sums = _with_ties(source, cells[0], peak, True, TILING)
+    elif (highest < peak).reshape(()):  # as most tiles are
+        sums = sweeps.row_sums(_with_ties(source, cells[0], peak, False, TILING), TILING)
+    else:
+        sums = sweeps.row_sums(_with_ties(source, cells[0], highest, True, TILING), TILING)
+    return sums
+
+
+@triton.jit
+def _with_ties(
+    source: Scores, scores: tl.tensor, peak: tl.tensor, MAY_TIE: tl.constexpr, TILING: tl.constexpr
+) -> tl.tuple:
+    powers = binary_exponents(source, scores, peak, TILING)
+    weights = tl.exp2(powers)
+    ties = tl.where(powers == 0, 1, 0).to(TILING.FLOAT) if MAY_TIE else tl.zeros_like(peak)
     return ties, weights - ties, weights * tl.maximum(powers, LOWEST_EXPONENT)
 
 
 @triton.jit
 def _moved(source: Scores, sums: tl.tuple, old: tl.tensor, new: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
     ties, rest, moment = sums
-    stays, falls, lowered = _terms(source, (old,), new, TILING)
+    stays, falls, lowered = _with_ties(source, old, new, True, TILING)
     return (
         ties * stays,
         rest * stays + (ties + rest) * falls,
