@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 import store
 import torch
 from peers import with_all_peers
-from targets import targets_of
+from targets import LAYOUT_PERCENTILES, targets_of
 from verdicts import first_call_verdicts, layout_verdicts, ragged_verdicts, verdicts
 
 import gradops
@@ -70,8 +70,9 @@ def print_verdicts(device: str, run: Run) -> None:
         name = store.name_of(result)
         for verdict in verdicts(result, targets_of(device, name)):
             print(f"{name}: {verdict}")
-    for verdict in layout_verdicts(run.results):
-        print(f"scan_layouts: {verdict}")
+    for sweep in LAYOUT_PERCENTILES:
+        for verdict in layout_verdicts(sweep, run.results):
+            print(f"{sweep}: {verdict}")
     for call in run.first_calls:
         for verdict in first_call_verdicts(call):
             print(f"{store.name_of(call)}: {verdict}")

@@ -6,6 +6,7 @@ Run it after measure.py. Each table goes between `<!-- NAME -->` and `<!-- end -
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ HEADLINES = [
     "soft_rank, 4,096 x 1,024, l2",
     "soft_rank, 1 x 1,048,576, l2",
     "masked_softmax, causal, 8 x 16 x 1,024^2, float32",
+    "masked_log_prob, with entropy, 4,096 x 151,936, bfloat16",
     "discounted_cumsum, 131,072 x 1,024, last dim, float32",
     "linear_scan, 32,768 x 4,096, last dim",
     "gae, 2,048 steps x 4,096 environments",
@@ -37,12 +39,10 @@ HEADLINES = [
     "segment_reduce, sum, 1,166,243 x 128 into 169,343, uniform",
     "soft_dtw, 512 x 256 x 2",
 ]
-# These families' targets are for CUDA graphs.
-BY_GRAPHS = "sort", "retrieval", "scan"
-# So are those of these rows of the gather family, which have a table of their own.
+# These rows of the gather family have targets for CUDA graphs, and a table of their own.
 SEGMENTS = "segment_", "gather_reduce", "gather, 10,000 x"
 # These have too many rows to list.
-SUMMARISED = "sort_patterns", "scan_layouts"
+SUMMARISED = "sort_patterns", "scan_layouts", "softmax_layouts"
 # A peer that is nearer than this is level with us.
 NOISE = 1.03
 
@@ -209,18 +209,23 @@ def hard_inputs(gpu: Device) -> str:
     return table("Shape | `soft_rank`, l2 | `soft_rank`, kl | `isotonic_regression`", rows)
 
 
-def scan_layouts(gpu: Device) -> str:
-    def row(name: str, results: list[Result]) -> list[str]:
-        ratios = np.percentile(layout_ratios(results), [50, 90, 100])
-        found = "; ".join(map(str, layout_verdicts(results)))
-        return [name + gpu.mark(results[0]), str(len(results)), *[f"{each:.2f}" for each in ratios], found]
+def layouts(gpu: Device, family: str) -> str:
+    sweep = f"{family}_layouts"
 
-    swept = [each for each in gpu.results("scan") if each.name == "scan_layouts"]
+    def row(name: str, results: list[Result]) -> list[str]:
+        ratios = np.percentile(layout_ratios(sweep, results), [50, 90, 100])
+        found = "; ".join(map(str, layout_verdicts(sweep, results)))
+        leads = [1 / each.ratio(OURS, "forward_graph", peer) for each in results for peer in each.peers()]
+        figures = [f"{each:.2f}" for each in (*ratios, *sorted(leads)[:1])]
+        return [name + gpu.mark(results[0]), str(len(results)), *figures, found]
+
+    swept = [each for each in gpu.results(family) if each.name == sweep]
     groups = {"All": swept}
     for result in sorted(swept, key=lambda each: (each.case.endswith("bfloat16"), " x 1, " not in each.case)):
         width = "width 1" if " x 1, " in result.case else "wider"
         groups.setdefault(f"{result.case.rpartition(', ')[2]}, {width}", []).append(result)
-    heading = "Layouts | Count | Median | 90th percentile | Slowest | Targets"
+    lead = "".join(f" | Least lead over {peer}" for peer in swept[0].peers())
+    heading = f"Layouts | Count | Median | 90th percentile | Slowest{lead} | Targets"
     return table(heading, (row(*each) for each in groups.items()))
 
 
@@ -334,6 +339,13 @@ def settings(*devices: Device) -> str:
     return table("Run | Rows | Hardware | Versions | Peers", rows)
 
 
+# These families' targets are for CUDA graphs.
+BY_GRAPHS = {
+    **dict.fromkeys(("sort", "retrieval", "scan"), graph_timings),
+    "softmax": partial(graph_timings, peers_as_graphs=True),
+}
+
+
 def tables() -> dict[str, str]:
     gpu, cpu = Device("gpu"), Device("cpu")
     tiny = [each for each in gpu.results() if each.case.startswith("tiny call")]
@@ -343,7 +355,7 @@ def tables() -> dict[str, str]:
         if store.name_of(each).startswith(SEGMENTS) and each not in tiny
     ]
     families = {
-        name: (graph_timings if name in BY_GRAPHS else timings)(
+        name: BY_GRAPHS.get(name, timings)(
             gpu,
             (
                 each
@@ -358,7 +370,8 @@ def tables() -> dict[str, str]:
         "headlines": headlines(gpu),
         "settings": settings(gpu, cpu),
         "hard inputs": hard_inputs(gpu),
-        "scan layouts": scan_layouts(gpu),
+        "scan layouts": layouts(gpu, "scan"),
+        "softmax layouts": layouts(gpu, "softmax"),
         "recurrence passes": recurrence_passes(
             gpu, (each for each in gpu.results(recurrences.NAME) if each not in tiny)
         ),

@@ -43,8 +43,8 @@ MOST_SECONDS_LOST = {
     "discounted_cumsum": 5,
 }
 
-# For the scans' random layouts: the most that a share of them may take, as a multiple of a copy.
-LAYOUT_PERCENTILES = {50: 1.1, 90: 1.5}
+# For random layouts: the most that a share of them may take, as a multiple of a copy.
+LAYOUT_PERCENTILES = {"scan_layouts": {50: 1.1, 90: 1.5}, "softmax_layouts": {50: 1.15, 90: 1.6}}
 
 
 def _each_pass(most: float) -> Targets:
@@ -57,6 +57,11 @@ _AS_FAST_AS_PYG = Targets(forward_beside=("PyG", 1), as_graph=True)
 # The memory is that of the result and the gradient, and a fifth more.
 _AS_FAST_AS_CSR = Targets(beside=("CSR product", 1), mib=198.5, as_graph=True)
 _GRAPH_IDS = "uniform", "uniform, sorted", "Zipf", "Zipf, sorted"
+_AS_FAST_AS_TORCH = Targets(forward_beside=("torch.softmax", 1), as_graph=True)
+_AS_FAST_AS_COMPILED = Targets(
+    forward_beside=("torch.compile", 1), beside=("torch.compile", 1), as_graph=True
+)
+_FASTER_THAN_TRL = Targets(beside=("TRL", 0.9), as_graph=True)
 _LONG_RANKS = Targets(forward=1.8, as_graph=True)
 
 # A key names a benchmark as `gradops bench` prints it, or several with a *. None may be named twice.
@@ -142,13 +147,29 @@ TARGETS = {
         "discounted_cumsum, tiny call, *": _ONE_LAUNCH,
         "linear_scan, tiny call, *": _ONE_LAUNCH,
         "gae, tiny call, *": _ONE_LAUNCH,
-        # softmax
-        "masked_softmax, causal, *, float32": Targets(forward=0.85, both=2.2),
-        "masked_softmax, causal, *, bfloat16": Targets(forward=1, both=2.2),
-        "masked_softmax, causal lengths, *": Targets(forward=0.85),
-        "masked_*softmax, padding mask, *": Targets(forward=1.2, both=3),
-        "masked_softmax, no mask, 8,388,608 x 16": Targets(forward=1.2),
-        "masked_softmax, no mask, 1,024 x 131,072": Targets(forward=1.6),
+        # softmax. The log-probability's memory is that of the gradient, and 1 MiB more.
+        "masked_softmax, causal, *, float32": Targets(forward=0.85, both=2.2, as_graph=True),
+        "masked_softmax, causal, *, bfloat16": Targets(forward=1, both=2.2, as_graph=True),
+        "masked_softmax, causal lengths, *": Targets(forward=0.85, as_graph=True),
+        "masked_*softmax, padding mask, *": Targets(forward=1.2, both=3, as_graph=True),
+        "masked_softmax, no mask, 8,388,608 x 16": Targets(forward=1.2, as_graph=True),
+        "masked_softmax, no mask, 1,024 x 131,072": Targets(forward=1.6, as_graph=True),
+        "masked_softmax, no mask, *, bfloat16": _AS_FAST_AS_TORCH,
+        "softmax_layouts, *": _AS_FAST_AS_TORCH,
+        "masked_softmax, bias *": _AS_FAST_AS_COMPILED,
+        # Writing is half of a copy, and a window adds few reads.
+        "masked_softmax, causal window *": _AS_FAST_AS_COMPILED._replace(forward=0.7),
+        "masked_log_prob, *, 4,096 x 151,936, *": _FASTER_THAN_TRL._replace(forward=1.1, mib=1188),
+        "masked_log_prob, *, 4,096 x 50,257, *": _FASTER_THAN_TRL._replace(forward=1.25, mib=394),
+        **{
+            f"masked_entmax, alpha {each}, 131,072 x 512": Targets(forward=2, as_graph=True)
+            for each in (2, 1.5)
+        },
+        **{
+            f"masked_entmax, alpha {each}, 4,096 x 32,000": Targets(forward=4, as_graph=True)
+            for each in (2, 1.5)
+        },
+        "masked_entmax, alpha 1.3, *": Targets(lead=15, as_graph=True),
         "masked_*softmax, tiny call, *": _ONE_LAUNCH,
         # sort
         "soft_rank, 65,536 x 128, l2": Targets(forward=0.6, as_graph=True),
@@ -187,6 +208,7 @@ TARGETS = {
         "gae, *": Targets(forward=1),
         "lfilter, biquad, *": Targets(forward=1),
         "masked_softmax, causal, 4 x 1,024^2": Targets(forward=1),
+        "masked_log_prob, *": Targets(forward_beside=("cross_entropy", 1), beside=("cross_entropy", 1)),
         "soft_rank, 1,024 x 1,024, l2": Targets(forward=0.8),
         "soft_topk_mask, 1,024 x 1,024, *": Targets(forward=0.4),
         "spearman, 1,024 x 1,024": Targets(forward=1.8),

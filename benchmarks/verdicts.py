@@ -14,10 +14,10 @@ from targets import (
     Targets,
 )
 
+from gradops._core.benchmarks import SWEEP_LAYOUTS
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import OURS, Result
 from gradops.bench.ragged import RaggedTraining
-from gradops.ops.scan.benchmarks import SWEEP_LAYOUTS
 from gradops.recurrence import benchmarks as recurrences
 
 # The names of a forward time and of a training time, for each way of calling.
@@ -103,14 +103,14 @@ def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:
         yield Verdict(f"memory target {targets.memory:g} x limit", share <= targets.memory, f"{share:.2f}")
 
 
-def layout_ratios(results: Iterable[Result]) -> list[float]:
-    return [each.ratio(OURS, "forward_graph") for each in results if each.name == "scan_layouts"]
+def layout_ratios(sweep: str, results: Iterable[Result]) -> list[float]:
+    return [each.ratio(OURS, "forward_graph") for each in results if each.name == sweep]
 
 
-def layout_verdicts(results: Iterable[Result]) -> Iterator[Verdict]:
+def layout_verdicts(sweep: str, results: Iterable[Result]) -> Iterator[Verdict]:
     """Only for the whole sweep."""
-    if len(ratios := layout_ratios(results)) == SWEEP_LAYOUTS:
-        for share, most in LAYOUT_PERCENTILES.items():
+    if len(ratios := layout_ratios(sweep, results)) == SWEEP_LAYOUTS:
+        for share, most in LAYOUT_PERCENTILES[sweep].items():
             ratio = float(np.percentile(ratios, share))
             yield Verdict(f"target {most:g} x limit for {share}% of them", ratio <= most, f"{ratio:.2f}")
 

@@ -39,6 +39,7 @@ def of_one_tensor(info):
         given = {name: x > 0 if tensors[name].dtype == torch.bool else x for name in needed}
         given |= {"sections": tensors["sections"][0]} if "sections" in given else {}  # x cannot be those
         given |= {"segments": [2, 0], "dim": -2} if "segments" in given else {}
+        given |= {"index": torch.ones(x.shape[:-1], dtype=torch.int64)} if "index" in given else {}
         result = info.function(**arguments | given)
         return with_zero_gradients(result, [x]) if varied(info.usual).is_detached else result
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 import random
 from functools import partial
 from typing import NamedTuple
@@ -159,6 +160,76 @@ def the_histogram_loss_sends_only_histograms(mesh):
     compare(call._replace(inputs=[torch.full((4,), torch.nan).double(), X[:0]]), mesh, [[Shard(0)]] * 2)
 
 
+def policy(x, index, mask, lengths, scale, dim=-1):
+    """With 0 for a dropped choice, since a test's sums cannot take -inf."""
+    options = {"lengths": lengths, "scale": scale, "dim": dim, "return_entropy": True}
+    log_prob, entropy = gradops.masked_log_prob(x, index, mask, **options)
+    return log_prob.masked_fill(log_prob == -torch.inf, 0), entropy
+
+
+def vocabulary(words, dim=-1):
+    """It has ignored rows, dropped choices, rows with nothing kept, and logits far from 0."""
+    draw = Draw("cpu", torch.float64)
+    x, mask, scale = 3 * draw.normal(4, 6, words) + 1e4, draw.flags(4, 1, words), draw.normal(1, 6, 1)
+    index = draw.integers(4, 6, high=words).masked_fill(draw.flags(4, 6, true=0.2), -100)
+    lengths = draw.integers(4, 6, high=2 * words)
+    x, mask, scale = (each.movedim(-1, dim) for each in (x, mask, scale))
+    return Call(partial(policy, dim=dim), "", [x, index, mask, lengths, scale])
+
+
+@CHECKS
+@on_the_line
+def a_sharded_vocabulary_exchanges_only_numbers_for_each_row(mesh):
+    class Sizes(CommDebugMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func.namespace == "_c10d_functional" and "wait" not in func.__name__:
+                sent.append(args[0].numel())
+            return super().__torch_dispatch__(func, types, args, kwargs)
+
+    for words, dim in (1000, 2), (7, 2), (4, 0), (2, 1):  # the last two leave a rank with none
+        sent, call = [], vocabulary(words, dim)
+        x, placements = call.inputs[0], [[Shard(dim)], None, None, None, [Replicate()]]
+        out, grads, passes = compare(call, mesh, placements, watch=Sizes)
+        assert (out.placements, grads[0].placements) == ((Replicate(),), (Shard(dim),))
+        assert [each.get_total_counts() for each in passes] == [1, 0]
+        assert max(sent) == 5 * mesh.size() * out.numel()
+        compare(Call(partial(gradops.masked_entropy, dim=dim, scale=-0.5), "", [x]), mesh, [[Shard(dim)]])
+
+
+@CHECKS
+def a_vocabulary_is_sharded_beside_the_batch_or_twice():
+    for placements in (
+        [Shard(0), Shard(2)],
+        [Shard(2), Shard(2)],
+        [Replicate(), Shard(2)],
+        [Shard(2), Shard(1)],
+    ):
+        out, grads, _ = compare(
+            vocabulary(9), meshes()[1], [placements, None, [Shard(2), Shard(0)], None, None]
+        )
+        assert list(grads[0].placements) == placements
+        assert list(out.placements) == [Replicate() if each == Shard(2) else each for each in placements]
+
+
+@CHECKS
+@on_the_line
+def a_sharded_vocabulary_keeps_the_contract(mesh):
+    x, index = torch.tensor([[0, 0, 0, 30, 0], [1, 2, 3, 4, 5]]).bfloat16(), torch.tensor([3, 0])
+    sharded, exact = place(x, mesh, [Shard(1)]), x.double().log_softmax(1)[[0, 1], index]
+    exact[0] = -4 * math.exp(-30)
+    compiled = torch.compile(gradops.masked_log_prob, fullgraph=True, backend="aot_eager")
+    for function in gradops.masked_log_prob, compiled:
+        torch.testing.assert_close(function(sharded, index).full_tensor(), exact.float(), rtol=1e-5, atol=0)
+    with pytest.raises(IndexError, match="index must be from 0 to 4"):
+        gradops.masked_log_prob(sharded, [0, 5])
+
+    def curvature(x):
+        loss = sum(gradops.masked_log_prob(x.requires_grad_(), index, return_entropy=True)).sum()
+        return torch.autograd.grad(torch.autograd.grad(loss, x, create_graph=True)[0].square().sum(), x)[0]
+
+    assert_equal(curvature(place(x.double() / 9, mesh, [Shard(1)])), curvature(x.double() / 9))
+
+
 @CHECKS
 @on_the_line
 def modules_reduce_over_uneven_shards(mesh):
@@ -295,7 +366,7 @@ def meshes_must_agree_and_hold_the_rank():
 @on_the_line
 def compiled(mesh):
     for name, placements, dynamic in [
-        ("masked_softmax", [Shard(2), Shard(2), Replicate(), Replicate()], False),
+        ("masked_softmax", [Shard(2), Shard(2), Replicate(), Replicate(), Shard(2)], False),
         ("gather", [Replicate(), Shard(0)], True),
         ("histogram_loss", [Shard(0), Shard(0)], False),
     ]:

@@ -12,7 +12,7 @@ import torch
 from support import ROOT
 
 import gradops
-from gradops._core.benchmarks import COPY, Benchmark
+from gradops._core.benchmarks import COPY, SWEEP_LAYOUTS, Benchmark
 from gradops._core.cases import Draw
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result, Timing
@@ -102,12 +102,12 @@ def test_the_scans_layouts_are_judged_together_and_only_when_all_are_there():
         timings = {"gradops": Timing(9.0, forward_graph=2 * ratio), "copy": Timing(9.0, forward_graph=2.0)}
         return Result("scan_layouts", "", "copy", timings)
 
-    results = [swept(1.0 if place % 4 else 3.0) for place in range(scans.SWEEP_LAYOUTS)]
-    assert [*map(str, layout_verdicts(results))] == [
+    results = [swept(1.0 if place % 4 else 3.0) for place in range(SWEEP_LAYOUTS)]
+    assert [*map(str, layout_verdicts("scan_layouts", results))] == [
         "target 1.1 x limit for 50% of them: met (1.00)",
         "target 1.5 x limit for 90% of them: MISSED (3.00)",
     ]
-    assert not [*layout_verdicts(results[1:])]
+    assert not [*layout_verdicts("scan_layouts", results[1:])]
 
 
 def test_a_backward_pass_with_its_own_time_is_judged_by_that():

@@ -1,14 +1,21 @@
 """The form in which a family lists its timed calls."""
 
+import functools
+import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor
 
 from gradops._core.cases import Draw, Function, Inputs
 from gradops._core.tolerance import CONTRACT, Tolerance
+
+# The tiles were tuned on other layouts than this seed's.
+SWEEP_SEED, SWEEP_LAYOUTS, SWEEP_ELEMENTS = 1, 48, 1 << 26
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,43 @@ def tiny_call(
 ) -> Benchmark:
     """A call so small that its time is the host's."""
     return Benchmark(name, "tiny call, 8 x 128", function, inputs, CALL_COST)
+
+
+def in_pytorch(expression: Function) -> list[Peer]:
+    """The expression as it is, and on a GPU also compiled."""
+
+    @functools.cache
+    def compiled() -> Function:
+        torch.compiler.reset()  # past its limit of recompilations a function would run eagerly
+        return torch.compile(expression, dynamic=False)
+
+    return [
+        Peer("eager PyTorch", expression),
+        Peer("torch.compile", lambda *inputs: compiled()(*inputs), devices=("cuda",), as_graph=True),
+    ]
+
+
+def layout_sweep(name: str, function: Function, longest: int, *peers: Peer) -> list[Benchmark]:
+    """The forward pass along the middle of random shapes."""
+
+    def swept(shape: tuple[int, int, int], dtype: torch.dtype) -> Benchmark:
+        case = f"{' x '.join(f'{size:,}' for size in shape)}, {str(dtype).removeprefix('torch.')}"
+        return Benchmark(
+            name, case, function, lambda draw: [draw.normal(*shape).to(dtype)], COPY_KERNEL, peers, brief=True
+        )
+
+    return [swept(*layout) for layout in islice(_random_layouts(longest), SWEEP_LAYOUTS)]
+
+
+def _random_layouts(longest: int) -> Iterator[tuple[tuple[int, int, int], torch.dtype]]:
+    """Items x length x width. Lengths and widths are log-uniform, and half of the widths are 1."""
+    uniform = random.Random(SWEEP_SEED).uniform
+    while True:
+        length, width = round(2 ** uniform(3, math.log2(longest))), round(2 ** uniform(1, math.log2(2000)))
+        width = width if uniform(0, 1) < 0.5 else 1
+        dtype = torch.float32 if uniform(0, 1) < 0.5 else torch.bfloat16
+        if items := SWEEP_ELEMENTS // (length * width):
+            yield (items, length, width), dtype
 
 
 def higher_derivatives(name: str, case: str, function: Function, inputs: Inputs) -> Iterator[Benchmark]:

@@ -83,6 +83,7 @@ def measure(benchmark: Benchmark, device: torch.device) -> Result:
             contenders[OURS]["backward_graph"] = backward_as_graph(forward)
     for peer in benchmark.peers:
         if device.type in peer.devices and (passes := _try_peer(peer, inputs, out, grad, result)):
+            passes = {"forward": passes["forward"]} if benchmark.brief else passes
             contenders[peer.name] = passes | (
                 _with_less_host_time(passes) if has_graphs and peer.as_graph else {}
             )

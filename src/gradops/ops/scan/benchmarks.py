@@ -1,22 +1,22 @@
 """Timed calls of the scans."""
 
 import math
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import torch
 from torch import Tensor
 
 from gradops._core.benchmarks import (
     COPY_KERNEL,
+    SWEEP_ELEMENTS,
     Benchmark,
     Limit,
     Peer,
     copy_kernel,
     higher_derivatives,
+    layout_sweep,
     tiny_call,
 )
 from gradops._core.cases import Draw
@@ -24,8 +24,6 @@ from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan, vtrace
 from gradops.ops.scan.filters import benchmarks as filters
 
 DISCOUNT, LAMBDA = 0.99, 0.95
-# The tiles were tuned on other layouts than this seed's.
-SWEEP_SEED, SWEEP_LAYOUTS, SWEEP_ELEMENTS = 1, 48, 1 << 26
 
 _ADDITION = Limit("gates + x", lambda gates, x: partial(torch.add, gates, x), as_graph=True)  # the same bytes
 
@@ -81,30 +79,6 @@ def _constant_discount(shape: tuple[int, int], dim: int, dtype: torch.dtype) -> 
 
 def _time_major(length: int, width: int) -> Benchmark:
     return replace(_constant_discount((length, width), 0, torch.float32), peers=())
-
-
-def random_layouts(seed: int) -> Iterator[tuple[tuple[int, int, int], torch.dtype]]:
-    """Items x steps x lanes. Lengths and widths are log-uniform, and half of the widths are 1."""
-    uniform = random.Random(seed).uniform
-    while True:
-        length, width = round(2 ** uniform(3, 20)), round(2 ** uniform(1, math.log2(2000)))
-        width, dtype = (
-            width if uniform(0, 1) < 0.5 else 1,
-            torch.float32 if uniform(0, 1) < 0.5 else torch.bfloat16,
-        )
-        if items := SWEEP_ELEMENTS // (length * width):
-            yield (items, length, width), dtype
-
-
-def _swept(shape: tuple[int, int, int], dtype: torch.dtype) -> Benchmark:
-    return Benchmark(
-        "scan_layouts",
-        f"{' x '.join(f'{size:,}' for size in shape)}, {str(dtype).removeprefix('torch.')}",
-        partial(discounted_cumsum, discount=DISCOUNT, dim=1),
-        lambda draw: [draw.normal(*shape).to(dtype)],
-        COPY_KERNEL,
-        brief=True,
-    )
 
 
 def _gates_and_signal(shape: tuple[int, ...], draw: Draw) -> list[Tensor]:
@@ -174,7 +148,7 @@ _TORCHRL = [
 BENCHMARKS = [
     *[_constant_discount(*layout, dtype) for dtype in (torch.float32, torch.bfloat16) for layout in _LAYOUTS],
     *[_time_major(SWEEP_ELEMENTS // width, width) for width in (3, 8, 16, 31)],
-    *[_swept(*layout) for layout in islice(random_layouts(SWEEP_SEED), SWEEP_LAYOUTS)],
+    *layout_sweep("scan_layouts", partial(discounted_cumsum, discount=DISCOUNT, dim=1), longest=1 << 20),
     *[
         _gate_for_each_step(each, -1, _label(each, -1))
         for each in ((131_072, 1024), (32_768, 4096), (2048, 65_536))

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from gradops.kit.cpu import Array, TaskKernel, filling_rows, for_each_row, inlined, summing
 from gradops.ops.softmax.cpu.scores import as_scores, exponent_of, fill_scores, sign_and_factor
-from gradops.ops.softmax.entmax.reference import LEAST_BETA, SOLVED_WITHIN
-from gradops.ops.threshold.cpu import narrowed
+from gradops.ops.softmax.entmax.reference import LEAST_BETA, SNAPPED_EACH, SNAPPED_IN_ALL, SOLVED_WITHIN
+from gradops.ops.threshold_cpu import narrowed
 from gradops.ops.vector_math import exp, log1p
 
 
@@ -61,19 +61,20 @@ def _entmax_rows(
         guess, lower, upper, is_open = narrowed(guess, lower, upper, solution, attempt)
         attempt += 1
     step = total / slope * excess / beta
-    _to_probabilities(exponents, beta / guess, beta, real(step), real(1 / (total + step * (total - slope))))
+    inverse, edge = 1 / (total + step * (total - slope)), min(SNAPPED_IN_ALL / slope, SNAPPED_EACH) * epsilon
+    _to_probabilities(exponents, beta / guess, beta, real(step), real(edge), real(inverse))
 
 
 @inlined
 def _weight_and_slope(exponent: Any, rate: Any, beta: Any) -> tuple[Any, Any]:
     zero, one = type(rate)(0), type(rate)(1)
-    base = one + exponent * rate
+    base = type(rate)(1.0 + np.float64(exponent) * rate)  # rounded once, so that every sweep gets the same
     if beta == 1:
         slope = one
     elif beta == 0.5:
         slope = base
     else:
-        slope = exp(log1p(exponent * rate) * (one / beta - one))
+        slope = exp(log1p(max(exponent * rate, np.finfo(rate).eps - one)) * (one / beta - one))
     return (zero, zero) if base <= 0 else (slope * base, slope)
 
 
@@ -87,12 +88,12 @@ def _totals(exponents: Array, rate: Any, beta: Any) -> tuple[float, float]:
 
 
 @inlined
-def _to_probabilities(exponents: Array, rate: Any, beta: Any, step: Any, inverse: Any) -> None:
+def _to_probabilities(exponents: Array, rate: Any, beta: Any, step: Any, edge: Any, inverse: Any) -> None:
     """The last step is too small for the threshold's type, so each weight takes it along its own slope."""
     zero = exponents.dtype.type(0)
     for column in range(len(exponents)):
         weight, slope = _weight_and_slope(exponents[column], rate, beta)
         moved = weight + step * (weight - slope)
         exponents[column] = (
-            zero if exponents[column] == -math.inf else (zero if moved < 0 else moved) * inverse
+            zero if exponents[column] == -math.inf else (zero if moved <= edge * slope else moved) * inverse
         )

@@ -15,14 +15,15 @@ from triton.language.extra import libdevice
 
 from gradops.kit import at_least_float32
 from gradops.kit.gpu import Layout, contiguous, layout_of, plan
-from gradops.ops.softmax.entmax.reference import LEAST_BETA, SOLVED_WITHIN
+from gradops.ops.softmax.entmax import reference
 from gradops.ops.softmax.gpu import sweeps, tiles
 from gradops.ops.softmax.gpu.launch import Run, Work, row_launch
 from gradops.ops.softmax.gpu.rows import rows_of
 from gradops.ops.softmax.gpu.scores import Scores, exponents, is_positive, load_scores, scored_part
-from gradops.ops.threshold.gpu import Bracket, narrowed
+from gradops.ops.threshold_gpu import Bracket, narrowed
 
-_LEAST_BETA, _SOLVED_WITHIN = tl.constexpr(LEAST_BETA), tl.constexpr(SOLVED_WITHIN)
+_LEAST_BETA, _SOLVED_WITHIN = tl.constexpr(reference.LEAST_BETA), tl.constexpr(reference.SOLVED_WITHIN)
+_SNAPPED_IN_ALL, _SNAPPED_EACH = tl.constexpr(reference.SNAPPED_IN_ALL), tl.constexpr(reference.SNAPPED_EACH)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +105,9 @@ def search_rows(
 
     # The last step is too small for the threshold's type, so each weight takes it along its own slope.
     step = total / slope * excess / beta
-    source, row = _Source(scores, peak, beta, bracket.guess), (step, 1 / (total + step * (total - slope)))
+    edge = tl.minimum(_SNAPPED_IN_ALL / slope, _SNAPPED_EACH) * TILING.FORM.EPSILON
+    source = _Source(scores, peak, beta, bracket.guess)
+    row = step, edge, 1 / (total + step * (total - slope))
     sweeps.write(_load, _values, source, held, row, out_ptr, strides.out, part, TILING)
 
 
@@ -126,14 +129,15 @@ def _load(source: _Source, tile: tiles.Tile, TILING: tl.constexpr) -> tl.tuple:
 @triton.jit
 def _terms(source: _Source, cells: tl.tuple, peak: tl.tensor, TILING: tl.constexpr) -> tl.tuple:
     """The weights and their slopes."""
-    below = cells[0] * (source.beta / source.threshold)
-    base = tl.maximum(below + 1, 0, tl.PropagateNan.ALL)
+    rate = source.beta / source.threshold
+    base = tl.maximum(tl.fma(cells[0], rate, tl.full((), 1, rate.dtype)), 0, tl.PropagateNan.ALL)
     if TILING.FORM.ALPHA == 2:
         return base, tl.where(base > 0, 1, 0).to(base.dtype)
     elif TILING.FORM.ALPHA == 1.5:
         return base * base, base
     else:
-        slopes = tl.where(base > 0, tl.exp(libdevice.log1p(below) * (1 / source.beta - 1)), 0)
+        logs = libdevice.log1p(tl.maximum(cells[0] * rate, tl.full((), TILING.FORM.EPSILON - 1, rate.dtype)))
+        slopes = tl.where(base > 0, tl.exp(logs * (1 / source.beta - 1)), 0)
         return slopes * base, slopes
 
 
@@ -159,6 +163,7 @@ def _solution(guess: tl.tensor, ratio: tl.tensor, excess: tl.tensor, TILING: tl.
 def _values(
     source: _Source, tile: tiles.Tile, cells: tl.tuple, row: tl.tuple, TILING: tl.constexpr
 ) -> tl.tensor:
-    step, inverse = row
+    step, edge, inverse = row
     weights, slopes = _terms(source, cells, source.peak, TILING)
-    return tl.where(cells[0] == -math.inf, 0, tl.maximum(weights + step * (weights - slopes), 0) * inverse)
+    moved = weights + step * (weights - slopes)
+    return tl.where((cells[0] == -math.inf) | (moved <= edge * slopes), 0, moved * inverse)

@@ -38,5 +38,5 @@ ENTMAX = Info(
         Refusal(ValueError, "alpha must have size 1 along dim -1", alpha=torch.ones(3, 4)),
         Refusal(ValueError, "causal needs dim=-1", causal=True, dim=0),
     ],
-    shardings={"abq.,a.q.,.b..,a,.b..->abq.": heads},
+    shardings={"abq.,a.q.,a,.b..,.b..->abq.": heads},
 )

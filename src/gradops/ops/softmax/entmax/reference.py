@@ -21,8 +21,11 @@ from gradops.ops.softmax.reference import exponents_of, kept_entries, kept_score
 LEAST_BETA = 2.0**-60
 # A kernel's search ends once u W^β is so many of the type's epsilons from 1.
 SOLVED_WITHIN = 8
+# An entry within rounding of the support's edge lies outside, as one exactly on it does. Over a whole row,
+# that drops at most so many epsilons, and for one entry at most the second number.
+SNAPPED_IN_ALL, SNAPPED_EACH = 256, 4
 
-_HALVINGS = 44
+_HALVINGS = 40
 _SERIES_BELOW, _SERIES_TERMS = 0.01, 9
 
 
@@ -49,13 +52,13 @@ def entmax(
     spoilers = torch.where(is_nan, math.nan, 0) * torch.where(is_nan, gaps + beta, 0)
     gaps, beta = torch.where(counted, gaps, 0), torch.where(is_spoiled, 1, beta)
 
-    def weights_at(threshold: Tensor, gaps: Tensor, beta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def weights_at(threshold: Tensor, gaps: Tensor, beta: Tensor) -> tuple[Tensor, ...]:
         """And their total and that of their slopes, which are 1 for a row with none."""
-        is_active = counted & (beta * gaps < threshold)
+        is_active = counted & (beta * gaps < threshold * (1 - SNAPPED_EACH * torch.finfo(dtype).eps))
         reach = torch.where(is_active, gaps, 0) / threshold
         weights = torch.where(is_active, (-reach * _log_ratio(beta * reach)).exp(), 0)
         totals = [each.sum(dim, keepdim=True) for each in (weights, weights / (1 - beta * reach))]
-        return weights, *[torch.where(each > 0, each, 1) for each in totals]  # type: ignore[return-value]
+        return weights, *[torch.where(each > 0, each, 1) for each in totals]
 
     threshold, step = torch.ones_like(is_spoiled, dtype=dtype), beta.detach() * math.log(2.0**64)
     for _ in range(_HALVINGS):  # of its logarithm, from above
@@ -63,7 +66,7 @@ def entmax(
         lower = threshold * (-step).exp()
         total = weights_at(lower, gaps.detach(), beta.detach())[1]
         threshold = torch.where(lower * total ** beta.detach() >= 1, lower, threshold)
-    for _ in range(2):  # each doubles the digits, and the order of the derivatives that are right
+    for _ in range(3):  # each doubles the digits, and the order of the derivatives that are right
         _, total, slope = weights_at(threshold, gaps, beta)
         threshold = threshold - total / slope * (threshold - total**-beta)
     weights, total, _ = weights_at(threshold, gaps, beta)

@@ -19,6 +19,13 @@ def saves(call: Saved) -> dict[str, bool]:
 
 
 def derivative(jacobian: Jacobian, saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    found = _gradients(jacobian, saved, grad)
+    if "bias" in found and saved.shapes["bias"][saved.dim] == 1:  # the sum would leave only its rounding
+        found["bias"] = grad.new_zeros(saved.shapes["bias"])
+    return found
+
+
+def _gradients(jacobian: Jacobian, saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     learned = [name for name in ("scales", "alphas") if name in saved.wanted]
     can_undo_scale = saved.scales is None and _LEAST_UNDONE_SCALE <= abs(saved.scale) <= 1
     if len(learned) > 1 or ("bias" in saved.wanted and not can_undo_scale) or _is_watched(grad, saved.out):

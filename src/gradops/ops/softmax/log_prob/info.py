@@ -70,5 +70,6 @@ ENTROPY = Info(
     full=varied(samples.full, causal=...),
     others=[samples.middle],
     large=[samples.long_rows, samples.long_columns],
+    refusals=[Refusal(ValueError, "scale must have size 1 along dim -1", scale=torch.ones(3, 4))],
     shardings={"ab.,a..,a..->ab": lambda draw: samples.scaled(draw, 4, 5)},
 )

@@ -24,28 +24,29 @@ _IGNORED = -1
 def joining_shards(
     function: Callable[..., Any], call: dict[str, Any], labels: Mapping[str, Any], out: Any
 ) -> Any:
-    x, dim = call["x"], call["dim"] % call["x"].ndim
-    shard, shards = _place_along(x, dim)
-    if shards == 1:
+    x, mask, dim = call["x"], call["mask"], call["dim"] % call["x"].ndim
+    if not (axes := _axes_along(x, dim)):
         return kit.on_shards(function, call, labels, out)
-    length, ignore_index, dtypes = x.shape[dim], call.get("ignore_index"), []
+    shard, shards = 0, 1
+    for axis in axes:
+        size = x.device_mesh.size(axis)
+        shard, shards = shard * size + x.device_mesh.get_local_rank(axis), shards * size
+    length, ignore_index, dtypes = x.shape[dim], call.get("ignore_index", _IGNORED), []
 
     def send(x: Tensor, columns: Tensor, index: Any, mask: Any, lengths: Any, scale: Any) -> Tensor:
         """As (..., shards, 5), with zeros for the other shards, so that the ranks' sum holds them all."""
-        first, own, chosen = columns[:1].sum(), x.shape[dim], None
-        lengths = None if lengths is None else kit.as_index(x, "lengths", lengths).clamp(min=0) - first
+        first, chosen, is_own = columns[:1].sum(), None, False
+        if lengths is not None:
+            lengths = kit.as_index(x, "lengths", lengths).long().clamp(min=0) - first
         if index is not None:
-            index = kit.as_index(x, "index", index).long()
-            if index.is_cpu and not torch.compiler.is_compiling():
-                require_in_range(index, length, ignore_index)
-            is_own = (index >= first) & (index < first + own) & (index != ignore_index)
-            chosen = torch.where((index == ignore_index) | (own == 0), _IGNORED, (index - first) * is_own)
+            chosen, is_own = _within(
+                kit.as_index(x, "index", index).long(), first, len(columns), length, ignore_index
+            )
         numbers, dtype = numbers_of(x, chosen, mask, lengths, scale, dim, _IGNORED)
         dtypes.append(dtype)
-        owns = torch.zeros_like(numbers.entropy) + (0 if index is None else is_own)
-        log_prob, peak = torch.where(owns > 0, numbers.log_prob, 0), numbers.summary.detach()[..., PEAK]
-        sent = torch.stack([owns, log_prob, numbers.entropy, numbers.log_total, peak], -1)
-        return torch.nn.functional.pad(sent.unsqueeze(-2), (0, 0, shard, shards - 1 - shard))
+        owns, peak = torch.zeros_like(numbers.entropy) + is_own, numbers.summary.detach()[..., PEAK]
+        sent = owns, torch.where(owns > 0, numbers.log_prob, 0), numbers.entropy, numbers.log_total, peak
+        return torch.nn.functional.pad(torch.stack(sent, -1).unsqueeze(-2), (0, 0, shard, shards - 1 - shard))
 
     def join(sent: Tensor, index: Any, scale: Any) -> Any:
         owns, log_probs, entropies, log_totals, peaks = sent.unbind(-1)
@@ -61,23 +62,37 @@ def joining_shards(
         log_prob = torch.where(within == -math.inf, -math.inf, within + among.log_prob).to(dtypes[0])
         return (log_prob, entropy) if call["return_entropy"] else log_prob
 
-    rules = dict(labels) | {"x": range(x.ndim), "columns": [dim]}
-    if "mask" in rules:
-        rules["mask"] = range(x.ndim) if call["mask"].ndim == x.ndim else [dim]
-    parts = {name: call.get(name) for name in ("x", "index", "mask", "lengths", "scale")}
-    sent = kit.on_shards(send, parts | {"columns": torch.arange(length, device=x.device)}, rules, out)
-    rules = {"sent": out} | {name: labels[name] for name in ("index", "scale") if name in labels}
-    return kit.on_shards(join, {"sent": sent, "index": parts["index"], "scale": parts["scale"]}, rules, out)
+    rules = {**labels, "x": range(x.ndim), "columns": [dim]}
+    if mask is not None and mask.ndim:
+        rules["mask"] = range(x.ndim) if mask.ndim == x.ndim else [dim]
+        if any(axis not in axes for axis in _axes_along(mask, min(dim, mask.ndim - 1))):
+            mask = mask.full_tensor()  # or x would be cut further, to match it
+    parts = {"index": call.get("index"), "scale": call["scale"]}
+    cells = {
+        "x": x,
+        "columns": torch.arange(length, device=x.device),
+        "mask": mask,
+        "lengths": call["lengths"],
+    }
+    sent = kit.on_shards(send, cells | parts, rules, out)
+    rules = {"sent": out} | {name: labels[name] for name in parts if name in labels}
+    return kit.on_shards(join, {"sent": sent} | parts, rules, out)
 
 
-def _place_along(x: Any, dim: int) -> tuple[int, int]:
-    """Which of how many shards along the dimension this rank holds."""
-    shard, shards = 0, 1
-    for axis, placement in enumerate(getattr(x, "placements", ())):
-        if placement.is_shard(dim) and type(placement).__name__ == "Shard":
-            size = x.device_mesh.size(axis)
-            shard, shards = shard * size + x.device_mesh.get_local_rank(axis), shards * size
-    return shard, shards
+def _axes_along(tensor: Tensor, dim: int) -> list[int]:
+    """The axes of the mesh that cut this dimension into runs."""
+    from torch.distributed.tensor import Shard
+
+    placements = getattr(tensor, "placements", ())
+    return [axis for axis, each in enumerate(placements) if type(each) is Shard and each.dim == dim]
+
+
+def _within(index: Tensor, first: Tensor, count: int, length: int, ignore_index: int) -> tuple[Tensor, Any]:
+    """An index that is valid in a shard of so many columns, and whether it is the row's own."""
+    if index.is_cpu and not torch.compiler.is_compiling():
+        require_in_range(index, length, ignore_index)
+    is_own = (index >= first) & (index < first + count) & (index != ignore_index)
+    return torch.where((index == ignore_index) | (count == 0), _IGNORED, (index - first) * is_own), is_own
 
 
 def _logits_of_shards(log_totals: Tensor, peaks: Tensor, scale: Any, dim: int) -> Tensor:

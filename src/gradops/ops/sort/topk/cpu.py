@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradops._core.arrays import Array, as_rows, filling_rows, for_each_row, shared_rows
 from gradops._core.cpu import TaskKernel, inlined, summing
-from gradops.ops.threshold.cpu import narrowed
+from gradops.ops.threshold_cpu import narrowed
 
 # The bits of float64's infinity, and its sign bit.
 INFINITY, SIGN = 0x7FF << 52, -(1 << 63)

@@ -2,7 +2,7 @@
 
 First the pivot, which is the entry in a given place, is found bit by bit, by counting the scores that reach
 a probe. Measured from there in strengths, the threshold is a number between 0 and 1. Newton's method finds
-it, in `ops/threshold`. For a piecewise linear sum a step is exact once it starts on the right piece.
+it, in `ops/threshold.py`. For a piecewise linear sum a step is exact once it starts on the right piece.
 """
 
 import math

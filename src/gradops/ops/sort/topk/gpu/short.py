@@ -5,7 +5,7 @@ import triton.language as tl
 
 from gradops.ops.sort.topk.gpu import search, tiles, weights
 from gradops.ops.sort.topk.gpu.search import ones_at, quotient, row_sums
-from gradops.ops.threshold.gpu import narrowed
+from gradops.ops.threshold_gpu import narrowed
 
 
 @triton.jit

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from gradops.ops.sort.topk.gpu import search, tiles, weights
 from gradops.ops.sort.topk.gpu.tiles import Part, Source, lane_sums
-from gradops.ops.threshold.gpu import Bracket, narrowed
+from gradops.ops.threshold_gpu import Bracket, narrowed
 
 DIGIT_BITS = tl.constexpr(4)
 PROBES = tl.constexpr(1 << DIGIT_BITS.value)

@@ -7,7 +7,7 @@ import triton.language as tl
 
 from gradops.ops.sort.topk.gpu.search import ones_at
 from gradops.ops.sort.topk.gpu.tiles import Part, rows_of
-from gradops.ops.threshold.gpu import Bracket
+from gradops.ops.threshold_gpu import Bracket
 
 
 @triton.jit
