@@ -61,16 +61,25 @@ def assert_the_bits_stay(monkeypatch, function, inputs):
 SOFTMAXES = {
     "causal": lambda x, mask, scale: gradops.masked_softmax(x, causal=True),
     "logarithms": lambda x, mask, scale: gradops.masked_log_softmax(x, mask, scale=scale, fill_value=0),
+    "entmax": lambda x, mask, scale: gradops.masked_entmax(x, causal=True),
+    "entropy": lambda x, mask, scale: gradops.masked_entropy(x, mask),
 }
 
 
 @pytest.mark.parametrize("softmax", SOFTMAXES.values(), ids=SOFTMAXES)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("length", [57, 64, 101, 197, 198, 300, 384, 401, 577])
+@pytest.mark.parametrize("length", [37, 101, 198, 384, 577])
 def test_a_softmax_keeps_its_bits_when_its_shape_lasts(gpu, monkeypatch, softmax, dtype, length):
     draw = Draw(gpu, dtype)
     x, mask = 3 * draw.normal(7, 4, length, length), draw.flags(7, 1, 1, length)
     assert_the_bits_stay(monkeypatch, softmax, [x, mask, draw.uniform(1, 4, 1, 1, low=0.5)])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(9000, 11, 1), (70, 4559, 1), (30, 103, 37), (30, 300, 6)], ids=str)
+def test_a_softmax_keeps_its_bits_when_its_tile_is_trimmed(gpu, monkeypatch, dtype, shape):
+    x = 3 * Draw(gpu, dtype).normal(*shape)
+    assert_the_bits_stay(monkeypatch, lambda x: gradops.masked_softmax(x, dim=1), [x])
 
 
 @for_each([INFOS[name] for name in ("soft_rank", "soft_sort", "isotonic_regression")])

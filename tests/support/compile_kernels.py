@@ -32,8 +32,8 @@ def variant_of(kernel, arguments, dtype, options):
     constants = arguments | (vars(bundle) if bundle else {})
     flags = [value for name, value in constants.items() if name == "MODE" or isinstance(value, bool)]
     is_wide_sort = "sort" in kernel.fn.__module__ and arguments.get("COLUMNS", 0) > 128
-    is_shared_softmax = constants.get("THREADS", 0) > 0
-    return kernel, is_wide_sort, is_shared_softmax, *flags, *[value is None for value in arguments.values()]
+    sweep = constants.get("FORM"), constants.get("STAGE")
+    return kernel, is_wide_sort, *sweep, *flags, *[value is None for value in arguments.values()]
 
 
 def assert_waits_on_memory(compiled):

@@ -29,8 +29,8 @@ def two_to_the(rounded: Any) -> Any:
 @inlined
 def polynomial(coefficients: Any, x: Any) -> Any:
     """The highest power's coefficient comes first."""
-    total = np.float32(0)
-    for coefficient in coefficients:
+    total = np.float32(coefficients[0])
+    for coefficient in coefficients[1:]:
         total = total * x + coefficient
     return total
 

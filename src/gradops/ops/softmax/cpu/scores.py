@@ -10,6 +10,9 @@ from torch import Tensor
 from gradops.kit.cpu import Array, as_rows, for_each_row, inlined, shared_rows
 from gradops.ops.softmax.reference import places_of_queries
 
+# So many terms are summed in x's type, and their sums in float64.
+RUN = 256
+
 
 def spans_of(
     x: Tensor, lengths: Tensor | None, dim: int, causal: bool = False, window: int | None = None

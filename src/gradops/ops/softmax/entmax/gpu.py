@@ -17,9 +17,10 @@ from gradops.kit import at_least_float32
 from gradops.kit.gpu import Layout, contiguous, layout_of, plan
 from gradops.ops.softmax.entmax import reference
 from gradops.ops.softmax.gpu import sweeps, tiles
-from gradops.ops.softmax.gpu.launch import Run, Work, row_launch
+from gradops.ops.softmax.gpu.launch import Run, row_launch
 from gradops.ops.softmax.gpu.rows import rows_of
 from gradops.ops.softmax.gpu.scores import Scores, exponents, is_positive, load_scores, scored_part
+from gradops.ops.softmax.gpu.tile_sizes import Work
 from gradops.ops.threshold_gpu import Bracket, narrowed
 
 _LEAST_BETA, _SOLVED_WITHIN = tl.constexpr(reference.LEAST_BETA), tl.constexpr(reference.SOLVED_WITHIN)
@@ -105,7 +106,7 @@ def search_rows(
 
     # The last step is too small for the threshold's type, so each weight takes it along its own slope.
     step = total / slope * excess / beta
-    edge = tl.minimum(_SNAPPED_IN_ALL / slope, _SNAPPED_EACH) * TILING.FORM.EPSILON
+    edge = tl.minimum(1 / slope * _SNAPPED_IN_ALL, _SNAPPED_EACH) * TILING.FORM.EPSILON
     source = _Source(scores, peak, beta, bracket.guess)
     row = step, edge, 1 / (total + step * (total - slope))
     sweeps.write(_load, _values, source, held, row, out_ptr, strides.out, part, TILING)

@@ -11,9 +11,10 @@ from gradops.kit import at_least_float32
 from gradops.kit.gpu import Layout, contiguous, layout_of, plan
 from gradops.ops.softmax.fill import fill_arguments
 from gradops.ops.softmax.gpu import forward
-from gradops.ops.softmax.gpu.launch import Run, Work, row_launch
+from gradops.ops.softmax.gpu.launch import Run, row_launch
 from gradops.ops.softmax.gpu.rows import rows_of
 from gradops.ops.softmax.gpu.scores import is_positive
+from gradops.ops.softmax.gpu.tile_sizes import Work
 
 
 def softmax(

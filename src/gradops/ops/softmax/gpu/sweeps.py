@@ -23,9 +23,12 @@ from gradops.ops.softmax.gpu.tiles import Part, Strides
 
 @triton.jit
 def held_cells(LOAD: tl.constexpr, source: tl.tuple, part: Part, TILING: tl.constexpr) -> tl.tuple:
-    """Of the first tile, and of the edges. The compiler drops the loads that go unused."""
-    edges = LOAD(source, tiles.edge_tile(part, TILING), TILING)  # first, since the last load sets the layout
-    return LOAD(source, tiles.body_tile(part, _start(part), TILING), TILING), edges
+    """Of the first tile, and of any edges. The compiler drops the loads that go unused."""
+    if TILING.EDGE > 1:
+        edges = LOAD(source, tiles.edge_tile(part, TILING), TILING)  # first: the last load sets the layout
+        return LOAD(source, tiles.body_tile(part, _start(part), TILING), TILING), edges
+    else:
+        return (LOAD(source, tiles.body_tile(part, _start(part), TILING), TILING),)
 
 
 @triton.jit
@@ -51,19 +54,14 @@ def add_up(
     TILING: tl.constexpr,
 ) -> tl.tuple:
     """Each row's peak and sums. In the stage "summarise" they are only the segment's, and are stored."""
-    if TILING.STAGE == "finish" and TILING.SEGMENTS == 0:
+    if TILING.STAGE == "write":
         peak, sums = tl.load(_summaries(summaries_ptr, 0, part.extent.summaries, part, TILING)), ()
         for which in tl.static_range(tl.constexpr(TILING.SUMS)):
             sums += (tl.load(_summaries(summaries_ptr, 1 + which, part.extent.summaries, part, TILING)),)
-    elif TILING.STAGE == "finish" or TILING.STAGE == "merge":
+    elif TILING.STAGE == "merge":
         peak, sums = _from_summaries(MOVED, source, summaries_ptr, part, TILING)
     elif TILING.ONE_TILE:
-        peak = highest(held[0][0], TILING)
-        if TILING.EDGED:
-            peak = _higher(peak, highest(held[1][0], TILING))
-        sums = row_sums(TERMS(source, held[0], peak, TILING), TILING)
-        if TILING.EDGED:
-            sums = _added(sums, row_sums(TERMS(source, held[1], peak, TILING), TILING))
+        peak, sums = _in_one_tile(TERMS, source, held, TILING)
     else:
         peak, sums = _tile_by_tile(LOAD, TERMS, MOVED, source, held, part, TILING)
     if not TILING.IS_LAST:
@@ -72,6 +70,17 @@ def add_up(
         for which in tl.static_range(len(sums)):
             tl.store(_summaries(summaries_ptr, 1 + which, line, part, TILING), sums[which])
     return peak, sums
+
+
+@triton.jit
+def _in_one_tile(TERMS: tl.constexpr, source: tl.tuple, held: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    """A thread joins its cell of the edges to one of its vectors, before the threads compare and add."""
+    peaks = _vector_peaks(held[0][0], TILING)
+    peak = highest(_higher(peaks, held[1][0]) if TILING.EDGE > 1 else peaks, TILING)
+    sums = _vector_sums(TERMS(source, held[0], peak, TILING), TILING)
+    return peak, row_sums(
+        _added(sums, TERMS(source, held[1], peak, TILING)) if TILING.EDGE > 1 else sums, TILING
+    )
 
 
 @triton.jit
@@ -86,7 +95,7 @@ def _tile_by_tile(
 ) -> tl.tuple:
     peak = tl.full(part.real.shape, -math.inf, TILING.FLOAT)
     sums = [tl.zeros_like(peak) for _ in TERMS(source, held[0], peak, TILING)]
-    if TILING.EDGED:
+    if TILING.EDGE > 1:
         peak, sums = _with_cells(TERMS, MOVED, source, held[1], peak, sums, TILING)
     start, stop = _start(part), tl.minimum(_stop(part, TILING), tl.max(tl.minimum(part.end, part.body)))
     if TILING.WINDOWED:
@@ -149,18 +158,24 @@ def _higher(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _vector_peaks(tile: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    return tl.reduce(tile, 2, _higher, keep_dims=True) if tile.shape[2] > TILING.INNER else tile
+
+
+@triton.jit
 def highest(tile: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    """NaN if any cell is."""
-    if TILING.DEPTH > 1:
-        tile = tl.reduce(tile, 2, _higher, keep_dims=True)
-    return tl.reduce(tile, 1, _higher, keep_dims=True)
+    """Of each row. It is NaN if any cell is."""
+    return tl.reduce(_vector_peaks(tile, TILING), 1, _higher, keep_dims=True)
+
+
+@triton.jit
+def _vector_sums(terms: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
+    return [tl.sum(each, 2, keep_dims=True) if each.shape[2] > TILING.INNER else each for each in terms]
 
 
 @triton.jit
 def row_sums(terms: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
-    if TILING.DEPTH > 1:
-        terms = [tl.sum(each, 2, keep_dims=True) for each in terms]
-    return [tl.sum(each, 1, keep_dims=True) for each in terms]
+    return [tl.sum(each, 1, keep_dims=True) for each in _vector_sums(terms, TILING)]
 
 
 @triton.jit
@@ -193,6 +208,6 @@ def write(
             tile = tiles.body_tile(part, _start(part) + (count - 1 - done) * TILING.COLUMNS, TILING)
             cells = LOAD(source, tile, AGAIN)
             tiles.store(ptr, strides, tile, VALUES(source, tile, cells, row, TILING), AGAIN)
-    if TILING.EDGED:
+    if TILING.EDGE > 1:
         edges = tiles.edge_tile(part, TILING)
         tiles.store(ptr, strides, edges, VALUES(source, edges, held[1], row, TILING), TILING)

@@ -35,6 +35,7 @@ class Extent(NamedTuple):
     """A segment's length."""
     segments: int
     summaries: int
+    """How many segments the rows had when they were summarised."""
     first_place: int
     """The key at which the first query stands."""
     window: int
@@ -62,6 +63,8 @@ class Tile(NamedTuple):
     first: tl.tensor
     columns: tl.tensor
     """Counted from the first."""
+    is_used: tl.tensor
+    """Where the compiler can tell that it is false, it drops the cell."""
     exists: tl.tensor
     wanted: tl.tensor
     """The vectors that hold a kept cell."""
@@ -72,7 +75,7 @@ class Tile(NamedTuple):
 def own_part(extent: Extent, strides: tl.tuple, TILING: tl.constexpr) -> Part:
     """`strides` has each operand's, by name. Those of `queries` count the queries, if they matter."""
     program = tl.program_id(0)
-    if TILING.STAGE == "finish":  # what the first launch read last is still in the cache
+    if TILING.STAGE == "write":  # what the first launch read last is still in the cache
         program = tl.num_programs(0) - 1 - program
     across, segment, outer_block = program % extent.blocks_across, 0, program // extent.blocks_across
     if TILING.SPLIT:
@@ -82,7 +85,7 @@ def own_part(extent: Extent, strides: tl.tuple, TILING: tl.constexpr) -> Part:
     real = (outer < extent.outer_count) & (_vector_starts(inner, TILING.ACROSS) < extent.width)
 
     head = tl.zeros_like(outer)
-    if TILING.EDGED:
+    if TILING.EDGE > 1:
         head = (-offset_of(outer, extent.sizes, strides[0].outer) & (TILING.EDGE - 1)).to(TILING.INDEX)
     begin, end = -head, extent.length - head
     if TILING.CAUSAL or TILING.WINDOWED:
@@ -116,33 +119,33 @@ def body_tile(part: Part, first: tl.tensor, TILING: tl.constexpr) -> Tile:
     first = round_down(first, TILING.ALONG)
     steps = tl.arange(0, TILING.COLUMNS // TILING.DEPTH).to(TILING.INDEX)[None, :, None] * TILING.DEPTH
     columns, starts = steps + tl.arange(0, TILING.DEPTH), _vector_starts(steps, TILING.ALONG)
-    if TILING.LANES > 0:
-        first, columns = first + (columns & (TILING.LANES - 1)), columns & -TILING.LANES
+    if TILING.INNER > 1:
+        # A thread's own column goes into the first. Its steps are then constants, and take no registers.
+        first, columns = first + (columns & (TILING.THREADS_A_ROW - 1)), columns & -TILING.THREADS_A_ROW
         starts = columns
     exists = part.real & (starts < part.body - first)
     wanted, kept = part.real & (starts < tl.minimum(part.end, part.body) - first), columns < part.end - first
-    if TILING.USED < TILING.COLUMNS:
-        exists &= starts < TILING.USED
-        wanted &= starts < TILING.USED
     if TILING.WINDOWED:
         wanted &= starts > part.begin - first - TILING.ALONG
         kept &= columns >= part.begin - first
-    return Tile(part, first, columns, exists, wanted, kept)
+    is_used = starts < TILING.USED
+    return Tile(part, first, columns, is_used, exists & is_used, wanted & is_used, kept)
 
 
 @triton.jit
 def edge_tile(part: Part, TILING: tl.constexpr) -> Tile:
-    """The cells just before the body, and those just after it. They belong to the first segment."""
-    steps = tl.arange(0, TILING.EDGE_COLUMNS)[None, :, None] - TILING.EDGE
-    return cell_tile(part, tl.where(steps < 0, steps, part.body + steps), part.segment == 0)
+    """The cells just before the body and just after it, one for each vector. The first segment has them."""
+    steps = tl.arange(0, TILING.COLUMNS // TILING.DEPTH)[None, :, None] - TILING.EDGE
+    is_used = tl.arange(0, steps.shape[1])[None, :, None] < 2 * TILING.EDGE
+    return cell_tile(part, tl.where(steps < 0, steps, part.body + steps), is_used & (part.segment == 0))
 
 
 @triton.jit
-def cell_tile(part: Part, columns: tl.tensor, is_own: tl.tensor) -> Tile:
+def cell_tile(part: Part, columns: tl.tensor, is_used: tl.tensor) -> Tile:
     """Of any columns, which load one by one."""
-    exists = is_own & part.real & (columns >= -part.head) & (columns < part.extent.length - part.head)
+    exists = is_used & part.real & (columns >= -part.head) & (columns < part.extent.length - part.head)
     kept = exists & (columns >= part.begin) & (columns < part.end)
-    return Tile(part, tl.zeros_like(part.segment), columns, exists, kept, kept)
+    return Tile(part, tl.zeros_like(part.segment), columns, is_used, exists, kept, kept)
 
 
 @triton.jit
@@ -202,9 +205,7 @@ def load(
         if TILING.TURNED:
             rows = tl.arange(0, TILING.OUTER)[:, None, None]
             values = tl.where(tl.load(ptr + rows, tile.part.outer < 0, 0, volatile=True) == 0, values, other)
-        if TILING.USED < TILING.COLUMNS and tile.columns.shape[1] * tile.columns.shape[2] == TILING.COLUMNS:
-            values = tl.where(tile.columns < TILING.USED, values, other)
-        return values
+        return tl.where(tile.is_used, values, other)
 
 
 @triton.jit

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from gradops.kit.cpu import Array, TaskKernel, as_rows, filling_rows, for_each_row, inlined, summing
-from gradops.ops.softmax.cpu.scores import from_ordered, ordered, spans_of
+from gradops.ops.softmax.cpu.scores import RUN, from_ordered, ordered, spans_of
 from gradops.ops.softmax.fill import fill_arguments
 from gradops.ops.softmax.jacobians.alpha_slope import SERIES, SERIES_BELOW
 from gradops.ops.softmax.jacobians.operator import Jacobian
@@ -111,10 +111,20 @@ def _weigh(source: Any, row: int, out: Array) -> tuple[slice, Array, float, bool
     return span, result, power, is_log
 
 
-@summing
+@inlined
 def _share(weights: Array, values: Array, is_weighed: bool) -> Any:
     """The sum of the kept values, times their weights if asked, for each unit of weight."""
-    real, total, mass = weights.dtype.type, 0.0, 0.0
+    total = mass = 0.0
+    for first in range(0, len(weights), RUN):
+        sums = _sums(weights[first : first + RUN], values[first : first + RUN], is_weighed)
+        total, mass = total + sums[0], mass + sums[1]
+    return weights.dtype.type(total / mass)
+
+
+@summing
+def _sums(weights: Array, values: Array, is_weighed: bool) -> tuple[Any, Any]:
+    real = weights.dtype.type
+    total = mass = real(0)
     for column in range(len(weights)):
         kept, term = (
             weights[column] != _DROPPED,
@@ -122,7 +132,7 @@ def _share(weights: Array, values: Array, is_weighed: bool) -> Any:
         )
         total += term if kept else real(0)
         mass += weights[column] if kept else real(0)
-    return real(total / mass)
+    return total, mass
 
 
 @inlined

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gradops.kit.cpu import Array, TaskKernel, as_rows, filling_rows, for_each_row, inlined, summing
 from gradops.ops.softmax.cpu.scores import (
+    RUN,
     as_scores,
     exponent_of,
     from_ordered,
@@ -23,8 +24,6 @@ from gradops.ops.vector_math import exp
 
 # Strided or half-precision x is converted in blocks of about so many entries, and never whole.
 BLOCK = 1 << 21
-# So many terms are summed in x's type, and their sums in float64.
-RUN = 1024
 _NO_INDEX = -1
 
 
@@ -124,10 +123,10 @@ def _summarise_rows(
     for column in range(end):
         highest = max(highest, ordered(score_at(cells, mask, mask_row, column, sign)))
     peak, rest, moment, ties = from_ordered(highest, sign), 0.0, 0.0, 0.0
-    for first in range(0, end, RUN):
-        sums = _sums(cells, mask, mask_row, first, min(RUN, end - first), sign, peak, factor)
+    has_any, positive = peak != -math.inf, max(factor, real(np.finfo(x.dtype).tiny * np.finfo(x.dtype).eps))
+    for first in range(0, end if has_any else 0, RUN):
+        sums = _sums(cells, mask, mask_row, first, min(RUN, end - first), sign, peak, positive)
         ties, rest, moment = ties + sums[0], rest + sums[1], moment + sums[2]
-    has_any = peak != -math.inf
     log_total = math.log1p(rest + (ties - 1))
     score = score_at(cells, mask, mask_row, index[row], sign) if 0 <= index[row] < end else real(-math.inf)
     chosen = score if score == -math.inf else _at_least(exponent_of(score, peak, factor) - real(log_total))
@@ -144,12 +143,19 @@ def _sums(
     real = x.dtype.type
     ties = rest = moment = real(0)
     for column in range(count):
-        exponent = exponent_of(score_at(x, mask, mask_row, first + column, sign), peak, factor)
-        weight = exp(exponent)
-        ties += real(1) if exponent == 0 else real(0)
-        rest += real(0) if exponent == 0 else weight
-        moment += weight * _at_least(exponent)
+        place = np.uint64(first + column)
+        kept = True if mask is None else mask[mask_row, place]
+        tie, other, product = _terms(x[place] if kept else real(-math.inf), sign, peak, factor)
+        ties, rest, moment = ties + tie, rest + other, moment + product
     return ties, rest, moment
+
+
+@inlined
+def _terms(x: Any, sign: Any, peak: Any, factor: Any) -> tuple[Any, Any, Any]:
+    """Apart from the sums, so that they are not regrouped with them."""
+    exponent = _at_least(abs(sign * x - peak) * -factor)  # so -inf is dropped under either sign
+    weight, tie = exp(exponent), type(x)(exponent == 0)
+    return tie, weight - tie, weight * exponent
 
 
 @inlined

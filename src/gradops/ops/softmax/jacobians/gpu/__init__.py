@@ -5,8 +5,9 @@ from torch import Tensor
 
 from gradops.kit.gpu import Layout, layout_of, plan
 from gradops.ops.softmax.fill import fill_arguments
-from gradops.ops.softmax.gpu.launch import Run, Work, row_launch
+from gradops.ops.softmax.gpu.launch import Run, row_launch
 from gradops.ops.softmax.gpu.rows import rows_of
+from gradops.ops.softmax.gpu.tile_sizes import Work
 from gradops.ops.softmax.jacobians.gpu import kernel
 from gradops.ops.softmax.jacobians.operator import Jacobian
 

@@ -14,7 +14,7 @@ import triton.language as tl
 from gradops.ops.softmax.gpu import sweeps, tiles
 from gradops.ops.softmax.jacobians.alpha_slope import SERIES, SERIES_BELOW
 
-_SERIES, _SERIES_BELOW = tl.constexpr(SERIES), tl.constexpr(SERIES_BELOW)
+_SERIES, _SERIES_TERMS, _SERIES_BELOW = map(tl.constexpr, (SERIES, len(SERIES), SERIES_BELOW))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _slopes(source: _Source, p: tl.tensor, weights: tl.tensor, TILING: tl.conste
 @triton.jit
 def _alpha_slope(logs: tl.tensor, beta: tl.tensor) -> tl.tensor:
     y, series = logs * beta, tl.zeros_like(logs)
-    for power in tl.static_range(len(_SERIES) - 1, -1, -1):
+    for power in tl.static_range(_SERIES_TERMS - 1, -1, -1):
         series = series * y + tl.full((), _SERIES[power], y.dtype)
     return tl.where(y > -_SERIES_BELOW, logs * logs * series, (1 + (y - 1) * tl.exp(y)) / (beta * beta))
 

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from gradops.kit.gpu import Layout, contiguous, layout_of, plan
-from gradops.ops.softmax.gpu.launch import Run, Work, row_launch
+from gradops.ops.softmax.gpu.launch import Run, row_launch
 from gradops.ops.softmax.gpu.rows import per_row, rows_of
 from gradops.ops.softmax.gpu.scores import is_positive
+from gradops.ops.softmax.gpu.tile_sizes import Work
 from gradops.ops.softmax.log_prob.gpu import derivatives, forward
 from gradops.ops.softmax.log_prob.operator import Call
 

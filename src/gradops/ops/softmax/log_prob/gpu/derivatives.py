@@ -96,7 +96,7 @@ def move_rows(
         x_ptr, mask_ptr, None, strides, tiles.for_rows(scales_ptr, strides.scales, scale, part, TILING.FLOAT)
     )
     source = _Source(scores, direction_ptr, _summary_of(summary_ptr, scores, part))
-    chosen = _load(source, tiles.cell_tile(part, column, True), TILING)
+    chosen = _load(source, tiles.cell_tile(part, column, part.real), TILING)
     held = sweeps.held_cells(_load, source, part, TILING)
     sums = sweeps.add_up(_load, _terms, sweeps.unmoved, source, held, summaries_ptr, part, TILING)[1]
     if TILING.IS_LAST:

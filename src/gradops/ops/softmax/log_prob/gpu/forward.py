@@ -90,7 +90,7 @@ def summarise_rows(
     part, is_counted, column = choice_of(lengths_ptr, index_ptr, ignore_index, extent, strides, TILING)
     scales = tiles.for_rows(scales_ptr, strides.scales, scale, part, TILING.FLOAT)
     source = Scores(x_ptr, mask_ptr, None, strides, scales)
-    score = load_scores(source, tiles.cell_tile(part, column, True), TILING)[0]
+    score = load_scores(source, tiles.cell_tile(part, column, part.real), TILING)[0]
     held = sweeps.held_cells(load_scores, source, part, TILING)
     peak, sums = sweeps.add_up(load_scores, _terms, _moved, source, held, summaries_ptr, part, TILING)
     if TILING.IS_LAST:
