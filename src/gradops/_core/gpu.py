@@ -127,13 +127,6 @@ def round_down(number: tl.tensor, MULTIPLE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def vector_range(SIZE: tl.constexpr, VECTOR: tl.constexpr) -> tl.tensor:
-    """`arange`, contiguous only in vectors. Else a load of bytes would deal every thread 16 neighbours."""
-    index = tl.arange(0, SIZE)
-    return round_down(index, VECTOR) + index % VECTOR
-
-
-@triton.jit
 def tile_offsets(rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
     """The offsets of rows by columns, for the results of `split_rows`."""
     return offset_of(rows, sizes, strides)[:, None] + columns[None, :] * strides[len(sizes)]

@@ -10,7 +10,6 @@ from gradops._core.gpu import (
     own_rows,
     round_down,
     tile_offsets,
-    vector_range,
     widened,
 )
 from gradops._core.layout import Layout, cdiv, contiguous, layout_of, next_power_of_two, plan, split_rows
@@ -20,5 +19,4 @@ from gradops._core.variants import is_small, unhinted
 __all__ = ["MOST_WARPS", "Launch", "arithmetic_type", "cdiv", "index_type", "next_power_of_two", "plan"]
 __all__ += ["Layout", "contiguous", "layout_of", "split_rows"]
 __all__ += ["IfLasting", "is_small", "unhinted"]
-__all__ += ["block_range", "offset_of", "own_rows", "tile_offsets", "widened"]
-__all__ += ["round_down", "vector_range"]
+__all__ += ["block_range", "offset_of", "own_rows", "round_down", "tile_offsets", "widened"]

@@ -27,7 +27,7 @@ class Scores(NamedTuple):
     mask: Tensor | None
     lengths: Tensor | None
     scales: Tensor | None
-    scale: float
+    scale: float | Tensor
 
 
 def as_scores(

@@ -23,7 +23,8 @@ def masked_entmax(
 ) -> Tensor:
     """Alpha-entmax of scale * x over the kept entries (Peters, Niculae and Martins, 2019).
 
-    Each probability is max((alpha - 1) * scale * x - τ, 0) ** (1 / (alpha - 1)), where τ makes a row sum to 1.
+    Each probability is max((alpha - 1) * scale * x - t, 0) ** (1 / (alpha - 1)), with the t that makes its
+    row sum to 1.
 
     Args:
         x, mask, lengths, causal, scale, dim: As in `masked_softmax`.

@@ -1,9 +1,9 @@
 """Alpha-entmax in plain PyTorch.
 
-Let β = alpha - 1, and let a *gap* be how far a scaled score lies below the row's highest. An entry's *weight* is
-max(1 - β gap / u, 0) ** (1 / β), and its probability is its share of the total W. The *threshold* u is the
-highest probability to the power β, so it solves u W^β = 1. Unlike τ it keeps its digits for any β, and at
-β = 0 the weights are a softmax's.
+Let β = alpha - 1, and let a *gap* be how far a scaled score lies below the row's highest. An entry's *weight*
+is max(1 - β gap / u, 0) ** (1 / β), and its probability is its share of the total W. The *threshold* u is the
+highest probability to the power β, so it solves u W^β = 1. Unlike the usual threshold it keeps its digits for
+any β, and at β = 0 the weights are a softmax's.
 
 u W^β is a norm of u - β gap, so it is convex, and Newton's method descends to the root from u = 1. With S
 the sum of the weights' *slopes*, which are their powers 1 - β, its step is W / S · (u - W^-β).

@@ -84,7 +84,7 @@ def _extent_of(rows: Rows, shape: Shape) -> Extent:
 def _tiling_of(work: Work, rows: Rows, shape: Shape, extent: Extent, dtype: torch.dtype) -> Tiling:
     along, across = (shape.vector, 1) if rows.width == 1 else (1, shape.vector)
     body, step = rows.length // along * along, max(shape.columns // _TRIMMED_PARTS, along)
-    is_trimmed = body < shape.columns and not is_small(rows.count, rows.length)
+    is_trimmed = body < shape.columns and not is_small(rows.row_count, rows.length)
     return Tiling(
         FORM=work.form,
         SUMS=work.sums,

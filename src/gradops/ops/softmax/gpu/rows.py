@@ -25,7 +25,7 @@ class Rows(NamedTuple):
     first_place: int
 
     @property
-    def count(self) -> int:
+    def row_count(self) -> int:
         return math.prod(self.sizes) * self.width
 
     @property
@@ -54,7 +54,7 @@ class Rows(NamedTuple):
         given = [each for each in self.strides.values() if each]
         along, across = max(each.along or 1 for each in given), max(each.inner or 1 for each in given)
         return max(
-            self.count, (self.length + columns) * along, (self.width + inner) * across, self.window or 0
+            self.row_count, (self.length + columns) * along, (self.width + inner) * across, self.window or 0
         )
 
     def strides_for(self, vector: int) -> dict[str, Strides | None]:

@@ -8,7 +8,7 @@ A kernel supplies these functions, which all take its `source` first and `TILING
     VALUES(tile, cells, row)  the tile to write, where `row` is whatever the kernel passes on
 
 Cells that fit in registers are loaded once, and `held` for both sweeps. Rows that are split into segments
-take two launches, and the first leaves each segment's *summary*: its peak and sums.
+take a launch for each stage: to leave each segment's *summary*, its peak and sums; to merge them; and to write.
 """
 
 import math
@@ -53,11 +53,9 @@ def add_up(
     part: Part,
     TILING: tl.constexpr,
 ) -> tl.tuple:
-    """Each row's peak and sums. In the stage "summarise" they are only the segment's, and are stored."""
+    """Each row's peak and sums. Before the last stage they are stored, and may be only the segment's."""
     if TILING.STAGE == "write":
-        peak, sums = tl.load(_summaries(summaries_ptr, 0, part.extent.summaries, part, TILING)), ()
-        for which in tl.static_range(tl.constexpr(TILING.SUMS)):
-            sums += (tl.load(_summaries(summaries_ptr, 1 + which, part.extent.summaries, part, TILING)),)
+        peak, sums = _stored(summaries_ptr, part.extent.summaries, True, part, TILING)
     elif TILING.STAGE == "merge":
         peak, sums = _from_summaries(MOVED, source, summaries_ptr, part, TILING)
     elif TILING.ONE_TILE:
@@ -134,22 +132,29 @@ def _from_summaries(
     MOVED: tl.constexpr, source: tl.tuple, summaries_ptr: tl.tensor, part: Part, TILING: tl.constexpr
 ) -> tl.tuple:
     each = tl.arange(0, TILING.SEGMENTS)[None, :, None]
-    exists, sums = each < part.extent.summaries, ()  # type: tl.tensor, tl.tuple
-    peaks = tl.load(_summaries(summaries_ptr, 0, each, part, TILING), exists, -math.inf)
-    for which in tl.static_range(tl.constexpr(TILING.SUMS)):
-        sums += (tl.load(_summaries(summaries_ptr, 1 + which, each, part, TILING), exists, 0),)
+    peaks, sums = _stored(summaries_ptr, each, each < part.extent.summaries, part, TILING)
     peak = highest(peaks, TILING)
     return peak, row_sums(MOVED(source, sums, peaks, peak, TILING), TILING)
 
 
 @triton.jit
+def _stored(
+    ptr: tl.tensor, lines: tl.tensor, exists: tl.tensor, part: Part, TILING: tl.constexpr
+) -> tl.tuple:
+    sums = ()  # type: tl.tuple
+    for which in tl.static_range(tl.constexpr(TILING.SUMS)):
+        sums += (tl.load(_summaries(ptr, 1 + which, lines, part, TILING), exists, 0),)
+    return tl.load(_summaries(ptr, 0, lines, part, TILING), exists, -math.inf), sums
+
+
+@triton.jit
 def _summaries(
-    ptr: tl.tensor, WHICH: tl.constexpr, segment: tl.tensor, part: Part, TILING: tl.constexpr
+    ptr: tl.tensor, WHICH: tl.constexpr, line: tl.tensor, part: Part, TILING: tl.constexpr
 ) -> tl.tensor:
-    """They lie as block x which x segment x outer x inner."""
+    """They lie as block x which x line x outer x inner, with a line for each segment and then the row's."""
     rows = tl.arange(0, TILING.OUTER)[:, None, None] * TILING.INNER + tl.arange(0, TILING.INNER)
-    line = (part.block.to(tl.int64) * (1 + TILING.SUMS) + WHICH) * (part.extent.summaries + 1) + segment
-    return ptr + line * (TILING.OUTER * TILING.INNER) + rows
+    place = (part.block.to(tl.int64) * (1 + TILING.SUMS) + WHICH) * (part.extent.summaries + 1) + line
+    return ptr + place * (TILING.OUTER * TILING.INNER) + rows
 
 
 @triton.jit

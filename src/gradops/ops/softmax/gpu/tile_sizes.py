@@ -57,7 +57,7 @@ class Shape(NamedTuple):
 
 
 def choose_shape(rows: Rows, itemsize: int, work: Work) -> Shape:
-    if is_small(rows.count, rows.length):
+    if is_small(rows.row_count, rows.length):
         columns = SHARED_TILE if rows.length > LONGEST_TURNED // 2 else next_power_of_two(rows.length)
         return Shape(max(SHARED_TILE // 2 // columns, 1), columns, 1, 1, 4)
     registers = work.held * max(itemsize // 4, 1)
@@ -94,9 +94,9 @@ def _in_many_tiles(rows: Rows, itemsize: int, vector: int, registers: int, work:
         return Shape(1, columns, 1, vector, 4, cdiv(rows.length, 4 * columns))
     if not work.writes:  # one warp needs no barrier for its sums
         columns = max(WARP_TILE // registers, vector)
-        segments = min(ENOUGH_WARPS // 2 // rows.count, cdiv(rows.length, columns), MOST_SUMMARIES)
+        segments = min(ENOUGH_WARPS // 2 // rows.row_count, cdiv(rows.length, columns), MOST_SUMMARIES)
         return Shape(1, columns, 1, vector, 1, max(segments, 1))
-    if not work.can_split or (rows.count >= ENOUGH_ROWS and rows.length * work.held <= LONGEST_CACHED):
+    if not work.can_split or (rows.row_count >= ENOUGH_ROWS and rows.length * work.held <= LONGEST_CACHED):
         columns = max(LARGEST_TILE * min(itemsize, 4) // 4 // registers, vector)
         return Shape(1, columns, 1, vector, _warps(columns * registers // SMALLEST_TILE))
     return _split(rows, 1, vector, work)
@@ -128,7 +128,7 @@ def can_widen(rows: Rows, own: Shape) -> bool:
     """Whether the shared tile would sum as this one does, which takes a thread for each cell of the edges."""
     is_in_vectors = rows.width == 1 and own.vector > 1 and own.warps == 1
     fits = max(2 * own.vector**2, rows.length // own.vector * own.vector) <= own.columns <= SHARED_TILE
-    return is_in_vectors and fits and rows.count * (SHARED_TILE - own.columns) <= MOST_PADDING
+    return is_in_vectors and fits and rows.row_count * (SHARED_TILE - own.columns) <= MOST_PADDING
 
 
 def _warps(wanted: int) -> int:

@@ -15,9 +15,9 @@ from gradops.kit.gpu import offset_of, round_down
 
 class Strides(NamedTuple):
     outer: tuple[int, ...]
-    inner: int
+    inner: int | None
     along: int | None
-    """None if the operand is constant along a row."""
+    """None where the operand is constant."""
     dense: int | None = None
     """1 if the neighbours that a tile takes together are neighbours in memory."""
     in_step: int | None = None

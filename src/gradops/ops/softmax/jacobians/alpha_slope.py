@@ -1,7 +1,7 @@
-"""How entmax's alpha moves a score's pull, for its gradient.
+"""How the score that gives a probability moves with entmax's alpha.
 
-With β = alpha - 1, a probability p has the score expm1(β log p) / β, above the threshold. That score's slope by β
-is (1 + (y - 1) exp y) / β², where y = β log p. It cancels near y = 0, and there is (log p)² times a series.
+With β = alpha - 1 and y = β log p, a probability p has the score expm1(y) / β, above the threshold. That
+score's slope by β is (1 + (y - 1) exp y) / β². This cancels near y = 0, where it is (log p)² times a series.
 """
 
 import math

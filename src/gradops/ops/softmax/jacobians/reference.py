@@ -1,6 +1,6 @@
 """The derivatives of softmax and entmax by their scaled scores, from the result alone, in plain PyTorch.
 
-An entry's *weight* is its probability to the power 2 - alpha, where alpha is `alphas`, or else `alpha`, and is 1 for
+An entry's *weight* is its probability to the power 2 - alpha. That is `alphas`, or else `alpha`, and is 1 for
 a softmax. To *centre* values is to subtract their weighted mean. The Jacobian of the probabilities centres
 and then weighs, and is symmetric. That of their logarithms, which have a `fill`, only centres.
 
@@ -82,7 +82,7 @@ def softmax_backward(
     alpha: float = 1.0,
     by_alphas: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The gradient of x. Also each row's of the scale if x is given, or of alpha if asked; else that is empty."""
+    """The gradient of x, and each row's of the scale if x is given, or of alpha if asked, or else nothing."""
     rows, factor = Weighted(result, alphas, alpha, dim, fill), factor_of(grad, scales, scale)
     by_scores = rows.pulled(grad)
     by_x = (by_scores * rows.only_kept(factor)).to(grad.dtype)

@@ -29,7 +29,7 @@ _NO_INDEX = -1
 
 def log_prob(*arguments: Any) -> None:
     *inputs, chosen, entropy, log_total, summary = arguments
-    _run(_summarise_rows, Call(*inputs, summary), [], [])
+    _run(_summarise_rows, Call._make([*inputs, summary]), [], [])
     for place, out in (LOG_PROB, chosen), (ENTROPY, entropy), (LOG_TOTAL, log_total):
         out.copy_(summary[..., place])
 
@@ -61,7 +61,7 @@ def _run(
     numbers: Sequence[Tensor | None],
     out: Tensor | None = None,
 ) -> None:
-    """The kernel takes the scores, index, summary and `scale`, then these. Without `out` it fills the summary."""
+    """The kernel takes the scores, index, summary and `scale`, then these. `out` defaults to the summary."""
     dim = call.dim
     summary = call.summary.movedim(-1, dim)
     per_row = [None if each is None else each.unsqueeze(dim) for each in (call.index, *numbers)]

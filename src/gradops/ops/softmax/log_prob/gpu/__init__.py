@@ -16,7 +16,7 @@ from gradops.ops.softmax.log_prob.operator import Call
 
 def log_prob(*arguments: Any) -> None:
     *inputs, chosen, entropy, log_total, summary = arguments
-    _run(_plan, Call(*inputs, summary), (chosen, entropy, log_total))
+    _run(_plan, Call._make([*inputs, summary]), (chosen, entropy, log_total))
 
 
 def log_prob_tangent(*arguments: Any) -> None:
