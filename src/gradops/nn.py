@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import as_choice, as_flag
+from gradops._core.arguments import as_choice, as_flag, as_int
 from gradops._core.distributed.collectives import Group
 from gradops.ops.dtw.api import Lengths, Metric, soft_dtw, soft_dtw_divergence
 from gradops.ops.histogram.api import embedding_histogram_loss
@@ -139,7 +139,7 @@ class MaskedSoftmax(torch.nn.Module):
         super().__init__()
         self.dim = dim
         self.causal = causal
-        self.window = window
+        self.window = None if window is None else as_int("window", window)
         _hold(self, "scale", scale)
 
     def forward(

@@ -14,8 +14,14 @@ def largest_calls(dtype):
         return rows(*shape[::-1], dtype=dtype).t()
 
     yield gradops.masked_softmax(rows(2, 32768), columns(2, 32768, dtype=torch.bool))
-    yield gradops.masked_softmax(columns(32, 1024), rows(32, 1024, dtype=torch.bool))
+    yield gradops.masked_softmax(columns(128, 1024), rows(128, 1024, dtype=torch.bool))
     yield gradops.masked_softmax(columns(32, 16384))
+    yield gradops.masked_softmax(columns(256, 512), bias=rows(256, 512))
+    yield gradops.masked_softmax(rows(128, 65536), bias=columns(128, 65536))
+    yield gradops.masked_softmax(rows(2, 1024, 32), rows(1, 1024, 1, dtype=torch.bool), dim=1)
+    yield gradops.masked_softmax(rows(9000, 30))
+    yield gradops.masked_entmax(columns(128, 1024))
+    yield gradops.masked_entropy(columns(128, 1024), rows(128, 1024, dtype=torch.bool))
 
     for shape in (1, 256, 4096), (304, 8192), (1, 1 << 15, 16):  # two fetch tiles ahead, and one looks back
         x = rows(*shape)

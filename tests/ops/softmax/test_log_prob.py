@@ -140,8 +140,8 @@ def test_rows_of_no_entries(on):
 
 def test_only_x_and_numbers_for_each_row_are_saved(on):
     x = on.tensor(torch.zeros(3, 50)).requires_grad_()
-    saved = both(x, [1, 2, 3])[0].grad_fn.saved_tensors
-    assert [each.data_ptr() for each in saved if each.numel() > 3 * 4] == [x.data_ptr()]
+    out = both(x, [1, 2, 3])[0]
+    assert [each.data_ptr() for each in out.grad_fn.saved_tensors if each.numel() > 3 * 4] == [x.data_ptr()]
 
 
 def test_the_results_may_be_changed_in_place(on):

@@ -38,6 +38,10 @@ def as_scores(
     if promoted.dtype != torch.float64:
         constant = bounded("scale", constant, -_LARGEST, _LARGEST, "fit in float32 unless x is float64")
     lengths = None if lengths is None else as_lengths(promoted, lengths, dim)
+    if type(mask) in (int, float):
+        raise TypeError(
+            f"mask must be a tensor, got {type(mask).__name__}. If it is `dim` or the like, pass it by name"
+        )
     mask = as_mask(promoted, mask, dim)
     # float32 would round large integers together.
     exact = promoted if x.is_floating_point() or x.dtype == torch.bool else x.to(widest_float(x.device))
@@ -59,7 +63,7 @@ def as_window(x: Tensor, window: Any, dim: int) -> int | None:
     if window is None:
         return None
     if (window := as_int("window", window)) < 1:
-        raise ValueError(f"window must be at least 1, which keeps the query's own place, got {window}")
+        raise ValueError(f"window must be at least 1, which keeps the query's own place, got {int(window)}")
     _require_queries("window", x, dim)
     return torch.sym_min(window, 2**62)  # no wider than the dispatcher's integers
 
@@ -67,7 +71,7 @@ def as_window(x: Tensor, window: Any, dim: int) -> int | None:
 def _require_queries(name: str, x: Tensor, dim: int) -> None:
     if dim != -1 or x.ndim < 2:
         raise ValueError(
-            f"{name} needs dim=-1 and x of shape (..., Q, K), got dim={x.ndim + dim} and {tuple(x.shape)}"
+            f"{name} needs dim=-1 and x of shape (..., Q, K), got dim={dim} and {tuple(x.shape)}"
         )
 
 

@@ -54,7 +54,7 @@ def softmax_by(
     kept = kept if bias is None else kept & (bias != -math.inf)
     scores, factor = kept_scores(x, kept), factor_of(x, scales, scale)
     if bias is not None:
-        unit = 2 * factor.detach().abs().clamp(1, LARGEST_UNIT)
+        unit = 2 * factor.detach().abs().clamp(min=1).clamp(max=LARGEST_UNIT)
         scores = scores * torch.where(kept, factor / unit, 0) + kept_scores(bias, kept).to(unit.dtype) / unit
         factor = unit
     exponents = exponents_of(scores, kept, factor, dim)

@@ -34,6 +34,11 @@ def masked_entmax(
     >>> gradops.masked_entmax(torch.tensor([1.0, 0.5, -2.0]), alpha=2)
     tensor([0.7500, 0.2500, 0.0000])
     """
+    if isinstance(mask, Tensor) and mask.is_floating_point():
+        raise TypeError(
+            f"mask must be bool or integer, got {mask.dtype}. If it is alpha, pass that by name. "
+            "If 1 keeps and 0 drops, pass `mask.bool()`. If it is additive, with 0 for keep, pass `mask == 0`"
+        )
     promoted, dim = as_float_along(x, dim)
     causal = as_causal(x, causal, dim)
     promoted, constant, alphas = number_or_tensor(promoted, "alpha", alpha, constant_along=dim)

@@ -36,6 +36,8 @@ ENTMAX = Info(
         Refusal(ValueError, "alpha must be from 1 to 2, got 2.5", alpha=2.5),
         Refusal(ValueError, "alpha must be from 1 to 2, got 0.5.*sigmoid", alpha=torch.tensor(0.5)),
         Refusal(ValueError, "alpha must have size 1 along dim -1", alpha=torch.ones(3, 4)),
+        Refusal(TypeError, "mask must be bool.*If it is alpha", mask=torch.tensor(1.5)),
+        Refusal(TypeError, "mask must be a tensor.*by name", mask=-1),
         Refusal(ValueError, "causal needs dim=-1", causal=True, dim=0),
     ],
     shardings={"abq.,a.q.,a,.b..,.b..->abq.": heads},

@@ -14,6 +14,7 @@ from gradops.kit.gpu import (
     IfLasting,
     Launch,
     arithmetic_type,
+    at_most_registers,
     cdiv,
     index_type,
     is_small,
@@ -39,23 +40,15 @@ def row_launch(work: Work, rows: Rows, dtype: torch.dtype, **fixed: Any) -> Run:
     extent = _extent_of(rows, shape)
     tiling = _tiling_of(work, rows, shape, extent, dtype)
     strides = _by_name(rows.strides_for(shape.vector))
+    fixed |= {"strides": unhinted(strides), "num_warps": shape.warps}
+    fixed |= at_most_registers(shape.registers) if shape.registers else {}
 
     def launch(tiling: Tiling, extent: Extent, **more: Any) -> Launch:
         programs = _blocks(tiling, extent) * (extent.segments if tiling.SPLIT else 1)
-        sizes = {"extent": unhinted(extent), "strides": unhinted(strides), "TILING": tiling}
-        if shape.registers and tiling.STAGE != "merge":
-            more["maxnreg"] = shape.registers
-        return Launch(
-            work.kernel,
-            programs,
-            num_warps=tiling.THREADS // tile_sizes.THREADS_A_WARP,
-            **sizes,
-            **fixed,
-            **more,
-        )
+        return Launch(work.kernel, programs, extent=unhinted(extent), TILING=tiling, **fixed, **more)
 
     if tiling.SPLIT and work.sums:
-        return _in_stages(launch, tiling, extent, work.writes, shape.last_span)
+        return _in_stages(launch, tiling, extent, work.writes)
     own = launch(tiling, extent, summaries_ptr=None)
     shared = _shared(tiling, rows, shape)
     if shared == tiling:
@@ -104,18 +97,13 @@ def _tiling_of(work: Work, rows: Rows, shape: Shape, extent: Extent, dtype: torc
         WINDOWED=rows.window is not None,
         LIMITED=rows.is_limited,
         SPLIT=extent.segments > 1,
-        STAGES=shape.stages,
-        EVICT="evict_first" if shape.hints & 8 else "",
-        STORE_EVICT="evict_last" if shape.hints & 16 else "",
     )
 
 
 def _shared(own: Tiling, rows: Rows, shape: Shape) -> Tiling:
     """For many lengths. A thread sums the same cells in the same order as in its own tile, and then zeros."""
     if tile_sizes.can_widen(rows, shape):
-        return replace(
-            own, OUTER=1, COLUMNS=tile_sizes.SHARED_TILE, USED=tile_sizes.SHARED_TILE, EDGE=own.ALONG
-        )
+        own = replace(own, OUTER=1, COLUMNS=tile_sizes.SHORT_TILE, EDGE=own.ALONG)
     return replace(own, USED=own.COLUMNS)
 
 
@@ -123,18 +111,16 @@ def _blocks(tiling: Tiling, extent: Extent) -> int:
     return cdiv(extent.outer_count, tiling.OUTER) * extent.blocks_across
 
 
-def _in_stages(
-    launch: Callable[..., Launch], tiling: Tiling, extent: Extent, writes: bool, last_span: int
-) -> Run:
+def _in_stages(launch: Callable[..., Launch], tiling: Tiling, extent: Extent, writes: bool) -> Run:
+    # Triton gives a load of fewer cells than threads a layout in which each may hold them all.
     segments = next_power_of_two(max(extent.segments, tiling.THREADS_A_ROW))
     stages = [
         launch(replace(tiling, STAGE="summarise", IS_LAST=False), extent),
         launch(replace(tiling, STAGE="merge", IS_LAST=not writes, SPLIT=False, SEGMENTS=segments), extent),
     ]
     if writes:  # with a program for each tile
-        span = tiling.COLUMNS * max(last_span, 1)
-        tiles = extent._replace(span=span, segments=cdiv(extent.length, span))
-        stages.append(launch(replace(tiling, STAGE="write", ONE_TILE=span == tiling.COLUMNS), tiles))
+        tiles = extent._replace(span=tiling.COLUMNS, segments=cdiv(extent.length, tiling.COLUMNS))
+        stages.append(launch(replace(tiling, STAGE="write", ONE_TILE=True), tiles))
     size = _blocks(tiling, extent) * (extent.segments + 1) * (1 + tiling.SUMS) * tiling.OUTER * tiling.INNER
 
     def run(first: torch.Tensor, *others: Any) -> None:

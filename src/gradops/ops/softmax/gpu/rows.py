@@ -50,12 +50,9 @@ class Rows(NamedTuple):
         return math.gcd(*self.first.outer, *ends)
 
     def reach(self, columns: int, inner: int) -> int:
-        """A bound on the numbers that a kernel with such tiles forms, other than where outer rows start."""
-        given = [each for each in self.strides.values() if each]
-        along, across = max(each.along or 1 for each in given), max(each.inner or 1 for each in given)
-        return max(
-            self.row_count, (self.length + columns) * along, (self.width + inner) * across, self.window or 0
-        )
+        """A bound on the indices that a kernel with such tiles forms, and on its offsets across rows."""
+        across = max(each.inner or 1 for each in self.strides.values() if each)
+        return max(self.row_count, self.length + columns, (self.width + inner) * across, self.window or 0)
 
     def strides_for(self, vector: int) -> dict[str, Strides | None]:
         def marked(strides: Strides) -> Strides:

@@ -8,7 +8,7 @@ A kernel supplies these functions, which all take its `source` first and `TILING
     VALUES(tile, cells, row)  the tile to write, where `row` is whatever the kernel passes on
 
 Cells that fit in registers are loaded once, and `held` for both sweeps. Rows that are split into segments
-take a launch for each stage: to leave each segment's *summary*, its peak and sums; to merge them; and to write.
+take three launches: to store each segment's *summary*, its peak and sums; to merge those; and to write.
 """
 
 import math
@@ -76,9 +76,9 @@ def _in_one_tile(TERMS: tl.constexpr, source: tl.tuple, held: tl.tuple, TILING: 
     peaks = _vector_peaks(held[0][0], TILING)
     peak = highest(_higher(peaks, held[1][0]) if TILING.EDGE > 1 else peaks, TILING)
     sums = _vector_sums(TERMS(source, held[0], peak, TILING), TILING)
-    return peak, row_sums(
-        _added(sums, TERMS(source, held[1], peak, TILING)) if TILING.EDGE > 1 else sums, TILING
-    )
+    if TILING.EDGE > 1:
+        sums = _added(sums, TERMS(source, held[1], peak, TILING))
+    return peak, row_sums(sums, TILING)
 
 
 @triton.jit
@@ -98,7 +98,7 @@ def _tile_by_tile(
     start, stop = _start(part), tl.minimum(_stop(part, TILING), tl.max(tl.minimum(part.end, part.body)))
     if TILING.WINDOWED:
         start = tl.maximum(start, round_down(tl.min(part.begin), TILING.COLUMNS))
-    for first in tl.range(start, stop, TILING.COLUMNS, num_stages=TILING.STAGES):
+    for first in range(start, stop, TILING.COLUMNS):
         cells = LOAD(source, tiles.body_tile(part, first, TILING), TILING)
         peak, sums = _with_cells(TERMS, MOVED, source, cells, peak, sums, TILING)
     return peak, sums

@@ -7,22 +7,24 @@ from gradops.kit.gpu import MOST_WARPS, cdiv, is_small, next_power_of_two
 from gradops.ops.softmax.gpu.rows import Rows
 
 THREADS_A_WARP = 1024 // MOST_WARPS
-# The least that a program takes, or launching it would take longer than its memory.
-SMALLEST_TILE = 1024
-# As many float32 values as one program's registers hold, and as one warp's do.
+# One warp takes short rows until it has this many bytes, or cells. With less, starting it is what takes time.
+ENOUGH_BYTES, SHORT_TILE = 1536, 1024
+# As many float32 values as one program's registers hold, and as one warp's should.
 LARGEST_TILE, WARP_TILE = 32768, 2048
 # Rows up to this long have too few whole vectors to pay for their edges.
 LONGEST_TURNED = 64
 # A program walks a longer row twice if there are enough rows, and the cache holds those that are under way.
 ENOUGH_ROWS, LONGEST_CACHED = 128, 1 << 17
-# Otherwise a row is split, into tiles of this size for a block of so many rows at most.
-SEGMENT_TILE, WIDEST_SEGMENT, MOST_SUMMARIES = 4096, 128, 8192
-ENOUGH_WARPS = 8192
-# A store that fills only part of a cache line is slow, unless the rest follows at once.
+# Otherwise rows are split, until there are so many warps or a block has so many summaries.
+SEGMENT_TILE, ENOUGH_WARPS, MOST_SUMMARIES = 4096, 16384, 8192
+# A row that is only read is split past twice this length too, so that the last programs end together.
+READ_SPAN = 30_000
+# Reading half precision is bound by latency, and the compiler would take more than it needs.
+READING_REGISTERS = 96
+# Memory moves in lines. A store that fills only part of one is slow, unless the rest follows at once.
 LINE_BYTES = 128
-NARROWEST_BLOCK = 32
-# Changing lengths share this tile, unless its padding would take more than about 0.1 ms.
-SHARED_TILE = 1024
+NARROWEST_BLOCK, WIDEST_BLOCK = 32, 128
+# Changing lengths share the short tile, unless its padding would take more than about 0.1 ms.
 MOST_PADDING = 1 << 27
 
 
@@ -48,36 +50,36 @@ class Shape(NamedTuple):
     warps: int
     segments: int = 1
     edge: int = 0
-    """Where the body of a row should start, if not just on a vector."""
+    """The multiple on which the body of a row should start, if not just on a vector."""
     turned: bool = False
-    hints: int = 0
     registers: int = 0
-    last_span: int = 0
-    stages: Any = None
+    """A cap on a thread's, if any."""
 
 
 def choose_shape(rows: Rows, itemsize: int, work: Work) -> Shape:
+    columns = next_power_of_two(rows.length)
     if is_small(rows.row_count, rows.length):
-        columns = SHARED_TILE if rows.length > LONGEST_TURNED // 2 else next_power_of_two(rows.length)
-        return Shape(max(SHARED_TILE // 2 // columns, 1), columns, 1, 1, 4)
+        columns = columns if columns < LONGEST_TURNED else SHORT_TILE
+        return Shape(max(SHORT_TILE // 2 // columns, 1), columns, 1, 1, 4)
+
     registers = work.held * max(itemsize // 4, 1)
     vector = 16 // itemsize if rows.has_neighbours else 1
+    aligned = math.gcd(vector, rows.alignment)
     if rows.width > 1:
-        return _side_by_side(rows, min(math.gcd(vector, rows.alignment), 4), registers, work)
-    if rows.length * registers <= LONGEST_TURNED and rows.alignment % vector:
-        columns = next_power_of_two(rows.length)
-        warps = _warps(min(LONGEST_TURNED // columns, 4))
-        return Shape(warps * THREADS_A_WARP, columns, 1, 1, warps, turned=True)
-    if rows.alignment % vector:
-        vector = min(vector, _longest_edged_vector(next_power_of_two(rows.length)))
-    columns = next_power_of_two(
-        max(rows.length // vector * vector, 2 * vector**2 if rows.alignment % vector else 1)
-    )
-    if columns <= SMALLEST_TILE:
-        return Shape(SMALLEST_TILE // columns, columns, 1, vector, 1)
+        return _side_by_side(rows, itemsize, min(aligned, 4), registers, work)
+    if aligned < vector and columns * registers <= LONGEST_TURNED:
+        warps = _warps(max(LONGEST_TURNED // 2 // columns, min(aligned, 2)))
+        return Shape(warps * THREADS_A_WARP, columns, 1, aligned, warps, turned=True)
+    if aligned < vector:
+        vector = min(vector, _longest_edged_vector(columns))
+        columns = next_power_of_two(max(rows.length // vector * vector, 2 * vector**2))
+    if columns <= SHORT_TILE:
+        enough = next_power_of_two(cdiv(ENOUGH_BYTES, max(rows.length, 1) * itemsize))
+        return Shape(min(SHORT_TILE // columns, enough), columns, 1, min(vector, columns), 1)
     if work.sums and work.writes and columns * registers <= LARGEST_TILE:
         return Shape(1, columns, 1, vector, _warps(columns * registers // WARP_TILE))
-    shape = _in_many_tiles(rows, itemsize, vector, registers, work)
+
+    shape = _in_many_tiles(rows, itemsize, registers, work)
     vector = min(vector, _longest_edged_vector(shape.columns))
     edge = min(LINE_BYTES // itemsize, shape.columns // vector // 2) if vector > 1 else 0
     return shape._replace(vector=vector, edge=edge)
@@ -85,50 +87,54 @@ def choose_shape(rows: Rows, itemsize: int, work: Work) -> Shape:
 
 def _longest_edged_vector(columns: int) -> int:
     """A tile needs a vector for each cell of its two edges."""
-    return next_power_of_two(math.isqrt(columns // 2) + 1) // 2 or 1
+    return max(next_power_of_two(math.isqrt(columns // 2) + 1) // 2, 1)
 
 
-def _in_many_tiles(rows: Rows, itemsize: int, vector: int, registers: int, work: Work) -> Shape:
+def _in_many_tiles(rows: Rows, itemsize: int, registers: int, work: Work) -> Shape:
     if not work.sums:
-        columns = SEGMENT_TILE // 2
-        return Shape(1, columns, 1, vector, 4, cdiv(rows.length, 4 * columns))
+        return Shape(1, SHORT_TILE, 1, 1, 2, cdiv(rows.length, 4 * SHORT_TILE))
     if not work.writes:  # one warp needs no barrier for its sums
-        columns = max(WARP_TILE // registers, vector)
-        segments = min(ENOUGH_WARPS // 2 // rows.row_count, cdiv(rows.length, columns), MOST_SUMMARIES)
-        return Shape(1, columns, 1, vector, 1, max(segments, 1))
-    if not work.can_split or (rows.row_count >= ENOUGH_ROWS and rows.length * work.held <= LONGEST_CACHED):
-        columns = max(LARGEST_TILE * min(itemsize, 4) // 4 // registers, vector)
-        return Shape(1, columns, 1, vector, _warps(columns * registers // SMALLEST_TILE))
-    return _split(rows, 1, vector, work)
+        columns, spans = WARP_TILE // registers, rows.length // READ_SPAN
+        segments = max(ENOUGH_WARPS // 4 // rows.row_count, spans, 1)
+        cap = READING_REGISTERS if itemsize == 2 and not rows.strides["mask"] else 0
+        return Shape(1, columns, 1, 1, 1, min(segments, MOST_SUMMARIES // 8), registers=cap)
+    if work.can_split and (rows.row_count < ENOUGH_ROWS or rows.length * work.held > LONGEST_CACHED):
+        return _split(rows, 1, 1, work)
+    # The larger the tile, the fewer rows are under way. Half precision needs more programs, to overlap.
+    largest = LARGEST_TILE if itemsize > 2 else LARGEST_TILE // (4 if rows.length <= 2 * LARGEST_TILE else 2)
+    return Shape(1, largest // registers, 1, 1, _warps(largest // SHORT_TILE))
 
 
-def _side_by_side(rows: Rows, vector: int, registers: int, work: Work) -> Shape:
-    """Blocks are as wide as they can be, since neighbouring ones share the cache lines at their seams."""
-    columns, widest = next_power_of_two(rows.length), next_power_of_two(rows.width)
-    room = LARGEST_TILE // (columns * registers)
-    if room < min(widest, NARROWEST_BLOCK):
-        return _split(rows, min(widest, WIDEST_SEGMENT), vector, work)
-    inner = min(widest, room, max(WIDEST_SEGMENT, SMALLEST_TILE // columns))
-    outer = max(SMALLEST_TILE // (inner * columns), 1)
-    return Shape(outer, columns, inner, min(vector, inner), _warps(inner * columns * registers // WARP_TILE))
+def _side_by_side(rows: Rows, itemsize: int, vector: int, registers: int, work: Work) -> Shape:
+    """Wide blocks have fewer seams, which lie inside lines. Narrow ones have less padding."""
+    columns, width = next_power_of_two(rows.length), next_power_of_two(rows.width)
+    # A tile that one operand holds crosswise passes through shared memory, of which a T4 has 64 KiB.
+    part = (
+        4 if any(each and each.along and each.inner not in (None, 1) for each in rows.strides.values()) else 1
+    )
+    room = LARGEST_TILE // (part * columns * registers)
+    if room < min(width, cdiv(NARROWEST_BLOCK, part)):
+        return _split(rows, min(width, WIDEST_BLOCK), min(vector, 2), work)
+    widest = WIDEST_BLOCK if itemsize > 2 and room > WIDEST_BLOCK else WIDEST_BLOCK // 2
+    inner = min(width, room, max(widest, SHORT_TILE // columns))
+    values = inner * columns * registers
+    a_warp = SHORT_TILE if itemsize > 2 and values <= LARGEST_TILE // 4 else WARP_TILE
+    outer = max(SHORT_TILE // (inner * columns), 1)
+    return Shape(outer, columns, inner, min(vector, inner), _warps(values // a_warp))
 
 
 def _split(rows: Rows, inner: int, vector: int, work: Work) -> Shape:
-    columns, warps = max(SEGMENT_TILE // inner, vector), 4 * min(work.held, 2)
-    blocks = math.prod(rows.sizes) * cdiv(rows.width, inner)
-    segments = (
-        min(cdiv(2 * ENOUGH_WARPS // warps, blocks), MOST_SUMMARIES // max(inner, 8))
-        if work.sums
-        else rows.length
-    )
-    return Shape(1, columns, inner, vector, warps, max(segments, 2) if work.can_split else 1)
+    warps, blocks = 4 * min(work.held, 2), math.prod(rows.sizes) * cdiv(rows.width, inner)
+    segments = min(cdiv(ENOUGH_WARPS // warps, blocks), MOST_SUMMARIES // max(inner, 8))
+    segments = rows.length if not work.sums else max(segments, 2) if work.can_split else 1
+    return Shape(1, SEGMENT_TILE // inner, inner, vector, warps, segments)
 
 
 def can_widen(rows: Rows, own: Shape) -> bool:
-    """Whether the shared tile would sum as this one does, which takes a thread for each cell of the edges."""
-    is_in_vectors = rows.width == 1 and own.vector > 1 and own.warps == 1
-    fits = max(2 * own.vector**2, rows.length // own.vector * own.vector) <= own.columns <= SHARED_TILE
-    return is_in_vectors and fits and rows.row_count * (SHARED_TILE - own.columns) <= MOST_PADDING
+    """Whether one row in the short tile would be summed as in this one."""
+    is_in_vectors = rows.width == 1 and own.vector > 1 and own.warps == 1 and not own.turned
+    fits = max(2 * own.vector**2, rows.length // own.vector * own.vector) <= own.columns <= SHORT_TILE
+    return is_in_vectors and fits and rows.row_count * (SHORT_TILE - own.columns) <= MOST_PADDING
 
 
 def _warps(wanted: int) -> int:

@@ -1,8 +1,8 @@
 """Which cells a program owns, and how it loads and stores them.
 
 A tile is outer x columns x inner. Its rows run along the middle axis, and the inner one has the rows that lie
-side by side in memory, if any do. A row that starts or ends inside a vector is a *body* of whole vectors and
-two *edges*, which share a narrow tile of their own. Columns count from the body's start.
+side by side in memory, or else a vector's cells. A row that starts or ends inside a vector is a *body* of
+whole vectors and two *edges*, which share a tile of their own. Columns count from the body's start.
 """
 
 from typing import NamedTuple
@@ -82,7 +82,7 @@ def own_part(extent: Extent, strides: tl.tuple, TILING: tl.constexpr) -> Part:
         segment, outer_block = outer_block % extent.segments, outer_block // extent.segments
     outer = (outer_block.to(TILING.INDEX) * TILING.OUTER + tl.arange(0, TILING.OUTER))[:, None, None]
     inner = (across.to(TILING.INDEX) * TILING.INNER + tl.arange(0, TILING.INNER))[None, None, :]
-    real = (outer < extent.outer_count) & (_vector_starts(inner, TILING.ACROSS) < extent.width)
+    real = (outer < extent.outer_count) & (round_down(inner, TILING.ACROSS) < extent.width)
 
     head = tl.zeros_like(outer)
     if TILING.EDGE > 1:
@@ -109,16 +109,11 @@ def shortened(part: Part, lengths: tl.tensor) -> Part:
 
 
 @triton.jit
-def _vector_starts(indices: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
-    """A mask made from these shows the compiler that each vector loads whole."""
-    return round_down(indices, VECTOR)
-
-
-@triton.jit
 def body_tile(part: Part, first: tl.tensor, TILING: tl.constexpr) -> Tile:
     first = round_down(first, TILING.ALONG)
     steps = tl.arange(0, TILING.COLUMNS // TILING.DEPTH).to(TILING.INDEX)[None, :, None] * TILING.DEPTH
-    columns, starts = steps + tl.arange(0, TILING.DEPTH), _vector_starts(steps, TILING.ALONG)
+    # A mask made from the vectors' starts shows the compiler that each loads whole.
+    columns, starts = steps + tl.arange(0, TILING.DEPTH), round_down(steps, TILING.ALONG)
     if TILING.INNER > 1:
         # A thread's own column goes into the first. Its steps are then constants, and take no registers.
         first, columns = first + (columns & (TILING.THREADS_A_ROW - 1)), columns & -TILING.THREADS_A_ROW
@@ -177,10 +172,8 @@ def store_for_rows(ptr: tl.tensor, strides: Strides, values: tl.tensor, part: Pa
 @triton.jit
 def _pointers(ptr: tl.tensor, strides: Strides, tile: Tile, TILING: tl.constexpr) -> tl.tensor:
     part, along = tile.part, strides.along
-    starts = (
-        offset_of(part.outer, part.extent.sizes, strides.outer)
-        + (part.head + tile.first).to(tl.int64) * along
-    )
+    starts = offset_of(part.outer, part.extent.sizes, strides.outer)
+    starts += (part.head + tile.first).to(tl.int64) * along
     if strides.in_step is not None and tile.columns.shape[2] == TILING.DEPTH:
         starts, along = round_down(starts, TILING.ALONG * TILING.ACROSS), round_down(along, TILING.ACROSS)
     pointers = ptr + starts + _across(strides, part) + tile.columns.to(tl.int64) * along
@@ -199,10 +192,9 @@ def load(
         values = tl.load(ptr + row_offsets(strides, tile.part), tile.part.real, other)
         return tl.where(tile.wanted, values, other)
     else:
-        values = tl.load(
-            _pointers(ptr, strides, tile, TILING), tile.wanted, other, eviction_policy=TILING.EVICT
-        )
-        if TILING.TURNED:
+        pointers = _pointers(ptr, strides, tile, TILING)
+        values = tl.load(pointers, tile.wanted, other, eviction_policy=TILING.EVICTION)
+        if TILING.TURNED:  # by a load that reads nothing, whose layout the values then take
             rows = tl.arange(0, TILING.OUTER)[:, None, None]
             values = tl.where(tl.load(ptr + rows, tile.part.outer < 0, 0, volatile=True) == 0, values, other)
         return tl.where(tile.is_used, values, other)
@@ -210,4 +202,4 @@ def load(
 
 @triton.jit
 def store(ptr: tl.tensor, strides: Strides, tile: Tile, values: tl.tensor, TILING: tl.constexpr) -> None:
-    tl.store(_pointers(ptr, strides, tile, TILING), values, tile.exists, eviction_policy=TILING.STORE_EVICT)
+    tl.store(_pointers(ptr, strides, tile, TILING), values, tile.exists, eviction_policy=TILING.EVICTION)

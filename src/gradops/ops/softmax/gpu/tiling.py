@@ -38,18 +38,12 @@ class Tiling:
     """Whether this stage gives the results."""
     SEGMENTS: int = 1
     """How many summaries are merged, rounded up to a power of two."""
-    EVICT: str = ""
-    STORE_EVICT: str = ""
-    STAGES: Any = None
+    EVICTION: str = ""
 
     @property
     def AGAIN(self) -> "Tiling":
         """For a second sweep, whose tiles must not push those that are still to come out of the cache."""
-        return (
-            dataclasses.replace(self, EVICT="evict_first", STORE_EVICT="evict_first")
-            if self.SUMS and self.STAGE == "whole"
-            else self
-        )
+        return dataclasses.replace(self, EVICTION="evict_first") if self.SUMS else self
 
     @property
     def DEPTH(self) -> int:
@@ -58,5 +52,4 @@ class Tiling:
 
     @property
     def THREADS_A_ROW(self) -> int:
-        """Triton gives a load of fewer cells a layout in which every thread may hold them all."""
         return max(self.THREADS * self.ACROSS // (self.OUTER * self.INNER), 1)

@@ -29,7 +29,8 @@ def masked_log_prob(
     A dropped entry has the log-probability -inf, which gives no gradient.
 
     Args:
-        x, mask, lengths, scale, dim: As in `masked_softmax`. The scale is 1 / temperature.
+        x, mask, lengths, scale, dim: As in `masked_softmax`. So `mask` and `lengths` keep entries of a row,
+            not rows. The scale is 1 / temperature.
         index: Integers of x's shape without `dim`, each from 0 to n - 1, or `ignore_index`.
         ignore_index: A row with this index is not read. It gives 0 for both results, and no gradient.
         return_entropy: Return the log-probabilities and `masked_entropy`, for the same work.
@@ -37,7 +38,7 @@ def masked_log_prob(
     >>> gradops.masked_log_prob(torch.zeros(3, 4), [0, 3, -100], torch.tensor([1, 1, 0, 0]))
     tensor([-0.6931,    -inf,  0.0000])
     """
-    chosen, ignore_index = as_choice(x, index, dim, ignore_index)
+    chosen, ignore_index = as_choice(x, index, mask, dim, ignore_index)
     with_entropy = kit.as_flag("return_entropy", return_entropy)
     numbers, dtype = numbers_of(x, chosen, mask, lengths, scale, dim, ignore_index)
     log_prob = numbers.log_prob.to(dtype)

@@ -30,13 +30,19 @@ def numbers_of(
     return Numbers(*log_prob(*scores, index, ignore_index, dim)), at_least_float32(dtype)
 
 
-def as_choice(x: Any, index: Any, dim: Any, ignore_index: Any) -> tuple[Tensor, int]:
+def as_choice(x: Any, index: Any, mask: Any, dim: Any, ignore_index: Any) -> tuple[Tensor, int]:
     x, dim = as_float_along(x, dim)
     index, wanted = as_index(x, "index", index), (*x.shape[:dim], *x.shape[dim:][1:])
     if index.shape != wanted:
         has_dim = index.ndim == x.ndim and index.shape[dim] == 1
         hint = f". If it has one index along dim, pass `index.squeeze({dim})`" if has_dim else ""
         raise ValueError(f"index must have x's shape without dim, {wanted}, got {tuple(index.shape)}{hint}")
+    if isinstance(mask, Tensor) and mask.ndim and mask.shape == wanted and wanted != (x.shape[dim],):
+        raise ValueError(
+            f"mask must have the rank of x's shape {tuple(x.shape)} or be 1-D along dim, got the index's "
+            "shape. If it marks the rows that count, as a mask of tokens does, pass "
+            "`index.masked_fill(mask == 0, -100)` as the index. If it marks entries, give it a size along dim"
+        )
     if not _INT64.min <= (ignore_index := as_int("ignore_index", ignore_index)) <= _INT64.max:
         raise ValueError(f"ignore_index must fit in int64, got {ignore_index}")
     return index, ignore_index
