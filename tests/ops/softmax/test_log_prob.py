@@ -1,6 +1,8 @@
 """The log-probability and the entropy against float64 PyTorch, and known values."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -160,3 +162,13 @@ def test_the_cpu_converts_x_in_blocks(monkeypatch, dtype):
     monkeypatch.setattr(cpu, "as_scores", lambda x, *others: sizes.append(x.numel()) or as_scores(x, *others))
     check_against_reference(lambda x: both(x, index, mask, dim=1), [x], lambda x: in_pytorch(x, index, dim=1))
     assert max(sizes) == 24
+
+
+@pytest.mark.parametrize("words", [3, 200_000])
+def test_an_index_out_of_range_asserts_on_the_gpu(gpu, words):
+    call = f"gradops.masked_log_prob(torch.zeros(2, {words}, device='cuda'), [0, {words}]).tolist()"
+    run = subprocess.run(
+        [sys.executable, "-c", f"import torch, gradops; {call}"], capture_output=True, text=True
+    )
+    assert run.returncode
+    assert "index out of range" in run.stdout + run.stderr
