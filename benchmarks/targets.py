@@ -147,7 +147,7 @@ TARGETS = {
         "discounted_cumsum, tiny call, *": _ONE_LAUNCH,
         "linear_scan, tiny call, *": _ONE_LAUNCH,
         "gae, tiny call, *": _ONE_LAUNCH,
-        # softmax. The log-probability's memory is that of the gradient, and 1 MiB more.
+        # softmax. The log-probability's memory is that of the gradient, as allocated, and 1 MiB more.
         "masked_softmax, causal, *, float32": Targets(forward=0.85, both=2.2, as_graph=True),
         "masked_softmax, causal, *, bfloat16": Targets(forward=1, both=2.2, as_graph=True),
         "masked_softmax, causal lengths, *": Targets(forward=0.85, as_graph=True),
@@ -159,8 +159,8 @@ TARGETS = {
         "masked_softmax, bias *": _AS_FAST_AS_COMPILED,
         # Writing is half of a copy, and a window adds few reads.
         "masked_softmax, causal window *": _AS_FAST_AS_COMPILED._replace(forward=0.7),
-        "masked_log_prob, *, 4,096 x 151,936, *": _FASTER_THAN_TRL._replace(forward=1.1, mib=1188),
-        "masked_log_prob, *, 4,096 x 50,257, *": _FASTER_THAN_TRL._replace(forward=1.25, mib=394),
+        "masked_log_prob, *, 4,096 x 151,936, *": _FASTER_THAN_TRL._replace(forward=1.1, mib=1189),
+        "masked_log_prob, *, 4,096 x 50,257, *": _FASTER_THAN_TRL._replace(forward=1.25, mib=395),
         **{
             f"masked_entmax, alpha {each}, 131,072 x 512": Targets(forward=2, as_graph=True)
             for each in (2, 1.5)

@@ -128,6 +128,12 @@ def test_a_kept_entry_too_low_for_its_type_stays_finite(on, dtype):
     assert_values(torch.stack(both(x[1:], 1)), [-math.log(2), math.log(2)])
 
 
+@pytest.mark.parametrize("scale", [3e38, -3e38])
+def test_a_scale_at_the_end_of_its_type(on, scale):
+    x = on.tensor([1.0, 0.0, -1.0]) * math.copysign(1, scale)
+    assert_values(gradient(lambda x: sum(both(x, 0, scale=scale)), x, 4), [0, 0, 0])
+
+
 def test_integers_are_not_rounded(on):
     found = both(on.tensor([2**53 - 10, 2**53]), 0, scale=0.1)
     assert [each.dtype for each in found] == [torch.float32] * 2

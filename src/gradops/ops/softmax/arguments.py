@@ -65,7 +65,7 @@ def as_window(x: Tensor, window: Any, dim: int) -> int | None:
     if (window := as_int("window", window)) < 1:
         raise ValueError(f"window must be at least 1, which keeps the query's own place, got {int(window)}")
     _require_queries("window", x, dim)
-    return torch.sym_min(window, 2**62)  # no wider than the dispatcher's integers
+    return min(window, 2**62)  # no wider than the dispatcher's integers
 
 
 def _require_queries(name: str, x: Tensor, dim: int) -> None:

@@ -13,9 +13,9 @@ def _package(alpha: float, x: Tensor) -> Tensor:
     """It sorts for the two special values, and bisects for the others."""
     import entmax
 
-    return {1.5: entmax.entmax15, 2: entmax.sparsemax}.get(alpha, partial(entmax.entmax_bisect, alpha=alpha))(
-        x
-    )
+    if sorting := {1.5: entmax.entmax15, 2: entmax.sparsemax}.get(alpha):
+        return sorting(x)
+    return entmax.entmax_bisect(x, x.new_full((), alpha))  # a number would be copied, which no graph can do
 
 
 def _scores(rows: int, length: int, draw: Draw) -> list[Tensor]:

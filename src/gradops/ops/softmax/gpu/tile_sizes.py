@@ -75,6 +75,8 @@ def choose_shape(rows: Rows, itemsize: int, work: Work) -> Shape:
         columns = next_power_of_two(max(rows.length // vector * vector, 2 * vector**2))
     if columns <= SHORT_TILE:
         enough = next_power_of_two(cdiv(ENOUGH_BYTES, max(rows.length, 1) * itemsize))
+        if aligned < vector:  # each row's edges cost a thread about what a vector does
+            enough = min(enough, max(SHORT_TILE // 2 // columns, vector))
         return Shape(min(SHORT_TILE // columns, enough), columns, 1, min(vector, columns), 1)
     if work.sums and work.writes and columns * registers <= LARGEST_TILE:
         return Shape(1, columns, 1, vector, _warps(columns * registers // WARP_TILE))
@@ -118,9 +120,10 @@ def _side_by_side(rows: Rows, itemsize: int, vector: int, registers: int, work: 
     widest = WIDEST_BLOCK if itemsize > 2 and room > WIDEST_BLOCK else WIDEST_BLOCK // 2
     inner = min(width, room, max(widest, SHORT_TILE // columns))
     values = inner * columns * registers
-    a_warp = SHORT_TILE if itemsize > 2 and values <= LARGEST_TILE // 4 else WARP_TILE
     outer = max(SHORT_TILE // (inner * columns), 1)
-    return Shape(outer, columns, inner, min(vector, inner), _warps(values // a_warp))
+    if itemsize > 2 and values <= LARGEST_TILE // 4:  # a vector would spread each row over more warps
+        return Shape(outer, columns, inner, 1, _warps(values // SHORT_TILE))
+    return Shape(outer, columns, inner, min(vector, inner), _warps(values // WARP_TILE))
 
 
 def _split(rows: Rows, inner: int, vector: int, work: Work) -> Shape:

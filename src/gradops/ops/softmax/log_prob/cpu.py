@@ -206,15 +206,16 @@ def _backward_rows(
 ) -> None:
     real, cells, mask_row, by_x = x.dtype.type, x[row], mask_rows[row], out[row]
     known, is_chosen = _known(summary[row], scales[row], x), _is_chosen(summary[row], index[row])
-    first = real(by_log_prob[row] * scale if is_chosen else 0)
-    second, third = real(by_entropy[row] * scale), real(by_log_total[row] * scale)
+    first, gain = real(by_log_prob[row] if is_chosen else 0), real(scale)
+    second, third = real(by_entropy[row]), real(by_log_total[row])
     for column in range(ends[row]):
         kept, p, surprise = _entry(cells, mask, mask_row, column, known)
-        by_x[column] = p * (second * surprise + (third - first)) if kept else real(0)
+        by_x[column] = p * (second * surprise + (third - first)) * gain if kept else real(0)
     by_x[ends[row] :] = 0
     if is_chosen:
         _, p, surprise = _entry(cells, mask, mask_row, index[row], known)
-        by_x[index[row]] = p * (second * surprise + third) - first * math.expm1(summary[row, LOG_PROB])
+        miss = -math.expm1(summary[row, LOG_PROB])
+        by_x[index[row]] = (p * (second * surprise + third) + first * miss) * gain
 
 
 @inlined
@@ -286,10 +287,10 @@ def _hessian_rows(
 ) -> None:
     real, cells, mask_row, known = x.dtype.type, x[row], mask_rows[row], _known(summary[row], scales[row], x)
     first, second = by_log_prob[row] if _is_chosen(summary[row], index[row]) else 0.0, by_entropy[row]
-    level, slope = real((by_log_total[row] - first - second) * scale), real(second * scale)
-    mean, shift = real(moved_log_total[row]), real(second * moved_entropy[row] * scale)
+    level, slope = real(by_log_total[row] - first - second), real(second)
+    mean, shift = real(moved_log_total[row]), real(second * moved_entropy[row])
     for column in range(ends[row]):
         _, p, surprise = _entry(cells, mask, mask_row, column, known)
         centred = direction[row, column] * real(scale) - mean
-        out[row, column] = p if p == 0 else p * (centred * (level + slope * surprise) - shift)
+        out[row, column] = p if p == 0 else p * (centred * (level + slope * surprise) - shift) * real(scale)
     out[row, ends[row] :] = 0

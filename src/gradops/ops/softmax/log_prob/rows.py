@@ -37,7 +37,8 @@ def as_choice(x: Any, index: Any, mask: Any, dim: Any, ignore_index: Any) -> tup
         has_dim = index.ndim == x.ndim and index.shape[dim] == 1
         hint = f". If it has one index along dim, pass `index.squeeze({dim})`" if has_dim else ""
         raise ValueError(f"index must have x's shape without dim, {wanted}, got {tuple(index.shape)}{hint}")
-    if isinstance(mask, Tensor) and mask.ndim and mask.shape == wanted and wanted != (x.shape[dim],):
+    has_shape = isinstance(mask, Tensor) and not mask.is_nested
+    if has_shape and mask.shape == wanted and wanted not in ((), (x.shape[dim],)):
         raise ValueError(
             f"mask must have the rank of x's shape {tuple(x.shape)} or be 1-D along dim, got the index's "
             "shape. If it marks the rows that count, as a mask of tokens does, pass "

@@ -42,8 +42,6 @@ class _Cells(NamedTuple):
 
 
 class _Row(NamedTuple):
-    """The gradients are times `scale`."""
-
     by_log_prob: tl.tensor
     by_entropy: tl.tensor
     by_log_total: tl.tensor
@@ -141,15 +139,15 @@ def spread_rows(
     scores = Scores(
         x_ptr, mask_ptr, None, strides, tiles.for_rows(scales_ptr, strides.scales, scale, part, FLOAT)
     )
-    summary, gain = _summary_of(summary_ptr, scores, part), tl.full((), scale, FLOAT)
-    by_log_prob = tiles.for_rows(by_log_prob_ptr, strides.by_log_prob, 0, part, FLOAT) * gain
+    summary = _summary_of(summary_ptr, scores, part)
+    by_log_prob = tiles.for_rows(by_log_prob_ptr, strides.by_log_prob, 0, part, FLOAT)
     row = _Row(
         tl.where(is_counted & (summary.log_prob != -math.inf), by_log_prob, 0),
-        tiles.for_rows(by_entropy_ptr, strides.by_entropy, 0, part, FLOAT) * gain,
-        tiles.for_rows(by_log_total_ptr, strides.by_log_total, 0, part, FLOAT) * gain,
+        tiles.for_rows(by_entropy_ptr, strides.by_entropy, 0, part, FLOAT),
+        tiles.for_rows(by_log_total_ptr, strides.by_log_total, 0, part, FLOAT),
         tiles.for_rows(moved_entropy_ptr, strides.moved_entropy, 0, part, FLOAT),
         tiles.for_rows(moved_log_total_ptr, strides.moved_log_total, 0, part, FLOAT),
-        gain,
+        tl.full((), scale, FLOAT),
         column,
     )
     source = _Source(scores, direction_ptr, summary)
@@ -168,4 +166,4 @@ def _values(source: _Source, tile: tiles.Tile, cells: _Cells, row: _Row, TILING:
         centred = cells.moves * row.scale - row.moved_log_total
         bends = centred * (factors - (row.by_log_prob + row.by_entropy)) - row.by_entropy * row.moved_entropy
         values = tl.where(cells.p == 0, 0, cells.p * bends)
-    return tl.where(cells.scores == -math.inf, 0, values)
+    return tl.where(cells.scores == -math.inf, 0, values * row.scale)
