@@ -1,27 +1,16 @@
 """The log-probability and the entropy in Numba. A row is read from memory once, and again from the cache."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gradops.kit.cpu import Array, TaskKernel, as_rows, filling_rows, for_each_row, inlined, summing
-from gradops.ops.softmax.cpu.scores import (
-    RUN,
-    as_scores,
-    exponent_of,
-    from_ordered,
-    ordered,
-    score_at,
-    sign_and_factor,
-)
+from gradops.kit.cpu import TaskKernel, as_rows, filling_rows, for_each_row
+from gradops.ops.softmax.cpu.scores import as_scores
 from gradops.ops.softmax.log_prob.cpu import derivatives, forward
 from gradops.ops.softmax.log_prob.operator import Call
-from gradops.ops.softmax.log_prob.reference import ENTROPY, LOG_PROB, LOG_TOTAL, PEAK
-from gradops.ops.vector_math import exp
+from gradops.ops.softmax.log_prob.reference import ENTROPY, LOG_PROB, LOG_TOTAL
 
 # Strided or half-precision x is converted in blocks of about so many entries, and never whole.
 BLOCK = 1 << 21
@@ -49,13 +38,8 @@ def log_prob_backward(*arguments: Any) -> None:
 
 def log_prob_hessian(*arguments: Any) -> None:
     *inputs, first, second, third, direction, moved_entropy, moved_log_total, out = arguments
-    _run(
-        derivatives.bend_rows,
-        Call(*inputs),
-        [direction],
-        [first, second, third, moved_entropy, moved_log_total],
-        out,
-    )
+    numbers = first, second, third, moved_entropy, moved_log_total
+    _run(derivatives.bend_rows, Call(*inputs), [direction], numbers, out)
 
 
 def _run(
@@ -66,19 +50,10 @@ def _run(
     out: Tensor | None = None,
 ) -> None:
     """The kernel takes the scores, index, summary and `scale`, then these. `out` defaults to the summary."""
-    dim = call.dim
+    scored, dim = (call.x, call.mask, call.lengths, call.scales), call.dim
     summary = call.summary.movedim(-1, dim)
     per_row = [None if each is None else each.unsqueeze(dim) for each in (call.index, *numbers)]
-    given = (
-        call.x,
-        call.mask,
-        call.lengths,
-        call.scales,
-        summary,
-        summary if out is None else out,
-        *cells,
-        *per_row,
-    )
+    given = *scored, summary, summary if out is None else out, *cells, *per_row
     for block in _blocks([None if each is None else each.movedim(dim, -1) for each in given]):
         x, mask, lengths, scales, known, target, *others = block
         index, *factors = others[len(cells) :]
