@@ -71,11 +71,12 @@ def launched_kernels(family="*"):
         for node in ast.walk(ast.parse(path.read_text())):
             if (
                 isinstance(node, ast.Call)
-                and ast.unparse(node.func).lower().endswith(("launch", "counting"))
+                and ast.unparse(node.func).lower().endswith(("launch", "counting", "work"))
                 and node.args
             ):
                 first = ast.unparse(node.args[0])
-                if first not in ("kernel", "out", "planes") and ast.unparse(node.func) != "launch":
+                is_passed_on = first in ("kernel", "out", "planes") or first.lower().startswith("work")
+                if not is_passed_on and ast.unparse(node.func) != "launch":
                     yield first.rpartition(".")[2]
 
 

@@ -59,7 +59,7 @@ def _plan(
     layouts = dict(zip(("x", "mask", "lengths", "scales", "alphas"), inputs, strict=True))
     rows = rows_of({"out": contiguous(inputs[0][0])} | layouts, dim, causal)
     form = _Form(positive, alpha, torch.finfo(at_least_float32(dtype)).eps)
-    return row_launch(Work(search_rows, form, sums=2, can_split=False), rows, dtype)
+    return row_launch(Work(find_thresholds, form, sums=2, can_split=False), rows, dtype)
 
 
 class _Source(NamedTuple):
@@ -70,7 +70,7 @@ class _Source(NamedTuple):
 
 
 @triton.jit
-def search_rows(
+def find_thresholds(
     out_ptr: tl.tensor,
     x_ptr: tl.tensor,
     mask_ptr: tl.tensor,
