@@ -2,8 +2,8 @@
 
 The loss needs two numbers for each token: its log-probability and the policy's entropy. Plain PyTorch gets
 them from several tensors as large as the logits, and gradops from the logits alone. At each inner step, both
-are compared with the plain code in float64. The loss from gradops must match, and so must the gradients of
-all parameters taken as one vector, or the exit status is 1. Then it prints both ways' peaks of memory.
+are compared with the plain code in float64. The loss from gradops must match, and so must the gradient of
+each parameter, or the exit status is 1. Then it prints both ways' peaks of memory.
 
 Needs transformers 5, and downloads distilgpt2 (about 350 MB) on the first run.
 """
@@ -108,7 +108,7 @@ def checked_step(model: PreTrainedModel, rollout: Rollout) -> bool:
         print(f"    {name}: loss {loss_error:.1e}, gradients {error:.1e} (worst parameter {worst:.1e})")
         if own_clipped != clipped:  # the gradient jumps at the clip's edge, and rounding can cross it
             print(f"      but it clips {own_clipped} tokens")
-        return bool(loss_error <= TOLERANCE and error <= TOLERANCE), gradients
+        return bool(loss_error <= TOLERANCE and worst <= TOLERANCE), gradients
 
     compare("PyTorch", with_pytorch)
     matches, gradients = compare("gradops", with_gradops)
