@@ -1,11 +1,10 @@
 """The form in which a family lists its timed calls."""
 
-import functools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 import torch
@@ -14,7 +13,7 @@ from torch import Tensor
 from gradops._core.cases import Draw, Function, Inputs
 from gradops._core.tolerance import CONTRACT, Tolerance
 
-# The tiles were tuned on other layouts than this seed's.
+# Tune tiles on another seed's layouts, since this one's are reported.
 SWEEP_SEED, SWEEP_LAYOUTS, SWEEP_ELEMENTS = 1, 48, 1 << 26
 
 
@@ -91,7 +90,7 @@ def tiny_call(
 def in_pytorch(expression: Function) -> list[Peer]:
     """The expression as it is, and on a GPU also compiled."""
 
-    @functools.cache
+    @cache
     def compiled() -> Function:
         torch.compiler.reset()  # past its limit of recompilations a function would run eagerly
         return torch.compile(expression, dynamic=False)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradops.kit import Operator, Saved, at_least_float32, like_first
+from gradops.kit import Operator, Saved, at_least_float32, like_first, without_dim
 from gradops.ops.primitive import primitive
 from gradops.ops.softmax.log_prob import reference
 
@@ -68,8 +68,10 @@ class Call(NamedTuple):
     def by_inputs(self, by_scores: Tensor, wanted: Sequence[str]) -> dict[str, Tensor]:
         if self.scales is None:
             return {"x": by_scores}
-        by_scales = (by_scores * self.gaps()).sum(self.dim, keepdim=True) if "scales" in wanted else None
-        return {"x": by_scores * self.scales} | ({} if by_scales is None else {"scales": by_scales})
+        found = {"x": by_scores * self.scales}
+        if "scales" in wanted:
+            found["scales"] = (by_scores * self.gaps()).sum(self.dim, keepdim=True)
+        return found
 
 
 def _total(parts: Sequence[Tensor | None]) -> Any:
@@ -155,12 +157,11 @@ def _check(x: Tensor, *others: Any) -> None:
 def _number(
     x: Tensor, mask: Any, lengths: Any, scales: Any, scale: Any, index: Any, ignored: Any, dim: int, *_: Any
 ) -> Tensor:
-    return x.new_empty((*x.shape[:dim], *x.shape[dim:][1:]), dtype=at_least_float32(x.dtype))
+    return x.new_empty(without_dim(x.shape, dim), dtype=at_least_float32(x.dtype))
 
 
 def _summary(x: Tensor, *others: Any) -> Tensor:
-    dim = others[-1]
-    return x.new_empty((*x.shape[:dim], *x.shape[dim:][1:], 4), dtype=at_least_float32(x.dtype))
+    return x.new_empty((*without_dim(x.shape, others[-1]), 4), dtype=at_least_float32(x.dtype))
 
 
 log_prob = primitive(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradops.kit import as_index, as_int, at_least_float32
+from gradops.kit import as_index, as_int, at_least_float32, without_dim
 from gradops.ops.softmax.arguments import as_float_along, as_scores
 from gradops.ops.softmax.log_prob.operator import log_prob
 
@@ -32,7 +32,7 @@ def numbers_of(
 
 def as_choice(x: Any, index: Any, mask: Any, dim: Any, ignore_index: Any) -> tuple[Tensor, int]:
     x, dim = as_float_along(x, dim)
-    index, wanted = as_index(x, "index", index), (*x.shape[:dim], *x.shape[dim:][1:])
+    index, wanted = as_index(x, "index", index), without_dim(x.shape, dim)
     if index.shape != wanted:
         has_dim = index.ndim == x.ndim and index.shape[dim] == 1
         hint = f". If it has one index along dim, pass `index.squeeze({dim})`" if has_dim else ""

@@ -47,7 +47,7 @@ def summarise_rows(
     log_total = math.log1p(rest + (ties - 1))
     score = score_at(cells, mask, mask_row, index[row], sign) if 0 <= index[row] < end else real(-math.inf)
     chosen = score if score == -math.inf else _at_least(exponent_of(score, peak, factor) - real(log_total))
-    summary[row, LOG_PROB] = 0 if index[row] == NO_INDEX else chosen + real(0)
+    summary[row, LOG_PROB] = 0 if index[row] == NO_INDEX else chosen + real(0)  # never -0.0
     summary[row, ENTROPY] = log_total - moment / (ties + rest) if has_any else 0
     summary[row, LOG_TOTAL], summary[row, PEAK] = log_total, peak / sign if has_any else 0
 
