@@ -5,14 +5,18 @@ import subprocess
 import sys
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from support import INF, NAN, assert_values
 from support import odd_values as odd
+from support.parameters import parameters, valid_arguments
+from support.records import INFOS, for_each
 from torch import Tensor
 
 import gradops
 from gradops import masked_softmax
+from gradops._core.info import Trait
 from gradops._core.masks import flags_as_bool, mask_as_bool, reference
 from gradops.kit import Draw, Mask, Operator
 
@@ -97,6 +101,22 @@ def test_one_stray_value_among_many(on_the_cpu, place):
 def test_additive_masks_lengths_and_ids_are_refused(function, mask):
     with pytest.raises(ValueError, match=r"must hold only 0 and 1.*additive.*== 0.*ids.*lengths"):
         function(torch.zeros(3, 3), torch.tensor(mask))
+
+
+def marks_of(info):
+    return [each.name for each in parameters(info, "cpu") if each.is_mask or each.has(Trait.FLAGS)]
+
+
+@for_each([info for info in INFOS.values() if marks_of(info)])
+@pytest.mark.parametrize(
+    "spell",
+    [np.asarray, np.ndarray.tolist, lambda array: array.astype(np.int8)],
+    ids=["array", "list", "int8"],
+)
+def test_masks_and_flags_may_be_arrays_or_lists(device, info, spell):
+    arguments = valid_arguments(info, device)
+    respelled = arguments | {name: spell(arguments[name].cpu().numpy()) for name in marks_of(info)}
+    torch.testing.assert_close(info.function(**respelled), info.function(**arguments), rtol=0, atol=0)
 
 
 def test_probabilities_are_pointed_to_their_argument():

@@ -32,6 +32,7 @@ _FORMS_OF_TYPE = {
 }
 _FORMS_OF_TRAIT = {
     Trait.REAL | Trait.FLAGS: _REALS,
+    Trait.FLAGS: _FORMS_OF_TYPE[Sequence[float]] | {"complex sequence"},
     Trait.COMPLEX | Trait.FLAGS: {"complex tensor"},
     Trait.FLOAT8 | Trait.FLAGS: {"float8 tensor"},
 }
@@ -97,7 +98,7 @@ class Parameter:
         found = [_FORMS_OF_TYPE.get(kind, set()) for kind in self.kinds]
         found += [forms for trait, forms in _FORMS_OF_TRAIT.items() if self.has(trait)]
         if Tensor in self.kinds and self.is_mask:
-            found.append({"bool tensor", "int tensor"})
+            found.append({"bool tensor", "int tensor", "bool sequence", "int sequence"})
         elif self.has(Trait.ADDITIVE):
             found.append({"float tensor"})
         elif Tensor in self.kinds:

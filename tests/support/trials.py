@@ -146,6 +146,9 @@ def assert_agree(actual, expected):
 
 def trips_an_assertion(parameter, value):
     """Whether these are invalid masks, flags or labels on a GPU, which would end the process."""
+    if (parameter.is_mask or parameter.has(Trait.FLAGS)) and odd.form_of(value).endswith("sequence"):
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):  # as gradops would move it
+            value = torch.tensor(odd.plainly(value), device=parameter.device)
     form = odd.form_of(value)
     if not form.endswith("tensor") or form == "None tensor" or not value.is_cuda:
         return False

@@ -241,6 +241,11 @@ def as_data(name: str, value: Any) -> Tensor:
     return _from_python(name, value, wanted, torch.float64) if is_rounded else tensor
 
 
+def as_marks(x: Tensor, name: str, value: Any) -> Tensor:
+    """A mask or flags: a tensor as it is, or one on x's device from a NumPy array or nested sequence."""
+    return as_data(name, value).to(x.device) if is_sequence(value) else as_tensor(name, value)
+
+
 def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
     """An int32 or int64 tensor from any integer one, or from a Python int or nested sequence.
 

@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 
 MASK_OF_LENGTHS = (
-    "If it holds lengths, pass a mask that is True below each length, or give a softmax its `lengths`"
+    "If it holds lengths, pass a mask that is True below each length. "
+    "A softmax takes lengths along its `dim` as `lengths`"
 )
 MASK_OF_INTEGERS = (
     "If it is additive, with 0 for keep, pass `{name} == 0`. If it holds ids, pass `{name} != padding_id`. "

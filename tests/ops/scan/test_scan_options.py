@@ -265,7 +265,6 @@ X = torch.ones(2, 3)
             TypeError,
             r"gates must be a number or a tensor, got ndarray of shape \(2, 3\)",
         ),
-        ({"resets": X.numpy()}, TypeError, "resets must be a tensor, got ndarray"),
         ({"initial": np.ones(2, complex)}, TypeError, "initial must be a number or a tensor, got ndarray"),
         (
             {"initial": X[:, :1]},

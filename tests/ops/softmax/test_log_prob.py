@@ -140,6 +140,11 @@ def test_integers_are_not_rounded(on):
     assert_values(torch.stack(found), [-1.313262, 0.582203])
 
 
+def test_an_array_that_marks_tokens_is_pointed_to_the_index():
+    with pytest.raises(ValueError, match=r"mask of tokens.*masked_fill"):
+        masked_log_prob(torch.zeros(2, 3, 5), np.zeros((2, 3), int), np.ones((2, 3), bool))
+
+
 def test_rows_of_no_entries(on):
     x = on.tensor(torch.zeros(2, 0))
     assert_values(masked_entropy(x), [0, 0])

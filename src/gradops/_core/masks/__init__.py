@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import INTEGERS, as_tensor, broadcasting, on_device_of, unexpanded
+from gradops._core.arguments import INTEGERS, as_marks, broadcasting, on_device_of, unexpanded
 from gradops._core.definition import Definition
 from gradops._core.dispatch import Runner
 from gradops._core.distributed.sharding import is_dtensor, on_shards
@@ -33,7 +33,7 @@ def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
 
 def shaped_mask(x: Tensor, mask: Any, dim: int) -> Tensor:
     """As `as_mask`, but integers are left for a kernel to read and check."""
-    mask = as_tensor("mask", mask)
+    mask = as_marks(x, "mask", mask)
     if mask.dtype != torch.bool:
         _require_integers("mask", mask)
     elif mask.shape == x.shape:

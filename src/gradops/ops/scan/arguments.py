@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gradops._core.arguments import (
     as_float,
+    as_marks,
     as_number,
     as_real,
     as_tensor,
@@ -45,7 +46,7 @@ def as_inexact(name: str, value: Any) -> Tensor:
 def as_cuts(x: Tensor, name: str, value: Any, dim: int, rate: str) -> Tensor | None:
     if value is None:
         return None
-    return flags_as_bool(name, broadcasting(x, name, as_tensor(name, value), dim=dim), rate)
+    return flags_as_bool(name, broadcasting(x, name, as_marks(x, name, value), dim=dim), rate)
 
 
 def as_gates(x: Tensor, name: str, value: Any, dim: int, are_logarithms: bool) -> tuple[Real, Tensor | None]:

@@ -40,7 +40,8 @@ def as_scores(
     lengths = None if lengths is None else as_lengths(promoted, lengths, dim)
     if type(mask) in (int, float):
         raise TypeError(
-            f"mask must be a tensor, got {type(mask).__name__}. If it is `dim` or the like, pass it by name"
+            f"mask must be a tensor, got {type(mask).__name__}. "
+            "If it is another argument, such as `dim` or entmax's `alpha`, pass it by name"
         )
     mask = as_mask(promoted, mask, dim)
     # float32 would round large integers together.

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from gradops._core.arguments import (
     as_float,
+    as_marks,
     as_number,
     as_real,
-    as_tensor,
     bounded,
     broadcasting,
     from_end,
@@ -80,7 +80,7 @@ def as_step_mask(rewards: Tensor, value: Any, dim: int) -> Tensor:
 
 
 def as_flags(rewards: Tensor, name: str, value: Any, dim: int, mask: Tensor | None = None) -> Tensor | None:
-    flags = broadcasting(rewards, name, as_tensor(name, value), dim=dim)
+    flags = broadcasting(rewards, name, as_marks(rewards, name, value), dim=dim)
     if flags.dtype in _FLAG_TYPES and not flags.requires_grad:
         return flags
     require_numbers(name, flags)

@@ -58,6 +58,7 @@ LOG_PROB = Info(
     refusals=[
         Refusal(IndexError, "index must be from 0 to 3, or ignore_index=-100, got -1", index=[0, -1, 2]),
         Refusal(ValueError, r"index must have x's shape without dim.*squeeze\(-1\)", index=[[0], [1], [2]]),
+        Refusal(ValueError, "index must have x's shape without dim.*pass `dim=0`", index=[0, 1, 2, 0]),
         Refusal(
             ValueError, r"mask must have the rank.*masked_fill\(mask == 0, -100", mask=torch.ones(3).bool()
         ),

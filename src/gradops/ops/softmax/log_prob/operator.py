@@ -144,7 +144,7 @@ def require_in_range(index: Tensor, length: int, ignore_index: int) -> None:
     if len(strays):
         raise IndexError(
             f"index must be from 0 to {length - 1}, or ignore_index={ignore_index}, got {strays[0].item()}. "
-            "If that marks padding, pass it as `ignore_index`"
+            "If that marks padding, pass it as `ignore_index`. If it is a class, x has too few along dim"
         )
 
 

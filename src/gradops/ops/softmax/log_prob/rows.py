@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,10 +35,9 @@ def as_choice(x: Any, index: Any, mask: Any, dim: Any, ignore_index: Any) -> tup
     x, dim = as_float_along(x, dim)
     index, wanted = as_index(x, "index", index), without_dim(x.shape, dim)
     if index.shape != wanted:
-        has_dim = index.ndim == x.ndim and index.shape[dim] == 1
-        hint = f". If it has one index along dim, pass `index.squeeze({dim})`" if has_dim else ""
-        raise ValueError(f"index must have x's shape without dim, {wanted}, got {tuple(index.shape)}{hint}")
-    has_shape = isinstance(mask, Tensor) and not mask.is_nested
+        problem = f"index must have x's shape without dim, {wanted}, got {tuple(index.shape)}"
+        raise ValueError(problem + _readings(x, index, dim))
+    has_shape = isinstance(mask, np.ndarray) or (isinstance(mask, Tensor) and not mask.is_nested)
     if has_shape and mask.shape == wanted and wanted not in ((), (x.shape[dim],)):
         raise ValueError(
             f"mask must have the rank of x's shape {tuple(x.shape)} or be 1-D along dim, got the index's "
@@ -47,3 +47,11 @@ def as_choice(x: Any, index: Any, mask: Any, dim: Any, ignore_index: Any) -> tup
     if not _INT64.min <= (ignore_index := as_int("ignore_index", ignore_index)) <= _INT64.max:
         raise ValueError(f"ignore_index must fit in int64, got {ignore_index}")
     return index, ignore_index
+
+
+def _readings(x: Tensor, index: Tensor, dim: int) -> str:
+    """A sentence for each call that an index of this shape would fit."""
+    if index.ndim == x.ndim and index.shape[dim] == 1:
+        return f". If it has one index along dim, pass `index.squeeze({dim})`"
+    dims = [each for each in range(x.ndim) if index.shape == without_dim(x.shape, each)]
+    return "".join(f". If the classes lie along dim {each}, pass `dim={each}`" for each in dims)
