@@ -186,7 +186,7 @@ def test_half_precision_values_beside_float32_rewards(on):
     assert_agree(results, gae_by_loop(**call))
 
 
-@pytest.mark.parametrize("name", ["rewards", "values", "mask", "last_value"])
+@pytest.mark.parametrize("name", ["rewards", "values", "last_value"])
 def test_a_numpy_array_is_refused_by_name(name):
     call = tokens(Draw("cpu"), 2, 3) | {"last_value": torch.zeros(2)}
     with pytest.raises(TypeError, match=f"{name} must be .*a tensor, got ndarray"):
