@@ -3,6 +3,7 @@
 from gradops import kit, nn
 from gradops._core.backends import active_backend, backend
 from gradops.ops.dtw.api import (
+    dtw_path,
     soft_dtw,
     soft_dtw_alignment,
     soft_dtw_divergence,
@@ -38,6 +39,7 @@ __all__ = [
     "active_backend",
     "backend",
     "discounted_cumsum",
+    "dtw_path",
     "embedding_histogram_loss",
     "gae",
     "gather",

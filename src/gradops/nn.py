@@ -1,14 +1,14 @@
 """The operators as `torch.nn` modules."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from gradops._core.arguments import as_choice, as_flag, as_int
 from gradops._core.distributed.collectives import Group
-from gradops.ops.dtw.api import Lengths, Metric, soft_dtw, soft_dtw_divergence
+from gradops.ops.dtw.api import Lengths, Metric, Steps, soft_dtw, soft_dtw_divergence
 from gradops.ops.histogram.api import embedding_histogram_loss
 from gradops.ops.retrieval.api import average_precision_losses, ndcg_losses
 from gradops.ops.softmax.api import masked_softmax
@@ -203,14 +203,20 @@ class SoftDTWLoss(torch.nn.Module):
     """`gradops.soft_dtw_divergence` of series (B, N, d) and (B, M, d), whose lengths come with each call.
 
     Args:
-        gamma, metric, band: As in `soft_dtw`.
+        gamma, metric, band, steps, warp_penalty, subsequence: As in `soft_dtw`. A `torch.nn.Parameter` as
+            gamma or the penalty is learned. gamma is then used by its magnitude, so that no optimiser step
+            can make it invalid.
         divergence: If False, plain `soft_dtw`, which takes a third of the time but can be negative.
+            Monotonic steps and subsequences need that.
         reduction: "mean" or "sum" over the batch, or "none".
 
     >>> x, y = torch.tensor([0.0, 1, 2, 3, 4]).view(1, 5, 1), torch.tensor([0.0, 2, 4]).view(1, 3, 1)
     >>> gradops.nn.SoftDTWLoss()(x, y)
     tensor(1.5171)
     """
+
+    gamma: float | Tensor
+    warp_penalty: float | Tensor
 
     def __init__(
         self,
@@ -220,29 +226,46 @@ class SoftDTWLoss(torch.nn.Module):
         band: int | None = None,
         divergence: bool = True,
         reduction: Reduction = "mean",
+        steps: Steps = "dtw",
+        warp_penalty: float | Tensor = 0.0,
+        subsequence: bool = False,
     ) -> None:
         super().__init__()
-        self.gamma = gamma
+        _hold(self, "gamma", gamma)
+        _hold(self, "warp_penalty", warp_penalty)
+        self.steps = steps
+        self.subsequence = subsequence
         self.metric = metric
         self.band = band
         self.divergence = as_flag("divergence", divergence)
         self.reduction = _as_reduction(reduction)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from release 0.1.0 lacks three options."""
+        super().__setstate__(state)
+        if "steps" not in state:
+            self.steps, self.warp_penalty, self.subsequence = "dtw", 0.0, False
 
     def forward(self, x: Tensor, y: Tensor, x_lengths: Lengths = None, y_lengths: Lengths = None) -> Tensor:
         function = soft_dtw_divergence if self.divergence else soft_dtw
         losses = function(
             x,
             y,
-            gamma=self.gamma,
+            gamma=_kept_positive(self.gamma),
             metric=self.metric,
             band=self.band,
             x_lengths=x_lengths,
             y_lengths=y_lengths,
+            steps=self.steps,
+            warp_penalty=self.warp_penalty,
+            subsequence=self.subsequence,
         )
         return _reduce(losses, self.reduction)
 
     def extra_repr(self) -> str:
-        return _settings(self, "gamma", "metric", "band", "divergence", "reduction")
+        return _settings(
+            self, "gamma", "metric", "band", "divergence", "reduction", "steps", "warp_penalty", "subsequence"
+        )
 
 
 class SpearmanLoss(torch.nn.Module):

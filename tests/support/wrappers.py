@@ -9,6 +9,7 @@ from gradops import nn
 from gradops._core.info import Info, Trait, varied
 from gradops.compat import (
     gpucodeforces,
+    monotonic_align,
     soft_dtw_cuda,
     tcop,
     torch_discounted_cumsum,
@@ -59,6 +60,10 @@ def two_sides(draw, items=5, length=4):
 
 def series(draw, items=5, length=4):
     return draw.normal(items, length, 2), draw.normal(items, length + 1, 2)
+
+
+def frames_by_tokens(draw, items=5, length=4):
+    return draw.normal(items, length + 2, length), draw.flags(items, length + 2, length, true=1.0)
 
 
 def scores(draw, items=5, length=4, heads=1, queries=1):
@@ -127,11 +132,12 @@ WRAPPERS = [
         traits=dict.fromkeys(["pos", "neg"], Trait.NO_LABELS)
         | dict.fromkeys(["min_val", "max_val"], Trait.NUMBER),
     ),
+    wrapper(monotonic_align.maximum_path, frames_by_tokens, shardings={"a..,a..->a..": frames_by_tokens}),
     wrapper(
         soft_dtw_cuda.SoftDTW,
         _BANDED,
         annotations={"use_cuda": object, "normalize": object},
-        traits={"Y": Trait.OWN_SHAPE, "gamma": Trait.NUMBER, "bandwidth": Trait.NUMBER},
+        traits={"Y": Trait.OWN_SHAPE, "bandwidth": Trait.NUMBER},
         shardings={"a..,a..->a": _BANDED},
     ),
     wrapper(

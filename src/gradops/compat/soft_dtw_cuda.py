@@ -10,8 +10,7 @@ from gradops._core.arguments import as_float, as_real, as_tensor, widest_float
 from gradops._core.distributed.sharding import shardable
 from gradops._core.late_numbers import Real
 from gradops.ops.dtw.divergence import difference
-from gradops.ops.dtw.pairs import Pairs, pairs_of_costs, pairs_of_series
-from gradops.ops.dtw.shapes import matrix_shape
+from gradops.ops.dtw.pairs import Pairs, Paths, pairs_of_costs, pairs_of_series
 
 __all__ = ["SoftDTW"]
 
@@ -52,21 +51,21 @@ class SoftDTW(torch.nn.Module):
         return _banded_costs(cost, self.gamma, self.bandwidth)
 
 
-@shardable(x="b", y="b", out="b")
+@shardable(x="b", y="b", gamma="", out="b")
 def _banded_series(x: Tensor, y: Tensor, gamma: Real, bandwidth: float, normalize: bool) -> Tensor:
-    pairs = _banded(pairs_of_series(x, y, gamma, "sqeuclidean", None, None, None), bandwidth)
+    pairs = _banded(pairs_of_series(x, y, "sqeuclidean", None, None, Paths(gamma)), bandwidth)
     return pairs.divergence() if normalize else pairs.value()
 
 
-@shardable(cost="b", out="b")
+@shardable(cost="b", gamma="", out="b")
 def _banded_costs(cost: Tensor, gamma: Real, bandwidth: float) -> Tensor:
-    return _banded(pairs_of_costs(cost, gamma, None, None, None), bandwidth).value()
+    return _banded(pairs_of_costs(cost, None, None, Paths(gamma)), bandwidth).value()
 
 
 def _banded(pairs: Pairs, bandwidth: float) -> Pairs:
     if not 0 < bandwidth < math.inf:
         return pairs
-    rows, columns = matrix_shape(pairs.x, pairs.y)
+    rows, columns = pairs.matrix_shape()
     if abs(rows - columns) > bandwidth:
         raise ValueError(
             f"bandwidth must be at least the difference of the lengths {rows} and {columns}, "

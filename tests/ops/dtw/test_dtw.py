@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import INF, NAN, assert_values, assert_within_contract, gradient, seeds
+from support.alignments import costs_of, over_all_paths
 
 import gradops
 from gradops import soft_dtw, soft_dtw_alignment, soft_dtw_divergence, soft_dtw_from_cost, soft_dtw_pairwise
@@ -21,31 +22,6 @@ METRICS = "sqeuclidean", "manhattan", "cosine"
 
 def series(on, *values):
     return on.tensor(values, torch.float32).view(1, -1, 1)
-
-
-def costs_of(x, y, metric="sqeuclidean"):
-    if metric == "cosine":
-        return 1 - torch.cosine_similarity(x[:, :, None], y[:, None], -1)
-    return (x[:, :, None] - y[:, None]).abs().pow(1 if metric == "manhattan" else 2).sum(-1)
-
-
-def paths_to(i, j):
-    if i == j == 0:
-        yield [(0, 0)]
-    elif min(i, j) >= 0:
-        for before in (i - 1, j), (i, j - 1), (i - 1, j - 1):
-            yield from ([*path, (i, j)] for path in paths_to(*before))
-
-
-def over_all_paths(costs, gamma=1.0, band=None):
-    _, n, m = costs.shape
-    band = n + m if band is None else band
-    totals = [
-        sum(costs[:, i, j] for i, j in path)
-        for path in paths_to(n - 1, m - 1)
-        if all(-band - max(0, n - m) <= j - i <= band + max(0, m - n) for i, j in path)
-    ]
-    return -gamma * (torch.stack(totals) / -gamma).logsumexp(0) if gamma else torch.stack(totals).amin(0)
 
 
 sizes, bands = st.integers(1, 5), st.sampled_from([None, 0, 1, 2])
@@ -228,7 +204,7 @@ def test_a_bad_length_on_the_gpu_gives_nan(gpu, backend, bad):
 @pytest.mark.parametrize("divergence", [False, True])
 @pytest.mark.parametrize("cells", [1, 200, 10**6])
 def test_the_pairwise_matrix_in_blocks(kernels, divergence, cells, monkeypatch):
-    monkeypatch.setattr("gradops.ops.dtw.blocks.CELLS_A_BLOCK", cells)
+    monkeypatch.setattr("gradops.ops.dtw.kernels.CELLS_A_BLOCK", cells)
     monkeypatch.setattr("gradops.ops.dtw.cpu.PAIRS_A_BLOCK", cells // 100)
     if kernels.backend == "triton":
         monkeypatch.setattr("gradops.ops.dtw.gpu.launch.MOST_SCRATCH", cells)

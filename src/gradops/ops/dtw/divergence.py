@@ -1,99 +1,90 @@
 """The divergence's three terms, and how both kinds of kernel keep the digits of their difference."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradops.ops.dtw.cosine import apart_if_zero
 from gradops.ops.dtw.precision import float32_resolves, float64_rounding
-from gradops.ops.dtw.shapes import batch_shape
+from gradops.ops.dtw.problem import Direction, Problem, Results
+
+Sweep = Callable[[Problem, Direction | None, Results, Tensor | None], None]
+"""Fills the results. If its last argument chooses pairs, it may leave the others' unwritten."""
 
 
-class Term(NamedTuple):
-    """The first arguments of `dtw`."""
-
-    x: Tensor
-    y: Tensor
-    extents: Tensor | None
-    below: int
-    above: int
-
-
-def terms_of(
-    x: Tensor, y: Tensor, extents: Sequence[Tensor | None], below: int, above: int, cosine: bool
-) -> list[Term]:
+def terms_of(problem: Problem, direction: Direction | None) -> list[tuple[Problem, Direction | None]]:
     """x with y, x with itself, and y with itself."""
-    x_first, x_second, y_first, y_second = (
-        apart_if_zero(series, first) if cosine else series for series in (x, y) for first in (True, False)
-    )
-    x_band, y_band = (min(max(below, above), series.shape[-2]) for series in (x, y))
-    return [
-        Term(x_first, y_second, extents[0], below, above),
-        Term(x_first, x_second, extents[1], x_band, x_band),
-        Term(y_first, y_second, extents[2], y_band, y_band),
-    ]
+    between = problem._replace(form=problem.form.replace("divergence", ""), x_extents=None, y_extents=None)
+    terms = [(between, direction)]
+    for name, extents in ("x", problem.x_extents), ("y", problem.y_extents):
+        series = getattr(problem, name)
+        has_band = (problem.below, problem.above) != problem.matrix_shape()
+        band = min(max(problem.below, problem.above), series.shape[-2] - 1) if has_band else series.shape[-2]
+        own = between._replace(x=series, y=series, extents=extents, below=band, above=band)
+        move = getattr(direction, name, None)
+        terms.append((own, direction and direction._replace(x=move, y=move)))
+    return terms
 
 
-def difference(between: Tensor, of_x: Tensor, of_y: Tensor) -> Tensor:
-    return torch.sub(between, of_x + of_y, alpha=0.5)
+def difference(between: Tensor, of_x: Tensor, of_y: Tensor, out: Tensor | None = None) -> Tensor:
+    return torch.sub(between, of_x + of_y, alpha=0.5, out=out)
 
 
-def gradients(
-    found: Sequence[Sequence[Tensor]], features: int, outs: Sequence[Tensor | None] = (None, None)
-) -> list[Tensor]:
-    """From each term's value and two gradients. A self term's are equal, so one is half their sum."""
-    (_, by_x, by_y), (_, own_x, _), (_, _, own_y) = found
-    return [
-        torch.sub(between[..., :features], own[..., :features], out=out)
-        for between, own, out in zip((by_x, by_y), (own_x, own_y), outs, strict=True)
-    ]
+def combined(terms: Sequence[Any], outs: Results | None = None) -> Results:
+    """From each term's `Results`. A self term's two gradients are equal, so one is half their sum."""
+    between, of_x, of_y = terms
+    found = Results(difference(between.value, of_x.value, of_y.value))
+    outs = outs or found
+    if between.by_x is not None:
+        found = found._replace(
+            by_x=torch.sub(between.by_x, of_x.by_x, out=outs.by_x),
+            by_y=torch.sub(between.by_y, of_y.by_y, out=outs.by_y),
+        )
+    if between.by_settings is not None:
+        found = found._replace(
+            by_settings=difference(*[each.by_settings for each in terms], outs.by_settings)
+        )
+    return found
 
 
-def lifted(divergence: Tensor, gamma: float, frames: int) -> Tensor:
+def lifted(divergence: Tensor, problem: Problem) -> Tensor:
     """0 where only rounding has made it negative."""
-    return torch.where(divergence > -float64_rounding(gamma, frames), divergence.clamp(min=0), divergence)
+    rounding = float64_rounding(problem.gammas(), sum(problem.matrix_shape()))
+    return torch.where(divergence > -rounding, divergence.clamp(min=0), divergence)
 
 
-def subtracting_terms(sweep: Callable[..., None]) -> Callable[..., None]:
-    """A backend's `dtw_divergence`, from its `sweep`.
+def subtract_terms(sweep: Sweep, problem: Problem, direction: Direction | None, results: Results) -> None:
+    """Pairs whose terms nearly cancel are swept again in float64. Which those are never leaves the device."""
+    divergence = _evaluate(sweep, problem, direction, results, None)
+    if problem.x.dtype != torch.float64 and (problem.gamma or problem.settings is not None):
+        cancels = divergence.abs() < float32_resolves(problem.gammas(), sum(problem.matrix_shape()))
+        if not cancels.is_cpu or cancels.any():
+            precise = results._make(each if each is None else torch.empty_like(each) for each in results)
+            again = _evaluate(sweep, problem.widened(), direction and direction.widened(), precise, cancels)
+            divergence = again.where(cancels, divergence)
+            for out, each in zip(results[1:], precise[1:], strict=True):
+                if out is not None and each is not None:
+                    chosen = cancels.view(*cancels.shape, *[1] * (out.ndim - cancels.ndim))
+                    torch.where(chosen, each, out, out=out)
+    results.value.copy_(lifted(divergence, problem))
 
-    Pairs whose terms nearly cancel are swept again in float64. Which those are never leaves the device.
-    """
 
-    def swept(
-        term: Term, gamma: float, manhattan: bool, prepare: bool, chosen: Tensor | None
-    ) -> list[Tensor]:
-        x, y, extents, below, above = term
-        batch = batch_shape(x, y, extents)
-        outs = [x.new_empty(batch, dtype=torch.float64)]
-        outs += [each.new_empty(*batch, *each.shape[-2:]) for each in (x, y) if prepare]
-        if chosen is not None and list(chosen.shape) != batch:  # several pairs share a self term
-            chosen = chosen.sum_to_size(batch) > 0
-        sweep(x, y, extents, (below, above, manhattan), gamma, chosen, *outs)
-        return outs
-
-    def dtw_divergence(x: Tensor, y: Tensor, *others: Any) -> None:
-        *extents, below, above, gamma, manhattan, cosine, _prepare, value, by_x, by_y = others
-        wanted = [by_x, by_y] if by_x is not None and by_x.numel() else []
-        frames = x.shape[-2] + y.shape[-2]
-
-        def evaluate(x: Tensor, y: Tensor, chosen: Tensor | None, outs: list[Tensor]) -> Tensor:
-            terms = terms_of(x, y, extents, below, above, cosine)
-            found = [swept(term, gamma, manhattan, bool(outs), chosen) for term in terms]
-            if outs:
-                gradients(found, x.shape[-1], outs)
-            return difference(*[each[0] for each in found])
-
-        divergence = evaluate(x, y, None, wanted)
-        if x.dtype != torch.float64 and gamma:
-            cancels = divergence.abs() < float32_resolves(gamma, frames)
-            if not x.is_cpu or cancels.any():
-                precise = [torch.empty_like(out) for out in wanted]
-                divergence = evaluate(x.double(), y.double(), cancels, precise).where(cancels, divergence)
-                for out, again in zip(wanted, precise, strict=True):
-                    torch.where(cancels[..., None, None], again, out, out=out)
-        value.copy_(lifted(divergence, gamma, frames))
-
-    return dtw_divergence
+def _evaluate(
+    sweep: Sweep, problem: Problem, direction: Direction | None, outs: Results, chosen: Tensor | None
+) -> Tensor:
+    """Returns the divergence in float64, and fills the other results."""
+    found = []
+    for term, move in terms_of(problem, direction):
+        x, y, batch = term.x, term.y, term.batch_shape()
+        own = Results(x.new_empty(batch, dtype=torch.float64))
+        if outs.by_x is not None and y is not None:
+            own = own._replace(
+                by_x=x.new_empty(*batch, *x.shape[-2:]), by_y=x.new_empty(*batch, *y.shape[-2:])
+            )
+        if outs.by_settings is not None:
+            own = own._replace(by_settings=own.value.new_empty(*batch, 2))
+        is_shared = chosen is not None and list(chosen.shape) != batch  # several pairs have one self term
+        sweep(term, move, own, chosen.sum_to_size(batch) > 0 if chosen is not None and is_shared else chosen)
+        found.append(own)
+    return combined(found, outs).value

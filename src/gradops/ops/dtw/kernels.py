@@ -1,25 +1,145 @@
-"""What both backends build on their sweeps."""
+"""The primitives' kernels, which both backends build on their own sweep."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from gradops.ops.dtw.blocks import summing_gradients
-from gradops.ops.dtw.divergence import subtracting_terms
+from gradops._core.arguments import at_least_float32
+from gradops.ops.dtw.blocks import Block, blocks, part
+from gradops.ops.dtw.divergence import Sweep, subtract_terms
+from gradops.ops.dtw.problem import Direction, Problem, Results
+
+# Where pairs share a series, their own gradients are worked out for this many cells at a time.
+CELLS_A_BLOCK = 1 << 25
+_SHARED = len(Problem._fields)
+
+ByInputs = Sequence[Tensor | None]
+"""Something for each of a problem's x, y and settings."""
 
 
-def kernels_from(sweep: Callable[..., None]) -> tuple[Callable[..., None], ...]:
-    """The kernels of `dtw` and its gradient, of the alignment, and of the divergence and its gradient."""
+class Kernels:
+    """Each method takes the arguments of the reference of its name, and then the outputs to fill."""
 
-    def dtw(x: Tensor, y: Tensor | None, extents: Tensor | None, *others: Any) -> None:
-        below, above, gamma, manhattan, _wide, _prepare, value, by_x, by_y = others
-        results = () if by_x is None or not by_x.numel() else (by_x,) if y is None else (by_x, by_y)
-        sweep(x, y, extents, (below, above, manhattan), gamma, None, value, *results)
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep = sweep
 
-    def alignment(x: Tensor, y: Tensor, extents: Tensor | None, *others: Any) -> None:
-        below, above, gamma, manhattan, out = others
-        sweep(x, y, extents, (below, above, manhattan), gamma, None, out.new_empty(out.shape[:-2]), out)
+    def dtw(self, *arguments: Any) -> None:
+        *given, value, by_x, by_y = arguments
+        problem, results = Problem(*given[:7], *given[9:]), Results(value)
+        if by_x is not None and by_x.numel():
+            results = Results(value, by_x) if problem.y is None else Results(value, None, by_x, by_y)
+        self._fill(problem, None, results)
 
-    gradient, divergence = summing_gradients(dtw, 3, False, True), subtracting_terms(sweep)
-    return dtw, gradient, alignment, divergence, summing_gradients(divergence, 5, True)
+    def dtw_gradient(self, grad: Tensor, *arguments: Any) -> None:
+        problem, (slopes_x, slopes_y, by_x, by_y) = _split(arguments)
+        if slopes_x is None:
+            self._sum(grad, problem, None, (by_x, by_y, None))
+        else:
+            _weigh(grad, (slopes_x, slopes_y), (by_x, by_y))
+
+    def dtw_settings_gradient(self, grad: Tensor, *arguments: Any) -> None:
+        problem, (by_settings,) = _split(arguments)
+        self._sum(grad, problem, None, (None, None, by_settings))
+
+    def dtw_tangent(self, *arguments: Any) -> None:
+        problem, (slopes_x, slopes_y, *moves, out) = _split(arguments)
+        if slopes_x is not None and moves[-1] is None:
+            out.copy_(along((slopes_x, slopes_y, None), moves, out.ndim))
+            return
+        for block, slopes in self._slopes(problem, None, moves):
+            part(block, out).copy_(along(slopes, [part(block, each) for each in moves], out.ndim))
+
+    def dtw_hessian(self, grad: Tensor, *arguments: Any) -> None:
+        problem, (*moves, by_x, by_y, by_settings) = _split(arguments)
+        outs = by_x, by_y, None if problem.settings is None else by_settings
+        self._sum(grad, problem, Direction.of(problem, *moves), outs)
+
+    def dtw_alignment(self, *arguments: Any) -> None:
+        problem, (out,) = _split(arguments)
+        self._fill(problem, None, Results(out.new_empty(out.shape[:-2]), out))
+
+    def dtw_alignment_gradient(self, grad: Tensor, *arguments: Any) -> None:
+        problem, (by_x, by_y) = _split(arguments)
+        self._sum(None, problem, Direction(grad), (by_x, by_y, None))
+
+    def dtw_alignment_tangent(self, *arguments: Any) -> None:
+        problem, (*moves, out) = _split(arguments)
+        self._fill(problem, Direction.of(problem, *moves), Results(out.new_empty(out.shape[:-2]), out))
+
+    def dtw_path(self, *arguments: Any) -> None:
+        problem, (out,) = _split(arguments)
+        value = out.new_empty(out.shape[:-2], dtype=at_least_float32(problem.x.dtype))
+        self._fill(problem, None, Results(value, path=out))
+
+    def _fill(self, problem: Problem, direction: Direction | None, results: Results) -> None:
+        if "divergence" in problem.form:
+            subtract_terms(self._sweep, problem, direction, results)
+        else:
+            self._sweep(problem, direction, results, None)
+
+    def _sum(
+        self, grad: Tensor | None, problem: Problem, direction: Direction | None, outs: ByInputs
+    ) -> None:
+        """Adds up the pairs' own gradients, each times its `grad`."""
+        for number, (block, slopes) in enumerate(self._slopes(problem, direction, outs)):
+            if not block:
+                _weigh(grad, slopes, outs)
+                return
+            for each, out in zip(slopes, outs, strict=True):
+                if each is not None and out is not None:
+                    total = part(block, out if number else out.zero_())
+                    total += _times(part(block, grad), each, each).sum_to_size(total.shape)
+
+    def _slopes(
+        self, problem: Problem, direction: Direction | None, wanted: ByInputs
+    ) -> Iterator[tuple[Block, ByInputs]]:
+        """Each pair's own gradients, a block at a time."""
+        x, y, batch = problem.x, problem.y, problem.batch_shape()
+        inputs = [] if wanted[0] is None and wanted[1] is None else [x] if y is None else [x, y]
+        shapes, most = [each.shape[-2:] for each in inputs], math.prod(batch)
+        if any(list(each.shape[:-2]) != batch for each in inputs):
+            rows, columns = problem.matrix_shape()
+            cells = rows * min(columns, problem.below + 1 + problem.above) + sum(map(math.prod, shapes))
+            most = CELLS_A_BLOCK // cells
+        for block in blocks(batch, most):
+            own = part(block, problem)
+            value = x.new_empty(own.batch_shape(), dtype=at_least_float32(x.dtype))
+            found = [value.new_empty(*value.shape, *shape) for shape in shapes]
+            results = Results(value, *found) if y is None else Results(value, None, *found)
+            if wanted[2] is not None:
+                results = results._replace(by_settings=value.new_empty(*value.shape, 2, dtype=torch.float64))
+            if value.numel():
+                self._fill(own, part(block, direction), results)
+            yield block, results.by_inputs()
+
+
+def along(slopes: ByInputs, moves: ByInputs, batch_rank: int) -> Tensor:
+    """How each pair's value changes. Where a slope is 0, as in the padding, the move may be anything."""
+    terms = [
+        (slope * torch.where(slope == 0, 0, move)).flatten(batch_rank).sum(-1)
+        for slope, move in zip(slopes, moves, strict=True)
+        if slope is not None and move is not None
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def _split(arguments: Sequence[Any]) -> tuple[Problem, Sequence[Any]]:
+    return Problem(*arguments[:_SHARED]), arguments[_SHARED:]
+
+
+def _weigh(grad: Tensor | None, slopes: ByInputs, outs: ByInputs) -> None:
+    for each, out in zip(slopes, outs, strict=True):
+        if each is not None and out is not None and out.numel():
+            if grad is not None and each.shape == out.shape:
+                _times(grad, each, out)
+            else:
+                out.copy_(_times(grad, each).sum_to_size(out.shape))
+
+
+def _times(grad: Tensor | None, slopes: Tensor, out: Tensor | None = None) -> Tensor:
+    if grad is None:
+        return slopes
+    return torch.mul(slopes, grad.view(*grad.shape, *[1] * (slopes.ndim - grad.ndim)), out=out)

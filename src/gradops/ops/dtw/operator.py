@@ -2,85 +2,193 @@
 
 A pair's value is one number, so its gradients are worked out with it, while its matrix is at hand, and the
 backward pass only scales them. For series, nothing of size N x M is then kept between the passes.
+
+The gradient and the tangent are each other's derivatives, and both move with the inputs by the Hessian.
+Third derivatives, which the alignment's second ones are, take the references.
 """
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
-from gradops._core.backends import backend
 from gradops._core.definition import ShapeRule, like_first
+from gradops._core.private.torch import is_plain_eager
 from gradops._core.saved import Saved
+from gradops.kit import Operator
 from gradops.ops.dtw import reference
-from gradops.ops.dtw.shapes import batch_shape, matrix_shape
+from gradops.ops.dtw.problem import Problem
 from gradops.ops.primitive import primitive
 
+INPUTS = "x", "y", "settings"
+_MOVES = tuple(f"{name}_move" for name in INPUTS)
 
-def _for_each_pair(x: Tensor, y: Tensor | None, extents: Tensor | None, *shape: int) -> Tensor:
-    return x.new_empty(*batch_shape(x, y, extents), *shape, dtype=at_least_float32(x.dtype))
-
-
-def _value(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> Tensor:
-    *_, wide, _prepare = options
-    return x.new_empty(*batch_shape(x, y, extents), dtype=reference.value_type(x, wide))
+ByName = Mapping[str, Tensor | None]
 
 
-def _prepared_x(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> Tensor:
-    *_, prepare = options
-    return _for_each_pair(x, y, extents, *x.shape[-2:] if prepare else (0, 0))
+def _sweeping(function: Callable[..., Any], **parts: Any) -> Operator:
+    kernels = {each: f"gradops.ops.dtw.{each}:KERNELS.{function.__name__}" for each in ("cpu", "gpu")}
+    return primitive(function, **kernels, **parts)
 
 
-def _prepared_y(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> Tensor:
-    *_, prepare = options
-    return _for_each_pair(x, y, extents, *y.shape[-2:] if prepare and y is not None else (0, 0))
+def _given(arguments: Sequence[Any]) -> Problem:
+    return Problem(*arguments[: len(Problem._fields)])
 
 
-def _by_y(grad: Tensor, x: Tensor, y: Tensor | None, *others: Any) -> Tensor:
-    return grad.new_empty(*grad.shape, 0, 0) if y is None else like_first(y)
+def _given_to_dtw(arguments: Sequence[Any]) -> Problem:
+    """Its `wide` and `prepare` stand in the middle."""
+    return Problem(*arguments[:7], *arguments[9:])
 
 
-_GRADIENTS: dict[str, ShapeRule] = {"by_x": lambda grad, x, *others: like_first(x), "by_y": _by_y}
+def _saved(saved: Saved) -> Problem:
+    return Problem(*[getattr(saved, name) for name in Problem._fields])
 
 
-def _can_scale(saved: Saved) -> bool:
-    """What was prepared cannot be differentiated again."""
-    return saved.prepare and not torch.is_grad_enabled()
+def _for_each_pair(problem: Problem, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+    return problem.x.new_empty(
+        *problem.batch_shape(), *shape, dtype=dtype or at_least_float32(problem.x.dtype)
+    )
 
 
-def _scaled(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    scale = grad.view(*grad.shape, 1, 1)
-    return {name: scale * getattr(saved, f"by_{name}") for name in saved.wanted}
+def _value(*arguments: Any) -> Tensor:
+    problem, wide = _given_to_dtw(arguments), arguments[7]
+    return _for_each_pair(problem, dtype=reference.value_type(problem.x, wide))
+
+
+def _prepared(place: int) -> ShapeRule:
+    def rule(*arguments: Any) -> Tensor:
+        like, prepare = arguments[place], arguments[8]
+        shape = like.shape[-2:] if prepare and like is not None else (0, 0)
+        return _for_each_pair(_given_to_dtw(arguments), *shape)
+
+    return rule
+
+
+def _gradient_of(name: str) -> ShapeRule:
+    def rule(grad: Tensor, *arguments: Any) -> Tensor:
+        like = getattr(_given(arguments), name)
+        return grad.new_empty(*grad.shape, 0, 0) if like is None else like_first(like)
+
+    return rule
+
+
+def _matrices(*arguments: Any) -> Tensor:
+    problem = _given(arguments)
+    return _for_each_pair(problem, *problem.matrix_shape())
+
+
+def _paths(*arguments: Any) -> Tensor:
+    problem = _given(arguments)
+    return _for_each_pair(problem, sum(problem.matrix_shape()) - 1, 2, dtype=torch.int64)
+
+
+def _slopes(saved: Saved) -> tuple[Tensor | None, Tensor | None]:
+    """What `dtw` prepared."""
+    return (saved.by_x.detach(), saved.by_y.detach()) if saved.prepare else (None, None)
+
+
+def _gradients(
+    grad: Tensor, problem: Problem, slopes: Sequence[Any], wanted: Sequence[str]
+) -> dict[str, Tensor]:
+    found = {}
+    if "x" in wanted or "y" in wanted:
+        found["x"], found["y"] = dtw_gradient(grad, *problem, *slopes)
+    if "settings" in wanted:
+        found["settings"] = dtw_settings_gradient(grad, *problem)
+    return {name: each for name, each in found.items() if name in wanted}
+
+
+def _bent(grad: Tensor, problem: Problem, moves: ByName, wanted: Sequence[str]) -> dict[str, Tensor]:
+    """The Hessian times the moves."""
+    if not (names := [name for name in INPUTS if name in wanted]) or not _has_any(moves):
+        return {}
+    found = dtw_hessian(grad, *problem, *map(moves.get, INPUTS), moves.get("costs"))
+    return {name: found[INPUTS.index(name)] for name in names}
+
+
+def _has_any(moves: ByName) -> bool:
+    return any(moves.get(name) is not None for name in (*INPUTS, "costs"))
 
 
 def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     if saved.wide:
         grad = grad.to(at_least_float32(saved.x.dtype))
-    if _can_scale(saved):
-        return _scaled(saved, grad)
-    by_x, by_y = dtw_gradient(
-        grad, saved.x, saved.y, saved.extents, saved.below, saved.above, saved.gamma, saved.manhattan
-    )
-    return {"x": by_x} if saved.y is None else {"x": by_x, "y": by_y}
+    if saved.prepare and saved.settings is None and not torch.is_grad_enabled() and is_plain_eager():
+        scale = grad.view(*grad.shape, 1, 1)  # nothing will differentiate this again
+        return {name: scale * getattr(saved, f"by_{name}") for name in saved.wanted}
+    return _gradients(grad, _saved(saved), _slopes(saved), saved.wanted)
 
 
-def _divergence_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    if _can_scale(saved):
-        return _scaled(saved, grad)
-    operands = saved.x, saved.y, saved.extents, saved.x_extents, saved.y_extents
-    by_x, by_y = dtw_divergence_gradient(
-        grad, *operands, saved.below, saved.above, saved.gamma, saved.manhattan, saved.cosine
-    )
-    return {"x": by_x, "y": by_y}
+def _tangent(saved: Saved, tangents: ByName) -> Tensor:
+    return dtw_tangent(*_saved(saved), *_slopes(saved), *map(tangents.get, INPUTS))
+
+
+def _slopes_given(saved: Saved) -> tuple[Tensor | None, Tensor | None]:
+    return vars(saved).get("slopes_x"), vars(saved).get("slopes_y")
+
+
+def _gradient_derivative(names: Sequence[str], saved: Saved, *outer: Tensor | None) -> dict[str, Tensor]:
+    """Of the gradient by the inputs of these names."""
+    problem = _saved(saved)
+    moves = {
+        name: each for name, each in zip(names, outer, strict=True) if getattr(problem, name) is not None
+    }
+    found = _bent(saved.grad, problem, moves, saved.wanted)
+    if "grad" in saved.wanted and _has_any(moves):
+        found["grad"] = dtw_tangent(*problem, *_slopes_given(saved), *map(moves.get, INPUTS))
+    return found
+
+
+def _gradient_tangent(names: Sequence[str], saved: Saved, tangents: ByName) -> tuple[Tensor | None, ...]:
+    problem = _saved(saved)
+    wanted = [name for name in names if getattr(problem, name) is not None]
+    found = _bent(saved.grad, problem, tangents, wanted)
+    if (grad := tangents.get("grad")) is not None:
+        for name, each in _gradients(grad, problem, _slopes_given(saved), wanted).items():
+            found[name] = found[name] + each if name in found else each
+    return tuple(map(found.get, names))
+
+
+def _moves_given(saved: Saved) -> ByName:
+    return {name: getattr(saved, move) for name, move in zip(INPUTS, _MOVES, strict=True)}
+
+
+def _tangent_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    problem = _saved(saved)
+    moved = [name for name, move in zip(INPUTS, _MOVES, strict=True) if move in saved.wanted]
+    by_moves = {
+        f"{name}_move": each for name, each in _gradients(grad, problem, _slopes_given(saved), moved).items()
+    }
+    return by_moves | _bent(grad, problem, _moves_given(saved), saved.wanted)
+
+
+def _tangent_tangent(saved: Saved, tangents: ByName) -> Tensor:
+    problem, batch, total = _saved(saved), saved.out.shape, torch.zeros_like(saved.out)
+    if any(move in tangents for move in _MOVES):
+        total = dtw_tangent(*problem, *_slopes_given(saved), *map(tangents.get, _MOVES))
+
+    def unshared(tensors: ByName) -> dict[str, Any]:
+        """Each pair gets its own, so that the Hessian sums over none."""
+        given = {name: each for name in INPUTS if (each := tensors.get(name)) is not None}
+        return {name: each.expand(*batch, *each.shape[len(batch) :]) for name, each in given.items()}
+
+    apart, outer = problem._replace(**unshared(problem._asdict())), unshared(tangents)
+    for name, each in _bent(torch.ones_like(total), apart, unshared(_moves_given(saved)), [*outer]).items():
+        total = total + (each * outer[name]).flatten(len(batch)).sum(-1)
+    return total
 
 
 def _alignment_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    with backend("reference"):
-        by_x, by_y = dtw_alignment_gradient(
-            grad, saved.x, saved.y, saved.extents, saved.below, saved.above, saved.gamma, saved.manhattan
-        )
-    return {"x": by_x, "y": by_y}
+    if "settings" in saved.wanted:
+        return _bent(grad.new_ones(grad.shape[:-2]), _saved(saved), {"costs": grad}, saved.wanted)
+    return dict(zip(("x", "y"), dtw_alignment_gradient(grad, *_saved(saved)), strict=True))
+
+
+def _alignment_tangent(saved: Saved, tangents: ByName) -> Tensor:
+    return dtw_alignment_tangent(*_saved(saved), *map(tangents.get, INPUTS))
 
 
 def check_lengths(name: str, lengths: Tensor, padded: int) -> None:
@@ -90,42 +198,78 @@ def check_lengths(name: str, lengths: Tensor, padded: int) -> None:
         )
 
 
-def _check_extents(x: Tensor, y: Tensor | None, extents: Tensor | None, *options: Any) -> None:
-    if extents is not None:
-        rows, columns = matrix_shape(x, y)
-        check_lengths("x_lengths", extents[..., 0], rows)
-        check_lengths("y_lengths", extents[..., 1], columns)
+def _check(problem: Problem) -> None:
+    if problem.extents is not None:
+        rows, columns = problem.matrix_shape()
+        check_lengths("x_lengths", problem.extents[..., 0], rows)
+        check_lengths("y_lengths", problem.extents[..., 1], columns)
+    if problem.settings is not None:
+        gammas, penalties = problem.settings.detach().unbind(-1)
+        if not (valid := (gammas >= 0) & gammas.isfinite()).all():
+            raise ValueError(f"gamma must be at least 0 and finite, got {gammas[~valid][0].item()}")
+        if not (valid := penalties.isfinite()).all():
+            raise ValueError(f"warp_penalty must be finite, got {penalties[~valid][0].item()}")
 
 
-dtw = primitive(
+def _gradient_by(function: Callable[..., Any], *names: str) -> Operator:
+    return _sweeping(
+        function,
+        output={f"by_{name}": _gradient_of(name) for name in names},
+        derivative=partial(_gradient_derivative, names),
+        tangent=partial(_gradient_tangent, names),
+        saves=lambda call: {f"by_{name}": False for name in names},
+    )
+
+
+dtw = _sweeping(
     reference.dtw,
     output=_value,
-    by_products={"by_x": _prepared_x, "by_y": _prepared_y},
+    by_products={"by_x": _prepared(0), "by_y": _prepared(1)},
     derivative=_derivative,
+    tangent=_tangent,
     saves=lambda call: {"out": False},
-    check_values=_check_extents,
+    check_values=lambda *arguments: _check(_given_to_dtw(arguments)),
 )
 
-dtw_gradient = primitive(reference.dtw_gradient, output=_GRADIENTS)
+dtw_gradient = _gradient_by(reference.dtw_gradient, "x", "y")
 
-dtw_divergence = primitive(
-    reference.dtw_divergence,
-    output=lambda x, y, extents, *options: x.new_empty(batch_shape(x, y, extents)),
-    by_products={"by_x": _prepared_x, "by_y": _prepared_y},
-    derivative=_divergence_derivative,
-    saves=lambda call: {"out": False},
-    check_values=_check_extents,
+# `dtw` has no result for this one, so it takes a sweep of its own.
+dtw_settings_gradient = _gradient_by(reference.dtw_settings_gradient, "settings")
+
+dtw_tangent = _sweeping(
+    reference.dtw_tangent,
+    output=lambda *arguments: _for_each_pair(_given(arguments)),
+    derivative=_tangent_derivative,
+    tangent=_tangent_tangent,
 )
 
-dtw_divergence_gradient = primitive(reference.dtw_divergence_gradient, output=_GRADIENTS)
+dtw_hessian = _sweeping(reference.dtw_hessian, output={f"by_{name}": _gradient_of(name) for name in INPUTS})
 
-dtw_alignment = primitive(
+dtw_alignment = _sweeping(
     reference.dtw_alignment,
-    output=lambda x, y, extents, *options: _for_each_pair(x, y, extents, *matrix_shape(x, y)),
+    output=_matrices,
     derivative=_alignment_derivative,
+    tangent=_alignment_tangent,
     saves=lambda call: {"out": False},
-    check_values=_check_extents,
+    check_values=lambda *arguments: _check(_given(arguments)),
 )
 
-# A second derivative, so it has no kernels. As an operator it keeps torch.compile from unrolling its loops.
-dtw_alignment_gradient = primitive(reference.dtw_alignment_gradient, output=_GRADIENTS, cpu=None, gpu=None)
+dtw_alignment_gradient = _sweeping(
+    reference.dtw_alignment_gradient, output={f"by_{name}": _gradient_of(name) for name in ("x", "y")}
+)
+
+dtw_alignment_tangent = _sweeping(reference.dtw_alignment_tangent, output=_matrices)
+
+dtw_path = _sweeping(
+    reference.dtw_path, output=_paths, check_values=lambda *arguments: _check(_given(arguments))
+)
+
+unit_frames = primitive(
+    reference.unit_frames,
+    output=like_first,
+    derivative=lambda saved, grad: {"x": unit_frames_jacobian(grad, saved.x)},
+    tangent=lambda saved, tangents: unit_frames_jacobian(tangents["x"], saved.x),
+    saves=lambda call: {"out": False},
+)
+
+unit_frames_jacobian = primitive(reference.unit_frames_jacobian, output=like_first)

@@ -10,30 +10,44 @@ from torch import Tensor
 from gradops._core.arguments import (
     INTEGERS,
     as_choice,
+    as_flag,
     as_float,
     as_int,
     as_integers,
     as_number,
+    as_real_tensor,
     as_tensor,
     at_least_float32,
     bounded,
     exceeds,
     from_any_device,
+    from_host,
+    number_on,
     on_device_of,
     widest_float,
 )
 from gradops._core.dispatch import is_inspectable
 from gradops._core.late_numbers import Real
-from gradops.ops.dtw.cosine import apart_if_zero, unit_frames
-from gradops.ops.dtw.operator import check_lengths, dtw, dtw_alignment, dtw_divergence
-from gradops.ops.dtw.shapes import LONGEST_ON_GPU, matrix_shape
+from gradops.ops.dtw.operator import check_lengths, dtw, dtw_alignment, dtw_path, unit_frames
+from gradops.ops.dtw.problem import LONGEST_ON_GPU, Problem
 
 Metric = Literal["sqeuclidean", "manhattan", "cosine"]
+Steps = Literal["dtw", "monotonic"]
 Lengths = Tensor | Sequence[int] | None
 # Shared by all pairs, or one for each.
 Count = int | Tensor
 
 NO_BAND = 2**40
+
+
+class Paths(NamedTuple):
+    """Which paths count, and how, as the caller gave it."""
+
+    gamma: Any
+    band: Any = None
+    steps: Any = "dtw"
+    warp_penalty: Any = 0.0
+    subsequence: Any = False
 
 
 class Pairs(NamedTuple):
@@ -43,60 +57,85 @@ class Pairs(NamedTuple):
     y: Tensor | None
     rows: Count
     columns: Count
-    below: Count
-    above: Count
-    gamma: Real
     metric: Metric
     dtype: torch.dtype
     """Of the results."""
+    below: Count = NO_BAND
+    above: Count = NO_BAND
+    form: str = ""
+    gamma: Any = 0.0
+    penalty: Any = 0.0
+    settings: Tensor | None = None
+
+    def matrix_shape(self) -> tuple[int, int]:
+        return self.x.shape[-2], self.x.shape[-1] if self.y is None else self.y.shape[-2]
 
     def value(self) -> Tensor:
-        return self._as_cost(dtw(*self._arguments(), False, self._prepares())[0])
-
-    def alignment(self) -> Tensor:
-        return dtw_alignment(*self._arguments()).to(self.dtype)
+        return self._value(self._problem())
 
     def divergence(self) -> Tensor:
-        x, y, rows, columns, below, above, _, metric, _ = self
-        band = _larger(below, above)
-        extents = (
-            _extents([rows, columns, below, above]),
-            _extents([rows, rows, band, band]),
-            _extents([columns, columns, band, band]),
-        )
-        return self._as_cost(
-            dtw_divergence(x, y, *extents, *self._options(), metric == "cosine", self._prepares())[0]
-        )
+        if "monotonic" in self.form or "subsequence" in self.form:
+            given = "steps='monotonic'" if "monotonic" in self.form else "subsequence=True"
+            raise ValueError(
+                f"a divergence must treat x and y alike, which {given} does not; use the plain value, "
+                "from soft_dtw or with divergence=False"
+            )
+        band = _larger(self.below, self.above)
+        x_extents, y_extents = (self._extents(each, each, band, band) for each in (self.rows, self.columns))
+        return self._value(self._problem(" divergence", x_extents, y_extents))
 
-    def _prepares(self) -> bool:
-        learns = self.x.requires_grad or (self.y is not None and self.y.requires_grad)
-        # The gradients of every pair of a pairwise matrix would not fit, so those wait for the backward pass.
-        return learns and torch.is_grad_enabled() and self.x.ndim == 3
+    def alignment(self) -> Tensor:
+        return dtw_alignment(*self._problem()).to(self.dtype)
 
-    def _as_cost(self, value: Tensor) -> Tensor:
+    def path(self, stays: bool = False) -> Tensor:
+        settings = None if self.settings is None else self.settings.detach()
+        return dtw_path(*self._replace(x=self.x.detach(), settings=settings)._problem(" stays" * stays))
+
+    def _value(self, problem: Problem) -> Tensor:
+        value = dtw(*problem[:7], False, self._prepares(), *problem[7:])[0]
         value = value / 2 if self.metric == "cosine" else value
         return value if value.dtype == self.dtype else value.to(self.dtype)
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _prepares(self) -> bool:
+        """Each pair's own gradients must fit, or else they wait for the backward pass."""
         x, y = self.x, self.y
-        if y is not None and self.metric == "cosine":
-            x, y = apart_if_zero(x, first=True), apart_if_zero(y, first=False)
-        return x, y, _extents([self.rows, self.columns, self.below, self.above]), *self._options()
+        if not (x.requires_grad or (y is not None and y.requires_grad)) or not torch.is_grad_enabled():
+            return False
+        if y is None or x.ndim > 3 or (x.shape[0] == 1) == (y.shape[0] == 1):
+            return x.ndim == 3
+        shared, own = (x, y) if x.shape[0] == 1 else (y, x)
+        return not torch.compiler.is_compiling() and shared.shape[1] <= 2 * own.shape[1]
 
-    def _options(self) -> tuple[int, int, Real, bool]:
-        rows, columns = matrix_shape(self.x, self.y)
-        below = rows if isinstance(self.below, Tensor) else min(self.below, rows)
-        above = columns if isinstance(self.above, Tensor) else min(self.above, columns)
-        return (
-            below,
-            above,
-            2 * self.gamma if self.metric == "cosine" else self.gamma,
+    def _problem(self, form: str = "", *self_extents: Tensor | None) -> Problem:
+        rows, columns = self.matrix_shape()
+        gamma, penalty, settings, form = self.gamma, self.penalty, self.settings, self.form + form
+        if self.metric == "cosine":  # the squared distances of unit vectors are twice the costs
+            gamma, penalty, form = 2 * gamma, 2 * penalty, form + " cosine"
+            settings = None if settings is None else 2 * settings
+        return Problem(
+            self.x,
+            self.y,
+            self._extents(self.rows, self.columns, self.below, self.above),
+            _widest(self.below, rows),
+            _widest(self.above, columns),
+            gamma,
             self.metric == "manhattan",
+            form,
+            penalty,
+            settings,
+            *self_extents,
         )
+
+    def _extents(self, *counts: Count) -> Tensor | None:
+        tensors = [each for each in counts if isinstance(each, Tensor)]
+        if not tensors:
+            return None
+        filled = [each if isinstance(each, Tensor) else tensors[0].new_full((), each) for each in counts]
+        return torch.stack(torch.broadcast_tensors(*filled), -1).to(self.x.device)
 
 
 def pairs_of_series(
-    x: Any, y: Any, gamma: Any, metric: Any, band: Any, x_lengths: Any, y_lengths: Any, crossed: bool = False
+    x: Any, y: Any, metric: Any, x_lengths: Any, y_lengths: Any, paths: Paths, crossed: bool = False
 ) -> Pairs:
     """If `crossed`, every series of x meets every series of y."""
     (x, x_type), (y, y_type) = _as_series("x", x), _as_series("y", y)
@@ -118,16 +157,16 @@ def pairs_of_series(
         dtype = at_least_float32(torch.promote_types(x.dtype, y.dtype))
         x, y = x.to(dtype), y.to(dtype)
     if metric == "cosine":
-        x, y = unit_frames(x, rows), unit_frames(y, columns)
+        x, y = unit_frames(_zero_padded(x, rows)), unit_frames(_zero_padded(y, columns))
     if crossed:
         x, y = x.unsqueeze(1), y.unsqueeze(0)
         rows = rows.unsqueeze(1) if isinstance(rows, Tensor) else rows
         columns = columns.unsqueeze(0) if isinstance(columns, Tensor) else columns
     dtype = torch.float64 if torch.float64 in (x_type, y_type) else torch.float32
-    return Pairs(x, y, rows, columns, *_diagonals(band, rows, columns), _as_gamma(gamma), metric, dtype)
+    return _pairs(x, y, rows, columns, metric, dtype, paths)
 
 
-def pairs_of_costs(cost: Any, gamma: Any, band: Any, x_lengths: Any, y_lengths: Any) -> Pairs:
+def pairs_of_costs(cost: Any, x_lengths: Any, y_lengths: Any, paths: Paths) -> Pairs:
     cost = as_tensor("cost", cost)
     if cost.ndim != 3:
         hint = "; for one matrix pass cost.unsqueeze(0)" if cost.ndim == 2 else ""
@@ -138,8 +177,35 @@ def pairs_of_costs(cost: Any, gamma: Any, band: Any, x_lengths: Any, y_lengths: 
     cost, dtype = _unrounded("cost", cost)
     rows = _as_lengths("x_lengths", x_lengths, cost, cost.shape[1], cost.shape[0])
     columns = _as_lengths("y_lengths", y_lengths, cost, cost.shape[2], cost.shape[0])
-    diagonals = _diagonals(band, rows, columns)
-    return Pairs(cost, None, rows, columns, *diagonals, _as_gamma(gamma), "sqeuclidean", dtype)
+    return _pairs(cost, None, rows, columns, "sqeuclidean", dtype, paths)
+
+
+def _pairs(
+    x: Tensor, y: Tensor | None, rows: Count, columns: Count, metric: Metric, dtype: torch.dtype, paths: Paths
+) -> Pairs:
+    if isinstance(rows, Tensor) and isinstance(columns, Tensor) and rows.device != columns.device:
+        rows, columns = rows.to(x.device), columns.to(x.device)
+    band = None if paths.band is None else as_int("band", paths.band)
+    if band is not None and band < 0:
+        raise ValueError(f"band must be None or at least 0, got {band}")
+    is_monotonic = as_choice("steps", paths.steps, ("dtw", "monotonic")) == "monotonic"
+    if is_subsequence := as_flag("subsequence", paths.subsequence):
+        if band is not None:
+            raise ValueError(f"band must be None for a subsequence, which may lie anywhere in y, got {band}")
+    elif is_monotonic:
+        band = 0  # which holds just the cells that its paths can visit
+    form = " monotonic" * is_monotonic + " subsequence" * is_subsequence
+    return Pairs(
+        x, y, rows, columns, metric, dtype, *_diagonals(band, rows, columns), form, *_settings(x, paths)
+    )
+
+
+def _zero_padded(series: Tensor, lengths: Count) -> Tensor:
+    """NaN in the padding would reach its own gradient through the scaling to length 1."""
+    if not isinstance(lengths, Tensor):
+        return series
+    is_frame = torch.arange(series.shape[1], device=series.device) < lengths.to(series.device).unsqueeze(-1)
+    return torch.where(is_frame.unsqueeze(-1), series, 0)
 
 
 def _as_series(name: str, value: Any) -> tuple[Tensor, torch.dtype]:
@@ -175,28 +241,45 @@ def _check_frames(name: str, tensor: Tensor, *counts: int) -> None:
             raise ValueError(f"on the GPU, {name} must have at most {LONGEST_ON_GPU} frames, got {frames}")
 
 
-def _as_gamma(value: Any) -> Real:
-    return bounded("gamma", as_number("gamma", value), 0.0, math.inf, "be at least 0")
+def _settings(x: Tensor, paths: Paths) -> tuple[Real, Real, Tensor | None]:
+    """gamma and the penalty as numbers, or if either is a tensor, both in one."""
+    given = {"gamma": paths.gamma, "warp_penalty": paths.warp_penalty}
+    numbers = {name: as_number(name, each) for name, each in given.items() if not isinstance(each, Tensor)}
+    if "gamma" in numbers:
+        numbers["gamma"] = bounded("gamma", numbers["gamma"], 0.0, math.inf, "be at least 0")
+    if len(numbers) == len(given):
+        return numbers["gamma"], numbers["warp_penalty"], None
+    both = [
+        number_on(x.device, numbers[name]) if name in numbers else _as_setting(x, name, each)
+        for name, each in given.items()
+    ]
+    return 0.0, 0.0, torch.stack(both).view(*[1] * (x.ndim - 2), 2)
+
+
+def _as_setting(x: Tensor, name: str, value: Tensor) -> Tensor:
+    if as_real_tensor(name, value).ndim:
+        raise TypeError(f"{name} must be a number or a 0-d tensor, got shape {tuple(value.shape)}")
+    return from_host(x, name, value).to(widest_float(x.device))
 
 
 def _as_lengths(name: str, value: Any, like: Tensor, padded: int, items: int) -> Count:
+    """Those that the host can read stay there for now, since they tell how wide a band gets."""
     if value is None:
         return padded
     lengths = as_integers(name, value)
     if lengths.ndim > 1 or (lengths.numel() != items and lengths.numel() != 1):
         raise ValueError(f"{name} must have shape ({items},), one for each item, got {tuple(lengths.shape)}")
-    if not like.is_cpu and is_inspectable(lengths):  # on the CPU the primitives look for themselves
+    if not is_inspectable(lengths):
+        lengths = from_any_device(like, name, lengths)
+    elif not like.is_cpu:  # on the CPU the primitives look for themselves
         check_lengths(name, lengths, padded)
-    return from_any_device(like, name, lengths).reshape(-1).long()
+    return lengths.reshape(-1).long()
 
 
-def _diagonals(band: Any, rows: Count, columns: Count) -> tuple[Count, Count]:
+def _diagonals(band: int | None, rows: Count, columns: Count) -> tuple[Count, Count]:
     if band is None:
         return NO_BAND, NO_BAND
-    width = as_int("band", band)
-    if width < 0:
-        raise ValueError(f"band must be None or at least 0, got {band}")
-    width = min(width, NO_BAND)
+    width = min(band, NO_BAND)
     return width + _larger(rows - columns, 0), width + _larger(columns - rows, 0)
 
 
@@ -205,9 +288,10 @@ def _larger(first: Count, second: Any) -> Count:
     return first.clamp(min=second) if isinstance(first, Tensor) else max(first, second)
 
 
-def _extents(counts: list[Count]) -> Tensor | None:
-    tensors = [each for each in counts if isinstance(each, Tensor)]
-    if not tensors:
-        return None
-    filled = [each if isinstance(each, Tensor) else tensors[0].new_full((), each) for each in counts]
-    return torch.stack(torch.broadcast_tensors(*filled), -1)
+def _widest(diagonals: Count, size: int) -> int:
+    """How many diagonals all pairs together may use on one side. Only with no band is it the whole size."""
+    if not isinstance(diagonals, Tensor):
+        return min(diagonals, size)
+    return (
+        min(int(diagonals.max()), size - 1) if is_inspectable(diagonals) and diagonals.numel() else size - 1
+    )

@@ -1,11 +1,7 @@
 """The constants that both kinds of kernel take, and when float32 is not enough for them."""
 
-import math
-import sys
-
 import torch
-
-_LARGEST_FLOAT32 = torch.finfo(torch.float32).max
+from torch import Tensor
 
 # A huge cost on the path can swamp the others, and then a pair's weights are worked out again in float64.
 # The signs of one compare the value with costs sampled along the diagonal, taken as at least gamma.
@@ -15,21 +11,12 @@ OUTLYING = 2.0**6
 SWAMPING = 2.0**34
 
 
-def temperature(gamma: float, dtype: torch.dtype) -> tuple[float, float]:
-    """gamma for base 2, and its inverse. That stays finite, so hard DTW needs no code of its own."""
-    softness, largest = (
-        gamma * math.log(2),
-        sys.float_info.max if dtype == torch.float64 else _LARGEST_FLOAT32,
-    )
-    return softness, min(1 / softness, largest) if softness else largest
-
-
 def negligible(dtype: torch.dtype) -> float:
     """Visits below this may be dropped. The product of two that are kept is still a normal number."""
     return 1e-150 if dtype == torch.float64 else 1e-18
 
 
-def float32_resolves(gamma: float, frames: int) -> float:
+def float32_resolves(gamma: float | Tensor, frames: int) -> float | Tensor:
     """The least divergence that float32 gives to five digits, for two series with this many frames in all.
 
     Each cell rounds its soft minimum by about 1e-7 gamma, however small the costs are.
@@ -37,6 +24,6 @@ def float32_resolves(gamma: float, frames: int) -> float:
     return gamma * (0.1 + 0.002 * frames)
 
 
-def float64_rounding(gamma: float, frames: int) -> float:
+def float64_rounding(gamma: float | Tensor, frames: int) -> float | Tensor:
     """A bound on the error of a divergence near 0, whose terms are then below gamma for each frame."""
     return 1e-15 * gamma * frames

@@ -1,4 +1,4 @@
-"""Soft-DTW on the CPU: lays the series out for the Numba kernel, a block of pairs at a time."""
+"""Soft-DTW on the CPU: lays the series out for the Numba kernels, a block of pairs at a time."""
 
 import math
 from typing import Any
@@ -9,11 +9,14 @@ from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, unexpanded
 from gradops._core.arrays import Array, item_numbers
-from gradops.ops.dtw.blocks import blocks, parts
-from gradops.ops.dtw.cpu.sweeps import sweep_pair
-from gradops.ops.dtw.kernels import kernels_from
-from gradops.ops.dtw.precision import OUTLYING, SWAMPING, negligible, temperature
-from gradops.ops.dtw.shapes import matrix_shape
+from gradops.ops.dtw.blocks import blocks, part
+from gradops.ops.dtw.cpu.sweeps import sweep_pair, trace_pair
+from gradops.ops.dtw.cpu.units import unit_frames, unit_frames_jacobian
+from gradops.ops.dtw.kernels import Kernels
+from gradops.ops.dtw.precision import OUTLYING, SWAMPING, negligible
+from gradops.ops.dtw.problem import Direction, Problem, Results, with_zeros_apart
+
+__all__ = ["KERNELS", "unit_frames", "unit_frames_jacobian"]
 
 # Each pair of a block has a few integers that say which series it uses.
 PAIRS_A_BLOCK = 1 << 18
@@ -23,104 +26,128 @@ SAMPLED_COSTS = 32
 
 
 def _sweep_blocks(
-    x: Tensor,
-    y: Tensor | None,
-    extents: Tensor | None,
-    options: tuple[int, int, bool],
-    gamma: float,
-    chosen: Tensor | None,
-    *outs: Any,
+    problem: Problem, direction: Direction | None, results: Results, chosen: Tensor | None
 ) -> None:
-    """`outs` holds the value, then perhaps the alignment, or the gradients by x and by y.
-
-    If pairs are `chosen`, only those are swept, in float64.
-    """
-    batch, threads = outs[0].shape, torch.get_num_threads()
+    """If pairs are `chosen`, only those are swept, in float64."""
+    batch, threads = results.value.shape, torch.get_num_threads()
     if chosen is None:
         # Numba has no half precision, so such costs are copied, a matrix for each thread.
-        for block in blocks(batch, threads if x.itemsize == 2 else PAIRS_A_BLOCK):
-            xs, ys, own_extents = parts(block, x, y, extents)
-            _sweep(xs, ys, own_extents, options, gamma, *parts(block, *outs))
+        for block in blocks(batch, threads if problem.x.itemsize == 2 else PAIRS_A_BLOCK):
+            _sweep(part(block, problem), part(block, direction), part(block, results))
         return
-    entries = 1 + sum(math.prod(each.shape[-2:]) for each in (x, y, *outs[1:]) if each is not None)
+    tensors = [each for each in (*problem, *(direction or ()), *results) if isinstance(each, Tensor)]
+    entries = sum(math.prod(each.shape[len(batch) :]) for each in tensors)
     for places in chosen.nonzero().split(max(ENTRIES_A_COPY // entries, threads)) if chosen.any() else ():
         pairs = places.unbind(-1)
-        xs, ys, own_extents = (_picked(each, batch, pairs) for each in (x, y, extents))
-        found = [out.new_empty(len(places), *out.shape[len(batch) :], dtype=torch.float64) for out in outs]
-        _sweep(xs.double(), ys if ys is None else ys.double(), own_extents, options, gamma, *found)
-        for out, each in zip(outs, found, strict=True):
-            out[pairs] = each.to(out.dtype)
+        found = _picked(results, batch, pairs).widened()
+        _sweep(
+            _picked(problem, batch, pairs).widened(),
+            direction and _picked(direction, batch, pairs).widened(),
+            found,
+        )
+        for out, each in zip(results, found, strict=True):
+            if out is not None:
+                out[pairs] = each.to(out.dtype)
 
 
-def _picked(tensor: Tensor | None, batch: torch.Size, pairs: tuple[Tensor, ...]) -> Any:
-    """What these pairs use of a tensor, which may broadcast."""
-    return None if tensor is None else tensor.expand(*batch, *tensor.shape[len(batch) :])[pairs]
-
-
-dtw, dtw_gradient, dtw_alignment, dtw_divergence, dtw_divergence_gradient = kernels_from(_sweep_blocks)
-
-
-def _sweep(
-    x: Tensor,
-    y: Tensor | None,
-    extents: Tensor | None,
-    options: tuple[int, int, bool],
-    gamma: float,
-    value: Tensor,
-    *results: Tensor,
-) -> None:
-    dtype, (rows, columns) = at_least_float32(x.dtype), matrix_shape(x, y)
-    below, above, manhattan = options
-    limits = np.array([rows, columns, below, above])
-    if extents is not None:
-        limits = np.minimum(extents.numpy().clip(0), limits)
-    limits = np.broadcast_to(limits, (*value.shape, 4)).reshape(-1, 4).copy()
-    inputs = (
-        (*_items(x, value), None, None)
-        if y is None
-        else (*_by_feature(x, value), *_by_feature(y, value, reverse=True))
+def _picked(whole: Any, batch: torch.Size, pairs: tuple[Tensor, ...]) -> Any:
+    """What these pairs use of each tensor in a named tuple."""
+    return whole._make(
+        each.expand(*batch, *each.shape[len(batch) :])[pairs] if isinstance(each, Tensor) else each
+        for each in whole
     )
-    # An output that is not wanted has no items, so that all uses share one compiled kernel.
-    alignment = by_x = by_y = x.new_empty(0, 0, 0, dtype=dtype)
-    if len(results) == 1:
-        alignment = results[0].zero_()
-    elif results:
-        by_x, by_y = (each.new_zeros(each.mT.shape) for each in results)
-    totals = np.empty(value.shape)
-    outs = totals.reshape(-1), *[each.flatten(0, -3).numpy() for each in (alignment, by_x, by_y)]
-    constants = (
-        temperature(gamma, torch.float64),
-        manhattan,
-        negligible(dtype),
-        dtype == torch.float64 or None,
-    )
-    pairs = len(limits)
+
+
+KERNELS = Kernels(_sweep_blocks)
+
+
+def _sweep(problem: Problem, direction: Direction | None, results: Results) -> None:
     try:
-        sweep_pair(*inputs, limits, *constants, *outs, tasks=pairs, work=8 * pairs * rows * columns)
+        if results.path is None:
+            _weigh(problem, direction, results)
+        else:
+            costs, paths = _items(problem.x, results.value), results.path.fill_(-1).flatten(0, -3).numpy()
+            trace_pair(
+                *costs, *_rules(problem, results), "stays" in problem.form, paths, **_load(problem, results)
+            )
     except MemoryError:
-        purpose = f"a soft-DTW of up to {rows} x {columns} cells"
+        purpose = "a soft-DTW of up to {} x {} cells".format(*problem.matrix_shape())
         raise MemoryError(f"found no room for {purpose}; pass a band") from None
-    value.copy_(torch.from_numpy(totals))
-    if len(results) == 2:
-        results[0].copy_(by_x.mT)
-        results[1].copy_(by_y.mT.flip(-2))
-    if results and dtype != torch.float64:
-        swamped = _are_swamped(totals.reshape(-1), inputs, limits, gamma, manhattan)
+
+
+def _weigh(given: Problem, given_direction: Direction | None, results: Results) -> None:
+    problem, direction = with_zeros_apart(given, given_direction)
+    x, y, value, dtype = problem.x, problem.y, results.value, at_least_float32(problem.x.dtype)
+    inputs, rules, moves = _laid_out(x, y, value), _rules(problem, results), (None,) * 5
+    if direction is not None:
+        first = direction.x if direction.costs is None else direction.costs.to(dtype)
+        moves = *_laid_out(first, direction.y, value), _for_each_pair(direction.settings, (0.0, 0.0), value)
+
+    alignment = by_x = by_y = x.new_empty(0, 0, 0, dtype=dtype)
+    if results.by_costs is not None:
+        alignment = results.by_costs.zero_()
+    elif results.by_x is not None and y is not None:
+        by_x, by_y = (each.new_zeros(*value.shape, *each.mT.shape[-2:]) for each in (x, y))
+    totals, tallies = (
+        np.empty(value.numel()),
+        None if results.by_settings is None else np.zeros((value.numel(), 2)),
+    )
+    outs = totals, tuple(each.flatten(0, -3).numpy() for each in (alignment, by_x, by_y)), tallies
+    constants = problem.manhattan, negligible(dtype), dtype == torch.float64 or None
+    sweep_pair(*inputs, *rules, *constants, *moves, *outs, **_load(problem, results))
+
+    value.copy_(torch.from_numpy(totals).view(value.shape))
+    if results.by_x is not None and results.by_y is not None:
+        features = given.x.shape[-1]
+        results.by_x.copy_(by_x.mT[..., :features])
+        results.by_y.copy_(by_y.mT[..., :features].flip(-2))
+    if results.by_settings is not None:
+        results.by_settings.copy_(torch.from_numpy(tallies).view(*value.shape, 2))
+    if dtype != torch.float64 and any(each is not None for each in results.by_inputs()):
+        limits, settings, *_ = rules
+        swamped = _are_swamped(totals, inputs, limits, settings[:, 0], problem)
         if swamped.any():
-            chosen = torch.from_numpy(swamped).view(value.shape)
-            _sweep_blocks(x, y, extents, options, gamma, chosen, torch.empty_like(value), *results)
+            others = results._replace(value=torch.empty_like(value))
+            _sweep_blocks(given, given_direction, others, torch.from_numpy(swamped).view(value.shape))
+
+
+def _rules(problem: Problem, results: Results) -> tuple[Array, Array, bool, bool]:
+    """Each pair's extents and settings, whether steps are monotonic, and whether x is a subsequence."""
+    shared = *problem.matrix_shape(), problem.below, problem.above
+    return (
+        np.minimum(_for_each_pair(problem.extents, shared, results.value).clip(0), shared),
+        _for_each_pair(problem.settings, (float(problem.gamma), float(problem.penalty)), results.value),
+        "monotonic" in problem.form,
+        "subsequence" in problem.form,
+    )
+
+
+def _for_each_pair(own: Tensor | None, shared: tuple[float, ...], values: Tensor) -> Array:
+    numbers = np.array(shared) if own is None else own.detach().numpy()
+    return np.broadcast_to(numbers, (*values.shape, len(shared))).reshape(-1, len(shared)).copy()
+
+
+def _load(problem: Problem, results: Results) -> dict[str, int]:
+    pairs = results.value.numel()
+    return {"tasks": pairs, "work": 8 * pairs * math.prod(problem.matrix_shape())}
+
+
+def _laid_out(x: Any, y: Tensor | None, values: Tensor) -> tuple[Any, ...]:
+    if y is None:
+        return *_items(x, values), None, None
+    return *_by_feature(x, values), *_by_feature(y, values, reverse=True)
 
 
 @np.errstate(all="ignore")
 def _are_swamped(
-    values: Array, inputs: tuple[Any, ...], limits: Array, gamma: float, manhattan: bool
+    values: Array, inputs: tuple[Any, ...], limits: Array, gammas: Array, problem: Problem
 ) -> Array:
     """For each pair, whether the size of its value shows a huge cost on the path."""
     (xs, x_of_pair, ys, y_of_pair), sizes = inputs, np.abs(values)
     if ys is None:  # a huge negative cost can hide a positive one from the value
         sizes = np.maximum(sizes, -np.fmin.reduce(xs, (1, 2))[x_of_pair])
-    for_each_frame = sizes / (limits[:, 0] + limits[:, 1])
-    swamped = (for_each_frame > OUTLYING * gamma) & (sizes < math.inf)
+    for_each_frame = sizes / (limits[:, 0] + limits[:, 0 if "subsequence" in problem.form else 1])
+    swamped = (for_each_frame > OUTLYING * gammas) & (sizes < math.inf)
     if not swamped.any():
         return swamped
     pairs = np.flatnonzero(swamped)[:, None]
@@ -129,8 +156,8 @@ def _are_swamped(
         costs = xs[x_of_pair[pairs], i, j]
     else:
         gaps = xs[x_of_pair[pairs], :, i] - ys[y_of_pair[pairs], :, -1 - j]
-        costs = (np.abs(gaps) if manhattan else gaps * gaps).sum(-1)
-    scales = np.maximum(np.abs(costs.astype(float)), gamma)
+        costs = (np.abs(gaps) if problem.manhattan else gaps * gaps).sum(-1)
+    scales = np.maximum(np.abs(costs.astype(float)), gammas[pairs])
     is_outlying = (scales * OUTLYING < for_each_frame[pairs]).mean(-1) >= 0.5
     is_swamping = ((scales > 0) & (scales * SWAMPING < sizes[pairs])).any(-1)
     swamped[pairs[:, 0]] = is_swamping | (is_outlying & (ys is not None))

@@ -3,48 +3,72 @@
 Far from the best path the visits die out. Such chunks are skipped, here and by what reads the alignment.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
 from gradops._core.waiting import draw_ticket
 from gradops.ops.dtw.gpu.edges import edge_of, flags_of, receive, send
-from gradops.ops.dtw.gpu.lanes import from_lane, unstack
+from gradops.ops.dtw.gpu.lanes import from_lane
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
     SLICED,
     Batch,
+    Strip,
+    chunk_number,
     chunk_ptr,
     in_band,
     is_left_out,
     pair_of,
     steps_in_band,
+    stored_steps,
     strip_of,
-    visited_ptr,
+    with_spare_row,
 )
+from gradops.ops.dtw.gpu.weights import best_of, log_weight, placed, unpacked
 
 
-@triton.jit(do_not_specialize=SIZES, do_not_specialize_on_alignment=SLICED)
+class Flow(NamedTuple):
+    """What a lane's last cell sends to the row above, to the next cell, and to the cell above that."""
+
+    upward: tl.tensor
+    leftward: tl.tensor
+    slanting: tl.tensor
+    leaving: tl.tensor
+    """What has left the strip's top row in this chunk, by column."""
+
+
+@triton.jit(do_not_specialize=[*SIZES, "subsequence"], do_not_specialize_on_alignment=SLICED)
 def distribute(
     value_ptr: tl.tensor,
     extents_ptr: tl.tensor,
     chosen_ptr: tl.tensor,
     state_ptr: tl.tensor,
     weights_ptr: tl.tensor,
+    changes_ptr: tl.tensor,
+    tallies_ptr: tl.tensor,
     negligible: tl.float64,
     pairs: tl.int32,
     rows: tl.int32,
     columns: tl.int32,
     below: tl.int32,
     above: tl.int32,
+    strips: tl.int32,
     stored_chunks: tl.int32,
+    subsequence: tl.int32,
     batch: Batch,
     SIZE: tl.constexpr,
     RUN: tl.constexpr,
 ) -> None:
-    """Replaces each cell's first weight with its visits."""
-    ticket, strips = draw_ticket(state_ptr + 1), tl.cdiv(rows, SIZE)
+    """Replaces each cell's first weight with its visits, and its first change with theirs.
+
+    A strip's tallies are its share of the gradient by the settings, or with changes of how that moves.
+    """
+    ticket = draw_ticket(state_ptr + 1)
     index = strips - 1 - ticket // pairs
-    pair = pair_of(ticket % pairs, extents_ptr, (rows, columns, below, above), batch)
+    given = pair_of(ticket % pairs, extents_ptr, (rows, columns, below, above), batch)
+    pair = with_spare_row(given, subsequence)
     strip = strip_of(pair, index, strips, stored_chunks, SIZE)
     if (strip.last_lane < 0) | is_left_out(chosen_ptr, pair.number):
         return
@@ -55,52 +79,95 @@ def distribute(
     lanes, zero, top = tl.arange(0, SIZE), tl.full((SIZE,), 0, value.dtype), index * SIZE
     bottom = top + strip.last_lane
 
-    # What this lane's last cell sends to the row above, to the next cell, and to the cell above that.
-    upward, leftward, slanting = zero, zero, zero
+    flow, moved = Flow(zero, zero, zero, zero), Flow(zero, zero, zero, zero)
+    tallies = zero.to(tl.float64), zero.to(tl.float64)
     for chunk in range(strip.last_chunk, strip.first_chunk - 1, -1):
         own_columns = chunk * SIZE + lanes
         met = own_columns - strip.last_lane
         seeds = tl.where((bottom == pair.rows - 1) & (met == pair.columns - 1), seed, zero)
         from_below = in_band(pair, bottom, met) & (bottom < pair.rows - 1)
-        # Stamps are negative here, since the edge still holds those of the forward sweep.
-        arriving = receive(edge, met, (seeds,), -index - 1, from_below)[0]
-        leaving = zero
-        if tl.sum(arriving + tl.where(lanes > 0, upward, 0) + leftward + slanting) < negligible:
-            upward, leftward, slanting = zero, zero, zero
+        # Stamps are negative here, since the edge still holds those of the forward sweeps.
+        arriving = receive(
+            edge, met, (seeds,) if changes_ptr is None else (seeds, zero), -index - 1, from_below
+        )
+        if (
+            tl.sum(arriving[0] + tl.where(lanes > 0, flow.upward, 0) + flow.leftward + flow.slanting)
+            < negligible
+        ):
+            flow, moved = Flow(zero, zero, zero, zero), Flow(zero, zero, zero, zero)
         else:
-            tl.store(visited_ptr(flags_ptr, strip, chunk), 1)
+            tl.store(flags_ptr + chunk_number(strip, chunk), 1)
             steps, cells_ptr = steps_in_band(strip, chunk, SIZE), chunk_ptr(weights_ptr, strip, chunk, SIZE)
-            # All loads come first, since the compiler would not move one across a store.
-            cells = cells_ptr + lanes[:, None] + lanes[None, :] * SIZE
-            firsts, seconds = unstack(tl.load(cells)), unstack(tl.load(cells + SIZE * SIZE))
+            stored = stored_steps(cells_ptr, SIZE), stored_steps(cells_ptr + SIZE * SIZE, SIZE)
+            if changes_ptr is not None:
+                moves_ptr = chunk_ptr(changes_ptr, strip, chunk, SIZE)
+                stored += stored_steps(moves_ptr, SIZE), stored_steps(moves_ptr + SIZE * SIZE, SIZE)
             # As in the forward sweep, only a run of steps is unrolled. Its weights are the last in the lists.
             for run in range(SIZE - RUN, -1, -RUN):
                 for offset in tl.static_range(RUN - 1, -1, -1):
                     step = run + offset
-                    from_edge, from_next = from_lane(arriving, step), from_lane(upward, lanes + 1)
-                    visits = tl.where(lanes == strip.last_lane, from_edge, from_next) + leftward
                     inside = steps >> step & 1 != 0
+                    visits = _visits(flow, arriving[0], step, strip)
                     tl.store(cells_ptr + lanes + step * SIZE, visits, inside)
-                    first = tl.where(inside, firsts[SIZE - RUN + offset], 0)
-                    second = tl.where(inside, seconds[SIZE - RUN + offset], 0)
-                    for_up, for_left, for_between = _unpack(first, second)
-                    upward = visits * for_up + slanting
-                    leftward, slanting = visits * for_left, visits * for_between
-                    leaving = tl.where(lanes == step, from_lane(upward, 0), leaving)
-                firsts = firsts[SIZE - RUN :] + firsts[: SIZE - RUN]
-                seconds = seconds[SIZE - RUN :] + seconds[: SIZE - RUN]
-        send(edge, own_columns, (leaving,), -index, in_band(pair, top - 1, own_columns))
+                    packed = _two_at(stored[:2], SIZE - RUN + offset, inside)
+                    weights = unpacked(packed)
+                    sent = visits * weights[0], visits * weights[1], visits * weights[2]
+                    flow = _handed(flow, sent, step)
+                    if changes_ptr is not None:
+                        change = _visits(moved, arriving[1], step, strip)
+                        tl.store(moves_ptr + lanes + step * SIZE, change, inside)
+                        first, second = _two_at(stored[2:], SIZE - RUN + offset, inside & (visits != 0))
+                        shifts = placed(
+                            first * visits, second * visits, -(first + second) * visits, best_of(packed)
+                        )
+                        sent = (
+                            change * weights[0] + shifts[0],
+                            change * weights[1] + shifts[1],
+                            change * weights[2] + shifts[2],
+                        )
+                        moved = _handed(moved, sent, step)
+                    if tallies_ptr is not None:
+                        tallies = _tallied(tallies, sent, weights)
+                stored = _rotated(stored, SIZE - RUN)
+        leaving = (flow.leaving,) if changes_ptr is None else (flow.leaving, moved.leaving)
+        send(edge, own_columns, leaving, -index, in_band(pair, top - 1, own_columns))
+    if tallies_ptr is not None:
+        tl.store(tallies_ptr + 2 * strip.number, tl.sum(tallies[0]))
+        tl.store(
+            tallies_ptr + 2 * strip.number + 1, tl.sum(tl.where(top + lanes < given.rows, tallies[1], 0))
+        )
 
 
 @triton.jit
-def _unpack(first: tl.tensor, second: tl.tensor) -> tl.tuple:
-    """A negative sign marks the place of the largest weight, which holds the third one instead."""
-    largest = 1 - tl.abs(first) - tl.abs(second)
-    up_is_best, left_is_best = _has_sign(first), _has_sign(second)
-    for_between = tl.where(up_is_best, tl.abs(first), tl.where(left_is_best, tl.abs(second), largest))
-    return tl.where(up_is_best, largest, first), tl.where(left_is_best, largest, second), for_between
+def _visits(flow: Flow, arriving: tl.tensor, step: tl.tensor, strip: Strip) -> tl.tensor:
+    lanes = tl.arange(0, arriving.shape[0])
+    from_edge, from_next = from_lane(arriving, step), from_lane(flow.upward, lanes + 1)
+    return tl.where(lanes == strip.last_lane, from_edge, from_next) + flow.leftward
 
 
 @triton.jit
-def _has_sign(values: tl.tensor) -> tl.tensor:
-    return values.to(tl.int64 if values.dtype.is_fp64() else tl.int32, bitcast=True) < 0
+def _handed(flow: Flow, sent: tl.tuple, step: tl.tensor) -> Flow:
+    upward, lanes = sent[0] + flow.slanting, tl.arange(0, flow.upward.shape[0])
+    return Flow(upward, sent[1], sent[2], tl.where(lanes == step, from_lane(upward, 0), flow.leaving))
+
+
+@triton.jit
+def _tallied(tallies: tl.tuple, sent: tl.tuple, weights: tl.tuple) -> tl.tuple:
+    """The gradients are the paths' mean log-probability, and their mean count of penalised steps."""
+    logs = (
+        sent[0] * log_weight(weights[0]) + sent[1] * log_weight(weights[1]) + sent[2] * log_weight(weights[2])
+    )
+    return tallies[0] + logs, tallies[1] + (sent[0] + sent[1])
+
+
+@triton.jit
+def _two_at(lists: tl.tuple, PLACE: tl.constexpr, wanted: tl.tensor) -> tl.tuple:
+    return tl.where(wanted, lists[0][PLACE], 0), tl.where(wanted, lists[1][PLACE], 0)
+
+
+@triton.jit
+def _rotated(lists: tl.tuple, FIRST: tl.constexpr) -> tl.tuple:
+    rotated: tl.tuple = ()
+    for place in tl.static_range(len(lists)):
+        rotated += (lists[place][FIRST:] + lists[place][:FIRST],)
+    return rotated

@@ -12,7 +12,7 @@ from gradops._core.gpu import any_lane
 from gradops._core.waiting import as_volatile, load_afresh
 
 # The state starts as zeros: a ticket counter for each sweep, the edges, and then the flags of visited chunks.
-COUNTERS = tl.constexpr(2)
+COUNTERS = tl.constexpr(4)
 
 
 @triton.constexpr_function

@@ -28,3 +28,26 @@ def unstack(tile: tl.tensor) -> tl.tuple:
             odds += (odd,)
         parts = evens + odds
     return parts
+
+
+@triton.jit
+def pass_down(totals: tl.tuple, belt: tl.tuple, last_lane: tl.tensor) -> tl.tuple:
+    """Each lane gets the total of the lane above. The first gets one off the belt, which then moves on.
+
+    The last lane's total takes that place, so the belt brings the row above in and the bottom row out.
+    """
+    lanes = tl.arange(0, totals[0].shape[0])
+    ups: tl.tuple = ()
+    moved: tl.tuple = ()
+    for part in tl.static_range(2):
+        handed = from_lane(totals[part], tl.where(lanes == 0, last_lane, lanes - 1))
+        ups += (tl.where(lanes == 0, belt[part], handed),)
+        moved += (from_lane(tl.where(lanes == 0, handed, belt[part]), lanes + 1),)
+    return ups, moved
+
+
+@triton.jit
+def skewed(tile: tl.tensor) -> tl.tensor:
+    """From rows by columns to lanes by steps. Lane i meets column k at step k + i, which wraps around."""
+    places = tl.arange(0, tile.shape[0])
+    return tl.gather(tile, (places[None, :] - places[:, None]) & (tile.shape[0] - 1), 1)

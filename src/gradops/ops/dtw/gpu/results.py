@@ -3,19 +3,20 @@
 import triton
 import triton.language as tl
 
-from gradops.ops.dtw.gpu.costs import Frames, entries, frames_of
+from gradops.ops.dtw.gpu.costs import Frames, entries, series_of, slopes_of
 from gradops.ops.dtw.gpu.edges import flags_of
+from gradops.ops.dtw.gpu.rules import INF
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
     SLICED,
     Batch,
     Pair,
     Strip,
+    chunk_number,
     chunk_ptr,
     is_left_out,
     pair_of,
     strip_of,
-    visited_ptr,
     within,
 )
 
@@ -33,12 +34,13 @@ def write_alignment(
     columns: int,
     below: tl.int32,
     above: tl.int32,
+    strips: tl.int32,
     stored_chunks: tl.int32,
     batch: Batch,
     SIZE: tl.constexpr,
 ) -> None:
     flags_ptr = flags_of(state_ptr, pairs, columns, weights_ptr.dtype.element_ty)
-    strips, across = tl.cdiv(rows, SIZE), tl.cdiv(columns, SIZE)
+    across = tl.cdiv(columns, SIZE)
     owner, tile = tl.program_id(0) // across, tl.program_id(0) % across
     number, index = owner // strips, owner % strips
     pair = pair_of(number, extents_ptr, (rows, columns, below, above), batch)
@@ -63,28 +65,28 @@ def pull_frames(
     columns: tl.int32,
     below: tl.int32,
     above: tl.int32,
+    strips: tl.int32,
     stored_chunks: tl.int32,
     features: int,
     batch: Batch,
-    MANHATTAN: tl.constexpr,
+    RULES: tl.constexpr,
     SIZE: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:
     """A program owns DEPTH features of SIZE frames, of x or of y, so its sums have a fixed order."""
     flags_ptr = flags_of(state_ptr, pairs, columns, weights_ptr.dtype.element_ty)
-    strips, layers = tl.cdiv(rows, SIZE), tl.cdiv(features, DEPTH)
+    layers = tl.cdiv(features, DEPTH)
     owners, owner = strips + tl.cdiv(columns, SIZE), tl.program_id(0) // layers
     if is_left_out(chosen_ptr, owner // owners):
         return
     pair = pair_of(owner // owners, extents_ptr, (rows, columns, below, above), batch)
-    x = frames_of(x_ptr, pair.number, batch.sizes, batch.x, pair.rows, features)
-    y = frames_of(y_ptr, pair.number, batch.sizes, batch.y, pair.columns, features)
+    x, y = series_of(x_ptr, y_ptr, pair, batch, features)
     depth = tl.program_id(0) % layers * DEPTH + tl.arange(0, DEPTH)[None, :]
     swept, owner = (flags_ptr, weights_ptr, strips, stored_chunks), owner % owners
     if owner < strips:
-        _pull(by_x_ptr, rows, x, y, owner, depth, pair, swept, True, MANHATTAN, SIZE)
+        _pull(by_x_ptr, rows, x, y, owner, depth, pair, swept, True, RULES, SIZE)
     else:
-        _pull(by_y_ptr, columns, y, x, owner - strips, depth, pair, swept, False, MANHATTAN, SIZE)
+        _pull(by_y_ptr, columns, y, x, owner - strips, depth, pair, swept, False, RULES, SIZE)
 
 
 @triton.jit
@@ -98,13 +100,15 @@ def _pull(
     pair: Pair,
     swept: tl.tuple,
     OWNS_ROWS: tl.constexpr,
-    MANHATTAN: tl.constexpr,
+    RULES: tl.constexpr,
     SIZE: tl.constexpr,
 ) -> None:
     """Tiles here are own frames by the other's frames by features."""
     flags_ptr, weights_ptr, strips, stored_chunks = swept
     frames = block * SIZE + tl.arange(0, SIZE)[:, None, None]
     positions = entries(own, frames, depth[None])
+    if RULES.subsequence:  # its paths can avoid an infinite frame, whose visits are then 0
+        positions = tl.where(tl.abs(positions) == INF, 0, positions)
     total = tl.zeros_like(positions)
     start, stop = _visited_range(block, other.length, pair, swept, OWNS_ROWS, SIZE)
     for facing in range(start, stop):
@@ -113,11 +117,12 @@ def _pull(
         halves = _visited_halves(flags_ptr, strip, tile)
         if halves[0] | halves[1]:
             visits = _visits(weights_ptr, strip, tile, halves, SIZE)
-            gaps = positions - entries(other, facing * SIZE + tl.arange(0, SIZE)[:, None], depth)[None]
-            if MANHATTAN:
-                gaps = tl.where(gaps > 0, 1.0, tl.where(gaps < 0, -1.0, 0.0))
-            total += tl.sum(gaps * (visits if OWNS_ROWS else visits.T)[:, :, None], 1, keep_dims=True)
-    total = tl.where(frames < own.length, total if MANHATTAN else 2 * total, 0)
+            others = entries(other, facing * SIZE + tl.arange(0, SIZE)[:, None], depth)
+            if RULES.subsequence:
+                others = tl.where(tl.abs(others) == INF, 0, others)
+            slopes = slopes_of(positions - others[None], RULES)
+            total += tl.sum(slopes * (visits if OWNS_ROWS else visits.T)[:, :, None], 1, keep_dims=True)
+    total = tl.where(frames < own.length, total if RULES.manhattan else 2 * total, 0)
     offsets = (pair.number.to(tl.int64) * padded + frames) * own.width + depth[None]
     tl.store(out_ptr + offsets, total, (frames < padded) & (depth[None] < own.width))
 
@@ -151,7 +156,7 @@ def _visited_halves(flags_ptr: tl.tensor, strip: Strip, tile: tl.tensor) -> tl.t
     halves: tl.tuple = ()
     for half in tl.static_range(2):
         was_swept = (strip.last_lane >= 0) & within(tile + half, strip.first_chunk, strip.last_chunk + 1)
-        halves += (tl.load(visited_ptr(flags_ptr, strip, tile + half), was_swept, 0) != 0,)
+        halves += (tl.load(flags_ptr + chunk_number(strip, tile + half), was_swept, 0) != 0,)
     return halves
 
 

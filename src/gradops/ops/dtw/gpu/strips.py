@@ -11,11 +11,12 @@ import triton
 import triton.language as tl
 
 from gradops._core.gpu import offset_of
+from gradops.ops.dtw.gpu.lanes import unstack
 
 # The band's corners and the lanes' lag give a strip up to this many more chunks than it stores.
 SPARE_CHUNKS = tl.constexpr(3)
 # A new length must not compile a new kernel, and neither must the place where a block of pairs starts.
-SIZES = ["pairs", "rows", "columns", "below", "above", "stored_chunks"]
+SIZES = ["pairs", "rows", "columns", "below", "above", "strips", "stored_chunks"]
 SLICED = ["value_ptr", "extents_ptr", "chosen_ptr"]
 
 
@@ -67,6 +68,12 @@ def pair_of(number: tl.tensor, extents_ptr: tl.tensor, shared: tl.tuple, batch: 
 
 
 @triton.jit
+def with_spare_row(pair: Pair, subsequence: tl.tensor) -> Pair:
+    """The sweeps give a subsequence one more row, which `rules.tolls_of` explains."""
+    return Pair(pair.number, pair.rows + subsequence, pair.columns, pair.below, pair.above, pair.is_valid)
+
+
+@triton.jit
 def is_left_out(chosen_ptr: tl.tensor, number: tl.tensor) -> tl.tensor:
     return False if chosen_ptr is None else tl.load(chosen_ptr + number) == 0
 
@@ -102,11 +109,17 @@ def strip_of(
     lanes, top = tl.arange(0, SIZE), index * SIZE
     last_lane = tl.minimum(pair.rows - top, SIZE) - 1
     starts, stops = band_of(pair, top + lanes)
-    # One step early, to meet the band's first diagonal neighbour, and one late, to pass on its last cell.
-    first_chunk = tl.maximum(top - pair.below - 1, 0) // SIZE
+    first_chunk = first_chunk_of(pair, top, SIZE)
+    # One step late, to pass on the last cell.
     last_chunk = (band_of(pair, top + last_lane)[1] + last_lane) // SIZE
     number = pair.number.to(tl.int64) * strips + index
     return Strip(last_lane, starts + lanes, stops + lanes, first_chunk, last_chunk, number, stored_chunks)
+
+
+@triton.jit
+def first_chunk_of(pair: Pair, top: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
+    """One step early, to meet the band's first diagonal neighbour."""
+    return tl.maximum(top - pair.below - 1, 0) // SIZE
 
 
 @triton.jit
@@ -129,6 +142,13 @@ def chunk_ptr(weights_ptr: tl.tensor, strip: Strip, chunk: tl.tensor, SIZE: tl.c
 
 
 @triton.jit
-def visited_ptr(flags_ptr: tl.tensor, strip: Strip, chunk: tl.tensor) -> tl.tensor:
-    """The flag that says whether the path can visit a chunk."""
-    return flags_ptr + strip.number * (strip.stored_chunks + SPARE_CHUNKS) + chunk - strip.first_chunk
+def stored_steps(cells_ptr: tl.tensor, SIZE: tl.constexpr) -> tl.tuple:
+    """Either half of a chunk. Load it before the steps, since the compiler moves no load across a store."""
+    lanes = tl.arange(0, SIZE)
+    return unstack(tl.load(cells_ptr + lanes[:, None] + lanes[None, :] * SIZE))
+
+
+@triton.jit
+def chunk_number(strip: Strip, chunk: tl.tensor) -> tl.tensor:
+    """Among the swept chunks of all strips. A flag for each says whether the path can visit it."""
+    return strip.number * (strip.stored_chunks + SPARE_CHUNKS) + chunk - strip.first_chunk

@@ -19,15 +19,15 @@ def is_swamped(
     x: Frames,
     y: Frames,
     GIVEN: tl.constexpr,
-    MANHATTAN: tl.constexpr,
+    RULES: tl.constexpr,
     SIZE: tl.constexpr,
 ) -> tl.tensor:
     """If the costs are `GIVEN`, x holds them. All strips of a pair must agree, or one would wait for ever."""
     size, least = tl.abs(value.to(tl.float32)), softness.to(tl.float32)
-    for_each_frame = size / (pair.rows + pair.columns)
+    for_each_frame = size / (pair.rows + (pair.rows if RULES.subsequence else pair.columns))
     swamped = (for_each_frame > least * OUTLYING) & (size < float("inf"))
     if swamped:
-        scales = tl.maximum(_sampled_costs(pair, x, y, GIVEN, MANHATTAN, SIZE), least)
+        scales = tl.maximum(_sampled_costs(pair, x, y, GIVEN, RULES, SIZE), least)
         swamped = any_lane((scales > 0) & (scales * SWAMPING < size))
         if not GIVEN:
             swamped |= 2 * tl.sum((scales * OUTLYING < for_each_frame).to(tl.int32)) >= SIZE
@@ -36,7 +36,7 @@ def is_swamped(
 
 @triton.jit
 def _sampled_costs(
-    pair: Pair, x: Frames, y: Frames, GIVEN: tl.constexpr, MANHATTAN: tl.constexpr, SIZE: tl.constexpr
+    pair: Pair, x: Frames, y: Frames, GIVEN: tl.constexpr, RULES: tl.constexpr, SIZE: tl.constexpr
 ) -> tl.tensor:
     """The sizes of evenly spaced costs along the diagonal."""
     lanes = tl.arange(0, SIZE).to(tl.int64)
@@ -48,5 +48,5 @@ def _sampled_costs(
         for start in range(0, x.width, 8):
             depth = start + tl.arange(0, 8)[None, :]
             gaps = entries(x, rows[:, None], depth) - entries(y, columns[:, None], depth)
-            costs += tl.sum(tl.abs(gaps) if MANHATTAN else gaps * gaps, 1)
+            costs += tl.sum(tl.abs(gaps) if RULES.manhattan else gaps * gaps, 1)
     return costs
