@@ -341,7 +341,7 @@ def settings(*devices: Device) -> str:
 
 # These families' targets are for CUDA graphs.
 BY_GRAPHS = {
-    **dict.fromkeys(("sort", "retrieval", "scan"), graph_timings),
+    **dict.fromkeys(("sort", "retrieval", "scan", "dtw"), graph_timings),
     "softmax": partial(graph_timings, peers_as_graphs=True),
 }
 

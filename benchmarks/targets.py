@@ -53,6 +53,9 @@ def _each_pass(most: float) -> Targets:
 
 _ONE_LAUNCH = Targets(forward=2.5, both=2.5)
 _HIGHER_DERIVATIVE = Targets(forward=5, memory=4, as_graph=True)
+_ONE_MORE_PAIR_OF_SWEEPS = _HIGHER_DERIVATIVE._replace(forward=4)
+# Two blocks of 2^25 float32 cells. Every pair's own gradient would take 610 MiB.
+_IN_BLOCKS = Targets(mib=256)
 _AS_FAST_AS_PYG = Targets(forward_beside=("PyG", 1), as_graph=True)
 # The memory is that of the result and the gradient, and a fifth more.
 _AS_FAST_AS_CSR = Targets(beside=("CSR product", 1), mib=198.5, as_graph=True)
@@ -75,6 +78,14 @@ TARGETS = {
         "soft_dtw, 64 x 1,024 x 16": Targets(ms=2.5, mib=768),
         "soft_dtw, 8 x 4,096 x 16": Targets(ms=15, mib=1536),
         "soft_dtw_divergence, 64 x 1,024 x 16": Targets(mib=768),
+        "soft_dtw, *, cosine": Targets(forward=1.2, both=1.2, as_graph=True),
+        "soft_dtw, 16 x 300 x 768": Targets(forward=2, as_graph=True),
+        "soft_dtw, *, lengths": Targets(memory=2),
+        "soft_dtw, one series *": _IN_BLOCKS,
+        "soft_dtw, forward mode, *": _ONE_MORE_PAIR_OF_SWEEPS,
+        "soft_dtw, second derivative, *": _ONE_MORE_PAIR_OF_SWEEPS,
+        "soft_dtw_alignment, gradient, *": _ONE_MORE_PAIR_OF_SWEEPS,
+        "dtw_path, *": Targets(forward=2, as_graph=True),
         # gather
         "gather, 50,257 x 768 float32, 131,072 uniform": Targets(forward=1.15, lead=1.2),
         "gather, 50,257 x 768 float32, 131,072 Zipf": Targets(forward=1.15, lead=1.8),
@@ -199,6 +210,8 @@ TARGETS = {
     },
     "cpu": {
         "soft_dtw, 32 x 256 x 16": Targets(lead=5),
+        "soft_dtw, one series *": _IN_BLOCKS,
+        "maximum_path, *": Targets(forward_beside=("Cython", 1)),
         "gather, *": Targets(forward=1.1),
         "segment_reduce, *": Targets(forward=1),
         "segment_softmax, *": Targets(lead=3),

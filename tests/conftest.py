@@ -79,7 +79,14 @@ SMALL_TILES = {
     "histogram.gpu.cosines": {"VECTORS": 16, "DEPTH": 16, "NORMALISING_TILE": 64},
     "histogram.gpu.overlap": {"TILE": 64},
     "histogram.gpu.pairs": {"ENOUGH_PROGRAMS": 4, "FEATURE_TILE": 16},
-    "dtw.gpu.launch": {"PATH_BLOCK": 4, "SIZE": 4, "FORWARD_RUN": 2, "BACKWARD_RUN": 2, "COST_DEPTH": 4, "PULL_DEPTH": 4},
+    "dtw.gpu.launch": {
+        "PATH_BLOCK": 4,
+        "SIZE": 4,
+        "FORWARD_RUN": 2,
+        "BACKWARD_RUN": 2,
+        "COST_DEPTH": 4,
+        "PULL_DEPTH": 4,
+    },
     "gather.gpu.forward": {"MOST_VECTORS": 16},
     "gather.gpu.keys": {"TILE": 32},
     "gather.gpu.runs.plans": {

@@ -201,35 +201,35 @@ def test_a_number_that_wants_a_gradient_gets_one_or_is_refused(info):
             assert learned.grad is not None, name
 
 
-def _dual(function, gamma):
+def _filled_logs(x, fill):
+    return gradops.masked_log_softmax(x, causal=True, fill_value=fill).sum().square()
+
+
+def _dual(function, number):
     with forward_ad.dual_level():
-        return function(forward_ad.make_dual(gamma, torch.ones(())))
+        return function(forward_ad.make_dual(number, torch.ones(())))
 
 
 @pytest.mark.parametrize(
     "differentiate",
     [
         _dual,
-        lambda f, gamma: torch.func.grad(f)(gamma),
-        lambda f, gamma: torch.func.jvp(f, (gamma,), (gamma,)),
-        lambda f, gamma: torch.func.grad(lambda g: torch.func.grad(lambda z: z * f(g * 2))(gamma))(gamma),
+        lambda f, fill: torch.func.grad(f)(fill),
+        lambda f, fill: torch.func.jvp(f, (fill,), (fill,)),
+        lambda f, fill: torch.func.grad(lambda g: torch.func.grad(lambda z: z * f(g * 2))(fill))(fill),
     ],
     ids=["dual", "grad", "jvp", "outer level"],
 )
 def test_no_transform_loses_a_numbers_derivative_in_silence(differentiate):
-    cost = torch.rand(1, 2, 3)
-    with pytest.raises(TypeError, match="gamma must not require a gradient"):
-        differentiate(lambda gamma: gradops.soft_dtw_from_cost(cost, gamma=gamma).sum(), torch.tensor(0.5))
+    with pytest.raises(TypeError, match="fill_value must not require a gradient"):
+        differentiate(lambda fill: _filled_logs(torch.zeros(2, 3), fill), torch.tensor(0.5))
 
 
 def test_transforms_read_a_constant_tensor_as_a_number():
-    def loss(cost, gamma):
-        return gradops.soft_dtw_from_cost(cost, gamma=gamma).sum()
-
-    cost = Draw("cpu").uniform(1, 2, 3)
-    assert torch.equal(*[torch.func.grad(loss)(cost, gamma) for gamma in (torch.tensor(0.5), 0.5)])
-    with pytest.raises(TypeError, match="gamma must be one number"):
-        torch.func.vmap(loss, (None, 0))(cost, torch.ones(2))
+    x = Draw("cpu").uniform(2, 3)
+    assert torch.equal(*[torch.func.grad(_filled_logs)(x, fill) for fill in (torch.tensor(0.5), 0.5)])
+    with pytest.raises(TypeError, match="fill_value must be one number"):
+        torch.func.vmap(_filled_logs, (None, 0))(x, torch.ones(2))
 
 
 def check_values(function, inputs, values, graphs=2, **options):
@@ -352,21 +352,21 @@ def test_defaults_stay_constant_under_dynamic_shapes():
 @pytest.mark.parametrize("how", ["export", "trace"])
 def test_a_saved_program_takes_its_number_as_an_input(device, how, tmp_path):
     class Model(torch.nn.Module):
-        def forward(self, cost, gamma):
-            return gradops.soft_dtw_from_cost(cost, gamma=gamma).sum()
+        def forward(self, x, high):
+            return gradops.soft_histogram(x, 4, -1.0, high).square().sum()
 
-    cost = Draw(device, torch.float64).uniform(1, 2, 3)
-    example = cost, torch.tensor(1.0)
+    x = Draw(device, torch.float64).uniform(2, 3)
+    example = x, torch.tensor(1.0)
     if how == "export":
         torch.export.save(torch.export.export(Model(), example), tmp_path / "model.pt2")
         program = torch.export.load(tmp_path / "model.pt2").module()
     else:
         program = torch.jit.trace(Model(), example)
     hessian = torch.autograd.functional.hessian
-    actual = hessian(lambda cost: program(cost, torch.tensor(0.25)), cost)
-    assert_agree([actual], [hessian(lambda cost: Model()(cost, 0.25), cost)])
-    with pytest.raises((ValueError, RuntimeError), match="gamma must be at least 0"):
-        program(cost, torch.tensor(-1.0))
+    actual = hessian(lambda x: program(x, torch.tensor(0.25)), x)
+    assert_agree([actual], [hessian(lambda x: Model()(x, 0.25), x)])
+    with pytest.raises((ValueError, RuntimeError), match="high must be finite"):
+        program(x, torch.tensor(INF))
 
 
 @pytest.mark.slow

@@ -32,7 +32,7 @@ def checked(on, info, samples, is_wanted):
     report = run.check(target, cases)
     assert not report.failed, "\n".join(f"{case}: {fault}" for case, fault in report.failed.items())
     assert report.passed
-    assert {note.split()[0] for note in report.notes if "kernel" in note} <= set(info.without_kernels)
+    assert not [note for note in report.notes if "kernel" in note]
     return report.skipped
 
 

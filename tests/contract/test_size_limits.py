@@ -174,7 +174,11 @@ def test_a_row_that_outgrows_memory_raises_on_another_thread():
 def test_many_long_series_are_cut_into_blocks_that_fit_a_grid():
     launch = pytest.importorskip("gradops.ops.dtw.gpu.launch")
     batch, x, y = (2048, 2048), contiguous((2048, 1, 2**15, 1)), contiguous((1, 2048, 1, 1))
-    sweep = launch.plan_sweep(batch, x, y, None, 2**15, 1, False, launch.Wanted.NOTHING, torch.float32)
+    sweep = launch.plan_sweep(
+        launch.Task(
+            batch, x, y, None, 2**15, 1, "", False, False, launch.Wanted.NOTHING, False, torch.float32
+        )
+    )
     assert sweep.forward.programs // math.prod(batch) * sweep.most_pairs < 2**31 <= sweep.forward.programs
 
 

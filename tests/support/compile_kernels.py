@@ -69,7 +69,7 @@ def main(architecture, *options):
         built += largest + others
     for each in built:
         looks_back = each.name in ("scan", "scan_backward", "estimate") and "atomic_rmw" in each.asm["ttgir"]
-        if looks_back or each.name in ("accumulate", "distribute"):
+        if looks_back or each.name in ("accumulate", "follow", "distribute"):
             assert_waits_on_memory(each)
     print(triton.__version__, *{each.name for each in built})
 

@@ -43,6 +43,9 @@ def largest_calls(dtype):
     yield gradops.soft_topk_mask(rows(2, longest), 5, mask=columns(2, longest, dtype=torch.bool))
     yield gradops.gather(columns(512, 1024), torch.zeros(4096, dtype=torch.int64))
     yield gradops.soft_dtw(rows(2, 64, 256), rows(2, 64, 256))
+    yield gradops.soft_dtw(
+        rows(2, 64, 16), rows(2, 64, 16)
+    )  # narrow enough for the sweep to do its own costs
 
 
 def run_with_the_largest_tiles(dtype):

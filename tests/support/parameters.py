@@ -134,7 +134,7 @@ class Parameter:
             entries = np.array(odd.plainly(value), object)
             return entries.shape == self.valid.shape and self._holds(entries)
         if self.annotation is bool:
-            return value in (0, 1)
+            return value in ((0,) if self.has(Trait.EXCLUDED) else (0, 1))
         if not isinstance(value, numbers.Real):
             return False
         return self._holds(np.array(value)) and not self.holds_integers

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from gradops import nn
-from gradops._core.info import Info, Trait, varied
+from gradops._core.info import Info, Trait, detached, varied
 from gradops.compat import (
     gpucodeforces,
     monotonic_align,
@@ -132,7 +132,12 @@ WRAPPERS = [
         traits=dict.fromkeys(["pos", "neg"], Trait.NO_LABELS)
         | dict.fromkeys(["min_val", "max_val"], Trait.NUMBER),
     ),
-    wrapper(monotonic_align.maximum_path, frames_by_tokens, shardings={"a..,a..->a..": frames_by_tokens}),
+    wrapper(
+        monotonic_align.maximum_path,
+        detached(frames_by_tokens),
+        traits={"mask": Trait.REAL},
+        shardings={"a..,a..->a..": frames_by_tokens},
+    ),
     wrapper(
         soft_dtw_cuda.SoftDTW,
         _BANDED,

@@ -48,6 +48,7 @@ class Trait(enum.Flag):
     FLOAT8 = enum.auto()  # It takes float8 tensors too.
     INDEX = enum.auto()  # An entry out of range trips an assertion on the GPU.
     NEEDED = enum.auto()  # It may be None only in another form of the call.
+    EXCLUDED = enum.auto()  # It may be True only in another form of the call.
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +91,6 @@ class Info:
     """Whether the backward pass of so many fits in memory."""
     borrows_kernels: bool = False
     """Whether it only runs another function's kernels, which spares it the interpreter's slowest sweep."""
-    without_kernels: Sequence[str] = ()
-    """The primitives behind it that run on their reference everywhere."""
 
     @property
     def name(self) -> str:

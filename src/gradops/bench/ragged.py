@@ -30,7 +30,7 @@ class RaggedTraining:
 
 
 def training_steps(info: Info, draw: Draw) -> Iterator[Callable[[], None]]:
-    """Each has its inputs drawn already. A backward pass that has no kernels is left out."""
+    """Each has its inputs drawn already."""
 
     def step_at(items: int, length: int) -> Callable[[], None]:
         sample = built_in_sample(info, varied(info.ragged or info.usual, items=items, length=length))
@@ -38,8 +38,7 @@ def training_steps(info: Info, draw: Draw) -> Iterator[Callable[[], None]]:
 
         def step() -> None:
             outs = results_of(sample.function(*inputs))
-            if not info.without_kernels:
-                torch.autograd.backward(outs, [out.detach() for out in outs])
+            torch.autograd.backward(outs, [out.detach() for out in outs])
 
         return step
 

@@ -64,7 +64,7 @@ def built_in_sample(info: Info, drawn: Drawn) -> Sample:
     def function(*tensors: Tensor) -> Any:
         values = [each / 128 if constant[place] else each for place, each in enumerate(tensors)]
         result = call(public, *values)
-        return with_zero_gradients(result, tensors) if recipe.is_detached else result
+        return with_zero_gradients(results_of(result), tensors) if recipe.is_detached else result
 
     name, resized = f"{info.name}-{recipe.name}", bool(recipe.chosen)
     return Sample(name, function, inputs, names=names, resized=resized, is_detached=recipe.is_detached)

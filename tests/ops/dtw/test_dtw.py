@@ -208,10 +208,8 @@ def test_the_pairwise_matrix_in_blocks(kernels, divergence, cells, monkeypatch):
     monkeypatch.setattr("gradops.ops.dtw.cpu.PAIRS_A_BLOCK", cells // 100)
     if kernels.backend == "triton":
         monkeypatch.setattr("gradops.ops.dtw.gpu.launch.MOST_SCRATCH", cells)
-        monkeypatch.setattr(
-            "gradops.ops.dtw.gpu.plan_sweep",
-            pkgutil.resolve_name("gradops.ops.dtw.gpu:plan_sweep").__wrapped__,
-        )
+        uncached = pkgutil.resolve_name("gradops.ops.dtw.gpu.run:plan_sweep").__wrapped__
+        monkeypatch.setattr("gradops.ops.dtw.gpu.run.plan_sweep", uncached)
     draw, function = Draw(kernels.device), soft_dtw_divergence if divergence else soft_dtw
 
     def one_by_one(x, y):
@@ -309,6 +307,33 @@ def test_a_narrow_band_makes_a_very_long_pair_cheap(kernels):
     x = Draw(kernels.device).normal(1, 300_000, 2)
     diagonal = lambda x, y: (x - y).square().sum((1, 2))  # noqa: E731
     check_against_reference(partial(soft_dtw, band=0), [x, x.flip(1)], diagonal)
+
+
+def test_lengths_on_the_gpu_narrow_a_long_band_except_in_a_graph(gpu, monkeypatch):
+    monkeypatch.setattr("gradops.ops.dtw.gpu.MOST_CELLS_UNREAD", 0)
+    x, y = Draw(gpu).normal(2, 2, 300, 2)
+    lengths, graph = torch.tensor([300, 290], device=gpu), torch.cuda.CUDAGraph()
+    align = partial(soft_dtw_alignment, x, y, band=3)
+    assert torch.equal(align(x_lengths=lengths), align(x_lengths=[300, 290]))
+    with torch.cuda.graph(graph):
+        captured = align(x_lengths=lengths)
+    lengths[1] = 40
+    graph.replay()
+    assert torch.equal(captured, align(x_lengths=[300, 40]))
+    lengths[1] = 0
+    assert soft_dtw(
+        x.requires_grad_(), y[:, :100], band=3, x_lengths=lengths, y_lengths=[1]
+    ).isnan().tolist() == [False, True]
+
+
+def test_a_long_series_that_many_pairs_share_is_kept_once(device):
+    x, y = Draw(device).normal(1, 50, 8).requires_grad_(), Draw(device).normal(30, 2, 8).requires_grad_()
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: sizes.append(each.numel()) or each, id):
+        soft_dtw(x, y)
+        soft_dtw_divergence(y, x)
+    assert max(sizes) == y.numel()
+    check_against_reference(soft_dtw, [x.detach(), y.detach()])
 
 
 def test_long_pairs_agree_with_the_cpu(gpu):

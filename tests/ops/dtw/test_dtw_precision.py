@@ -141,10 +141,10 @@ def test_cancelling_pairs_in_blocks(kernels, monkeypatch):
     kernels.skip_if_interpreted()
     monkeypatch.setattr("gradops.ops.dtw.cpu.ENTRIES_A_COPY", 1)
     if kernels.backend == "triton":
-        from gradops.ops.dtw.gpu import plan_sweep
+        from gradops.ops.dtw.gpu.run import plan_sweep
 
         monkeypatch.setattr("gradops.ops.dtw.gpu.launch.MOST_SCRATCH", 1)
-        monkeypatch.setattr("gradops.ops.dtw.gpu.plan_sweep", plan_sweep.__wrapped__)
+        monkeypatch.setattr("gradops.ops.dtw.gpu.run.plan_sweep", plan_sweep.__wrapped__)
     x = Draw(kernels.device).normal(2, 3, 1)
     check_against_reference(partial(soft_dtw_pairwise, divergence=True), [x, x.flip(0) + 1e-3])
 

@@ -42,9 +42,8 @@ def combined(terms: Sequence[Any], outs: Results | None = None) -> Results:
             by_y=torch.sub(between.by_y, of_y.by_y, out=outs.by_y),
         )
     if between.by_settings is not None:
-        found = found._replace(
-            by_settings=difference(*[each.by_settings for each in terms], outs.by_settings)
-        )
+        by_settings = difference(between.by_settings, of_x.by_settings, of_y.by_settings, outs.by_settings)
+        found = found._replace(by_settings=by_settings)
     return found
 
 
@@ -60,7 +59,7 @@ def subtract_terms(sweep: Sweep, problem: Problem, direction: Direction | None, 
     if problem.x.dtype != torch.float64 and (problem.gamma or problem.settings is not None):
         cancels = divergence.abs() < float32_resolves(problem.gammas(), sum(problem.matrix_shape()))
         if not cancels.is_cpu or cancels.any():
-            precise = results._make(each if each is None else torch.empty_like(each) for each in results)
+            precise = results.empty_like()
             again = _evaluate(sweep, problem.widened(), direction and direction.widened(), precise, cancels)
             divergence = again.where(cancels, divergence)
             for out, each in zip(results[1:], precise[1:], strict=True):

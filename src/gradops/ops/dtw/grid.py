@@ -25,7 +25,8 @@ class Grid:
         self.wide, device = widest_float(problem.x.device), problem.x.device
         self.shape = *problem.batch_shape(), *problem.matrix_shape()
         self.spare = int("subsequence" in problem.form)
-        self.gamma, penalty = problem.gamma, problem.penalty
+        self.gamma: float | Tensor = problem.gamma
+        penalty: float | Tensor = problem.penalty
         if problem.settings is not None:
             self.gamma, penalty = problem.settings[..., None, None].unbind(-3)
 

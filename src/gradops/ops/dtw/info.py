@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from gradops._core.cases import Arguments, Draw
-from gradops._core.info import Info, Refusal, Trait, varied
+from gradops._core.info import Info, Refusal, Trait, detached, varied
 from gradops.ops.dtw.api import (
     dtw_path,
     soft_dtw,
@@ -63,7 +63,8 @@ _X = torch.zeros(3, 4, 2)
 _NO_FRAMES = Refusal(ValueError, "must have at least one frame", y=_X[:, :0])
 # Huge inputs are made by width, or the matrices of so many pairs would not fit.
 _WIDE = {"length": 3, "features": 4096}
-_info = partial(Info, usual=series, full=ragged, traits={"y": Trait.OWN_SHAPE}, largest_size=320)
+_TRAITS = {"subsequence": Trait.EXCLUDED}
+_info = partial(Info, usual=series, full=ragged, traits=_TRAITS | {"y": Trait.OWN_SHAPE}, largest_size=320)
 
 INFOS = [
     _info(
@@ -139,7 +140,7 @@ INFOS = [
         soft_dtw_from_cost,
         usual=varied(costs, gamma=0.3, band=1),
         full=ragged_costs,
-        traits={},
+        traits=_TRAITS,
         large=[signed_costs, varied(signed_costs, subsequence=True, warp_penalty=0.25)],
         refusals=[
             Refusal(ValueError, r"cost\.unsqueeze\(0\)", cost=_X[0]),
@@ -149,10 +150,10 @@ INFOS = [
     ),
     _info(
         dtw_path,
-        usual=costs,
-        full=varied(ragged_costs, gamma=..., warp_penalty=0.25),
-        traits={"warp_penalty": Trait.CONSTANT},
-        large=[varied(signed_costs, steps="monotonic"), varied(signed_costs, subsequence=True)],
+        usual=detached(costs),
+        full=detached(ragged_costs, gamma=..., warp_penalty=0.25),
+        traits=_TRAITS | {"warp_penalty": Trait.CONSTANT},
+        large=[detached(signed_costs, steps="monotonic"), detached(signed_costs, subsequence=True)],
         refusals=[
             Refusal(ValueError, r"cost\.unsqueeze\(0\)", cost=_X[0]),
             Refusal(ValueError, "cost must have at least one row", cost=_X[..., :0]),

@@ -1,7 +1,7 @@
 """The primitives' kernels, which both backends build on their own sweep."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -49,8 +49,9 @@ class Kernels:
         if slopes_x is not None and moves[-1] is None:
             out.copy_(along((slopes_x, slopes_y, None), moves, out.ndim))
             return
-        for block, slopes in self._slopes(problem, None, moves):
-            part(block, out).copy_(along(slopes, [part(block, each) for each in moves], out.ndim))
+        for block in _blocks(problem, moves):
+            own = [part(block, each) for each in moves]
+            part(block, out).copy_(along(self._slopes(part(block, problem), None, own), own, out.ndim))
 
     def dtw_hessian(self, grad: Tensor, *arguments: Any) -> None:
         problem, (*moves, by_x, by_y, by_settings) = _split(arguments)
@@ -84,36 +85,24 @@ class Kernels:
         self, grad: Tensor | None, problem: Problem, direction: Direction | None, outs: ByInputs
     ) -> None:
         """Adds up the pairs' own gradients, each times its `grad`."""
-        for number, (block, slopes) in enumerate(self._slopes(problem, direction, outs)):
-            if not block:
-                _weigh(grad, slopes, outs)
-                return
-            for each, out in zip(slopes, outs, strict=True):
-                if each is not None and out is not None:
-                    total = part(block, out if number else out.zero_())
-                    total += _times(part(block, grad), each, each).sum_to_size(total.shape)
+        if (cuts := _blocks(problem, outs)) == [()]:
+            _weigh(grad, self._slopes(problem, direction, outs), outs)
+            return
+        totals = [out if out is None else out.zero_() for out in outs]
+        for block in cuts:
+            own = [part(block, each) for each in totals]
+            _add(part(block, grad), self._slopes(part(block, problem), part(block, direction), outs), own)
 
-    def _slopes(
-        self, problem: Problem, direction: Direction | None, wanted: ByInputs
-    ) -> Iterator[tuple[Block, ByInputs]]:
-        """Each pair's own gradients, a block at a time."""
-        x, y, batch = problem.x, problem.y, problem.batch_shape()
-        inputs = [] if wanted[0] is None and wanted[1] is None else [x] if y is None else [x, y]
-        shapes, most = [each.shape[-2:] for each in inputs], math.prod(batch)
-        if any(list(each.shape[:-2]) != batch for each in inputs):
-            rows, columns = problem.matrix_shape()
-            cells = rows * min(columns, problem.below + 1 + problem.above) + sum(map(math.prod, shapes))
-            most = CELLS_A_BLOCK // cells
-        for block in blocks(batch, most):
-            own = part(block, problem)
-            value = x.new_empty(own.batch_shape(), dtype=at_least_float32(x.dtype))
-            found = [value.new_empty(*value.shape, *shape) for shape in shapes]
-            results = Results(value, *found) if y is None else Results(value, None, *found)
-            if wanted[2] is not None:
-                results = results._replace(by_settings=value.new_empty(*value.shape, 2, dtype=torch.float64))
-            if value.numel():
-                self._fill(own, part(block, direction), results)
-            yield block, results.by_inputs()
+    def _slopes(self, problem: Problem, direction: Direction | None, wanted: ByInputs) -> ByInputs:
+        """Each pair's own gradients."""
+        value = problem.x.new_empty(problem.batch_shape(), dtype=at_least_float32(problem.x.dtype))
+        found = [value.new_empty(*value.shape, *each.shape[-2:]) for each in _differentiated(problem, wanted)]
+        results = Results(value, *found) if problem.y is None else Results(value, None, *found)
+        if wanted[2] is not None:
+            results = results._replace(by_settings=value.new_empty(*value.shape, 2, dtype=torch.float64))
+        if value.numel():
+            self._fill(problem, direction, results)
+        return results.by_inputs()
 
 
 def along(slopes: ByInputs, moves: ByInputs, batch_rank: int) -> Tensor:
@@ -128,6 +117,28 @@ def along(slopes: ByInputs, moves: ByInputs, batch_rank: int) -> Tensor:
 
 def _split(arguments: Sequence[Any]) -> tuple[Problem, Sequence[Any]]:
     return Problem(*arguments[:_SHARED]), arguments[_SHARED:]
+
+
+def _differentiated(problem: Problem, wanted: ByInputs) -> list[Tensor]:
+    """The two series' gradients come together."""
+    is_wanted = wanted[0] is not None or wanted[1] is not None
+    return [each for each in (problem.x, problem.y) if each is not None and is_wanted]
+
+
+def _blocks(problem: Problem, wanted: ByInputs) -> list[Block]:
+    batch, inputs = problem.batch_shape(), _differentiated(problem, wanted)
+    if all(list(each.shape[:-2]) == batch for each in inputs):
+        return [()]
+    (rows, columns), entries = problem.matrix_shape(), sum(math.prod(each.shape[-2:]) for each in inputs)
+    return [
+        *blocks(batch, CELLS_A_BLOCK // (rows * min(columns, problem.below + 1 + problem.above) + entries))
+    ]
+
+
+def _add(grad: Tensor | None, slopes: ByInputs, totals: ByInputs) -> None:
+    for each, total in zip(slopes, totals, strict=True):
+        if each is not None and total is not None:
+            total += _times(grad, each, each).sum_to_size(total.shape)
 
 
 def _weigh(grad: Tensor | None, slopes: ByInputs, outs: ByInputs) -> None:

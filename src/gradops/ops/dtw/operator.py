@@ -264,6 +264,8 @@ dtw_path = _sweeping(
     reference.dtw_path, output=_paths, check_values=lambda *arguments: _check(_given(arguments))
 )
 
+unit_frames_jacobian = primitive(reference.unit_frames_jacobian, output=like_first)
+
 unit_frames = primitive(
     reference.unit_frames,
     output=like_first,
@@ -271,5 +273,3 @@ unit_frames = primitive(
     tangent=lambda saved, tangents: unit_frames_jacobian(tangents["x"], saved.x),
     saves=lambda call: {"out": False},
 )
-
-unit_frames_jacobian = primitive(reference.unit_frames_jacobian, output=like_first)

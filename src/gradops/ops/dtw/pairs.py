@@ -60,12 +60,12 @@ class Pairs(NamedTuple):
     metric: Metric
     dtype: torch.dtype
     """Of the results."""
-    below: Count = NO_BAND
-    above: Count = NO_BAND
-    form: str = ""
-    gamma: Any = 0.0
-    penalty: Any = 0.0
-    settings: Tensor | None = None
+    below: Count
+    above: Count
+    form: str
+    gamma: Any
+    penalty: Any
+    settings: Tensor | None
 
     def matrix_shape(self) -> tuple[int, int]:
         return self.x.shape[-2], self.x.shape[-1] if self.y is None else self.y.shape[-2]
@@ -101,10 +101,12 @@ class Pairs(NamedTuple):
         x, y = self.x, self.y
         if not (x.requires_grad or (y is not None and y.requires_grad)) or not torch.is_grad_enabled():
             return False
-        if y is None or x.ndim > 3 or (x.shape[0] == 1) == (y.shape[0] == 1):
-            return x.ndim == 3
-        shared, own = (x, y) if x.shape[0] == 1 else (y, x)
-        return not torch.compiler.is_compiling() and shared.shape[1] <= 2 * own.shape[1]
+        if y is None or x.ndim > 3:
+            return y is None
+        for shared, own in (x, y), (y, x):
+            if shared.shape[0] == 1 and own.shape[0] != 1:  # an exported program may meet any lengths
+                return not torch.compiler.is_exporting() and shared.shape[1] <= 2 * own.shape[1]
+        return True
 
     def _problem(self, form: str = "", *self_extents: Tensor | None) -> Problem:
         rows, columns = self.matrix_shape()
@@ -195,9 +197,8 @@ def _pairs(
     elif is_monotonic:
         band = 0  # which holds just the cells that its paths can visit
     form = " monotonic" * is_monotonic + " subsequence" * is_subsequence
-    return Pairs(
-        x, y, rows, columns, metric, dtype, *_diagonals(band, rows, columns), form, *_settings(x, paths)
-    )
+    below, above = _diagonals(band, rows, columns)
+    return Pairs(x, y, rows, columns, metric, dtype, below, above, form, *_settings(x, paths))
 
 
 def _zero_padded(series: Tensor, lengths: Count) -> Tensor:

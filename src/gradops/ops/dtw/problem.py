@@ -1,6 +1,6 @@
 """What a sweep is given and what it gives, on every backend."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -64,9 +64,14 @@ class Direction(NamedTuple):
     settings: Tensor | None = None
 
     @staticmethod
-    def of(problem: Problem, *moves: Tensor | None) -> "Direction":
-        """From those of the problem's x, y and settings and of its costs, where None is zeros."""
-        x, y, settings, costs = *moves, *[None] * (4 - len(moves))
+    def of(
+        problem: Problem,
+        x: Tensor | None,
+        y: Tensor | None,
+        settings: Tensor | None,
+        costs: Tensor | None = None,
+    ) -> "Direction":
+        """From the moves of the problem's x, y and settings and of its costs, where None is zeros."""
         if costs is not None:
             return Direction(costs, settings=settings)
         x = torch.zeros_like(problem.x) if x is None else x
@@ -93,12 +98,15 @@ class Results(NamedTuple):
         """By the problem's x, y and settings."""
         return self.by_x if self.by_costs is None else self.by_costs, self.by_y, self.by_settings
 
-    def widened(self) -> "Results":
-        """Room for the same results in float64."""
-        return self._make(
-            each if each is None or each is self.path else torch.empty_like(each, dtype=torch.float64)
+    def empty_like(self, dtype: torch.dtype | None = None) -> "Results":
+        """Room for the same results, with those that are floating in this type."""
+        fields: list[Any] = [
+            each
+            if each is None
+            else torch.empty_like(each, dtype=dtype if each.is_floating_point() else None)
             for each in self
-        )
+        ]
+        return Results(*fields)
 
 
 def with_zeros_apart(problem: Problem, direction: Direction | None) -> tuple[Problem, Direction | None]:

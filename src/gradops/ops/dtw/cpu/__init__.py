@@ -39,7 +39,7 @@ def _sweep_blocks(
     entries = sum(math.prod(each.shape[len(batch) :]) for each in tensors)
     for places in chosen.nonzero().split(max(ENTRIES_A_COPY // entries, threads)) if chosen.any() else ():
         pairs = places.unbind(-1)
-        found = _picked(results, batch, pairs).widened()
+        found = _picked(results, batch, pairs).empty_like(torch.float64)
         _sweep(
             _picked(problem, batch, pairs).widened(),
             direction and _picked(direction, batch, pairs).widened(),
@@ -78,7 +78,8 @@ def _sweep(problem: Problem, direction: Direction | None, results: Results) -> N
 def _weigh(given: Problem, given_direction: Direction | None, results: Results) -> None:
     problem, direction = with_zeros_apart(given, given_direction)
     x, y, value, dtype = problem.x, problem.y, results.value, at_least_float32(problem.x.dtype)
-    inputs, rules, moves = _laid_out(x, y, value), _rules(problem, results), (None,) * 5
+    inputs, rules = _laid_out(x, y, value), _rules(problem, results)
+    moves: tuple[Any, ...] = (None,) * 5
     if direction is not None:
         first = direction.x if direction.costs is None else direction.costs.to(dtype)
         moves = *_laid_out(first, direction.y, value), _for_each_pair(direction.settings, (0.0, 0.0), value)

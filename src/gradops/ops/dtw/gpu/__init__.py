@@ -1,20 +1,13 @@
-"""Soft-DTW in Triton: a sweep for the value, a sweep back for the alignment, and a kernel for the result.
-
-A direction adds a sweep in between, for the changes of the weights.
-"""
-
-from typing import Any
+"""Soft-DTW in Triton: chooses the type, the band and the blocks of pairs in which `Run` sweeps a problem."""
 
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import at_least_float32
-from gradops._core.layout import layout_of
 from gradops.ops.dtw.blocks import blocks, part
-from gradops.ops.dtw.gpu.launch import Sweep, Task, Wanted, plan_changes, plan_sweep
+from gradops.ops.dtw.gpu.launch import Wanted
+from gradops.ops.dtw.gpu.run import Run
 from gradops.ops.dtw.gpu.units import unit_frames, unit_frames_jacobian
 from gradops.ops.dtw.kernels import Kernels
-from gradops.ops.dtw.precision import negligible
 from gradops.ops.dtw.problem import Direction, Problem, Results
 
 __all__ = ["KERNELS", "unit_frames", "unit_frames_jacobian"]
@@ -31,7 +24,7 @@ def _sweep(problem: Problem, direction: Direction | None, results: Results, chos
         max(problem.gamma, abs(problem.penalty)) > LARGEST_FLOAT32_SETTING
         and problem.x.dtype != torch.float64
     ):
-        wide = results.widened()
+        wide = results.empty_like(torch.float64)
         _sweep(problem.widened(), direction and direction.widened(), wide, chosen)
         for out, found in zip(results, wide, strict=True):
             if out is not None and found is not None:
@@ -42,19 +35,15 @@ def _sweep(problem: Problem, direction: Direction | None, results: Results, chos
         problem = problem._replace(extents=problem.extents.contiguous())
         if wanted not in (Wanted.NOTHING, Wanted.PATH):
             problem = _narrowed(problem)
-    if problem.y is not None and (problem.x.data_ptr() | problem.y.data_ptr()) % 16:
-        # Series are small beside their matrix, and a slice would compile another kernel.
-        problem = problem._replace(x=problem.x.clone(), y=problem.y.clone())
-    task = _task(problem, results, wanted)
-    sweep = plan_sweep(task)
-    most_pairs = sweep.most_pairs if chosen is None else sweep.most_pairs // 2  # in the room of float32's
+    whole = Run(problem, results, wanted, chosen)
+    most_pairs = whole.sweep.most_pairs // (1 if chosen is None else 2)  # float64, in the room of float32
     if most_pairs >= results.value.numel():
-        _launch(task, sweep, problem, direction, results, chosen)
+        whole.fill(direction)
         return
     for block in blocks(results.value.shape, most_pairs):
-        own, move, outs, own_chosen = (part(block, each) for each in (problem, direction, results, chosen))
-        task = _task(own, outs, wanted)
-        _launch(task, plan_sweep(task), own, move, outs, own_chosen)
+        Run(part(block, problem), part(block, results), wanted, part(block, chosen)).fill(
+            part(block, direction)
+        )
 
 
 def _wanted(results: Results) -> Wanted:
@@ -75,88 +64,10 @@ def _narrowed(problem: Problem) -> Problem:
         return problem
     if not problem.x.is_cuda or torch.cuda.is_current_stream_capturing():
         return problem
-    below, above = problem.extents.view(-1, 4)[:, 2:].amax(0).clamp(min=0).tolist()
-    return problem._replace(below=min(below, problem.below), above=min(above, problem.above))
-
-
-def _task(problem: Problem, results: Results, wanted: Wanted) -> Task:
-    return Task(
-        results.value.shape,
-        layout_of(problem.x),
-        layout_of(problem.y),
-        layout_of(problem.extents),
-        problem.below,
-        problem.above,
-        problem.form,
-        problem.manhattan,
-        problem.settings is not None or problem.penalty != 0,
-        wanted,
-        results.by_settings is not None,
-        at_least_float32(problem.x.dtype),
-    )
-
-
-def _launch(
-    task: Task, sweep: Sweep, problem: Problem, direction: Direction | None, results: Results, chosen: Any
-) -> None:
-    x, y, extents, value = problem.x, problem.y, problem.extents, results.value
-    settings, chosen = (
-        _for_each_pair(problem.settings, value),
-        chosen if chosen is None else chosen.contiguous(),
-    )
-    state, cells = x.new_zeros(sweep.state_size, dtype=torch.int64), None
-    if sweep.cells_size:
-        cells = x.new_empty(sweep.cells_size, dtype=torch.int64 if task.wanted == Wanted.PATH else task.dtype)
-    kept = (
-        (None, cells)
-        if task.wanted == Wanted.PATH
-        else (None if task.wanted == Wanted.NOTHING else cells, None)
-    )
-    numbers = float(problem.gamma), float(problem.penalty)
-
-    if sweep.ahead:
-        sweep.ahead(cells, x, y, None, None, extents, chosen)
-    sweep.forward(
-        value, x, y, extents, settings, chosen, state, cells if sweep.ahead else None, *kept, *numbers
-    )
-    if task.wanted == Wanted.NOTHING:
-        return
-    if task.dtype != torch.float64:
-        sweep.again(value, x, y, extents, settings, None, state[sweep.second_state :], None, *kept, *numbers)
-    if task.wanted == Wanted.PATH:
-        sweep.finish(results.path, value, extents, cells)
-        return
-
-    backward, changes, pull_moves = sweep.backward, None, None
-    if direction is not None:
-        moves = (direction.x, direction.y) if direction.costs is None else (direction.costs, None)
-        further = plan_changes(task, *map(layout_of, moves))
-        backward, changes = further.backward, x.new_empty(sweep.cells_size, dtype=task.dtype)
-        further.ahead(
-            changes, *((x, y, *moves) if direction.costs is None else (*moves, None, None)), extents, chosen
-        )
-        settings_move = _for_each_pair(direction.settings, value)
-        further.forward(changes, cells, extents, settings, settings_move, chosen, state, numbers[0])
-        pull_moves = further.pull if direction.costs is None and not problem.manhattan else None
-    tallies = x.new_zeros(*value.shape, sweep.strips, 2, dtype=torch.float64) if task.tallies else None
-    backward(value, extents, chosen, state, cells, changes, tallies, negligible(task.dtype))
-
-    if tallies is not None:
-        torch.sum(tallies, -2, out=results.by_settings)
-    visits = cells if changes is None else changes
-    if results.by_costs is not None:
-        sweep.finish(results.by_costs, extents, state, visits)
-    elif results.by_x is not None and results.by_y is not None:
-        sweep.finish(results.by_x, results.by_y, x, y, extents, chosen, state, visits)
-        if pull_moves:
-            more = torch.empty_like(results.by_x), torch.empty_like(results.by_y)
-            pull_moves(*more, *moves, extents, chosen, state, cells)
-            results.by_x.add_(more[0])
-            results.by_y.add_(more[1])
-
-
-def _for_each_pair(settings: Tensor | None, value: Tensor) -> Tensor | None:
-    return None if settings is None else settings.double().expand(*value.shape, 2).contiguous()
+    least, most = torch.stack(problem.extents.view(-1, 4).aminmax(dim=0)).tolist()
+    if min(least) < 0 or 0 in least[:2] or most[0] > rows or most[1] > columns:
+        return problem  # a pair with a bad length takes the shared band, which must hold a path
+    return problem._replace(below=min(most[2], problem.below), above=min(most[3], problem.above))
 
 
 KERNELS = Kernels(_sweep)

@@ -98,7 +98,7 @@ def distribute(
         else:
             tl.store(flags_ptr + chunk_number(strip, chunk), 1)
             steps, cells_ptr = steps_in_band(strip, chunk, SIZE), chunk_ptr(weights_ptr, strip, chunk, SIZE)
-            stored = stored_steps(cells_ptr, SIZE), stored_steps(cells_ptr + SIZE * SIZE, SIZE)
+            stored: tl.tuple = stored_steps(cells_ptr, SIZE), stored_steps(cells_ptr + SIZE * SIZE, SIZE)
             if changes_ptr is not None:
                 moves_ptr = chunk_ptr(changes_ptr, strip, chunk, SIZE)
                 stored += stored_steps(moves_ptr, SIZE), stored_steps(moves_ptr + SIZE * SIZE, SIZE)

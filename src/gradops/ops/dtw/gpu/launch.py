@@ -40,7 +40,7 @@ PATH_BLOCK = 256
 LEAST_SCRATCH = 1 << 23
 MOST_SCRATCH = 1 << 29
 # So few strips leave much of a GPU idle. From so many features, the whole of it first works out the costs.
-FEW_STRIPS, MANY_FEATURES = 2048, 32
+FEW_STRIPS, MANY_FEATURES = 1024, 32
 MOST_SCRATCH_FOR_COSTS = 1 << 25
 
 
@@ -227,8 +227,10 @@ class _Shape:
             choices = swept_chunks * SIZE
             return COUNTERS.value + self.pairs * edge, self.pairs * choices, LEAST_SCRATCH // (choices + edge)
         weights = self.strips * self.chunks * 2 * SIZE**2
-        # Padding to whole chunks must not take a call past three matrices, a returned alignment included.
+        # Padding to whole chunks must not take a call past three matrices, a returned alignment included,
+        # and the size of the gradients.
         allowance = self.pairs * self.rows * self.columns * (2 if wanted == Wanted.ALIGNMENT else 3)
+        allowance += self.pairs * (self.rows + self.columns) * self.features
         most_pairs = min(max(allowance, LEAST_SCRATCH), MOST_SCRATCH) // weights
         return COUNTERS.value + self.pairs * (edge + swept_chunks), self.pairs * weights, most_pairs
 
