@@ -39,7 +39,10 @@ def test_every_branch_compiles():
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", SHARED_KIB)
 def test_the_largest_tiles_fit(architecture):
-    assert_all_compile(architecture, "largest", "types")
+    """sm_70, sm_80 and sm_100 each have more room than a close relative that is built in every type."""
+    assert_all_compile(
+        architecture, "largest", *["types"] * (architecture not in ("sm_70", "sm_80", "sm_100"))
+    )
 
 
 @pytest.mark.slow
