@@ -43,9 +43,8 @@ def scores(forecast: Tensor, future: Tensor) -> Tensor:
     costs, length = (forecast[:, :, None] - future[:, None]).square(), future.shape[1]
     i, j = gradops.dtw_path(costs).unbind(-1)  # the padding is (-1, -1), which is on the diagonal
     warped = gradops.soft_dtw_from_cost(costs, gamma=0).mean() / length
-    return torch.stack(
-        [(forecast - future).square().mean(), warped, delays(length, costs)[i, j].sum(1).mean()]
-    )
+    delay = delays(length, costs)[i, j].sum(1).mean()
+    return torch.stack([(forecast - future).square().mean(), warped, delay])
 
 
 def split(series: Tensor, horizon: int) -> tuple[Windows, Windows]:
@@ -88,9 +87,8 @@ def main() -> None:
     seeds, device = parser.parse_args().seeds, "cuda" if torch.cuda.is_available() else "cpu"
     spots, sea = sunspots.load_pandas().data["SUNACTIVITY"], elnino.load_pandas().data.drop(columns="YEAR")
     for name, data, horizon in ("Yearly sunspots", spots, 11), ("Monthly sea temperature off Peru", sea, 12):
-        compare(
-            name, torch.tensor(data.to_numpy().ravel(), dtype=torch.float32, device=device), horizon, seeds
-        )
+        series = torch.tensor(data.to_numpy().ravel(), dtype=torch.float32, device=device)
+        compare(name, series, horizon, seeds)
 
 
 if __name__ == "__main__":

@@ -175,6 +175,5 @@ def dtw_path(
     >>> gradops.dtw_path(torch.tensor([[[0.0, 5.0], [0.0, 5.0], [5.0, 0.0]]])).tolist()
     [[[0, 0], [1, 0], [2, 1], [-1, -1]]]
     """
-    return pairs_of_costs(
-        cost, x_lengths, y_lengths, Paths(0.0, band, steps, warp_penalty, subsequence)
-    ).path()
+    paths = Paths(0.0, band, steps, warp_penalty, subsequence)
+    return pairs_of_costs(cost, x_lengths, y_lengths, paths).path()

@@ -38,20 +38,18 @@ class Grid:
         self.allowed = self._inner(self.is_real & in_band)
         is_spare = ~self.is_real & (self.j < columns) & (self.i < rows + self.spare)
         costs = torch.where(self.is_real & in_band, self._padded(self._costs()), math.inf)
+        costs = costs.masked_fill(is_spare, 0)
 
         self.is_end = (self.i == rows - 1 + self.spare) & (self.j == columns - 1)
         gamma = self.gamma[..., 0] if isinstance(self.gamma, Tensor) else self.gamma
-        totals, self.weights = diagonals.accumulate(
-            costs.masked_fill(is_spare, 0), self._tolls(penalty), gamma
-        )
+        totals, self.weights = diagonals.accumulate(costs, self._tolls(penalty), gamma)
         value = torch.where(self.is_end, totals, 0).sum((-2, -1))
         self.value = torch.where(value == math.inf, math.inf, value)
 
     def alignment(self) -> Tensor:
         visits = self._inner(self._visits if self.direction is None else self._visits_and_flows[0])
-        return torch.where(
-            self.allowed, torch.where(self.value.isnan()[..., None, None], math.nan, visits), 0
-        )
+        visits = torch.where(self.value.isnan()[..., None, None], math.nan, visits)
+        return torch.where(self.allowed, visits, 0)
 
     def gradients(self) -> Results:
         """By the costs or else by both series, and by the settings if there are any."""
@@ -131,15 +129,12 @@ class Grid:
             for feature in range(x.shape[-1]):
                 gaps = self._gaps(x, y, feature)
                 is_infinite = gaps.isinf()
-                gaps = torch.where(
-                    is_infinite, 0, gaps
-                )  # or 0 times inf would spoil a subsequence's gradient
+                gaps = torch.where(is_infinite, 0, gaps)  # or 0 times inf would spoil the gradient
                 terms = gaps.abs() if self.problem.manhattan else gaps * gaps
                 costs = costs + torch.where(is_infinite, math.inf, terms)
         if self.problem.extents is not None:
-            costs = torch.where(
-                self._has_valid_lengths(self.problem.extents)[..., None, None], costs, math.nan
-            )
+            is_valid = self._has_valid_lengths(self.problem.extents)[..., None, None]
+            costs = torch.where(is_valid, costs, math.nan)
         if isinstance(self.gamma, Tensor) and self.problem.settings is not None:
             is_valid = (self.gamma >= 0) & self.problem.settings.isfinite().all(-1)[..., None, None]
             costs = torch.where(is_valid, costs, math.nan)

@@ -14,7 +14,6 @@ from gradops.ops.dtw.problem import Direction, Problem, Results
 
 # Where pairs share a series, their own gradients are worked out for this many cells at a time.
 CELLS_A_BLOCK = 1 << 25
-_SHARED = len(Problem._fields)
 
 ByInputs = Sequence[Tensor | None]
 """Something for each of a problem's x, y and settings."""
@@ -27,8 +26,8 @@ class Kernels:
         self._sweep = sweep
 
     def dtw(self, *arguments: Any) -> None:
-        *given, value, by_x, by_y = arguments
-        problem, results = Problem(*given[:7], *given[9:]), Results(value)
+        value, by_x, by_y = arguments[-3:]
+        problem, results = Problem.of_dtw(arguments), Results(value)
         if by_x is not None and by_x.numel():
             results = Results(value, by_x) if problem.y is None else Results(value, None, by_x, by_y)
         self._fill(problem, None, results)
@@ -116,7 +115,7 @@ def along(slopes: ByInputs, moves: ByInputs, batch_rank: int) -> Tensor:
 
 
 def _split(arguments: Sequence[Any]) -> tuple[Problem, Sequence[Any]]:
-    return Problem(*arguments[:_SHARED]), arguments[_SHARED:]
+    return Problem.leading(arguments), arguments[len(Problem._fields) :]
 
 
 def _differentiated(problem: Problem, wanted: ByInputs) -> list[Tensor]:

@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
-from gradops._core.definition import ShapeRule, like_first
+from gradops._core.definition import like_first
 from gradops._core.private.torch import is_plain_eager
 from gradops._core.saved import Saved
 from gradops.kit import Operator
-from gradops.ops.dtw import reference
+from gradops.ops.dtw import reference, shapes
 from gradops.ops.dtw.problem import Problem
 from gradops.ops.primitive import primitive
 
@@ -34,55 +34,8 @@ def _sweeping(function: Callable[..., Any], **parts: Any) -> Operator:
     return primitive(function, **kernels, **parts)
 
 
-def _given(arguments: Sequence[Any]) -> Problem:
-    return Problem(*arguments[: len(Problem._fields)])
-
-
-def _given_to_dtw(arguments: Sequence[Any]) -> Problem:
-    """Its `wide` and `prepare` stand in the middle."""
-    return Problem(*arguments[:7], *arguments[9:])
-
-
 def _saved(saved: Saved) -> Problem:
     return Problem(*[getattr(saved, name) for name in Problem._fields])
-
-
-def _for_each_pair(problem: Problem, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-    return problem.x.new_empty(
-        *problem.batch_shape(), *shape, dtype=dtype or at_least_float32(problem.x.dtype)
-    )
-
-
-def _value(*arguments: Any) -> Tensor:
-    problem, wide = _given_to_dtw(arguments), arguments[7]
-    return _for_each_pair(problem, dtype=reference.value_type(problem.x, wide))
-
-
-def _prepared(place: int) -> ShapeRule:
-    def rule(*arguments: Any) -> Tensor:
-        like, prepare = arguments[place], arguments[8]
-        shape = like.shape[-2:] if prepare and like is not None else (0, 0)
-        return _for_each_pair(_given_to_dtw(arguments), *shape)
-
-    return rule
-
-
-def _gradient_of(name: str) -> ShapeRule:
-    def rule(grad: Tensor, *arguments: Any) -> Tensor:
-        like = getattr(_given(arguments), name)
-        return grad.new_empty(*grad.shape, 0, 0) if like is None else like_first(like)
-
-    return rule
-
-
-def _matrices(*arguments: Any) -> Tensor:
-    problem = _given(arguments)
-    return _for_each_pair(problem, *problem.matrix_shape())
-
-
-def _paths(*arguments: Any) -> Tensor:
-    problem = _given(arguments)
-    return _for_each_pair(problem, sum(problem.matrix_shape()) - 1, 2, dtype=torch.int64)
 
 
 def _slopes(saved: Saved) -> tuple[Tensor | None, Tensor | None]:
@@ -159,9 +112,8 @@ def _moves_given(saved: Saved) -> ByName:
 def _tangent_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     problem = _saved(saved)
     moved = [name for name, move in zip(INPUTS, _MOVES, strict=True) if move in saved.wanted]
-    by_moves = {
-        f"{name}_move": each for name, each in _gradients(grad, problem, _slopes_given(saved), moved).items()
-    }
+    found = _gradients(grad, problem, _slopes_given(saved), moved)
+    by_moves = {f"{name}_move": each for name, each in found.items()}
     return by_moves | _bent(grad, problem, _moves_given(saved), saved.wanted)
 
 
@@ -191,30 +143,10 @@ def _alignment_tangent(saved: Saved, tangents: ByName) -> Tensor:
     return dtw_alignment_tangent(*_saved(saved), *map(tangents.get, INPUTS))
 
 
-def check_lengths(name: str, lengths: Tensor, padded: int) -> None:
-    if not (valid := (lengths >= 1) & (lengths <= padded)).all():
-        raise ValueError(
-            f"{name} must be from 1 to the padded size {padded}, got {lengths[~valid][0].item()}"
-        )
-
-
-def _check(problem: Problem) -> None:
-    if problem.extents is not None:
-        rows, columns = problem.matrix_shape()
-        check_lengths("x_lengths", problem.extents[..., 0], rows)
-        check_lengths("y_lengths", problem.extents[..., 1], columns)
-    if problem.settings is not None:
-        gammas, penalties = problem.settings.detach().unbind(-1)
-        if not (valid := (gammas >= 0) & gammas.isfinite()).all():
-            raise ValueError(f"gamma must be at least 0 and finite, got {gammas[~valid][0].item()}")
-        if not (valid := penalties.isfinite()).all():
-            raise ValueError(f"warp_penalty must be finite, got {penalties[~valid][0].item()}")
-
-
 def _gradient_by(function: Callable[..., Any], *names: str) -> Operator:
     return _sweeping(
         function,
-        output={f"by_{name}": _gradient_of(name) for name in names},
+        output=shapes.gradients(*names),
         derivative=partial(_gradient_derivative, names),
         tangent=partial(_gradient_tangent, names),
         saves=lambda call: {f"by_{name}": False for name in names},
@@ -223,12 +155,12 @@ def _gradient_by(function: Callable[..., Any], *names: str) -> Operator:
 
 dtw = _sweeping(
     reference.dtw,
-    output=_value,
-    by_products={"by_x": _prepared(0), "by_y": _prepared(1)},
+    output=shapes.value,
+    by_products={"by_x": shapes.prepared("x"), "by_y": shapes.prepared("y")},
     derivative=_derivative,
     tangent=_tangent,
     saves=lambda call: {"out": False},
-    check_values=lambda *arguments: _check(_given_to_dtw(arguments)),
+    check_values=lambda *arguments: shapes.check_values(Problem.of_dtw(arguments)),
 )
 
 dtw_gradient = _gradient_by(reference.dtw_gradient, "x", "y")
@@ -238,30 +170,30 @@ dtw_settings_gradient = _gradient_by(reference.dtw_settings_gradient, "settings"
 
 dtw_tangent = _sweeping(
     reference.dtw_tangent,
-    output=lambda *arguments: _for_each_pair(_given(arguments)),
+    output=shapes.numbers,
     derivative=_tangent_derivative,
     tangent=_tangent_tangent,
 )
 
-dtw_hessian = _sweeping(reference.dtw_hessian, output={f"by_{name}": _gradient_of(name) for name in INPUTS})
+dtw_hessian = _sweeping(reference.dtw_hessian, output=shapes.gradients(*INPUTS))
 
 dtw_alignment = _sweeping(
     reference.dtw_alignment,
-    output=_matrices,
+    output=shapes.matrices,
     derivative=_alignment_derivative,
     tangent=_alignment_tangent,
     saves=lambda call: {"out": False},
-    check_values=lambda *arguments: _check(_given(arguments)),
+    check_values=lambda *arguments: shapes.check_values(Problem.leading(arguments)),
 )
 
-dtw_alignment_gradient = _sweeping(
-    reference.dtw_alignment_gradient, output={f"by_{name}": _gradient_of(name) for name in ("x", "y")}
-)
+dtw_alignment_gradient = _sweeping(reference.dtw_alignment_gradient, output=shapes.gradients("x", "y"))
 
-dtw_alignment_tangent = _sweeping(reference.dtw_alignment_tangent, output=_matrices)
+dtw_alignment_tangent = _sweeping(reference.dtw_alignment_tangent, output=shapes.matrices)
 
 dtw_path = _sweeping(
-    reference.dtw_path, output=_paths, check_values=lambda *arguments: _check(_given(arguments))
+    reference.dtw_path,
+    output=shapes.paths,
+    check_values=lambda *arguments: shapes.check_values(Problem.leading(arguments)),
 )
 
 unit_frames_jacobian = primitive(reference.unit_frames_jacobian, output=like_first)

@@ -28,8 +28,9 @@ from gradops._core.arguments import (
 )
 from gradops._core.dispatch import is_inspectable
 from gradops._core.late_numbers import Real
-from gradops.ops.dtw.operator import check_lengths, dtw, dtw_alignment, dtw_path, unit_frames
+from gradops.ops.dtw.operator import dtw, dtw_alignment, dtw_path, unit_frames
 from gradops.ops.dtw.problem import LONGEST_ON_GPU, Problem
+from gradops.ops.dtw.shapes import check_lengths
 
 Metric = Literal["sqeuclidean", "manhattan", "cosine"]
 Steps = Literal["dtw", "monotonic"]
@@ -92,7 +93,7 @@ class Pairs(NamedTuple):
         return dtw_path(*self._replace(x=self.x.detach(), settings=settings)._problem(" stays" * stays))
 
     def _value(self, problem: Problem) -> Tensor:
-        value = dtw(*problem[:7], False, self._prepares(), *problem[7:])[0]
+        value = dtw(*problem.for_dtw(self._prepares()))[0]
         value = value / 2 if self.metric == "cosine" else value
         return value if value.dtype == self.dtype else value.to(self.dtype)
 

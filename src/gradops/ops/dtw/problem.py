@@ -1,5 +1,6 @@
 """What a sweep is given and what it gives, on every backend."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 LONGEST_ON_GPU = 2**29  # so that a row, a band and a column add up within 32 bits
+WIDE, PREPARE = 7, 8  # their places among the arguments of `dtw`
 
 
 class Problem(NamedTuple):
@@ -37,6 +39,18 @@ class Problem(NamedTuple):
     x_extents: Tensor | None = None
     y_extents: Tensor | None = None
     """The extents of a divergence's two self terms."""
+
+    @staticmethod
+    def leading(arguments: Sequence[Any]) -> "Problem":
+        return Problem(*arguments[: len(Problem._fields)])
+
+    @staticmethod
+    def of_dtw(arguments: Sequence[Any]) -> "Problem":
+        """`dtw` has `wide` and `prepare` in the middle, where saved programs pass them."""
+        return Problem.leading((*arguments[:WIDE], *arguments[PREPARE + 1 :]))
+
+    def for_dtw(self, prepare: bool) -> tuple[Any, ...]:
+        return *self[:WIDE], False, prepare, *self[WIDE:]
 
     def batch_shape(self) -> list[int]:
         sizes = list(self.x.shape[:-2])

@@ -40,11 +40,8 @@ def _sweep_blocks(
     for places in chosen.nonzero().split(max(ENTRIES_A_COPY // entries, threads)) if chosen.any() else ():
         pairs = places.unbind(-1)
         found = _picked(results, batch, pairs).empty_like(torch.float64)
-        _sweep(
-            _picked(problem, batch, pairs).widened(),
-            direction and _picked(direction, batch, pairs).widened(),
-            found,
-        )
+        move = direction and _picked(direction, batch, pairs).widened()
+        _sweep(_picked(problem, batch, pairs).widened(), move, found)
         for out, each in zip(results, found, strict=True):
             if out is not None:
                 out[pairs] = each.to(out.dtype)
@@ -67,9 +64,8 @@ def _sweep(problem: Problem, direction: Direction | None, results: Results) -> N
             _weigh(problem, direction, results)
         else:
             costs, paths = _items(problem.x, results.value), results.path.fill_(-1).flatten(0, -3).numpy()
-            trace_pair(
-                *costs, *_rules(problem, results), "stays" in problem.form, paths, **_load(problem, results)
-            )
+            stays = "stays" in problem.form
+            trace_pair(*costs, *_rules(problem, results), stays, paths, **_load(problem, results))
     except MemoryError:
         purpose = "a soft-DTW of up to {} x {} cells".format(*problem.matrix_shape())
         raise MemoryError(f"found no room for {purpose}; pass a band") from None
@@ -89,10 +85,8 @@ def _weigh(given: Problem, given_direction: Direction | None, results: Results) 
         alignment = results.by_costs.zero_()
     elif results.by_x is not None and y is not None:
         by_x, by_y = (each.new_zeros(*value.shape, *each.mT.shape[-2:]) for each in (x, y))
-    totals, tallies = (
-        np.empty(value.numel()),
-        None if results.by_settings is None else np.zeros((value.numel(), 2)),
-    )
+    totals = np.empty(value.numel())
+    tallies = None if results.by_settings is None else np.zeros((value.numel(), 2))
     outs = totals, tuple(each.flatten(0, -3).numpy() for each in (alignment, by_x, by_y)), tallies
     constants = problem.manhattan, negligible(dtype), dtype == torch.float64 or None
     sweep_pair(*inputs, *rules, *constants, *moves, *outs, **_load(problem, results))

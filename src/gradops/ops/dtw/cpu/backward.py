@@ -49,9 +49,8 @@ def distribute(
             for row in range(low, high):
                 sent = _sent(visits[now, row + 1], found[now, row + 1], weights, changes, start + row - first)
                 _tally(sent, unpacked(weights, start + row - first), row < limits.frames, tallies[pair])
-        _hand_back(
-            live, (weights[0, skipped:], weights[1, skipped:]), visits[last, low:], visits[before, low:]
-        )
+        packed = weights[0, skipped:], weights[1, skipped:]
+        _hand_back(live, packed, visits[last, low:], visits[before, low:])
 
         high = min(high, limits.frames)
         if len(alignments):

@@ -84,12 +84,8 @@ def add_distance_moves(
 ) -> None:
     facing = y.shape[1] - 1 - diagonal + first
     for feature in range(len(x)):
-        of_x, of_y, by_x, by_y = (
-            x[feature, first:],
-            y[feature, facing:],
-            dx[feature, first:],
-            dy[feature, facing:],
-        )
+        of_x, of_y = x[feature, first:], y[feature, facing:]
+        by_x, by_y = dx[feature, first:], dy[feature, facing:]
         for cell in range(len(moves)):
             moves[cell] += _slope(of_x[cell] - of_y[cell], manhattan) * (by_x[cell] - by_y[cell])
 

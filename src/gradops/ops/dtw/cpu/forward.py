@@ -43,11 +43,8 @@ def accumulate(
     rows, diagonals = limits.rows, limits.rows + limits.columns - 1
     # gamma for base 2, and its inverse. That stays finite, so hard DTW needs no code of its own.
     temperature = gamma * math.log(2), 1 / max(gamma * math.log(2), _LEAST_NORMAL)
-    totals, lows, room = (
-        np.full((3, rows + 2), math.inf),
-        np.full((3, rows + 2), 0.0),
-        np.empty(rows, x.dtype),
-    )
+    totals, lows = np.full((3, rows + 2), math.inf), np.full((3, rows + 2), 0.0)
+    room = np.empty(rows, x.dtype)
     start, keeps = 0, kept.shape[1] >= cell_count(limits)
     for diagonal in range(diagonals):
         first, stop = rows_of(diagonal, limits)
@@ -80,10 +77,8 @@ def _settle(
     kept: Array,
     start: int,
 ) -> None:
-    highs, own_tolls = (
-        _latest(totals, diagonal, first),
-        (tolls[0, first:], tolls[1, first:], tolls[2, first:]),
-    )
+    highs = _latest(totals, diagonal, first)
+    own_tolls = tolls[0, first:], tolls[1, first:], tolls[2, first:]
     if stays is not None:
         choose(costs, highs, _latest(lows, diagonal, first), own_tolls, stays, kept[0, start:])
         return
@@ -157,10 +152,8 @@ def _advance(
         second_gap = (between if left_is_best else left) - best if second else 0.0
         mean = first * first_gap + second * second_gap
         now[place] = best + mean + moves[place]
-        changes[0, cell], changes[1, cell] = (
-            first * (mean - first_gap) * rate,
-            second * (mean - second_gap) * rate,
-        )
+        changes[0, cell] = first * (mean - first_gap) * rate
+        changes[1, cell] = second * (mean - second_gap) * rate
 
 
 @inlined
@@ -169,8 +162,5 @@ def _latest(turns: Array, diagonal: int, first: int) -> Three:
 
     Only an inlined helper may call this, since it does not count its references to the arrays.
     """
-    return (
-        turns[(diagonal + 1) % 3, first:],
-        turns[(diagonal + 2) % 3, first:],
-        turns[diagonal % 3, first + 1 :],
-    )
+    before, last, now = (diagonal + 1) % 3, (diagonal + 2) % 3, diagonal % 3
+    return turns[before, first:], turns[last, first:], turns[now, first + 1 :]

@@ -44,11 +44,10 @@ def sweep_pair(
     value = values[pair] = accumulate(x, y, limits, tolls, gamma, manhattan, exact, None, weights)
     if keeps and value != math.inf:
         dx, dy = item(dxs, dx_of_pair, pair), item(dys, dy_of_pair, pair)
-        changes = (
-            None
-            if dxs is None
-            else follow(weights, limits, gamma, settings_moves[pair], x, y, dx, dy, manhattan)
-        )
+        if dxs is None:
+            changes = None
+        else:
+            changes = follow(weights, limits, gamma, settings_moves[pair], x, y, dx, dy, manhattan)
         distribute(weights, changes, value, limits, least, x, y, dx, dy, manhattan, pair, outs, tallies)
 
 
@@ -66,14 +65,10 @@ def trace_pair(
 ) -> None:
     """The paths hold -1 already."""
     limits, path = limits_of(extents[pair], subsequence), paths[pair]
-    choices, tolls = (
-        np.empty((1, cell_count(limits)), np.uint8),
-        tolls_of(limits, settings[pair, 1], monotonic),
-    )
-    if (
-        not accumulate(costs[cost_of_pair[pair]], None, limits, tolls, 0.0, False, None, stays, choices)
-        < math.inf
-    ):
+    choices = np.empty((1, cell_count(limits)), np.uint8)
+    tolls = tolls_of(limits, settings[pair, 1], monotonic)
+    value = accumulate(costs[cost_of_pair[pair]], None, limits, tolls, 0.0, False, None, stays, choices)
+    if not value < math.inf:
         return
     i, j, start, count = limits.rows - 1, limits.columns - 1, choices.shape[1], 0
     for diagonal in range(i + j, -1, -1):
@@ -86,8 +81,6 @@ def trace_pair(
             choice = choices[0, start + i - first]
             i, j = i - (choice & RISES > 0), j - (choice & RECEDES > 0)
     for early in range(count // 2):
+        late = count - 1 - early
         for side in range(2):
-            path[early, side], path[count - 1 - early, side] = (
-                path[count - 1 - early, side],
-                path[early, side],
-            )
+            path[early, side], path[late, side] = path[late, side], path[early, side]

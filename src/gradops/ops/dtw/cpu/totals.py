@@ -33,11 +33,8 @@ def relax(
     real, (softness, sharpness), (firsts, seconds) = costs.dtype.type, temperature, packed
     before, last, now = totals
     for cell in range(len(costs)):
-        up, left, between = (
-            last[cell] + tolls[0][cell],
-            last[cell + 1] + tolls[1][cell],
-            before[cell] + tolls[2][cell],
-        )
+        up, left = last[cell] + tolls[0][cell], last[cell + 1] + tolls[1][cell]
+        between = before[cell] + tolls[2][cell]
         up_is_best = (up <= left) & (up <= between)
         left_is_best = (left <= between) & ~up_is_best
         best = up if up_is_best else left if left_is_best else between

@@ -14,10 +14,9 @@ def unit_frames(x: Tensor, out: Tensor) -> None:
 
 
 def unit_frames_jacobian(move: Tensor | None, x: Tensor, out: Tensor) -> None:
+    moves = None if move is None else as_rows(move)
     with filling_rows(out) as rows:
-        scale_frame(
-            as_rows(x), None if move is None else as_rows(move), rows, tasks=len(rows), work=x.numel()
-        )
+        scale_frame(as_rows(x), moves, rows, tasks=len(rows), work=x.numel())
 
 
 @TaskKernel

@@ -20,10 +20,8 @@ MOST_CELLS_UNREAD = 1 << 24
 
 def _sweep(problem: Problem, direction: Direction | None, results: Results, chosen: Tensor | None) -> None:
     """If pairs are `chosen`, whose series are float64, the programs of the others return at once."""
-    if (
-        max(problem.gamma, abs(problem.penalty)) > LARGEST_FLOAT32_SETTING
-        and problem.x.dtype != torch.float64
-    ):
+    is_huge = max(problem.gamma, abs(problem.penalty)) > LARGEST_FLOAT32_SETTING
+    if is_huge and problem.x.dtype != torch.float64:
         wide = results.empty_like(torch.float64)
         _sweep(problem.widened(), direction and direction.widened(), wide, chosen)
         for out, found in zip(results, wide, strict=True):
@@ -41,9 +39,8 @@ def _sweep(problem: Problem, direction: Direction | None, results: Results, chos
         whole.fill(direction)
         return
     for block in blocks(results.value.shape, most_pairs):
-        Run(part(block, problem), part(block, results), wanted, part(block, chosen)).fill(
-            part(block, direction)
-        )
+        run = Run(part(block, problem), part(block, results), wanted, part(block, chosen))
+        run.fill(part(block, direction))
 
 
 def _wanted(results: Results) -> Wanted:

@@ -87,13 +87,10 @@ def distribute(
         seeds = tl.where((bottom == pair.rows - 1) & (met == pair.columns - 1), seed, zero)
         from_below = in_band(pair, bottom, met) & (bottom < pair.rows - 1)
         # Stamps are negative here, since the edge still holds those of the forward sweeps.
-        arriving = receive(
-            edge, met, (seeds,) if changes_ptr is None else (seeds, zero), -index - 1, from_below
-        )
-        if (
-            tl.sum(arriving[0] + tl.where(lanes > 0, flow.upward, 0) + flow.leftward + flow.slanting)
-            < negligible
-        ):
+        defaults = (seeds,) if changes_ptr is None else (seeds, zero)
+        arriving = receive(edge, met, defaults, -index - 1, from_below)
+        under_way = arriving[0] + tl.where(lanes > 0, flow.upward, 0) + flow.leftward + flow.slanting
+        if tl.sum(under_way) < negligible:
             flow, moved = Flow(zero, zero, zero, zero), Flow(zero, zero, zero, zero)
         else:
             tl.store(flags_ptr + chunk_number(strip, chunk), 1)
@@ -116,15 +113,8 @@ def distribute(
                     if changes_ptr is not None:
                         change = _visits(moved, arriving[1], step, strip)
                         tl.store(moves_ptr + lanes + step * SIZE, change, inside)
-                        first, second = _two_at(stored[2:], SIZE - RUN + offset, inside & (visits != 0))
-                        shifts = placed(
-                            first * visits, second * visits, -(first + second) * visits, best_of(packed)
-                        )
-                        sent = (
-                            change * weights[0] + shifts[0],
-                            change * weights[1] + shifts[1],
-                            change * weights[2] + shifts[2],
-                        )
+                        shifts = _two_at(stored[2:], SIZE - RUN + offset, inside & (visits != 0))
+                        sent = _changes_sent(visits, change, weights, shifts, best_of(packed))
                         moved = _handed(moved, sent, step)
                     if tallies_ptr is not None:
                         tallies = _tallied(tallies, sent, weights)
@@ -133,9 +123,8 @@ def distribute(
         send(edge, own_columns, leaving, -index, in_band(pair, top - 1, own_columns))
     if tallies_ptr is not None:
         tl.store(tallies_ptr + 2 * strip.number, tl.sum(tallies[0]))
-        tl.store(
-            tallies_ptr + 2 * strip.number + 1, tl.sum(tl.where(top + lanes < given.rows, tallies[1], 0))
-        )
+        is_real = top + lanes < given.rows
+        tl.store(tallies_ptr + 2 * strip.number + 1, tl.sum(tl.where(is_real, tallies[1], 0)))
 
 
 @triton.jit
@@ -143,6 +132,16 @@ def _visits(flow: Flow, arriving: tl.tensor, step: tl.tensor, strip: Strip) -> t
     lanes = tl.arange(0, arriving.shape[0])
     from_edge, from_next = from_lane(arriving, step), from_lane(flow.upward, lanes + 1)
     return tl.where(lanes == strip.last_lane, from_edge, from_next) + flow.leftward
+
+
+@triton.jit
+def _changes_sent(
+    visits: tl.tensor, change: tl.tensor, weights: tl.tuple, shifts: tl.tuple, best: tl.tuple
+) -> tl.tuple:
+    """The product rule, for visits times weights. `shifts` are the changes of the two stored weights."""
+    first, second = shifts[0] * visits, shifts[1] * visits
+    up, left, between = placed(first, second, -first - second, best)
+    return change * weights[0] + up, change * weights[1] + left, change * weights[2] + between
 
 
 @triton.jit
@@ -154,9 +153,9 @@ def _handed(flow: Flow, sent: tl.tuple, step: tl.tensor) -> Flow:
 @triton.jit
 def _tallied(tallies: tl.tuple, sent: tl.tuple, weights: tl.tuple) -> tl.tuple:
     """The gradients are the paths' mean log-probability, and their mean count of penalised steps."""
-    logs = (
-        sent[0] * log_weight(weights[0]) + sent[1] * log_weight(weights[1]) + sent[2] * log_weight(weights[2])
-    )
+    logs = sent[0] * log_weight(weights[0])
+    for step in tl.static_range(1, 3):
+        logs += sent[step] * log_weight(weights[step])
     return tallies[0] + logs, tallies[1] + (sent[0] + sent[1])
 
 

@@ -33,9 +33,8 @@ def series_of(x_ptr: tl.tensor, y_ptr: tl.tensor, pair: Pair, batch: Batch, feat
     """A pair's x and y, or with no y its costs twice."""
     width = pair.columns if y_ptr is None else features
     x = _frames_of(x_ptr, pair.number, batch.sizes, batch.x, pair.rows, width)
-    return x, x if y_ptr is None else _frames_of(
-        y_ptr, pair.number, batch.sizes, batch.y, pair.columns, width
-    )
+    y = x if y_ptr is None else _frames_of(y_ptr, pair.number, batch.sizes, batch.y, pair.columns, width)
+    return x, y
 
 
 @triton.jit
@@ -93,18 +92,17 @@ def distance_moves(
     total = tl.full((rows.shape[0], columns.shape[0]), 0, REAL)
     for start in range(0, series[0].width, DEPTH):
         depth = start + tl.arange(0, DEPTH)[None, :]
-        x, y = (
-            unstack(entries(series[0], rows[:, None], depth)),
-            unstack(entries(series[1], columns[:, None], depth)),
-        )
-        dx, dy = (
-            unstack(entries(moves[0], rows[:, None], depth)),
-            unstack(entries(moves[1], columns[:, None], depth)),
-        )
+        x, dx = _features(series[0], rows, depth), _features(moves[0], rows, depth)
+        y, dy = _features(series[1], columns, depth), _features(moves[1], columns, depth)
         for feature in tl.static_range(DEPTH):
             slopes = slopes_of(x[feature][:, None] - y[feature][None, :], RULES)
             total += slopes * (dx[feature][:, None] - dy[feature][None, :])
     return total if RULES.manhattan else 2 * total
+
+
+@triton.jit
+def _features(frames: Frames, rows: tl.tensor, depth: tl.tensor) -> tl.tuple:
+    return unstack(entries(frames, rows[:, None], depth))
 
 
 @triton.jit

@@ -78,10 +78,8 @@ def accumulate(
             return
     edge = edge_of(state_ptr, pair.number, columns, real)
     lanes, zero, top = tl.arange(0, SIZE), tl.full((SIZE,), 0, real), index * SIZE
-    tolls, is_spare = (
-        tolls_of(top + lanes, given.rows, own_penalty.to(real), RULES),
-        top + lanes == given.rows,
-    )
+    tolls = tolls_of(top + lanes, given.rows, own_penalty.to(real), RULES)
+    is_spare = top + lanes == given.rows
     is_valid = pair.is_valid & (own_gamma >= 0) & (own_gamma < INF) & (tl.abs(own_penalty) < INF)
 
     # Totals of the cells that no strip sends, of this lane's last cell, and of the cell above that.
@@ -110,9 +108,8 @@ def accumulate(
             for step in tl.static_range(RUN):
                 up, belt = pass_down(left, belt, strip.last_lane)
                 inside = steps & 1 << step != 0
-                cost = tl.where(
-                    inside, tl.where(is_spare, 0, costs[step]) if RULES.subsequence else costs[step], INF
-                )
+                cost = tl.where(is_spare, 0, costs[step]) if RULES.subsequence else costs[step]
+                cost = tl.where(inside, cost, INF)
                 base, options = options_of((up, left, between), tolls, RULES)
                 between = up
                 if choices_ptr is not None:

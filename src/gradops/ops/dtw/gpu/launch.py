@@ -111,10 +111,10 @@ def plan_sweep(task: Task) -> Sweep:
         launch(accumulate, shape.all_strips, batch=batch, **series, **steps, num_warps=1)
         for steps in (quick, precise)
     )
-    backward = shape.sweep_back(batch, TALLYING_RUN if task.tallies else BACKWARD_RUN)
+    run = TALLYING_RUN if task.tallies else BACKWARD_RUN
+    backward = shape.walk_launch(distribute, shape.all_strips, batch=batch, RUN=run)
     if wanted == Wanted.PATH:
-        ends = {"subsequence": int(subsequence), "BLOCK": PATH_BLOCK}
-        finish = launch(trace_back, shape.pairs, batch=batch, **ends, num_warps=1)
+        finish = shape.walk_launch(trace_back, shape.pairs, batch=batch, BLOCK=PATH_BLOCK)
     elif wanted == Wanted.GRADIENTS:
         finish = shape.pull(batch)
     else:
@@ -143,14 +143,12 @@ def plan_changes(task: Task, x_move: Layout, y_move: Layout | None) -> Changes:
     if y_move is None:
         ahead = shape.lay_out(moved, moved, 1)
     else:
-        ahead = shape.lay_out(
-            batch, moved, min(shape.depth(COST_DEPTH // 2, each) for each in (batch, moved))
-        )
-    run, subsequence = TALLYING_RUN if task.tallies else FORWARD_RUN, int(shape.rules.subsequence)
-    forward = shape.launch(
-        follow, shape.all_strips, batch=batch, subsequence=subsequence, RUN=run, num_warps=1
-    )
-    return Changes(ahead, forward, shape.sweep_back(batch, run), shape.pull(moved))
+        depth = min(shape.depth(COST_DEPTH // 2, each) for each in (batch, moved))
+        ahead = shape.lay_out(batch, moved, depth)
+    run = TALLYING_RUN if task.tallies else FORWARD_RUN
+    forward = shape.walk_launch(follow, shape.all_strips, batch=batch, RUN=run)
+    backward = shape.walk_launch(distribute, shape.all_strips, batch=batch, RUN=run)
+    return Changes(ahead, forward, backward, shape.pull(moved))
 
 
 class _Shape:
@@ -175,13 +173,14 @@ class _Shape:
         self.launch: Callable[..., Launch] = partial(
             Launch, **sizes, below=task.below, above=task.above, stored_chunks=self.chunks, SIZE=SIZE
         )
+        # For the kernels that walk what the first sweep stored.
+        self.walk_launch = partial(self.launch, subsequence=int(self.rules.subsequence), num_warps=1)
 
     def addressing(self, *layouts: Layout | None) -> Batch:
         batch = self.task.batch
         x, y, extents = (broadcast_strides(each, len(batch) + 2) for each in (*layouts, self.task.extents))
-        sizes, of_x, of_y, of_extents = merge_dimensions(
-            batch, *[each[: len(batch)] for each in (x, y, extents)]
-        )
+        leading = [each[: len(batch)] for each in (x, y, extents)]
+        sizes, of_x, of_y, of_extents = merge_dimensions(batch, *leading)
         # The outermost size is never needed, and would only make Triton compile again.
         return Batch(
             unhinted((0, *sizes[1:])), _hinted(of_x + x[-2:]), _hinted(of_y + y[-2:]), unhinted(of_extents)
@@ -198,21 +197,12 @@ class _Shape:
         tiles = min(self.tiles, self.chunks + 2)  # a strip's band leans, and starts anywhere in a tile
         rules = Rules(self.rules.manhattan, self.rules.cosine)
         operands = {"batch": batch, "moved": moved, "features": self.features, "RULES": rules}
-        return self.launch(
-            lay_out, self.all_strips * tiles, tiles=tiles, **operands, DEPTH=depth, num_warps=1
-        )
-
-    def sweep_back(self, batch: Batch, run: int) -> Launch:
-        subsequence = int(self.rules.subsequence)
-        return self.launch(
-            distribute, self.all_strips, batch=batch, subsequence=subsequence, RUN=run, num_warps=1
-        )
+        programs = self.all_strips * tiles
+        return self.launch(lay_out, programs, tiles=tiles, **operands, DEPTH=depth, num_warps=1)
 
     def pull(self, batch: Batch) -> Launch:
-        depth, rules = (
-            self.depth(PULL_DEPTH, batch),
-            Rules(self.rules.manhattan, subsequence=self.rules.subsequence),
-        )
+        depth = self.depth(PULL_DEPTH, batch)
+        rules = Rules(self.rules.manhattan, subsequence=self.rules.subsequence)
         owners = self.pairs * (self.strips + self.tiles) * cdiv(self.features, depth)
         operands = {"batch": batch, "features": self.features, "RULES": rules}
         return self.launch(pull_frames, owners, **operands, DEPTH=depth, num_warps=2)

@@ -27,9 +27,8 @@ def settings_of(settings_ptr: tl.tensor, number: tl.tensor, gamma: tl.tensor, pe
     if settings_ptr is None:
         return tl.full((), gamma, tl.float64), tl.full((), penalty, tl.float64)
     else:
-        return tl.load(settings_ptr + 2 * number.to(tl.int64)), tl.load(
-            settings_ptr + 2 * number.to(tl.int64) + 1
-        )
+        own_ptr = settings_ptr + 2 * number.to(tl.int64)
+        return tl.load(own_ptr), tl.load(own_ptr + 1)
 
 
 @triton.jit

@@ -70,9 +70,8 @@ class Run:
     def _backward(self, launch: Launch, weights: Tensor, changes: Tensor | None) -> None:
         (x, y, extents, *_), (value, by_costs, by_x, by_y, by_settings, _) = self.problem, self.results
         tallies = None if by_settings is None else by_settings.new_zeros(*value.shape, self.sweep.strips, 2)
-        launch(
-            value, extents, self.chosen, self.state, weights, changes, tallies, negligible(self.task.dtype)
-        )
+        least = negligible(self.task.dtype)
+        launch(value, extents, self.chosen, self.state, weights, changes, tallies, least)
         if tallies is not None:
             torch.sum(tallies, -2, out=by_settings)
         visits = weights if changes is None else changes
@@ -86,10 +85,8 @@ class Run:
         moves = (direction.x, direction.y) if of_series else (direction.costs, None)
         further = plan_changes(self.task, *map(layout_of, moves))
         further.ahead(changes, *((x, y, *moves) if of_series else (*moves, None, None)), extents, self.chosen)
-        settings = self.settings, self._for_each_pair(direction.settings)
-        further.forward(
-            changes, weights, extents, *settings, self.chosen, self.state, float(self.problem.gamma)
-        )
+        settings, gamma = (self.settings, self._for_each_pair(direction.settings)), float(self.problem.gamma)
+        further.forward(changes, weights, extents, *settings, self.chosen, self.state, gamma)
         self._backward(further.backward, weights, changes)
 
         by_x, by_y = self.results.by_x, self.results.by_y
