@@ -37,9 +37,11 @@ def _hold(module: torch.nn.Module, name: str, value: float | Tensor) -> None:
         setattr(module, name, value)
 
 
-def _kept_positive(value: float | Tensor) -> float | Tensor:
+def _kept_positive(module: torch.nn.Module, name: str) -> float | Tensor:
     """A learned value by its magnitude, so that no optimiser step can make it invalid."""
-    if isinstance(value, torch.nn.Parameter) or (isinstance(value, Tensor) and value.requires_grad):
+    value = getattr(module, name)
+    # `torch.func.functional_call` puts plain tensors in the parameters' places.
+    if isinstance(value, Tensor) and (value.requires_grad or name in dict(module.named_parameters())):
         return value.abs().clamp(min=_LEAST_LEARNED)
     return value
 
@@ -87,7 +89,7 @@ class AveragePrecisionLoss(torch.nn.Module):
         _hold(self, "temperature", temperature)
 
     def forward(self, embeddings: Tensor, labels: Tensor | Sequence[int]) -> Tensor:
-        losses, counted = average_precision_losses(embeddings, labels, _kept_positive(self.temperature))
+        losses, counted = average_precision_losses(embeddings, labels, _kept_positive(self, "temperature"))
         return _reduce_counted(losses, counted, "mean")
 
     def extra_repr(self) -> str:
@@ -192,7 +194,8 @@ class NDCGLoss(torch.nn.Module):
     def forward(
         self, scores: Tensor, relevance: Tensor | Sequence[float], mask: Tensor | None = None
     ) -> Tensor:
-        losses, counted = ndcg_losses(scores, relevance, -1, self.k, _kept_positive(self.temperature), mask)
+        temperature = _kept_positive(self, "temperature")
+        losses, counted = ndcg_losses(scores, relevance, -1, self.k, temperature, mask)
         return _reduce_counted(losses, counted, self.reduction)
 
     def extra_repr(self) -> str:
@@ -251,7 +254,7 @@ class SoftDTWLoss(torch.nn.Module):
         losses = function(
             x,
             y,
-            gamma=_kept_positive(self.gamma),
+            gamma=_kept_positive(self, "gamma"),
             metric=self.metric,
             band=self.band,
             x_lengths=x_lengths,
@@ -302,7 +305,7 @@ class SpearmanLoss(torch.nn.Module):
     def forward(
         self, prediction: Tensor, target: Tensor | Sequence[float], mask: Tensor | None = None
     ) -> Tensor:
-        strength = _kept_positive(self.strength)
+        strength = _kept_positive(self, "strength")
         losses, counted = spearman_losses(prediction, target, self.dim, strength, self.regularization, mask)
         return _reduce_counted(losses, counted, self.reduction)
 

@@ -132,6 +132,11 @@ def _detaching(function: Callable[..., Any], output_count: int) -> Callable[...,
     return call
 
 
+def holds_values(tensor: Tensor) -> bool:
+    """Whether a public function can look at the tensor's values without breaking a trace."""
+    return not is_compiling() and is_plain_eager() and is_plain_tensor(tensor)
+
+
 def is_inspectable(tensor: Tensor) -> bool:
-    """Whether a public function can look at the tensor's values without waiting or breaking a trace."""
-    return not is_compiling() and tensor.is_cpu and is_plain_eager() and is_plain_tensor(tensor)
+    """Whether it can do so without waiting, too."""
+    return holds_values(tensor) and tensor.is_cpu

@@ -117,3 +117,24 @@ def test_the_drop_in_gives_zeros_where_there_is_no_path(device):
 def test_the_drop_in_refuses_tokens_first():
     with pytest.raises(ValueError, match=r"for \(B, tokens, frames\), call maximum_path\(value.mT"):
         maximum_path(torch.zeros(1, 3, 9), torch.ones(1, 3, 9))
+
+
+@pytest.mark.parametrize("padding", [(0, 0), (0, 2), (0, slice(None), 0)], ids=str)
+def test_the_drop_in_refuses_padding_that_is_not_at_the_end(padding):
+    mask = torch.ones(2, 6, 3)
+    mask[padding] = 0
+    with pytest.raises(ValueError, match="mask must have its padding at the end"):
+        maximum_path(torch.zeros(2, 6, 3), mask)
+
+
+@pytest.mark.parametrize("bad", [2.0, 0.5, -INF])
+def test_the_drop_in_refuses_other_floats_in_its_mask(bad):
+    with pytest.raises(ValueError, match="mask must hold only 0 and 1"):
+        maximum_path(torch.zeros(1, 3, 2), torch.full((1, 3, 2), bad))
+
+
+def test_the_drop_in_compiles_and_takes_a_mask_that_broadcasts(device):
+    scores = Draw(device).normal(2, 6, 3)
+    mask = padding_mask(scores, [6, 4], [3, 3])
+    compiled = torch.compile(maximum_path, fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(scores, mask[..., :1].float()), maximum_path(scores, mask))

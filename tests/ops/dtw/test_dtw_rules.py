@@ -160,6 +160,7 @@ def test_the_loss_learns_its_settings_and_survives_a_negative_gamma(device):
     loss(x, y).backward()
     assert all(each.grad != 0 for each in loss.parameters())
     assert [*loss.state_dict()] == ["gamma", "warp_penalty"]
+    assert torch.func.functional_call(loss, loss.state_dict(), (x, y)) == loss(x, y)
 
 
 @pytest.mark.parametrize("metric", ["sqeuclidean", "manhattan", "cosine"])

@@ -33,9 +33,11 @@ def _convert(task: int, values: Array, is_mask: bool, full: float, out: Array, i
     for place in range(len(values)):
         value = values[place]
         out[place] = value != 0
-        if isinstance(value, (np.float32, np.float64)):
+        if is_mask:
+            valid &= (value == 0) | (value == 1) | (value == full)
+        elif isinstance(value, (np.float32, np.float64)):
             valid &= (value >= 0) & (value - np.floor(value) == 0)
         else:
-            valid &= (value == 0) | (value == 1) | (value == full) if is_mask else value >= 0
+            valid &= value >= 0
     if not valid:
         invalid[0] = True

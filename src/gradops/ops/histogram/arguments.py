@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import INTEGERS, as_float, as_number, as_tensor, on_device_of, widest_float
+from gradops._core.dispatch import holds_values
 from gradops._core.late_numbers import Real, is_late, number_check
-from gradops._core.private.torch import assert_on_device, is_plain_eager, is_plain_tensor
+from gradops._core.private.torch import assert_on_device
 
 # Most losses take (scores, labels).
 _SPLIT_BY_LABELS = "If 1 labels a matching pair, pass `scores[labels == 1]` and then `scores[labels == 0]`"
@@ -66,7 +67,7 @@ def _float_type(name: str, x: Tensor) -> torch.dtype:
 
 
 def _refuse_integer_labels(name: str, side: Tensor, other: Tensor) -> None:
-    if side.dtype not in INTEGERS or not other.is_floating_point() or not _holds_values(side):
+    if side.dtype not in INTEGERS or not other.is_floating_point() or not holds_values(side):
         return
     if not 1 < side.numel() == other.numel():
         return
@@ -76,7 +77,3 @@ def _refuse_integer_labels(name: str, side: Tensor, other: Tensor) -> None:
         assert_on_device(holds_others, problem)
     elif side.is_cpu and not holds_others:
         raise ValueError(f"{problem}. {_SPLIT_BY_LABELS}. If they are similarities, pass `{name}.float()`")
-
-
-def _holds_values(x: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and is_plain_eager() and is_plain_tensor(x)
