@@ -74,7 +74,9 @@ class Trial:
         expected = self.reference(self.value if meaning is None else meaning)
         if expected is None:
             assert self.runs_triton, "the reference refuses it"
-            assert actual["result 0"].isnan().any(), "an invalid value on the GPU must give NaN"
+            first = actual["result 0"]
+            is_void = first.isnan() if first.is_floating_point() else first[0].eq(-1).all()
+            assert is_void.any(), "an invalid value on the GPU must give NaN, or no path"
             if not self.sets_shapes:
                 self.check_other_items()
             return
@@ -152,7 +154,7 @@ def trips_an_assertion(parameter, value):
     form = odd.form_of(value)
     if not form.endswith("tensor") or form == "None tensor" or not value.is_cuda:
         return False
-    if parameter.is_mask and form == "int tensor":
+    if parameter.is_mask and (form == "int tensor" or (form == "float tensor" and parameter.has(Trait.REAL))):
         return not set(odd.plainly(value).flatten().tolist()) <= {0, 1}
     if parameter.has(Trait.NO_LABELS) and form == "int tensor":
         return set(odd.plainly(value).flatten().tolist()) <= {0, 1}

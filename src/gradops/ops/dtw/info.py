@@ -159,5 +159,6 @@ INFOS = [
             Refusal(ValueError, "cost must have at least one row", cost=_X[..., :0]),
         ],
         shardings={"a..,a->a..": varied(ragged_costs, items=4, gamma=..., y_lengths=...)},
+        huge_backward=False,
     ),
 ]
