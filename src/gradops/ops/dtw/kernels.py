@@ -10,7 +10,7 @@ from torch import Tensor
 from gradops._core.arguments import at_least_float32
 from gradops.ops.dtw.blocks import Block, blocks, part
 from gradops.ops.dtw.divergence import Sweep, subtract_terms
-from gradops.ops.dtw.problem import Direction, Problem, Results
+from gradops.ops.dtw.problem import FIELDS, Direction, Problem, Results
 
 # Where pairs share a series, their own gradients are worked out for this many cells at a time.
 CELLS_A_BLOCK = 1 << 25
@@ -115,7 +115,7 @@ def along(slopes: ByInputs, moves: ByInputs, batch_rank: int) -> Tensor:
 
 
 def _split(arguments: Sequence[Any]) -> tuple[Problem, Sequence[Any]]:
-    return Problem.leading(arguments), arguments[len(Problem._fields) :]
+    return Problem.leading(arguments), arguments[FIELDS:]
 
 
 def _differentiated(problem: Problem, wanted: ByInputs) -> list[Tensor]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor
@@ -130,7 +130,7 @@ class Pairs(NamedTuple):
         )
 
     def _extents(self, *counts: Count) -> Tensor | None:
-        tensors = [each for each in counts if isinstance(each, Tensor)]
+        tensors = [each for each in counts if _is_tensor(each)]
         if not tensors:
             return None
         filled = [each if isinstance(each, Tensor) else tensors[0].new_full((), each) for each in counts]
@@ -186,7 +186,7 @@ def pairs_of_costs(cost: Any, x_lengths: Any, y_lengths: Any, paths: Paths) -> P
 def _pairs(
     x: Tensor, y: Tensor | None, rows: Count, columns: Count, metric: Metric, dtype: torch.dtype, paths: Paths
 ) -> Pairs:
-    if isinstance(rows, Tensor) and isinstance(columns, Tensor) and rows.device != columns.device:
+    if _is_tensor(rows) and _is_tensor(columns) and rows.device != columns.device:
         rows, columns = rows.to(x.device), columns.to(x.device)
     band = None if paths.band is None else as_int("band", paths.band)
     if band is not None and band < 0:
@@ -245,23 +245,30 @@ def _check_frames(name: str, tensor: Tensor, *counts: int) -> None:
 
 def _settings(x: Tensor, paths: Paths) -> tuple[Real, Real, Tensor | None]:
     """gamma and the penalty as numbers, or if either is a tensor, both in one."""
-    given = {"gamma": paths.gamma, "warp_penalty": paths.warp_penalty}
-    numbers = {name: as_number(name, each) for name, each in given.items() if not isinstance(each, Tensor)}
-    if "gamma" in numbers:
-        numbers["gamma"] = bounded("gamma", numbers["gamma"], 0.0, math.inf, "be at least 0")
-    if len(numbers) == len(given):
-        return numbers["gamma"], numbers["warp_penalty"], None
-    both = [
-        number_on(x.device, numbers[name]) if name in numbers else _as_setting(x, name, each)
-        for name, each in given.items()
-    ]
-    return 0.0, 0.0, torch.stack(both).view(*[1] * (x.ndim - 2), 2)
+    gamma, penalty = paths.gamma, paths.warp_penalty
+    if not _is_tensor(gamma) and not _is_tensor(penalty):
+        return _as_gamma(gamma), as_number("warp_penalty", penalty), None
+    gamma = _as_setting(x, "gamma", gamma) if _is_tensor(gamma) else number_on(x.device, _as_gamma(gamma))
+    if _is_tensor(penalty):
+        penalty = _as_setting(x, "warp_penalty", penalty)
+    else:
+        penalty = number_on(x.device, as_number("warp_penalty", penalty))
+    return 0.0, 0.0, torch.stack([gamma, penalty]).view(*[1] * (x.ndim - 2), 2)
+
+
+def _as_gamma(value: Any) -> Real:
+    return bounded("gamma", as_number("gamma", value), 0.0, math.inf, "be at least 0")
 
 
 def _as_setting(x: Tensor, name: str, value: Tensor) -> Tensor:
     if as_real_tensor(name, value).ndim:
         raise TypeError(f"{name} must be a number or a 0-d tensor, got shape {tuple(value.shape)}")
     return from_host(x, name, value).to(widest_float(x.device))
+
+
+def _is_tensor(value: Any) -> TypeGuard[Tensor]:
+    """Telling that something is no tensor is slow, so the usual others are ruled out first."""
+    return type(value) is not float and type(value) is not int and isinstance(value, Tensor)
 
 
 def _as_lengths(name: str, value: Any, like: Tensor, padded: int, items: int) -> Count:

@@ -42,12 +42,12 @@ class Problem(NamedTuple):
 
     @staticmethod
     def leading(arguments: Sequence[Any]) -> "Problem":
-        return Problem(*arguments[: len(Problem._fields)])
+        return Problem._make(arguments[:FIELDS])
 
     @staticmethod
-    def of_dtw(arguments: Sequence[Any]) -> "Problem":
+    def of_dtw(arguments: tuple[Any, ...]) -> "Problem":
         """`dtw` has `wide` and `prepare` in the middle, where saved programs pass them."""
-        return Problem.leading((*arguments[:WIDE], *arguments[PREPARE + 1 :]))
+        return Problem._make(arguments[:WIDE] + arguments[PREPARE + 1 : FIELDS + 2])
 
     def for_dtw(self, prepare: bool) -> tuple[Any, ...]:
         return *self[:WIDE], False, prepare, *self[WIDE:]
@@ -67,6 +67,9 @@ class Problem(NamedTuple):
 
     def widened(self) -> "Problem":
         return self._replace(x=self.x.double(), y=self.y if self.y is None else self.y.double())
+
+
+FIELDS = len(Problem._fields)
 
 
 class Direction(NamedTuple):

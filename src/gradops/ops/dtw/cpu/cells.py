@@ -39,6 +39,13 @@ def rows_of(diagonal: int, limits: Limits) -> tuple[int, int]:
     return first, min(limits.rows - 1, diagonal, (diagonal + limits.below) // 2) + 1
 
 
+@inlined
+def cell_count(limits: Limits) -> int:
+    """The matrix, less a triangle on each side of the band, which always holds both its corners."""
+    lower, upper = max(limits.rows - limits.below - 1, 0), max(limits.columns - limits.above - 1, 0)
+    return limits.rows * limits.columns - (lower * (lower + 1) + upper * (upper + 1)) // 2
+
+
 @helper
 def tolls_of(limits: Limits, penalty: float, monotonic: bool) -> Array:
     """What the steps into each row cost: from above, from the left and from between.

@@ -7,20 +7,19 @@ import numpy as np
 
 from gradops._core.arrays import Array
 from gradops._core.cpu import helper, inlined
-from gradops.ops.dtw.cpu.cells import Limits, add_distance_moves, add_distances, clear, given_costs, rows_of
+from gradops.ops.dtw.cpu.cells import (
+    Limits,
+    add_distance_moves,
+    add_distances,
+    cell_count,
+    clear,
+    given_costs,
+    rows_of,
+)
 from gradops.ops.dtw.cpu.totals import Three, choose, relax, relax_exactly
 from gradops.ops.dtw.cpu.weights import best_of, log_weight, unpacked
 
 _LEAST_NORMAL = np.finfo(np.float64).tiny
-
-
-@inlined
-def cell_count(limits: Limits) -> int:
-    cells = 0
-    for diagonal in range(limits.rows + limits.columns - 1):
-        first, stop = rows_of(diagonal, limits)
-        cells += stop - first
-    return cells
 
 
 @helper
@@ -45,7 +44,7 @@ def accumulate(
     temperature = gamma * math.log(2), 1 / max(gamma * math.log(2), _LEAST_NORMAL)
     totals, lows = np.full((3, rows + 2), math.inf), np.full((3, rows + 2), 0.0)
     room = np.empty(rows, x.dtype)
-    start, keeps = 0, kept.shape[1] >= cell_count(limits)
+    start, keeps = np.int64(0), kept.shape[1] >= cell_count(limits)
     for diagonal in range(diagonals):
         first, stop = rows_of(diagonal, limits)
         costs = room[: stop - first]

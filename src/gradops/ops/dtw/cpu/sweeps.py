@@ -8,8 +8,8 @@ import numpy as np
 from gradops._core.arrays import Array
 from gradops._core.cpu import TaskKernel
 from gradops.ops.dtw.cpu.backward import distribute
-from gradops.ops.dtw.cpu.cells import item, limits_of, rows_of, tolls_of
-from gradops.ops.dtw.cpu.forward import accumulate, cell_count, follow
+from gradops.ops.dtw.cpu.cells import cell_count, item, limits_of, rows_of, tolls_of
+from gradops.ops.dtw.cpu.forward import accumulate, follow
 from gradops.ops.dtw.cpu.totals import RECEDES, RISES
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import partial
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ FEW_STRIPS, MANY_FEATURES = 1024, 32
 MOST_SCRATCH_FOR_COSTS = 1 << 25
 
 
-class Wanted(Enum):
+class Wanted(IntEnum):
     """What a call gives beside the value. The gradient by the settings needs only the sweep back."""
 
     NOTHING = auto()
