@@ -4,6 +4,7 @@ Series are held feature by feature, with y reversed, so that an anti-diagonal is
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,7 +98,7 @@ def add_distance_moves(
             moves[cell] += _slope(of_x[cell] - of_y[cell], manhattan) * (by_x[cell] - by_y[cell])
 
 
-@inlined
+@partial(helper, fastmath={"contract"}, _nrt=False)  # not inlined, so that its two uses compile once
 def pull(
     visits: Array, x: Array, y: Array, diagonal: int, first: int, manhattan: bool, by_x: Array, by_y: Array
 ) -> None:

@@ -100,7 +100,7 @@ class Changes(NamedTuple):
 @plan
 def plan_sweep(task: Task) -> Sweep:
     shape, wanted = _Shape(task), task.wanted
-    launch, series, batch = shape.launch, shape.series, shape.addressing(task.x, task.y)
+    batch = shape.addressing(task.x, task.y)
     depth, subsequence = shape.depth(COST_DEPTH, batch), shape.rules.subsequence
     # A subsequence's spare row adds up many logarithms near 0, and so the bias of the quick one.
     fast_log = CAN_RUN_PTX and task.dtype == torch.float32 and not subsequence
@@ -108,7 +108,7 @@ def plan_sweep(task: Task) -> Sweep:
     # Every first gradient compiles this one, and few pairs run it.
     precise = {"DEPTH": 1, "RUN": 1, "FAST_LOG": False, "AGAIN": True}
     forward, again = (
-        launch(accumulate, shape.all_strips, batch=batch, **series, **steps, num_warps=1)
+        shape.launch(accumulate, shape.all_strips, batch=batch, **shape.series, **steps, num_warps=1)
         for steps in (quick, precise)
     )
     run = TALLYING_RUN if task.tallies else BACKWARD_RUN
@@ -118,7 +118,7 @@ def plan_sweep(task: Task) -> Sweep:
     elif wanted == Wanted.GRADIENTS:
         finish = shape.pull(batch)
     else:
-        finish = launch(write_alignment, shape.all_strips * shape.tiles, batch=batch)
+        finish = shape.launch(write_alignment, shape.all_strips * shape.tiles, batch=batch)
 
     state_size, cells_size, most_pairs = shape.scratch(wanted)
     ahead = None
