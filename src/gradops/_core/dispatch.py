@@ -139,4 +139,4 @@ def holds_values(tensor: Tensor) -> bool:
 
 def is_inspectable(tensor: Tensor) -> bool:
     """Whether it can do so without waiting, too."""
-    return holds_values(tensor) and tensor.is_cpu
+    return tensor.is_cpu and holds_values(tensor)

@@ -11,6 +11,7 @@ from gradops._core.distributed.sharding import shardable
 from gradops._core.late_numbers import Real
 from gradops.ops.dtw.divergence import difference
 from gradops.ops.dtw.pairs import Pairs, Paths, pairs_of_costs, pairs_of_series
+from gradops.ops.dtw.problem import matrix_shape
 
 __all__ = ["SoftDTW"]
 
@@ -65,7 +66,7 @@ def _banded_costs(cost: Tensor, gamma: Real, bandwidth: float) -> Tensor:
 def _banded(pairs: Pairs, bandwidth: float) -> Pairs:
     if not 0 < bandwidth < math.inf:
         return pairs
-    rows, columns = pairs.matrix_shape()
+    rows, columns = matrix_shape(pairs.x, pairs.y)
     if abs(rows - columns) > bandwidth:
         raise ValueError(
             f"bandwidth must be at least the difference of the lengths {rows} and {columns}, "

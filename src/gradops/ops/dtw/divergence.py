@@ -16,10 +16,9 @@ Sweep = Callable[[Problem, Direction | None, Results, Tensor | None], None]
 def terms_of(problem: Problem, direction: Direction | None) -> list[tuple[Problem, Direction | None]]:
     """x with y, x with itself, and y with itself."""
     between = problem._replace(form=problem.form.replace("divergence", ""), x_extents=None, y_extents=None)
-    terms = [(between, direction)]
+    terms, has_band = [(between, direction)], (problem.below, problem.above) != problem.matrix_shape()
     for name, extents in ("x", problem.x_extents), ("y", problem.y_extents):
         series = getattr(problem, name)
-        has_band = (problem.below, problem.above) != problem.matrix_shape()
         band = min(max(problem.below, problem.above), series.shape[-2] - 1) if has_band else series.shape[-2]
         own = between._replace(x=series, y=series, extents=extents, below=band, above=band)
         move = getattr(direction, name, None)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeGuard
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,7 +29,7 @@ from gradops._core.arguments import (
 from gradops._core.dispatch import is_inspectable
 from gradops._core.late_numbers import Real
 from gradops.ops.dtw.operator import dtw, dtw_alignment, dtw_path, unit_frames
-from gradops.ops.dtw.problem import LONGEST_ON_GPU, Problem
+from gradops.ops.dtw.problem import LONGEST_ON_GPU, Problem, matrix_shape
 from gradops.ops.dtw.shapes import check_lengths
 
 Metric = Literal["sqeuclidean", "manhattan", "cosine"]
@@ -67,9 +67,6 @@ class Pairs(NamedTuple):
     gamma: Any
     penalty: Any
     settings: Tensor | None
-
-    def matrix_shape(self) -> tuple[int, int]:
-        return self.x.shape[-2], self.x.shape[-1] if self.y is None else self.y.shape[-2]
 
     def value(self) -> Tensor:
         return self._value(self._problem())
@@ -110,7 +107,7 @@ class Pairs(NamedTuple):
         return True
 
     def _problem(self, form: str = "", *self_extents: Tensor | None) -> Problem:
-        rows, columns = self.matrix_shape()
+        rows, columns = matrix_shape(self.x, self.y)
         gamma, penalty, settings, form = self.gamma, self.penalty, self.settings, self.form + form
         if self.metric == "cosine":  # the squared distances of unit vectors are twice the costs
             gamma, penalty, form = 2 * gamma, 2 * penalty, form + " cosine"
@@ -130,7 +127,7 @@ class Pairs(NamedTuple):
         )
 
     def _extents(self, *counts: Count) -> Tensor | None:
-        tensors = [each for each in counts if _is_tensor(each)]
+        tensors = [each for each in counts if isinstance(each, Tensor)]
         if not tensors:
             return None
         filled = [each if isinstance(each, Tensor) else tensors[0].new_full((), each) for each in counts]
@@ -186,7 +183,7 @@ def pairs_of_costs(cost: Any, x_lengths: Any, y_lengths: Any, paths: Paths) -> P
 def _pairs(
     x: Tensor, y: Tensor | None, rows: Count, columns: Count, metric: Metric, dtype: torch.dtype, paths: Paths
 ) -> Pairs:
-    if _is_tensor(rows) and _is_tensor(columns) and rows.device != columns.device:
+    if isinstance(rows, Tensor) and isinstance(columns, Tensor) and rows.device != columns.device:
         rows, columns = rows.to(x.device), columns.to(x.device)
     band = None if paths.band is None else as_int("band", paths.band)
     if band is not None and band < 0:
@@ -246,10 +243,13 @@ def _check_frames(name: str, tensor: Tensor, *counts: int) -> None:
 def _settings(x: Tensor, paths: Paths) -> tuple[Real, Real, Tensor | None]:
     """gamma and the penalty as numbers, or if either is a tensor, both in one."""
     gamma, penalty = paths.gamma, paths.warp_penalty
-    if not _is_tensor(gamma) and not _is_tensor(penalty):
+    if not isinstance(gamma, Tensor) and not isinstance(penalty, Tensor):
         return _as_gamma(gamma), as_number("warp_penalty", penalty), None
-    gamma = _as_setting(x, "gamma", gamma) if _is_tensor(gamma) else number_on(x.device, _as_gamma(gamma))
-    if _is_tensor(penalty):
+    if isinstance(gamma, Tensor):
+        gamma = _as_setting(x, "gamma", gamma)
+    else:
+        gamma = number_on(x.device, _as_gamma(gamma))
+    if isinstance(penalty, Tensor):
         penalty = _as_setting(x, "warp_penalty", penalty)
     else:
         penalty = number_on(x.device, as_number("warp_penalty", penalty))
@@ -264,11 +264,6 @@ def _as_setting(x: Tensor, name: str, value: Tensor) -> Tensor:
     if as_real_tensor(name, value).ndim:
         raise TypeError(f"{name} must be a number or a 0-d tensor, got shape {tuple(value.shape)}")
     return from_host(x, name, value).to(widest_float(x.device))
-
-
-def _is_tensor(value: Any) -> TypeGuard[Tensor]:
-    """Telling that something is no tensor is slow, so the usual others are ruled out first."""
-    return type(value) is not float and type(value) is not int and isinstance(value, Tensor)
 
 
 def _as_lengths(name: str, value: Any, like: Tensor, padded: int, items: int) -> Count:

@@ -11,6 +11,10 @@ LONGEST_ON_GPU = 2**29  # so that a row, a band and a column add up within 32 bi
 WIDE, PREPARE = 7, 8  # their places among the arguments of `dtw`
 
 
+def matrix_shape(x: Tensor, y: Tensor | None) -> tuple[int, int]:
+    return x.shape[-2], x.shape[-1] if y is None else y.shape[-2]
+
+
 class Problem(NamedTuple):
     """A batch of pairs to align: the arguments that the primitives share, in their order."""
 
@@ -60,7 +64,7 @@ class Problem(NamedTuple):
         return sizes
 
     def matrix_shape(self) -> tuple[int, int]:
-        return self.x.shape[-2], self.x.shape[-1] if self.y is None else self.y.shape[-2]
+        return matrix_shape(self.x, self.y)
 
     def gammas(self) -> float | Tensor:
         return self.gamma if self.settings is None else self.settings[..., 0]

@@ -20,7 +20,8 @@ class Run:
     def __init__(self, problem: Problem, results: Results, wanted: Wanted, chosen: Tensor | None) -> None:
         if problem.y is not None and (problem.x.data_ptr() | problem.y.data_ptr()) % 16:
             # Series are small beside their matrix, and a slice would compile another kernel.
-            problem = problem._replace(x=problem.x.clone(), y=problem.y.clone())
+            x, y = (each.clone() if each.data_ptr() % 16 else each for each in (problem.x, problem.y))
+            problem = problem._replace(x=x, y=y)
         self.problem, self.results = problem, results
         self.chosen = chosen if chosen is None else chosen.contiguous()
         self.task = Task(
