@@ -18,7 +18,10 @@ from gradops.ops.gather.segments.api import (
     segment_softmax,
 )
 from gradops.ops.gather.segments.container import Segments
-from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
+from gradops.ops.histogram.api import soft_histogram, soft_joint_histogram
+from gradops.ops.histogram.information.api import mutual_information
+from gradops.ops.histogram.loss.api import histogram_loss
+from gradops.ops.histogram.pairs.api import embedding_histogram_loss
 from gradops.ops.retrieval.api import soft_average_precision, soft_ndcg
 from gradops.ops.scan.api import discounted_cumsum, gae, linear_scan, vtrace
 from gradops.ops.scan.filters.api import lfilter, sosfilt
@@ -54,6 +57,7 @@ __all__ = [
     "masked_log_prob",
     "masked_log_softmax",
     "masked_softmax",
+    "mutual_information",
     "nn",
     "recurrence",
     "segment_log_softmax",
@@ -67,6 +71,7 @@ __all__ = [
     "soft_dtw_from_cost",
     "soft_dtw_pairwise",
     "soft_histogram",
+    "soft_joint_histogram",
     "soft_ndcg",
     "soft_permutation",
     "soft_quantile",

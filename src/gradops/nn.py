@@ -9,7 +9,7 @@ from torch import Tensor
 from gradops._core.arguments import as_choice, as_flag, as_int
 from gradops._core.distributed.collectives import Group
 from gradops.ops.dtw.api import Lengths, Metric, Steps, soft_dtw, soft_dtw_divergence
-from gradops.ops.histogram.api import embedding_histogram_loss
+from gradops.ops.histogram.pairs.api import embedding_histogram_loss
 from gradops.ops.retrieval.api import average_precision_losses, ndcg_losses
 from gradops.ops.softmax.api import masked_softmax
 from gradops.ops.sort.arguments import Regularization
@@ -114,8 +114,21 @@ class HistogramLoss(torch.nn.Module):
         self.bins = bins
         self.group = group
 
-    def forward(self, embeddings: Tensor, labels: Tensor | Sequence[int]) -> Tensor:
-        return embedding_histogram_loss(embeddings, labels, bins=self.bins, group=self.group)
+    def forward(
+        self,
+        embeddings: Tensor,
+        labels: Tensor | Sequence[int],
+        references: Tensor | None = None,
+        reference_labels: Tensor | Sequence[int] | None = None,
+    ) -> Tensor:
+        return embedding_histogram_loss(
+            embeddings,
+            labels,
+            bins=self.bins,
+            group=self.group,
+            references=references,
+            reference_labels=reference_labels,
+        )
 
     def extra_repr(self) -> str:
         return _settings(self, "bins")

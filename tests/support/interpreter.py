@@ -1,4 +1,4 @@
-"""Triton's interpreter runs no PTX, so the four instructions that the histograms use are acted out here."""
+"""Triton's interpreter runs no PTX, so the few instructions that the histograms use are acted out here."""
 
 from types import SimpleNamespace
 
@@ -17,13 +17,19 @@ def emulate_shared_memory():
             state.words = np.full(first.item(), 12345, np.int32)
         else:
             assert (first >= 0).all(), "an access lies before the shared array"  # NumPy checks the other end
-            if assembly.startswith("st.shared.v4"):
+            if "st.shared.v4" in assembly:
                 state.words[first[..., None] // 4 + np.arange(4)] = 0
-            elif assembly.startswith("red.shared.add"):
-                np.add.at(state.words, first // 4, *others)
+            elif "red.shared.add" in assembly:
+                amount, wanted = others[0], others[1] != 0
+                np.add.at(state.words, first[wanted] // 4, amount[wanted])
+            elif "st.shared.f" in assembly:
+                assert len(np.unique(first)) == first.size, "two threads add to one float"
+                state.words.view(others[0].dtype)[first // others[0].itemsize] += others[0]
             else:
                 assert assembly.startswith("ld.shared")
-                result = state.words[first // 4]
-        return SimpleNamespace(get_result=lambda number: TensorHandle(result, tl.int32))
+                words = state.words.view(np.int64) if "b64" in assembly else state.words
+                result = words[first // words.itemsize]
+        dtype = tl.int64 if result.dtype == np.int64 else tl.int32
+        return SimpleNamespace(get_result=lambda number: TensorHandle(result, dtype))
 
     interpreter_builder.create_inline_asm = run

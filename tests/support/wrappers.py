@@ -123,7 +123,7 @@ WRAPPERS = [
     wrapper(
         nn.AveragePrecisionLoss,
         _EMBEDDINGS,
-        traits=INFOS["embedding_histogram_loss"].traits,
+        traits={"labels": INFOS["embedding_histogram_loss"].traits["labels"]},
         shardings={"..,.->": _EMBEDDINGS},
     ),
     wrapper(

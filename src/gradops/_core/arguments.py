@@ -267,17 +267,17 @@ def as_index(x: Tensor, name: str, value: Any) -> Tensor:
     return from_host(x, name, as_integers(name, value))
 
 
-def as_labels(embeddings: Tensor, value: Any) -> Tensor:
+def as_labels(embeddings: Tensor, value: Any, name: str = "labels") -> Tensor:
     """One for each embedding, on their device."""
     if isinstance(value, Tensor) and (value.is_floating_point() or value.dtype == torch.bool):
-        labels = as_float("labels", value).detach()
+        labels = as_float(name, value).detach()
     else:
-        labels = as_integers("labels", value, wrap=True)
+        labels = as_integers(name, value, wrap=True)
     if labels.shape != embeddings.shape[:1]:
         raise ValueError(
-            f"labels must have shape ({len(embeddings)},), one for each embedding, got {tuple(labels.shape)}"
+            f"{name} must have shape ({len(embeddings)},), one for each embedding, got {tuple(labels.shape)}"
         )
-    return from_host(embeddings, "labels", labels)
+    return from_host(embeddings, name, labels)
 
 
 def as_lengths(x: Tensor, lengths: Any, dim: int) -> Tensor:

@@ -7,9 +7,9 @@ import gradops
 from gradops._core.arguments import as_int, as_number
 from gradops._core.distributed.sharding import shardable
 from gradops._core.late_numbers import Real
-from gradops.ops.histogram.api import MOST_BINS
-from gradops.ops.histogram.arguments import as_similarities
-from gradops.ops.histogram.loss import inversions
+from gradops.ops.histogram.arguments import MOST_BINS, Range
+from gradops.ops.histogram.loss.arguments import as_similarities
+from gradops.ops.histogram.loss.shards import inversions
 
 __all__ = ["ModelNew"]
 
@@ -35,7 +35,7 @@ class ModelNew(torch.nn.Module):
 
     def forward(self, pos: Tensor, neg: Tensor) -> Tensor:
         nodes = self._outer_nodes()
-        pos, neg, dtype = as_similarities({"pos": pos, "neg": neg}, *nodes)
+        pos, neg, dtype = as_similarities({"pos": pos, "neg": neg}, Range(*nodes))
         return _inversions(self._shares(pos, *nodes), self._shares(neg, *nodes)).to(dtype)
 
     def _shares(self, values: Tensor, low: Real, high: Real) -> Tensor:

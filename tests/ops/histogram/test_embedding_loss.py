@@ -33,7 +33,7 @@ def test_matches_the_listed_pairs(on, count, width, bins, dtype, seed):
 
 
 def test_the_reference_in_several_blocks(monkeypatch):
-    monkeypatch.setattr("gradops.ops.histogram.reference.PAIRS_AT_ONCE", 700)
+    monkeypatch.setattr("gradops.ops.histogram.pairs.reference.PAIRS_AT_ONCE", 700)
     draw = Draw("cpu")
     with gradops.backend("reference"):
         check_against_reference(
@@ -139,3 +139,71 @@ def test_the_similarities_are_never_held(device):
     if (held := peak_bytes(step, torch.device(device))) is None:
         pytest.skip("memory cannot be measured here")
     assert held < count**2 // 2  # one byte for each pair
+
+
+def against_references(embeddings, labels, references, reference_labels, bins=101):
+    return embedding_histogram_loss(
+        embeddings, labels, bins=bins, references=references, reference_labels=reference_labels
+    )
+
+
+def by_listing_references(embeddings, labels, references, reference_labels, bins=101):
+    cosines, same = (
+        torch.cosine_similarity(embeddings[:, None], references, -1),
+        labels[:, None] == reference_labels,
+    )
+    with gradops.backend("reference"):
+        return gradops.histogram_loss(cosines[same], cosines[~same], bins=bins, low=-1, high=1)
+
+
+@given(
+    st.integers(1, 40),
+    st.integers(1, 40),
+    st.integers(2, 20),
+    st.sampled_from([6, 128, 129]),
+    float_types,
+    seeds,
+)
+def test_references_match_the_listed_pairs(on, count, others, width, bins, dtype, seed):
+    draw = Draw(on.device, dtype, seed)
+    inputs = [
+        each for size in (count, others) for each in (draw.normal(size, width), draw.integers(size, high=3))
+    ]
+    check_against_reference(
+        partial(against_references, bins=bins), inputs, partial(by_listing_references, bins=bins)
+    )
+
+
+@pytest.mark.parametrize(("count", "others", "width"), [(256, 20_000, 128), (9000, 70, 200), (5000, 5000, 8)])
+def test_references_in_many_tiles(kernels, count, others, width):
+    """The forward pass keeps the intervals of all rows, of some, and of few."""
+    kernels.skip_if_interpreted()
+    draw = Draw(kernels.device)
+    inputs = [
+        each for size in (count, others) for each in (draw.normal(size, width), draw.integers(size, high=50))
+    ]
+    check_against_reference(against_references, inputs)
+
+
+def test_a_memory_bank_in_other_types_and_with_no_gradient(on):
+    draw = Draw(on.device)
+    x, bank, labels = draw.normal(5, 4), draw.normal(20, 4).half(), torch.arange(20) % 3
+    check_against_reference(
+        lambda x: gradops.nn.HistogramLoss()(x, [0, 1, 2, 0, 1], bank.to(x.device), labels.float()),
+        [x],
+        lambda x: by_listing_references(
+            x, labels[[0, 1, 2, 0, 1]].to(x.device), bank.to(x), labels.to(x.device)
+        ),
+    )
+
+
+@pytest.mark.parametrize(("count", "others"), [(3, 0), (0, 3)])
+def test_an_empty_side_gives_zero(on, count, others):
+    draw = Draw(on.device)
+    inputs = (
+        draw.normal(count, 4),
+        draw.integers(count, high=2),
+        draw.normal(others, 4),
+        draw.integers(others, high=2),
+    )
+    assert not any(each.any() for each in run_with_gradients(against_references, inputs))

@@ -37,6 +37,11 @@ def numbers_of_ranks(numbers: Sequence[float], device: torch.device, group: Grou
     return torch.stack(_all_gather(row, group))
 
 
+def require_same(what: str, values: Sequence[Any]) -> None:
+    if any(each != values[0] for each in values):
+        raise ValueError(f"{what} must be the same on every rank of the group, got {list(values)}")
+
+
 def sum_of_ranks(tensor: Tensor, group: Group) -> Tensor:
     def add(own: Tensor) -> Tensor:
         total = own.clone(memory_format=torch.contiguous_format)

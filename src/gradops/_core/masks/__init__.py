@@ -23,7 +23,7 @@ _definition.onnx = lambda values, name, rate: values != 0
 to_bool = Runner(_definition)
 
 
-def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
+def as_mask(x: Tensor, mask: Any, dim: int | None) -> Tensor | None:
     """A bool mask that broadcasts against x, where True means keep."""
     if mask is None:
         return None
@@ -31,14 +31,14 @@ def as_mask(x: Tensor, mask: Any, dim: int) -> Tensor | None:
     return mask if mask.dtype == torch.bool else to_bool(mask, "mask", None)
 
 
-def shaped_mask(x: Tensor, mask: Any, dim: int) -> Tensor:
+def shaped_mask(x: Tensor, mask: Any, dim: int | None) -> Tensor:
     """As `as_mask`, but integers are left for a kernel to read and check."""
     mask = as_marks(x, "mask", mask)
     if mask.dtype != torch.bool:
         _require_integers("mask", mask)
     elif mask.shape == x.shape:
         return on_device_of(x, "mask", mask)
-    if mask.ndim == 1 and mask.shape[0] == x.shape[dim]:
+    if dim is not None and mask.ndim == 1 and mask.shape[0] == x.shape[dim]:
         mask = mask.reshape([1] * (x.ndim + dim) + [mask.shape[0]] + [1] * (-dim - 1))
     if mask.dtype == torch.bool:
         return broadcasting(x, "mask", mask, dim=dim)

@@ -1,175 +1,112 @@
-"""Soft histograms and the histogram loss (Ustinova and Lempitsky, 2016)."""
+"""Soft histograms of one variable and of two."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradops._core.arguments import (
-    as_float,
-    as_int,
-    as_labels,
-    as_tensor,
-    at_least_float32,
-    exceeds,
-    float_parameter,
-    from_end,
-    widest_float,
-)
-from gradops._core.distributed.collectives import Group, as_group
+from gradops._core.arguments import as_float, as_tensor, at_least_float32, float_parameter, widest_float
 from gradops._core.distributed.sharding import shardable
-from gradops._core.layout import without_dim
-from gradops.ops.histogram.arguments import as_ends, as_range, as_similarities, needs_widening
-from gradops.ops.histogram.fit import is_open
-from gradops.ops.histogram.groups import batch_of_group, loss_of_group
-from gradops.ops.histogram.loss import share_inverted, wide_counts
-from gradops.ops.histogram.operator import fitted_loss, histogram, pair_loss
-from gradops.ops.histogram.sharding import counts_to_loss, every_dim, uncounted_dims, without_group
+from gradops.ops.histogram.arguments import Counted, as_bins, as_joint, as_range, as_window
+from gradops.ops.histogram.operator import histogram
+from gradops.ops.histogram.sharding import every_dim, uncounted_dims, with_pairs_of_ends
 
-MOST_BINS = 65_536
-# Each of these histograms takes a GPU program of its own.
-MOST_PRECISE_HISTOGRAMS = 2**31 - 1
-# On the GPU, the pairs of 64 embeddings with all others must fit one counter's 32 whole bits.
-MOST_EMBEDDINGS = 2**26
+Dims = int | Sequence[int] | None
+End = float | Tensor
 
 
-@shardable(x=every_dim, weight=every_dim, out=uncounted_dims)
+@shardable(x=every_dim, weight=every_dim, mask=every_dim, low="", high="", out=uncounted_dims)
 def soft_histogram(
     x: Tensor,
     bins: int,
-    low: float | Tensor,
-    high: float | Tensor,
+    low: End,
+    high: End,
     *,
     weight: Tensor | None = None,
-    dim: int | None = None,
+    dim: Dims = None,
+    mask: Tensor | None = None,
+    window: str = "linear",
 ) -> Tensor:
     """A differentiable histogram with `bins` nodes at `linspace(low, high, bins)`.
 
-    Each value, clamped to the range, splits its weight linearly between its two neighbouring nodes.
-    A value on a node takes the slope to its right (on the last node, to its left), and a clamped value
-    has gradient 0. A NaN value, or a weight that is not finite, makes its histogram NaN.
-    Half-precision inputs give float32.
+    Each value is clamped to the range, and shares its weight among the nodes around it. A value on a node
+    takes the slope to its right (on the last node, to its left), and a clamped value has gradient 0.
+    A NaN value, or a weight that is not finite, makes its histogram NaN. Half-precision inputs give float32.
 
     Args:
         x: The values.
         bins: The number of nodes, from 2 to 65,536.
-        low, high: The first and the last node.
+        low, high: The first and the last node. A 0-d tensor gets a gradient.
         weight: 0-d, or of x's rank with sizes equal or 1. It gets a gradient.
-        dim: None takes all of x. Otherwise `dim` is removed and the bins come last.
+        dim: None takes all of x. Otherwise that dimension or tuple of them is removed, and the bins come last.
+        mask: True keeps a value. Dropped values and their weights may hold anything.
+        window: "linear" shares a value between two nodes. "cubic" shares it among four by the cubic B-spline,
+            which makes the gradient continuous; shares past an end go to the end node.
 
     >>> gradops.soft_histogram(torch.tensor([0.0, 0.25, 7.0]), 3, 0.0, 1.0)
     tensor([1.5000, 0.5000, 1.0000])
     """
-    bins, (low, high) = _as_bins(bins), as_range(low, high)
-    if dim is not None:
-        dim = _histogram_dim(as_tensor("x", x), dim, weighted=weight is not None)
-    given, x = x, as_float("x", x)
+    given = as_tensor("x", x)
+    bins, span, window = as_bins(bins), as_range(x, low, high), as_window(window)
+    x, counted = as_float("x", x), Counted(given, dim)
     if weight is not None:
         x, weight = float_parameter(x, "weight", weight)
+        weight = counted.rows(weight)
     dtype = at_least_float32(x.dtype)
-    if needs_widening(given, low, high):
-        x = given.to(widest_float(x.device))
-    if dim is None:
-        x, weight = x.flatten(), None if weight is None else weight.expand_as(x).flatten()
-    elif dim != -1:
-        x, weight = x.movedim(dim, -1), None if weight is None else weight.movedim(dim, -1)
-    counts = histogram(x, weight, bins, low, high, False)
+    x = counted.rows(given.to(widest_float(x.device)) if span.would_round(given) else x)
+    ends = None if span.ends is None else span.ends_beside(x)
+    counts = histogram(
+        x, weight, bins, span.low, span.high, False, 1, counted.mask(mask), window, ends, 0, None, None, 0
+    )
     return counts if counts.dtype == dtype else counts.to(dtype)
 
 
-@shardable(counts_to_loss, positive=every_dim, negative=every_dim, out="")
-def histogram_loss(
-    positive: Tensor,
-    negative: Tensor,
+@shardable(
+    with_pairs_of_ends,
+    x=every_dim,
+    y=every_dim,
+    weight=every_dim,
+    mask=every_dim,
+    low="",
+    high="",
+    out=uncounted_dims,
+)
+def soft_joint_histogram(
+    x: Tensor,
+    y: Tensor,
+    bins: int | Sequence[int],
+    low: End | Sequence[End],
+    high: End | Sequence[End],
     *,
-    bins: int = 101,
-    low: float | Tensor | None = None,
-    high: float | Tensor | None = None,
-    group: Group | None = None,
+    weight: Tensor | None = None,
+    dim: Dims = None,
+    mask: Tensor | None = None,
+    window: str = "linear",
 ) -> Tensor:
-    """The estimated probability that a negative pair is at least as similar as a positive one.
+    """A differentiable histogram of pairs (x, y), with x's nodes down the rows and y's along the columns.
 
-    With p and q the soft histograms of the two sets of similarities, each divided by its count, this is
-    sum(q * cumsum(p)). If either set is empty it is 0, with zero gradients. The gradient also vanishes
-    when every negative is well above every positive.
+    A pair's share in a cell is the product of the shares that `soft_histogram` gives its two values.
 
     Args:
-        positive: Similarities of pairs that belong together, of any shape.
-        negative: Similarities of pairs that do not.
-        bins: As in `soft_histogram`.
-        low, high: The first and the last node. By default they are -1 and 1 if every finite value is within
-            1% of that range, as cosines are. Otherwise they are the least and the greatest finite value, and
-            the gradient passes through them. If one is given, the other follows this rule on its own side.
-        group: A process group, whose ranks all call with their own similarities and all get the loss of the
-            whole. Gradients are multiplied by its size, which DistributedDataParallel's averaging undoes.
+        x, y: The values, of one rank. A size of 1 in either broadcasts.
+        bins: The number of nodes, from 2 to 1,024, or a pair of them for x and for y.
+        low, high: The first and the last node, or a pair of each. A 0-d tensor gets a gradient.
+        weight, dim, mask, window: As in `soft_histogram`.
 
-    >>> gradops.histogram_loss(torch.tensor([0.9, 0.0]), torch.tensor([0.5]))
-    tensor(0.5000)
+    >>> gradops.soft_joint_histogram(torch.tensor([0.0, 1.0]), torch.tensor([0.0, 0.75]), (2, 3), 0.0, 1.0)
+    tensor([[1.0000, 0.0000, 0.0000],
+            [0.0000, 0.5000, 0.5000]])
     """
-    bins, (low, high) = _as_bins(bins), as_ends(low, high)
-    positive, negative, dtype = as_similarities({"positive": positive, "negative": negative}, low, high)
-    if group is not None and not positive.is_meta:
-        return loss_of_group(positive, negative, dtype, (bins, low, high), as_group(group))
-    comparisons = positive.numel() * negative.numel()
-    if is_open(low, high):
-        if comparisons > 0:
-            loss, _fit, _slopes = fitted_loss(positive.flatten(), negative.flatten(), bins, low, high)
-            return loss.to(at_least_float32(dtype))
-        low, high = -1.0, 1.0  # nothing is counted
-    p, q = (wide_counts(side, bins, low, high, comparisons > 0) for side in (positive, negative))
-    return share_inverted(p, q, max(comparisons, 1), dtype)
-
-
-@shardable(without_group, embeddings="", labels="", out="")
-def embedding_histogram_loss(
-    embeddings: Tensor, labels: Tensor | Sequence[int], *, bins: int = 101, group: Group | None = None
-) -> Tensor:
-    """`histogram_loss` of the cosine similarities of all pairs i < j, positive where the labels are equal.
-
-    It works tile by tile, so both passes need memory linear in the batch size. A batch with no positive or
-    no negative pair gives 0. A zero vector has similarity 0 to everything, and gradient 0.
-
-    Args:
-        embeddings: Of shape (B, d). They need not be normalised.
-        labels: A tensor of shape (B,) in any real type, or a sequence of ints.
-        bins: The number of nodes from -1 to 1.
-        group: As in `histogram_loss`. Pairs across ranks count too, and B may differ between ranks.
-
-    >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]])
-    >>> gradops.embedding_histogram_loss(embeddings, [0, 0, 1])
-    tensor(0.5000)
-    """
-    shape = as_tensor("embeddings", embeddings).shape
-    if len(shape) != 2:
-        is_swapped = isinstance(labels, Tensor) and labels.ndim == 2 and labels.shape[:1] == shape
-        hint = "; the embeddings come first, then the labels" if is_swapped else ""
-        raise ValueError(f"embeddings must have shape (B, d), got {tuple(shape)}{hint}")
-    if exceeds(shape[0], MOST_EMBEDDINGS):
-        raise ValueError(f"embeddings must have at most {MOST_EMBEDDINGS} rows, got {shape[0]}")
-    x = as_float("embeddings", embeddings)
-    labels, bins = as_labels(x, labels), _as_bins(bins)
-    if group is not None and not x.is_meta:
-        x, labels = batch_of_group(x, labels, bins, as_group(group))
-    loss, _slopes = pair_loss(x, labels, bins)
-    return loss
-
-
-def _histogram_dim(x: Tensor, dim: Any, weighted: bool) -> int:
-    dim = from_end(dim, x)
-    if x.is_cuda and (weighted or x.dtype == torch.float64):
-        count = math.prod(without_dim(x.shape, dim))
-        if exceeds(count, MOST_PRECISE_HISTOGRAMS):
-            raise ValueError(
-                f"on the GPU, x must make at most {MOST_PRECISE_HISTOGRAMS} weighted or float64 histograms, "
-                f"got {count}"
-            )
-    return dim
-
-
-def _as_bins(value: Any) -> int:
-    bins = as_int("bins", value)
-    if not 2 <= bins <= MOST_BINS:
-        raise ValueError(f"bins must be from 2 to {MOST_BINS}, got {bins}")
-    return bins
+    x, y, (x_bins, y_bins), (x_range, y_range), dtype = as_joint(x, y, bins, low, high)
+    window, counted = as_window(window), Counted(x, dim)
+    if weight is not None:
+        if as_tensor("weight", weight).ndim and weight.is_floating_point():
+            dtype = torch.promote_types(dtype, as_float("weight", weight).dtype)
+        x, weight = float_parameter(x, "weight", weight)
+        weight = counted.rows(weight)
+    x, y = counted.rows(x), counted.rows(y.to(x.dtype))
+    ends, y_ends = x_range.ends_beside(x), y_range.ends_beside(x)
+    counts = histogram(
+        x, weight, x_bins, 0.0, 1.0, False, y_bins, counted.mask(mask), window, ends, 0, y, y_ends, 0
+    )
+    return counts.to(at_least_float32(dtype))

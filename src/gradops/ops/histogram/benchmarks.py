@@ -7,7 +7,10 @@ from torch import Tensor
 
 from gradops._core.benchmarks import COPY, Benchmark, Limit, Peer, tiny_call
 from gradops._core.cases import Draw
-from gradops.ops.histogram.api import embedding_histogram_loss, histogram_loss, soft_histogram
+from gradops.ops.histogram.api import soft_histogram, soft_joint_histogram
+from gradops.ops.histogram.information.api import mutual_information
+from gradops.ops.histogram.loss.api import histogram_loss
+from gradops.ops.histogram.pairs.api import embedding_histogram_loss
 
 _SUM = Limit("x.sum()", lambda x, *others: x.sum)
 

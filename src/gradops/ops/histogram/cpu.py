@@ -1,192 +1,191 @@
-"""The soft histograms in Numba. Work is cut into pieces by size alone, so threads never change a sum's order.
+"""The soft histograms in Numba. Work is cut into pieces by size alone, so threads never change a sum's order."""
 
-Pairs are met a tile at a time, whose cosines are one float64 matrix product.
-"""
-
-import itertools
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gradops._core.arrays import Array, as_rows, filling_rows, shared_rows
-from gradops._core.cpu import TaskKernel, helper, shared_entry
+from gradops._core.arrays import Array, as_rows, filling, shared_rows
+from gradops._core.cpu import TaskKernel, inlined, shared_entry
 from gradops._core.layout import cdiv
-from gradops.ops.histogram.fit import LARGEST_COSINE
-from gradops.ops.histogram.overlap import loss_and_slopes
-from gradops.ops.histogram.spacing import ROUNDING, nodes_a_unit
-from gradops.ops.sphere import directions, gradient_through_directions
+from gradops.ops.histogram.nodes import NUDGE, ROUNDING, pieces_of
+from gradops.ops.histogram.values import NO_RANGE, Values
 
 PIECE = 1 << 16
-# Where nothing is summed, threads share out values in spans of this many.
-SPAN = 1 << 10
-PAIR_TILE = 512
-# A tile's rows are dealt to this many histograms, for threads to share out.
-BANDS = 16
+
+Shared = tuple[Array, Array]
+"""The rows of a tensor that broadcasts, and which of them each histogram uses."""
+Axis = tuple[float, float, float, int]
+"""Half of each end, the nodes in a unit of those halves, and the number of nodes."""
 
 
 def histogram(
-    x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool, out: Tensor
-) -> None:
-    with filling_rows(out) as result:
-        result[:] = _counts(as_rows(x), bins, low, high, *shared_rows(weight, x, dtype=x.dtype))
-
-
-def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, out: Tensor) -> None:
-    scale = nodes_a_unit(table.shape[-1], low, high, slope)
-    with filling_rows(out) as result:
-        inputs, tasks = (as_rows(x), as_rows(table)), len(result) * cdiv(x.shape[-1], PIECE)
-        _interpolate_pieces(*inputs, low, high, scale, slope, PIECE, result, tasks=tasks, work=x.numel())
-
-
-def fitted_loss(
-    positive: Tensor,
-    negative: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
     bins: int,
     low: float,
     high: float,
-    out: Tensor,
-    fit: Tensor | None,
-    slopes: Tensor | None,
+    wide: bool,
+    y_bins: int,
+    *others: Any,
 ) -> None:
-    unweighted = None, np.zeros(1, np.int64)
-    for item in np.ndindex(out.shape):
-        sides = as_rows(positive[item]), as_rows(negative[item])
-        first, last, *moves = _fit_range(sides, low, high)
-        if math.isfinite(2 * last - 2 * first):
-            counts = [_counts(side, bins, 2 * first, 2 * last, *unweighted) for side in sides]
-        else:
-            counts = [_counts(side / 2, bins, first, last, *unweighted) for side in sides]
-        out[item], found = loss_and_slopes(torch.from_numpy(np.concatenate(counts)))
-        if fit is not None and slopes is not None:
-            fit.numpy()[item], slopes[item] = (first, last, *moves), found
+    *options, out = others
+    out.copy_(
+        torch.from_numpy(counts_of(Values(x, low, high, weight, *options), (bins, y_bins))).view_as(out)
+    )
 
 
-def fitted_gradient(
-    positive: Tensor,
-    negative: Tensor,
-    low: float,
-    high: float,
-    fit: Tensor,
-    slopes: Tensor,
-    grad: Tensor,
-    by_positive: Tensor,
-    by_negative: Tensor,
-) -> None:
-    for item in np.ndindex(grad.shape):
-        first, last, *moves = fit[item].tolist()
-        tables = as_rows(slopes[item] * (grad[item].item() / (last - first)))
-        nodes = first, last, nodes_a_unit(slopes.shape[-1] + 1, first, last, True)
-        sides = as_rows(positive[item])[0], as_rows(negative[item])[0]
-        sums = np.zeros((2, cdiv(max(map(len, sides)), PIECE), 4))
-        if any(moves):
-            for x, table, partial in zip(sides, tables, sums, strict=True):
-                _pull_on_ends(x, table, nodes, PIECE, partial, tasks=len(partial), work=len(x))
-        pulls, numbers = sums.sum((0, 1)).reshape(2, 2)
-        shares = np.where(moves, pulls / numbers.clip(1), 0)
-        for x, table, out in zip(sides, tables, (by_positive, by_negative), strict=True):
-            with filling_rows(out[item]) as result:
-                _pull_on_values(x, table, nodes, shares, result[0], tasks=cdiv(len(x), SPAN), work=len(x))
+def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, *others: Any) -> None:
+    *options, out = others
+    values = Values(x, low, high, *options)
+    with filling(out) as result:
+        fill_with_table(values._replace(order=values.order + slope), table, result)
 
 
-def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor | None) -> None:
-    unit, _ = directions(x.detach())
-    for item in np.ndindex(x.shape[:-2]):
-        names, partial = as_rows(labels[item])[0], np.zeros((BANDS, 2, bins))
-        for rows, columns, tile in _tiles(unit[item]):
-            pairs = tile.numpy(), names[rows], names[columns], rows == columns
-            _count_pairs(*pairs, partial, tasks=BANDS, work=tile.numel())
-        out[item], found = loss_and_slopes(torch.from_numpy(partial.sum(0)))
-        if slopes is not None:
-            slopes[item] = found
+def counts_of(values: Values, bins: Sequence[int]) -> Array:
+    """In float64, with a row for each histogram."""
+    rows, cells = math.prod(values.x.shape[:-1]), math.prod(bins)
+    piece = max(PIECE, 16 * cells)
+    partial = np.zeros((rows, cdiv(values.x.shape[-1], piece), cells))
+    _count_pieces(*_operands(values, bins), piece, partial, tasks=rows * partial.shape[1], work=_work(values))
+    counts = partial[:, 0] if partial.shape[1] == 1 else partial.sum(1)
+    return counts * values.steepness(bins) if values.order or values.y_order else counts
 
 
-def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: Tensor) -> None:
-    unit, inverse_length = directions(x.detach())
-    pulls = torch.zeros_like(unit)
-    for item in np.ndindex(x.shape[:-2]):
-        names, table = as_rows(labels[item])[0], as_rows(slopes[item].double() * grad[item])
-        for rows, columns, tile in _tiles(unit[item]):
-            pairs = tile.numpy(), names[rows], names[columns], rows == columns
-            _replace_with_slopes(*pairs, table, tasks=len(tile), work=tile.numel())
-            pulls[item][rows].addmm_(tile, unit[item][columns])
-            if rows != columns:
-                pulls[item][columns].addmm_(tile.T, unit[item][rows])
-    out.copy_(gradient_through_directions(pulls, unit, inverse_length))
+def fill_with_table(values: Values, table: Tensor, out: Tensor) -> None:
+    bins, result = values.table_shape(table), out.numpy().reshape(-1, out.shape[-1])
+    entries, tasks = as_rows(table.flatten(-len(bins))), len(result) * cdiv(out.shape[-1], PIECE)
+    _interpolate_pieces(
+        *_operands(values, bins),
+        entries,
+        values.steepness(bins),
+        PIECE,
+        result,
+        tasks=tasks,
+        work=_work(values),
+    )
 
 
-def _counts(
-    rows: Array, bins: int, low: float, high: float, weight: Array | None, weight_row: Array
-) -> Array:
-    piece, scale = max(PIECE, 16 * bins), nodes_a_unit(bins, low, high)
-    pieces = cdiv(rows.shape[1], piece)
-    partial, tasks = np.zeros((len(rows), pieces, bins)), len(rows) * pieces
-    _count_pieces(rows, weight, weight_row, low, scale, piece, partial, tasks=tasks, work=rows.size)
-    return partial.sum(1)
+def shared(tensor: Tensor | None, x: Tensor, dtype: torch.dtype | None = None) -> Any:
+    return None if tensor is None else shared_rows(tensor, x, dtype=dtype)
 
 
-def _fit_range(sides: tuple[Array, Array], low: float, high: float) -> tuple[float, float, bool, bool]:
-    """As `fit_range`, whose dozens of tensor operations would take longer than a small call."""
-    lows, highs = zip(*map(_finite_extremes, sides), strict=True)
-    least, most, open_low, open_high = min(lows), max(highs), low == -math.inf, high == math.inf
-    is_own = (open_low and least < -LARGEST_COSINE) or (open_high and most > LARGEST_COSINE)
-    is_own = is_own or low >= 1 or high <= -1
-    first = ((least if is_own else -1) if open_low else low) / 2
-    last = ((most if is_own else 1) if open_high else high) / 2
-    if first < last:
-        return first, last, is_own and open_low, is_own and open_high
-    value = last if open_low else first
-    return value - open_low * abs(value), value + open_high * abs(value), False, False
+def finite_extremes(x: Tensor, mask: Tensor | None) -> tuple[Array, Array]:
+    """Of each row's kept values, in float64. With no finite one they are inf and -inf."""
+    rows = as_rows(x)
+    partial = np.full((len(rows), max(cdiv(rows.shape[1], PIECE), 1), 2), NO_RANGE)
+    _find_extremes(rows, shared(mask, x), PIECE, partial, tasks=partial.size // 2, work=rows.size)
+    return partial[..., 0].min(1), partial[..., 1].max(1)
 
 
-def _finite_extremes(values: Array) -> tuple[float, float]:
-    least, most = values.min(), values.max()
-    if not (math.isfinite(least) and math.isfinite(most)):  # leaving values out takes a copy
-        finite = values[np.isfinite(values)]
-        least, most = finite.min(initial=math.inf), finite.max(initial=-math.inf)
-    return float(least), float(most)
+def _work(values: Values) -> int:
+    return values.x.numel() * (1 if values.y is None else 4)
 
 
-def _tiles(unit: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
-    """The rows, columns and cosines of each tile on or above the diagonal."""
-    blocks = [slice(start, start + PAIR_TILE) for start in range(0, len(unit), PAIR_TILE)]
-    for rows, columns in itertools.combinations_with_replacement(blocks, 2):
-        yield rows, columns, unit[rows] @ unit[columns].T
+def _operands(values: Values, bins: Sequence[int]) -> tuple[Any, ...]:
+    x = values.x
+    y = None if values.y is None else (shared(values.y, x), _nodes(values.swapped(), bins[1]))
+    return as_rows(x), _nodes(values, bins[0]), y, shared(values.weight, x, x.dtype), shared(values.mask, x)
 
 
-@helper
-def _place(value: float, bins: int, low: float, scale: float) -> tuple[int, float]:
+def _nodes(values: Values, bins: int) -> tuple[Any, ...]:
+    """A row of ends for each histogram or one for all, the bins, the pieces, and whether they are a slope's."""
+    if values.ends is None:
+        ends = np.array([[values.low / 2, values.high / 2]])
+    else:
+        ends = as_rows(values.ends.expand(*values.x.shape[:-1], 2))
+    return ends, bins, _polynomials(values.window, values.order), values.order > 0
+
+
+@functools.cache
+def _polynomials(window: str, order: int) -> tuple[tuple[float, ...], ...]:
+    """Tuples, whose lengths Numba compiles in."""
+    pieces, divisor = pieces_of(window, order)
+    return tuple(tuple(each / divisor for each in piece) for piece in pieces)
+
+
+@inlined
+def axis_between(first: float, last: float, bins: int) -> Axis:
+    return first, last, (bins - 1) / (last - first), bins
+
+
+@inlined
+def _axis_of(nodes: Any, row: int) -> Axis:
+    ends, own = nodes[0], min(row, len(nodes[0]) - 1)
+    return axis_between(ends[own, 0], ends[own, 1], nodes[1])
+
+
+@inlined
+def place(value: float, axis: Axis) -> tuple[int, float]:
     """The value's left node and how far it lies towards the right one. A NaN gets node 0."""
-    position = (value - low) * scale
+    first, _, scale, bins = axis
+    position = (value * 0.5 - first) * scale
     position = min(position, bins - 1.0) if position > 0 else 0.0
-    node = min(int(position), bins - 2)
-    return node, position - node
+    node = min(int(position * NUDGE), bins - 2)
+    fraction, slack = position - node, position * ROUNDING
+    return node, 0.0 if fraction < slack else 1.0 if 1 - fraction < slack else fraction
+
+
+@inlined
+def is_inside(value: float, axis: Axis) -> bool:
+    return (axis[0] <= value * 0.5) & (value * 0.5 <= axis[1])
+
+
+@inlined
+def is_kept(mask: Any, row: int, column: int) -> bool:
+    if mask is None:
+        return True
+    return shared_entry(mask[0], mask[1][row], column)
+
+
+@inlined
+def _term(step: int, placed: tuple[int, float], pieces: Any, bins: int) -> tuple[Any, float]:
+    """One of the nodes that a value reaches, and its share. Unsigned, so that Numba need not wrap it round."""
+    reach, (node, fraction) = len(pieces) // 2, placed
+    nearness, share = fraction if step >= reach else 1 - fraction, pieces[step][0]
+    for power in range(1, len(pieces)):
+        share = share * nearness + pieces[step][power]
+    node += step + 1 - reach
+    return np.uint64(node if reach == 1 else min(max(node, 0), bins - 1)), share
 
 
 @TaskKernel
 def _count_pieces(
-    task: int,
-    x: Array,
-    weight: Array | None,
-    weight_row: Array,
-    low: float,
-    scale: float,
-    piece: int,
-    partial: Array,
+    task: int, x: Array, nodes: Any, y: Any, weight: Any, mask: Any, piece: int, partial: Array
 ) -> None:
     row, part = divmod(task, partial.shape[1])
-    start, own_weights, counts, spoiled = part * piece, weight_row[row], partial[row, part], False
-    for column, value in enumerate(x[row, start : start + piece]):
-        node, fraction = _place(value, len(counts), low, scale)
-        mass = 1.0
+    _, bins, pieces, is_slope = nodes
+    start, axis, counts, spoiled = part * piece, _axis_of(nodes, row), partial[row, part], False
+    if y is not None:
+        (y_rows, y_row), (_, y_bins, y_pieces, y_is_slope) = y[0], y[1]
+        y_axis = _axis_of(y[1], row)
+    for column, value in enumerate(x[row, start : start + piece], start):
+        if not is_kept(mask, row, column):
+            continue
+        spoiled |= math.isnan(value)
+        mass, takes_part, placed = 1.0, not is_slope or is_inside(value, axis), place(value, axis)
+        if y is not None:
+            other = shared_entry(y_rows, y_row[row], column)
+            spoiled |= math.isnan(other)
+            takes_part &= not y_is_slope or is_inside(other, y_axis)
+            y_placed = place(other, y_axis)
+        if not takes_part:
+            continue
         if weight is not None:
-            mass, slack = shared_entry(weight, own_weights, start + column), (node + fraction) * ROUNDING
-            fraction = 0.0 if fraction < slack else 1.0 if 1 - fraction < slack else fraction
-        spoiled |= math.isnan(value) or not math.isfinite(mass)
-        counts[node] += mass * (1 - fraction)
-        counts[node + 1] += mass * fraction
+            mass = shared_entry(weight[0], weight[1][row], column)
+            spoiled |= not math.isfinite(mass)
+        for step in range(len(pieces)):
+            node, share = _term(step, placed, pieces, bins)
+            if y is None:
+                counts[node] += mass * share
+            else:
+                for y_step in range(len(y_pieces)):
+                    y_node, y_share = _term(y_step, y_placed, y_pieces, y_bins)
+                    counts[node * np.uint64(y_bins) + y_node] += mass * share * y_share
     if spoiled:
         counts[:] = math.nan
 
@@ -195,81 +194,51 @@ def _count_pieces(
 def _interpolate_pieces(
     task: int,
     x: Array,
-    table: Array,
-    low: float,
-    high: float,
-    scale: float,
-    slope: bool,
+    nodes: Any,
+    y: Any,
+    weight: Any,
+    mask: Any,
+    tables: Array,
+    steepness: float,
     piece: int,
     out: Array,
 ) -> None:
     row, part = divmod(task, -(-x.shape[1] // piece))
-    start, stop = part * piece, (part + 1) * piece
-    lefts, rights, own = table[row], table[row, 1:], out[row, start:stop]
-    for column, value in enumerate(x[row, start:stop]):
-        node, fraction = _place(value, len(lefts), low, scale)
-        left = lefts[np.uint64(node)]  # unsigned, so that Numba need not wrap it round
-        rise = rights[np.uint64(node)] - left
-        if math.isnan(value):
-            own[column] = math.nan
-        elif slope:
-            own[column] = rise * scale if low <= value <= high else 0
-        else:
-            own[column] = left + fraction * rise
-
-
-@helper
-def _slope_at(half: float, table: Array, nodes: tuple[float, float, float]) -> tuple[float, float]:
-    """The slope at a halved value, which is 0 outside the fitted range, and how far along that it lies."""
-    first, last, scale = nodes
-    node, fraction = _place(half, len(table) + 1, first, scale)
-    return table[node] if first <= half <= last else 0.0, (node + fraction) / len(table)
-
-
-@TaskKernel
-def _pull_on_ends(
-    part: int, x: Array, table: Array, nodes: tuple[float, float, float], piece: int, sums: Array
-) -> None:
-    """For each piece: the gradients of the range's two ends, and the number of values on each."""
-    low_pull, high_pull, on_low, on_high = 0.0, 0.0, 0, 0
-    for value in x[part * piece : (part + 1) * piece]:
-        slope, along = _slope_at(value * 0.5, table, nodes)
-        low_pull, high_pull = low_pull - slope * (1 - along), high_pull - slope * along
-        on_low, on_high = on_low + (value * 0.5 == nodes[0]), on_high + (value * 0.5 == nodes[1])
-    sums[part, 0], sums[part, 1], sums[part, 2], sums[part, 3] = low_pull, high_pull, on_low, on_high
+    _, bins, pieces, is_slope = nodes
+    start, axis, table = part * piece, _axis_of(nodes, row), tables[row]
+    own = out[row, start : start + piece]
+    if y is not None:
+        (y_rows, y_row), (_, y_bins, y_pieces, y_is_slope) = y[0], y[1]
+        y_axis = _axis_of(y[1], row)
+    for step_along, value in enumerate(x[row, start : start + piece]):
+        column, is_nan, total = start + step_along, math.isnan(value), 0.0
+        takes_part, placed = not is_slope or is_inside(value, axis), place(value, axis)
+        if y is not None:
+            other = shared_entry(y_rows, y_row[row], column)
+            is_nan |= math.isnan(other)
+            takes_part &= not y_is_slope or is_inside(other, y_axis)
+            y_placed = place(other, y_axis)
+        for step in range(len(pieces)):
+            node, share = _term(step, placed, pieces, bins)
+            if y is None:
+                total += share * table[node]
+            else:
+                along_y = 0.0
+                for y_step in range(len(y_pieces)):
+                    y_node, y_share = _term(y_step, y_placed, y_pieces, y_bins)
+                    along_y += y_share * table[node * np.uint64(y_bins) + y_node]
+                total += share * along_y
+        if weight is not None:
+            total *= shared_entry(weight[0], weight[1][row], column)
+        result = math.nan if is_nan else total * steepness if takes_part else 0.0
+        own[step_along] = result if is_kept(mask, row, column) else 0.0
 
 
 @TaskKernel
-def _pull_on_values(
-    span: int, x: Array, table: Array, nodes: tuple[float, float, float], shares: Array, out: Array
-) -> None:
-    x, out = x[span * SPAN : (span + 1) * SPAN], out[span * SPAN :]
-    for column in range(len(x)):
-        half = x[column] * 0.5
-        share = shares[0] if half == nodes[0] else shares[1] if half == nodes[1] else 0.0
-        out[column] = math.nan if math.isnan(half) else _slope_at(half, table, nodes)[0] + share
-
-
-@TaskKernel
-def _count_pairs(
-    band: int, cosines: Array, row_labels: Array, column_labels: Array, diagonal: bool, partial: Array
-) -> None:
-    bands, _, bins = partial.shape
-    for row in range(band, len(row_labels), bands):
-        for column in range(row + 1 if diagonal else 0, len(column_labels)):
-            cosine, side = cosines[row, column], int(row_labels[row] != column_labels[column])
-            node, fraction = _place(cosine, bins, -1.0, (bins - 1) / 2)
-            partial[band, side, node] += math.nan if math.isnan(cosine) else 1 - fraction
-            partial[band, side, node + 1] += fraction
-
-
-@TaskKernel
-def _replace_with_slopes(
-    row: int, cosines: Array, row_labels: Array, column_labels: Array, diagonal: bool, slopes: Array
-) -> None:
-    intervals = slopes.shape[1]
-    for column in range(len(column_labels)):
-        node, _ = _place(cosines[row, column], intervals + 1, -1.0, intervals / 2)
-        cosines[row, column] = slopes[int(row_labels[row] != column_labels[column]), node]
-    if diagonal:
-        cosines[row, row] = 0
+def _find_extremes(task: int, x: Array, mask: Any, piece: int, partial: Array) -> None:
+    row, part = divmod(task, partial.shape[1])
+    least, most = math.inf, -math.inf
+    for column, value in enumerate(x[row, part * piece : (part + 1) * piece], part * piece):
+        if math.isfinite(value) and is_kept(mask, row, column):
+            least, most = min(least, value), max(most, value)
+    partial[row, part, 0], partial[row, part, 1] = least, most

@@ -1,5 +1,9 @@
-"""The histogram primitives. Spreading values over nodes is the adjoint of interpolating between them."""
+"""The two primitives. Spreading values over nodes is the adjoint of interpolating between them.
 
+Every derivative of either is made of these two again, with one order more.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -8,88 +12,188 @@ from gradops._core.arguments import at_least_float32, number_on, widest_float
 from gradops._core.definition import like_first
 from gradops._core.saved import Saved
 from gradops.ops.histogram import reference
+from gradops.ops.histogram.nodes import DEGREES, bad_range
+from gradops.ops.histogram.values import Values
 from gradops.ops.primitive import primitive
 
+# The names of each variable, and of its range.
+VARIABLES = (("x", "ends"), ("y", "y_ends"))
 
-def _output(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool) -> Tensor:
+
+def spread(values: Values, bins: Sequence[int], wide: bool = True) -> Tensor:
+    x, low, high, weight, *others = values
+    return histogram(x, weight, bins[0], low, high, wide, 1 if values.y is None else bins[1], *others)
+
+
+def read(values: Values, table: Tensor) -> Tensor:
+    x, low, high, *others = values
+    return interpolate(x, table, low, high, False, *others)
+
+
+def pull_on_x(values: Values, table: Tensor) -> Tensor:
+    """The gradient by x of the histogram's product with the table."""
+    if values.order == DEGREES[values.window]:
+        return values.x.new_zeros(()).expand_as(values.x)
+    return read(values._replace(order=values.order + 1), _per_unit(table, values))
+
+
+def pull_on_ends(values: Values, by_x: Tensor) -> Tensor:
+    """The gradient by the halved ends. Moving one is like moving each value the other way."""
+    return -2 * spread(values.between_ends()._replace(weight=by_x), [2])
+
+
+def relative_move(values: Values, move: Tensor | None, ends_move: Tensor | None) -> Tensor | None:
+    """How far each x moves against the nodes, as it and the halved ends move."""
+    if ends_move is None:
+        return move
+    drift = read(values.between_ends(), -2 * ends_move.expand(*values.x.shape[:-1], 2))
+    return drift if move is None else drift + move
+
+
+def in_float32(values: Values) -> Values:
+    """Or wider. Results that are summed again must not be rounded to half precision."""
+    if (dtype := at_least_float32(values.x.dtype)) == values.x.dtype:
+        return values
+    return values._replace(x=values.x.to(dtype), y=None if values.y is None else values.y.to(dtype))
+
+
+def refuse_invalid(*ranges: Tensor | None) -> None:
+    for ends in ranges:
+        if ends is not None and (invalid := reference.is_invalid(ends)).any():
+            raise bad_range(*(2 * ends[invalid][0]).tolist())
+
+
+def _per_unit(table: Tensor, values: Values) -> Tensor:
+    """Turns a derivative by the rescaled x into one by x."""
+    if values.ends is None:
+        return table
+    inverse_width = 0.5 / values.ends.diff()
+    return table * (inverse_width if values.y is None else inverse_width[..., None])
+
+
+def _values_of(saved: Saved) -> Values:
+    return Values(*[getattr(saved, name) for name in Values._fields])
+
+
+def _times(weight: Tensor | None, factor: Tensor) -> Tensor:
+    return factor if weight is None else weight * factor
+
+
+def _gradients(values: Values, table: Tensor, wanted: Sequence[str]) -> dict[str, Tensor]:
+    """By the variables and their ranges."""
+    found = {}
+    for name, range_name in VARIABLES:
+        if name in wanted or range_name in wanted:
+            own, own_table = (values, table) if name == "x" else (values.swapped(), table.mT)
+            found[name] = pull_on_x(in_float32(own) if range_name in wanted else own, own_table)
+            if range_name in wanted:
+                found[range_name] = pull_on_ends(own, found[name])
+    return {name: each for name, each in found.items() if name in wanted}
+
+
+def _moving(values: Values, tangents: Mapping[str, Tensor]) -> Iterator[tuple[Values, bool]]:
+    """Each variable that moves, as x and weighted by its moves, and whether it was y."""
+    for name, range_name in VARIABLES:
+        if name in tangents or range_name in tangents:
+            own = values if name == "x" else values.swapped()
+            move = relative_move(own, tangents.get(name), tangents.get(range_name))
+            assert move is not None
+            yield own._replace(weight=_times(own.weight, move.to(own.x.dtype))), name == "y"
+
+
+def _counts_output(
+    x: Tensor,
+    weight: Tensor | None,
+    bins: int,
+    low: float,
+    high: float,
+    wide: bool,
+    y_bins: int,
+    *others: Any,
+) -> Tensor:
     dtype = widest_float(x.device) if wide else at_least_float32(x.dtype)
-    return x.new_empty(*x.shape[:-1], bins, dtype=dtype)
+    shape = (bins,) if Values(x, low, high, weight, *others).y is None else (bins, y_bins)
+    return x.new_empty(*x.shape[:-1], *shape, dtype=dtype)
 
 
-def _derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    if saved.weight is None:
-        return {"x": interpolate(saved.x, grad, saved.low, saved.high, True)}
-    x, found = saved.x.to(grad.dtype), {}
-    if "x" in saved.wanted:
-        found["x"] = interpolate(x, grad, saved.low, saved.high, True) * saved.weight
+def _counts_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    values = _values_of(saved)
+    found = _gradients(values, grad, saved.wanted)
     if "weight" in saved.wanted:
-        found["weight"] = interpolate(x, grad, saved.low, saved.high, False)
+        found["weight"] = read(in_float32(values)._replace(weight=None), grad)
     return found
 
 
-def _fitted_output(positive: Tensor, negative: Tensor, bins: int, low: float, high: float) -> Tensor:
-    return positive.new_empty(positive.shape[:-1], dtype=at_least_float32(positive.dtype))
+def _counts_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
+    values, bins, parts = in_float32(_values_of(saved)), (saved.bins, saved.y_bins), []
+    if "weight" in tangents:
+        parts.append(spread(values._replace(weight=tangents["weight"]), bins))
+    for own, is_y in _moving(values, tangents):
+        if own.order < DEGREES[own.window]:
+            moved = _per_unit(spread(own._replace(order=own.order + 1), bins[::-1] if is_y else bins), own)
+            parts.append(moved.mT if is_y else moved)
+    return sum(parts, saved.out.new_zeros(saved.out.shape))
 
 
-def _fit_output(positive: Tensor, negative: Tensor, bins: int, low: float, high: float) -> Tensor:
-    return positive.new_empty(*positive.shape[:-1], 4, dtype=widest_float(positive.device))
+def _interpolated_values(saved: Saved) -> Values:
+    return in_float32(_values_of(saved))._replace(order=saved.order + saved.slope)
 
 
-def _fitted_slopes_output(positive: Tensor, negative: Tensor, bins: int, low: float, high: float) -> Tensor:
-    return positive.new_empty(*positive.shape[:-1], 2, bins - 1, dtype=widest_float(positive.device))
+def _interpolated_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
+    values = _interpolated_values(saved)
+    weighted = values._replace(weight=_times(values.weight, grad.to(values.x.dtype)))
+    found = _gradients(weighted, saved.table, saved.wanted)
+    if "table" in saved.wanted:
+        found["table"] = spread(weighted, values.table_shape(saved.table))
+    if "weight" in saved.wanted:
+        found["weight"] = read(values._replace(weight=grad), saved.table)
+    return found
 
 
-def _like_both(positive: Tensor, negative: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    return like_first(positive), like_first(negative)
+def _interpolated_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
+    values, table = _interpolated_values(saved), saved.table
+    parts = [pull_on_x(own, table.mT if is_y else table) for own, is_y in _moving(values, tangents)]
+    if "table" in tangents:
+        parts.append(read(values, tangents["table"]))
+    if "weight" in tangents:
+        parts.append(read(values._replace(weight=tangents["weight"]), table))
+    return sum(parts[1:], parts[0]).contiguous()
 
 
-def _fitted_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    by_positive, by_negative = fitted_gradient(
-        saved.positive, saved.negative, saved.low, saved.high, saved.fit.detach(), saved.slopes.detach(), grad
-    )
-    return {"positive": by_positive, "negative": by_negative}
+def _check_counted(
+    x: Tensor,
+    weight: Tensor | None,
+    bins: int,
+    low: float,
+    high: float,
+    wide: bool,
+    y_bins: int,
+    *others: Any,
+) -> None:
+    values = Values(x, low, high, weight, *others)
+    refuse_invalid(values.ends, values.y_ends)
 
 
-def _loss_output(x: Tensor, labels: Tensor, bins: int) -> Tensor:
-    return x.new_empty(x.shape[:-2], dtype=at_least_float32(x.dtype))
-
-
-def _slopes_output(x: Tensor, labels: Tensor, bins: int) -> Tensor:
-    return x.new_empty(*x.shape[:-2], 2, bins - 1, dtype=at_least_float32(x.dtype))
-
-
-def _loss_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
-    return {"x": pair_gradient(saved.x, saved.labels, saved.slopes.detach(), grad)}
-
-
-def _onnx(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool) -> Tensor:
+def _onnx(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, *others: Any) -> Tensor:
     # Not 0-d, since the exporter drops the subtraction of a scalar that is nearly 0.
     ends: list[Any] = [number_on(x.device, end).expand(1) for end in (low, high)]
-    return reference.histogram(x, weight, bins, ends[0], ends[1], wide)
+    return reference.histogram(x, weight, bins, ends[0], ends[1], *others)
 
 
 histogram = primitive(
-    reference.histogram, output=_output, derivative=_derivative, saves=lambda call: {"out": False}, onnx=_onnx
-)
-
-interpolate = primitive(reference.interpolate, output=like_first)
-
-fitted_loss = primitive(
-    reference.fitted_loss,
-    output=_fitted_output,
-    by_products={"fit": _fit_output, "slopes": _fitted_slopes_output},
-    derivative=_fitted_derivative,
+    reference.histogram,
+    output=_counts_output,
+    derivative=_counts_derivative,
     saves=lambda call: {"out": False},
+    tangent=_counts_tangent,
+    check_values=_check_counted,
+    onnx=_onnx,
 )
 
-fitted_gradient = primitive(reference.fitted_gradient, output=_like_both)
-
-pair_loss = primitive(
-    reference.pair_loss,
-    output=_loss_output,
-    by_products={"slopes": _slopes_output},
-    derivative=_loss_derivative,
+interpolate = primitive(
+    reference.interpolate,
+    output=like_first,
+    derivative=_interpolated_derivative,
     saves=lambda call: {"out": False},
+    tangent=_interpolated_tangent,
 )
-
-pair_gradient = primitive(reference.pair_gradient, output=like_first)

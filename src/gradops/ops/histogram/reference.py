@@ -1,112 +1,98 @@
-"""The soft histograms and their adjoints in plain PyTorch."""
+"""The soft histogram and its adjoint in plain PyTorch. `Values` describes the arguments."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, widest_float
-from gradops.ops.histogram.fit import finite_extremes, fit_range, on_moving_ends, rescaled
-from gradops.ops.histogram.overlap import loss_and_slopes
-from gradops.ops.histogram.spacing import NUDGE, ROUNDING, nodes_a_unit
-from gradops.ops.sphere import directions, gradient_through_directions
+from gradops.ops.histogram.nodes import LEAST_WIDTH, NUDGE, ROUNDING, nodes_a_unit, pieces_of
+from gradops.ops.histogram.values import NO_RANGE, Values
 
-# About how many similarities are held at once.
-PAIRS_AT_ONCE = 1 << 22
+Terms = list[tuple[Tensor, Tensor]]
+"""For each cell that a value reaches: its number, and the value's share in it."""
 
 
-def histogram(x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool) -> Tensor:
-    """Along the last dimension. With `wide`, the result has the device's widest type."""
-    node, fraction, _ = place(x, bins, low, high)
-    mass = torch.ones_like(fraction) if weight is None else weight.to(fraction.dtype)
-    counts = fraction.new_zeros(*x.shape[:-1], bins)
-    counts = counts.scatter_add(-1, node, mass * (1 - fraction)).scatter_add(-1, node + 1, mass * fraction)
-    spoiled = (x.isnan() | ~mass.isfinite()).sum(-1, keepdim=True) > 0  # in ONNX, `any` of nothing is true
+def histogram(
+    x: Tensor,
+    weight: Tensor | None,
+    bins: int,
+    low: float,
+    high: float,
+    wide: bool,
+    y_bins: int = 1,
+    mask: Tensor | None = None,
+    window: str = "linear",
+    ends: Tensor | None = None,
+    order: int = 0,
+    y: Tensor | None = None,
+    y_ends: Tensor | None = None,
+    y_order: int = 0,
+) -> Tensor:
+    """The weighted sum of the shares in each cell. With `wide`, the result has the device's widest type."""
+    values = Values(x, low, high, weight, mask, window, ends, order, y, y_ends, y_order)
+    terms, mass, _, is_nan = _spread(values, [bins] if y is None else [bins, y_bins])
+    counts = mass.new_zeros(*x.shape[:-1], bins * y_bins)
+    for cell, share in terms:
+        counts = counts.scatter_add(-1, cell, mass * share)
+    spoiled = (is_nan | ~mass.isfinite()).sum(-1, keepdim=True) > 0  # in ONNX, `any` of nothing is true
     counts = torch.where(spoiled, math.nan, counts)
+    counts = counts if y is None else counts.unflatten(-1, (bins, y_bins))
     return counts if wide else counts.to(at_least_float32(x.dtype))
 
 
-def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool) -> Tensor:
-    """The piecewise linear function with `table` at the nodes, or its slope, at each x."""
-    bins = table.shape[-1]
-    node, fraction, inside = place(x, bins, low, high)
-    left, right = (table.to(fraction.dtype).gather(-1, each) for each in (node, node + 1))
-    if slope:
-        result = torch.where(inside, (right - left) * nodes_a_unit(bins, low, high), 0)
-    else:
-        result = left + fraction * (right - left)
-    return torch.where(x.isnan(), math.nan, result).to(x.dtype)
+def interpolate(
+    x: Tensor,
+    table: Tensor,
+    low: float,
+    high: float,
+    slope: bool,
+    weight: Tensor | None = None,
+    mask: Tensor | None = None,
+    window: str = "linear",
+    ends: Tensor | None = None,
+    order: int = 0,
+    y: Tensor | None = None,
+    y_ends: Tensor | None = None,
+    y_order: int = 0,
+) -> Tensor:
+    """For each value, its weight times the sum of its shares of the table. `slope` adds 1 to the order."""
+    values = Values(x, low, high, weight, mask, window, ends, order + slope, y, y_ends, y_order)
+    terms, mass, takes_part, is_nan = _spread(values, values.table_shape(table))
+    entries = table.flatten(x.ndim - 1).to(mass.dtype)
+    result = mass * sum(entries.gather(-1, cell) * share for cell, share in terms)
+    return torch.where(is_nan, math.nan, torch.where(takes_part, result, 0)).to(x.dtype)
 
 
-def fitted_loss(
-    positive: Tensor, negative: Tensor, bins: int, low: float, high: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The loss of two rows, neither empty; their fitted range; and the slopes, with that as -1 to 1."""
-    fit = fit_range(*finite_extremes(torch.cat([positive, negative], -1)), low, high)
-    counts = [histogram(rescaled(side, fit), None, bins, 0.0, 1.0, True) for side in (positive, negative)]
-    loss, slopes = loss_and_slopes(torch.stack(counts, -2))
-    return loss.to(at_least_float32(positive.dtype)), fit, slopes
+def _spread(values: Values, bins: Sequence[int]) -> tuple[Terms, Tensor, Tensor, Tensor]:
+    """The terms, the weights of the values that take part, which those are, and which kept ones are NaN."""
+    terms, takes_part, is_nan = _along_x(values, bins[0])
+    if values.y is not None:
+        y_terms, y_takes_part, y_is_nan = _along_x(values.swapped(), bins[1])
+        terms = [(row * bins[1] + column, share * part) for row, share in terms for column, part in y_terms]
+        takes_part, is_nan = takes_part & y_takes_part, is_nan | y_is_nan
+    if values.mask is not None:
+        takes_part, is_nan = takes_part & values.mask, is_nan & values.mask
+    if values.order or values.y_order:
+        terms = [(cell, share * values.steepness(bins)) for cell, share in terms]
+    mass = takes_part if values.weight is None else torch.where(takes_part, values.weight, 0)
+    return terms, mass.to(widest_float(values.x.device)), takes_part, is_nan
 
 
-def fitted_gradient(
-    positive: Tensor, negative: Tensor, low: float, high: float, fit: Tensor, slopes: Tensor, grad: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The kernels reuse the fit and the slopes. As in `pair_gradient`, here they are found anew."""
-    bins, lengths = slopes.shape[-1] + 1, [positive.shape[-1], negative.shape[-1]]
-    _, fit, slopes = fitted_loss(positive, negative, bins, low, high)
-    values = torch.cat([positive, negative], -1)
-    x = rescaled(values, fit)
-    node, _, inside = place(x, bins, 0.0, 1.0)
-    is_negative = torch.arange(x.shape[-1], device=x.device) >= lengths[0]
-    slope = torch.where(inside, slopes.flatten(-2).gather(-1, node + is_negative * (bins - 1)), 0)
-    on_ends = on_moving_ends(values, fit)
-    pulls = -(slope[..., None, :] * torch.stack([1 - x, x], -2)).sum(-1, keepdim=True)
-    slope = slope + torch.where(on_ends, pulls / on_ends.sum(-1, keepdim=True).clamp(min=1), 0).sum(-2)
-    found = torch.where(x.isnan(), math.nan, slope * (grad / (fit[..., 1] - fit[..., 0]))[..., None])
-    by_positive, by_negative = found.to(values.dtype).split(lengths, -1)
-    return by_positive, by_negative
-
-
-def pair_loss(x: Tensor, labels: Tensor, bins: int) -> tuple[Tensor, Tensor]:
-    """The histogram loss of (..., B, d) vectors, and its slopes in a positive and in a negative cosine."""
-    loss, slopes = loss_and_slopes(_pair_counts(directions(x)[0], labels, bins))
-    return loss.to(at_least_float32(x.dtype)), slopes.to(at_least_float32(x.dtype))
-
-
-def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor) -> Tensor:
-    """The kernels reuse the slopes. Here they are found anew, for second derivatives to see them change."""
-    unit, inverse_length = directions(x)
-    intervals, pulls = slopes.shape[-1], [unit[..., :0, :]]
-    _, slopes = loss_and_slopes(_pair_counts(unit, labels, intervals + 1))
-    for cosines, same, distance in _rows_of_pairs(unit, labels, intervals):
-        node, _, _ = place(cosines, intervals + 1, -1.0, 1.0)
-        slope = slopes.flatten(-2).gather(-1, (node + ~same * intervals).flatten(-2)).view_as(node)
-        pulls.append(torch.where(distance != 0, slope, 0) @ unit)
-    by_unit = torch.cat(pulls, -2) * grad[..., None, None]
-    return gradient_through_directions(by_unit, unit, inverse_length).to(x.dtype)
-
-
-def _pair_counts(unit: Tensor, labels: Tensor, bins: int) -> Tensor:
-    counts = unit.new_zeros(*unit.shape[:-2], 2, bins)
-    for cosines, same, distance in _rows_of_pairs(unit, labels, bins):
-        kept = torch.stack([same, ~same], -2) & (distance > 0).unsqueeze(-2)
-        values = torch.where(kept, cosines.unsqueeze(-2), 0)
-        counts = counts + histogram(values, kept, bins, -1.0, 1.0, True).sum(-3)
-    return counts
-
-
-def _rows_of_pairs(unit: Tensor, labels: Tensor, bins: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """For a few i at a time and every j: the cosine, whether the labels are equal, and j - i."""
-    count = unit.shape[-2]
-    number, step = torch.arange(count, device=unit.device), max(PAIRS_AT_ONCE // max(count, bins), 1)
-    for start in range(0, count, step):
-        rows = slice(start, start + step)
-        yield (
-            unit[..., rows, :] @ unit.mT,
-            labels[..., rows, None] == labels[..., None, :],
-            number - number[rows, None],
-        )
+def _along_x(values: Values, bins: int) -> tuple[Terms, Tensor, Tensor]:
+    """x's own terms, which values have any (a clamped one has no slope), and which are NaN."""
+    x = values.x if values.ends is None else rescaled(values.x, values.ends)
+    node, fraction, inside = place(x, bins, values.low, values.high)
+    pieces, divisor = pieces_of(values.window, values.order)
+    reach, terms = len(pieces) // 2, []
+    for step, piece in enumerate(pieces, 1 - reach):
+        nearness = fraction if step > 0 else 1 - fraction
+        share = nearness * piece[0] + piece[1]
+        for coefficient in piece[2:]:
+            share = share * nearness + coefficient
+        terms.append(((node + step).clamp(0, bins - 1), share / divisor))
+    return terms, inside if values.order else torch.ones_like(inside), x.isnan()
 
 
 def place(x: Tensor, bins: int, low: float, high: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -119,3 +105,28 @@ def place(x: Tensor, bins: int, low: float, high: float) -> tuple[Tensor, Tensor
     error = (fraction - fraction.round()).detach()
     is_on_node = (error.abs() < position.detach() * ROUNDING) | (fraction < 0)
     return node, fraction - torch.where(is_on_node, error, 0), inside
+
+
+def rescaled(x: Tensor, ends: Tensor) -> Tensor:
+    """The values, with the range as 0 to 1. Those outside it become -1 or 2, and in an invalid one NaN."""
+    half, first, last = x.to(ends.dtype) / 2, ends[..., :1], ends[..., 1:2]
+    inside = (half >= first) & (half <= last)
+    # An infinity or a NaN that got as far as the division would give the ends a gradient of NaN.
+    along = torch.where(inside, half - first, 0) / torch.where(inside, last - first, 1)
+    along = torch.where(inside, along, torch.where((half > last) & (first < last), 2, -1))
+    return torch.where(x.isnan() | is_invalid(ends)[..., None], math.nan, along)
+
+
+def is_invalid(ends: Tensor) -> Tensor:
+    first, last = ends[..., 0], ends[..., 1]
+    is_range = (last - first > LEAST_WIDTH / 2) & (last - first < math.inf)
+    return ~(is_range | (first == NO_RANGE[0]) & (last == NO_RANGE[1]))
+
+
+def finite_extremes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Along the last dimension, in the widest type. With no finite value they are inf and -inf."""
+    if x.shape[-1] == 0:
+        x = x.new_full((*x.shape[:-1], 1), math.nan)
+    least = x.nan_to_num(math.inf, math.inf, math.inf).amin(-1)
+    most = x.nan_to_num(-math.inf, -math.inf, -math.inf).amax(-1)
+    return least.to(widest_float(x.device)), most.to(widest_float(x.device))

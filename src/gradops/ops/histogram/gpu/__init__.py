@@ -1,29 +1,44 @@
 """The soft histograms in Triton, with no float atomics, so that the bits never vary."""
 
-import torch
+from collections.abc import Callable
+from typing import Any
+
 from torch import Tensor
 
-from gradops.ops.histogram.gpu import counters, registers, values, weights
-from gradops.ops.histogram.gpu.fitted import fitted_gradient, fitted_loss
-from gradops.ops.histogram.gpu.pairs import pair_gradient, pair_loss
-from gradops.ops.histogram.gpu.values import interpolate
-from gradops.ops.histogram.spacing import nodes_a_unit
-
-__all__ = ["fitted_gradient", "fitted_loss", "histogram", "interpolate", "pair_gradient", "pair_loss"]
-
-# Up to this many values times bins, visiting every bin is cheaper than the counters' extra launches.
-DENSE_WORK = 1 << 24
+from gradops._core.layout import plan
+from gradops.ops.histogram.gpu import floats, tables, unweighted, weights
+from gradops.ops.histogram.gpu.source import Problem, operands_of, problem_of
+from gradops.ops.histogram.values import Values
 
 
 def histogram(
-    x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool, out: Tensor
+    x: Tensor,
+    weight: Tensor | None,
+    bins: int,
+    low: float,
+    high: float,
+    wide: bool,
+    y_bins: int,
+    *others: Any,
 ) -> None:
-    precise = weight is not None or x.dtype == torch.float64
-    counting_is_cheap = not precise and bins < counters.SHARED_WORDS
-    scale = nodes_a_unit(bins, low, high)
-    if not counting_is_cheap and (bins <= registers.GROUP or x.numel() * bins <= DENSE_WORK):
-        registers.histogram(x, weight, bins, low, scale, out)
-    elif weight is None:
-        values.count(x, bins, low, scale, out)
-    else:
-        weights.count(x, weight, bins, low, scale, out)
+    *options, out = others
+    count(Values(x, low, high, weight, *options), (bins, y_bins), out)
+
+
+def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, *others: Any) -> None:
+    *options, out = others
+    values = Values(x, low, high, *options)
+    tables.look_up(values._replace(order=values.order + 1) if slope else values, table, out)
+
+
+def count(values: Values, bins: tuple[int, int], out: Tensor) -> None:
+    _plan(problem_of(values, bins))(out if values.y is None else out.flatten(-2), *operands_of(values))
+    if values.order or values.y_order:
+        out *= values.steepness(bins)
+
+
+@plan
+def _plan(problem: Problem) -> Callable[..., None]:
+    if problem.is_precise and floats.fit(problem):
+        return floats.plan_sums(problem)
+    return weights.plan_count(problem) if problem.is_weighted else unweighted.plan_count(problem)

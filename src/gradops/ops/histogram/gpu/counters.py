@@ -5,7 +5,7 @@ lanes keep to different banks. It drains them into floats before they can overfl
 words in global memory. Either way the result comes in planes, one or more programs to each, which are summed.
 
 A counter's first limb is in units of 2^-BITS, and each further limb holds what the one before it rounded off.
-The counter past the last bin takes the NaNs.
+Counters of one limb take no negative shares. One more counter for each histogram takes the NaNs.
 """
 
 import dataclasses
@@ -23,13 +23,14 @@ from gradops._core.layout import cdiv, next_power_of_two
 from gradops._core.private.triton import CAN_LIFT_SHARED_LIMIT
 from gradops._core.variants import unhinted
 from gradops.ops.histogram.gpu import shared_memory
-from gradops.ops.histogram.gpu.nodes import position_of, shares_of
+from gradops.ops.histogram.gpu.nodes import position_of
 
 SHARED_WORDS = 8192 if gpu.CAN_RUN_PTX and CAN_LIFT_SHARED_LIMIT else 0
 SHARED_BITS, GLOBAL_BITS = 21, 31
-# A share is at most 1, so this many fit a signed word.
+# How many bits of a share are kept, at the least.
+ROUGH, FINE, PRECISE = SHARED_BITS, 2 * SHARED_BITS, 62
+# A share is at most 1, so this many fit a signed word, and twice as many an unsigned one.
 SHARES_A_WORD = 2 ** (30 - SHARED_BITS)
-PRECISE_BITS = 62
 # Planes of global counters keep atomics apart; together they stay in the L2 cache.
 GLOBAL_WORDS = 1 << 20
 
@@ -43,39 +44,45 @@ class Counters:
     LIMBS: int
     GROUPS: int
     """How many histograms a program fills."""
-    NODES: int = 1
+    CELLS: int = 1
     """The counters in a histogram, rounded up to a power of two."""
     COPIES: int = 1
     CAPACITY: int = 2**30
     """How many values a histogram takes between drains."""
+    PACKED: bool = False
+    """Whether a word is an interval's: its number of values, and below that the sum of their fractions."""
 
 
-def shared_words(bins: int, precise: bool) -> int:
+def packed(groups: int) -> Counters:
+    """Global counters that take one atomic a value, and not two."""
+    return Counters(False, SHARED_BITS, 1, groups, CAPACITY=2**SHARED_BITS, PACKED=True)
+
+
+def shared_words(cells: int, bits: int) -> int:
     """What one copy of one histogram takes."""
-    return _limbs(SHARED_BITS, precise) * next_power_of_two(bins + 1)
+    return cdiv(bits, SHARED_BITS) * next_power_of_two(cells)
 
 
-def choose(bins: int, precise: bool, groups: int, tile: int, values: int) -> Counters:
+def shares_a_copy(bits: int) -> int:
+    return SHARES_A_WORD * (2 if bits <= SHARED_BITS else 1)
+
+
+def choose(cells: int, bits: int, groups: int, tile: int, values: int) -> Counters:
     """For a program that gives each histogram `tile` values at a step, and about `values` in all."""
-    room, needed = SHARED_WORDS // (groups * shared_words(bins, precise)), cdiv(tile, SHARES_A_WORD)
-    if room < needed:
-        return Counters(False, GLOBAL_BITS, _limbs(GLOBAL_BITS, precise), groups)
-    nodes = next_power_of_two(bins + 1)
+    room, needed = SHARED_WORDS // (groups * shared_words(cells, bits)), cdiv(tile, shares_a_copy(bits))
+    if room < needed or needed > 32:
+        return Counters(False, GLOBAL_BITS, cdiv(bits, GLOBAL_BITS), groups)
+    cells = next_power_of_two(cells)
     # Each copy has to be cleared and read, which few values would not repay.
-    copies = max(min(32, next_power_of_two(room + 1) // 2, next_power_of_two(values) // (2 * nodes)), needed)
-    return Counters(
-        True, SHARED_BITS, _limbs(SHARED_BITS, precise), groups, nodes, copies, copies * SHARES_A_WORD
-    )
-
-
-def _limbs(bits: int, precise: bool) -> int:
-    return cdiv(PRECISE_BITS, bits) if precise else 1
+    copies = max(min(32, next_power_of_two(room + 1) // 2, next_power_of_two(values) // (2 * cells)), needed)
+    limbs, capacity = cdiv(bits, SHARED_BITS), copies * shares_a_copy(bits)
+    return Counters(True, SHARED_BITS, limbs, groups, cells, copies, capacity)
 
 
 class Counting:
     """The launch of a kernel whose first argument is `planes_ptr`, and the sum of its planes.
 
-    `parts` programs add `values` values between them to each of `histograms` histograms.
+    Each of `parts` programs adds up to `span` values to each of `histograms` histograms.
     """
 
     def __init__(
@@ -86,34 +93,49 @@ class Counting:
         *,
         histograms: int,
         parts: int,
-        values: int,
-        bins: int,
+        values_a_part: int,
+        cells: int,
         **fixed: Any,
     ) -> None:
         self.counters, self.planes = counters, parts
         if not counters.SHARED:
-            self.planes = min(
-                parts, max(GLOBAL_WORDS // (histograms * bins), cdiv(values, counters.CAPACITY), 1)
-            )
+            needed = cdiv(parts, max(counters.CAPACITY // values_a_part, 1))
+            self.planes = min(parts, max(GLOBAL_WORDS // (histograms * cells), needed))
         self.launch = (shared_memory.SharedLaunch if counters.SHARED else Launch)(
-            kernel, programs, sheet=(unhinted(self.planes), histograms, bins), COUNTERS=counters, **fixed
+            kernel, programs, sheet=(unhinted(self.planes), histograms, cells), COUNTERS=counters, **fixed
         )
 
     def __call__(self, out: Tensor, *operands: Any) -> None:
-        if not self.counters.SHARED:
-            shape = self.planes, *out.shape[:-1], self.counters.LIMBS, out.shape[-1] + 1
-            planes = out.new_zeros(shape, dtype=torch.int64)
-            self.launch(planes, *operands)
-            counts = planes.new_zeros((), dtype=torch.float64)
-            for limb in reversed(planes.sum(0, dtype=torch.float64).unbind(-2)):
-                counts = (counts + limb) / 2**self.counters.BITS
-            out.copy_(counts[..., :-1].masked_fill(counts[..., -1:] != 0, math.nan))
-        elif self.planes == 1:
-            self.launch(out, *operands)
-        else:
-            planes = out.new_empty((self.planes, *out.shape))
-            self.launch(planes, *operands)
-            torch.sum(planes, 0, out=out)
+        if self.counters.SHARED:
+            launch_in_planes(self.launch, self.planes, out, *operands)
+            return
+        shape = self.planes, *out.shape[:-1], self.counters.LIMBS, out.shape[-1] + 1
+        planes = out.new_zeros(shape, dtype=torch.int64)
+        self.launch(planes, *operands)
+        counts = self._unpacked(planes[..., 0, :]) if self.counters.PACKED else self._joined(planes)
+        out.copy_(counts[..., :-1].masked_fill(counts[..., -1:] != 0, math.nan))
+
+    def _joined(self, planes: Tensor) -> Tensor:
+        counts = planes.new_zeros((), dtype=torch.float64)
+        for limb in reversed(planes.sum(0, dtype=torch.float64).unbind(-2)):
+            counts = (counts + limb) / 2**self.counters.BITS
+        return counts
+
+    def _unpacked(self, planes: Tensor) -> Tensor:
+        bits = self.counters.BITS
+        fractions = (planes & (1 << 2 * bits) - 1).sum(0).double() / 2**bits
+        numbers = (planes >> 2 * bits).abs_().sum(0)  # a full word has only its sign bit set there
+        return numbers - fractions + fractions.roll(1, -1)
+
+
+def launch_in_planes(launch: Launch, count: int, out: Tensor, *operands: Any) -> None:
+    """For a kernel that fills so many planes of floats, whose sum is the result."""
+    if count == 1:
+        launch(out, *operands)
+        return
+    planes = out.new_empty((count, *out.shape))
+    launch(planes, *operands)
+    torch.sum(planes, 0, out=out)
 
 
 @triton.jit
@@ -121,118 +143,137 @@ def open_counters(
     planes_ptr: tl.tensor, sheet: tl.tuple, part: tl.tensor, first: tl.tensor, COUNTERS: tl.constexpr
 ) -> tl.tuple:
     """Counters and totals for the histograms from `first` on. `sheet` is the planes' shape."""
-    planes, histograms, bins = sheet
+    planes, histograms, cells = sheet
     if COUNTERS.SHARED:
-        counters = shared_memory.allocate(COUNTERS.LIMBS * COUNTERS.GROUPS * COUNTERS.NODES * COUNTERS.COPIES)
+        WORDS: tl.constexpr = COUNTERS.LIMBS * COUNTERS.GROUPS * COUNTERS.CELLS * COUNTERS.COPIES
+        # The NaNs' counters. They also take the zero that a value on the last node adds past it.
+        SPARE: tl.constexpr = max(COUNTERS.GROUPS, 32)
+        words = shared_memory.allocate(WORDS + SPARE)
+        shared_memory.clear(words + 4 * WORDS, SPARE)
+        tl.debug_barrier()
     else:
-        counters = planes_ptr + ((part % planes).to(tl.int64) * histograms + first) * COUNTERS.LIMBS * (
-            bins + 1
+        words = planes_ptr + ((part % planes).to(tl.int64) * histograms + first) * COUNTERS.LIMBS * (
+            cells + 1
         )
-    return counters, tl.full((COUNTERS.GROUPS, COUNTERS.NODES), 0, tl.float64)
+    return (words, cells), tl.full((COUNTERS.GROUPS, COUNTERS.CELLS), 0, tl.float64)
 
 
 @triton.jit
-def clear(counters: tl.tensor, COUNTERS: tl.constexpr) -> None:
+def clear(counters: tl.tuple, COUNTERS: tl.constexpr) -> None:
     if COUNTERS.SHARED:
-        WORDS: tl.constexpr = COUNTERS.GROUPS * COUNTERS.NODES * COUNTERS.COPIES
+        WORDS: tl.constexpr = COUNTERS.GROUPS * COUNTERS.CELLS * COUNTERS.COPIES
         tl.debug_barrier()
         for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS)):
-            shared_memory.clear(counters + 4 * limb * WORDS, WORDS)
+            shared_memory.clear(counters[0] + 4 * limb * WORDS, max(WORDS, 4))
         tl.debug_barrier()
+
+
+@triton.jit
+def spoil(counters: tl.tuple, group: tl.tensor, wanted: tl.tensor, COUNTERS: tl.constexpr) -> None:
+    """Makes those histograms NaN."""
+    words, cells = counters
+    group, wanted = tl.broadcast(group, wanted)
+    if COUNTERS.SHARED:
+        shared_memory.add(
+            words, _word(COUNTERS.GROUPS, 0, 0, 0, COUNTERS) + group, tl.full((), 1, tl.int32), wanted
+        )
+    else:
+        tl.store(
+            words + group * COUNTERS.LIMBS * (cells + 1) + cells,
+            1 << 2 * COUNTERS.BITS * COUNTERS.PACKED,
+            wanted,
+        )
 
 
 @triton.jit
 def add_values(
-    counters: tl.tensor,
-    group: tl.tensor,
-    lane: tl.tensor,
-    x: tl.tensor,
-    kept: tl.tensor,
-    nodes: tl.tuple,
-    COUNTERS: tl.constexpr,
+    counters: tl.tuple, owners: tl.tuple, x: tl.tensor, axis: tl.tuple, COUNTERS: tl.constexpr
 ) -> None:
-    """Splits a 1 for each kept value between two nodes.
-
-    `nodes` is (bins, low, scale). `lane` picks the copy, and must take each value from 0 to 31 equally often.
-    """
+    """Splits a 1 between two nodes for each value, in integers. The counters must have one limb."""
     UNIT: tl.constexpr = 2**COUNTERS.BITS
-    bins = nodes[0]
-    if COUNTERS.LIMBS == 1:
-        position = tl.where(x == x, position_of(x, *nodes), tl.cast(bins, tl.float64) - 0.5)
-        fixed = (position * UNIT + 0.5).to(tl.int64)
-        node, right = (fixed >> COUNTERS.BITS).to(tl.int32), fixed & (UNIT - 1)
-        _add(counters, group, 0, node, lane, UNIT - right, kept, bins, COUNTERS)
-        _add(counters, group, 0, node + 1, lane, right, kept, bins, COUNTERS)
+    fixed = (position_of(x, axis) * UNIT + 0.5).to(tl.int64)
+    node, right = (fixed >> COUNTERS.BITS).to(tl.int32), fixed & (UNIT - 1)
+    if COUNTERS.PACKED:
+        _add(counters, owners, 0, node, right + UNIT * UNIT, COUNTERS)
     else:
-        node, shares = shares_of(x, 1, nodes)
-        add_shares(counters, group, lane, node, shares, kept, bins, COUNTERS)
+        _add(counters, owners, 0, node, UNIT - right, COUNTERS)
+        _add(counters, owners, 0, node + 1, right, COUNTERS)
 
 
 @triton.jit
-def add_shares(
-    counters: tl.tensor,
-    group: tl.tensor,
-    lane: tl.tensor,
-    node: tl.tensor,
-    shares: tl.tuple,
-    kept: tl.tensor,
-    bins: tl.int32,
-    COUNTERS: tl.constexpr,
-) -> None:
-    """Adds two shares, each at most 1 in size, to a node and the next."""
-    for side in tl.static_range(2):
-        share = shares[side]
+def as_share(mass: tl.tensor, COUNTERS: tl.constexpr) -> tl.tensor:
+    """In the narrowest type that these counters can be filled from."""
+    return mass.to(tl.float32 if COUNTERS.SHARED and COUNTERS.LIMBS < 3 else tl.float64)
+
+
+@triton.jit
+def add_terms(counters: tl.tuple, owners: tl.tuple, terms: tl.tuple, COUNTERS: tl.constexpr) -> None:
+    """Adds shares, each at most 1 in size, to their cells.
+
+    `owners` is each value's histogram, its lane, and whether it is kept. The lane picks the copy, and must
+    take each value from 0 to 31 equally often.
+    """
+    for term in tl.static_range(len(terms)):
+        cell, share = terms[term]
+        WHOLE: tl.constexpr = tl.int64 if share.dtype == tl.float64 else tl.int32
         for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS)):
             # Adding this rounds to the limb's unit, in the sum's low bits. Conversions are slower.
-            carrier = tl.full((), 1.5 * 2.0 ** (52 - (limb + 1) * COUNTERS.BITS), tl.float64)
+            carrier = tl.full(
+                (), 1.5 * 2.0 ** (share.dtype.fp_mantissa_width - (limb + 1) * COUNTERS.BITS), share.dtype
+            )
             rounded = share + carrier
-            whole = rounded.to(tl.int64, bitcast=True) - carrier.to(tl.int64, bitcast=True)
-            _add(counters, group, limb, node + side, lane, whole, kept, bins, COUNTERS)
+            whole = rounded.to(WHOLE, bitcast=True) - carrier.to(WHOLE, bitcast=True)
+            _add(counters, owners, limb, cell, whole, COUNTERS)
             share -= rounded - carrier
 
 
 @triton.jit
 def _add(
-    counters: tl.tensor,
-    group: tl.tensor,
+    counters: tl.tuple,
+    owners: tl.tuple,
     limb: tl.constexpr,
-    node: tl.tensor,
-    lane: tl.tensor,
+    cell: tl.tensor,
     amount: tl.tensor,
-    kept: tl.tensor,
-    bins: tl.int32,
     COUNTERS: tl.constexpr,
 ) -> None:
+    words, cells = counters
+    group, lane, kept = owners
     if COUNTERS.SHARED:
-        shared_memory.add(
-            counters, _word(group, limb, node, lane, COUNTERS), tl.where(kept, amount.to(tl.int32), 0)
-        )
+        shared_memory.add(words, _word(group, limb, cell, lane, COUNTERS), amount.to(tl.int32), kept)
     else:
-        offsets = (group * COUNTERS.LIMBS + limb) * (bins + 1) + node
-        tl.atomic_add(counters + offsets, amount, kept & (amount != 0), sem="relaxed")
+        offsets, amount = (group * COUNTERS.LIMBS + limb) * (cells + 1) + cell, tl.where(kept, amount, 0)
+        # Atomics on one word queue up. Where values crowd, the first of a row is likely in the crowd.
+        is_first = (tl.arange(0, offsets.shape[1]) == 0)[None, :]
+        with_first = offsets == tl.sum(tl.where(is_first, offsets, 0), 1, keep_dims=True)
+        pooled = tl.sum(tl.where(with_first, amount, 0), 1, keep_dims=True)
+        amount = tl.where(is_first, pooled, tl.where(with_first, 0, amount))
+        tl.atomic_add(words + offsets, amount, amount != 0, sem="relaxed")
 
 
 @triton.jit
 def _word(
-    group: tl.tensor, limb: tl.constexpr, node: tl.tensor, lane: tl.tensor, COUNTERS: tl.constexpr
+    group: tl.tensor, limb: tl.constexpr, cell: tl.tensor, lane: tl.tensor, COUNTERS: tl.constexpr
 ) -> tl.tensor:
-    return ((group * COUNTERS.LIMBS + limb) * COUNTERS.NODES + node) * COUNTERS.COPIES + (
-        lane & COUNTERS.COPIES - 1
-    )
+    counter = (group * COUNTERS.LIMBS + limb) * COUNTERS.CELLS + cell
+    return counter * COUNTERS.COPIES + (lane & COUNTERS.COPIES - 1)
 
 
 @triton.jit
-def drain(counters: tl.tensor, totals: tl.tensor, COUNTERS: tl.constexpr) -> tl.tensor:
+def drain(counters: tl.tuple, totals: tl.tensor, COUNTERS: tl.constexpr) -> tl.tensor:
     """The totals, with what was added since `clear`."""
     if COUNTERS.SHARED:
-        group, node = tl.arange(0, COUNTERS.GROUPS)[:, None], tl.arange(0, COUNTERS.NODES)[None, :]
+        WORD: tl.constexpr = tl.uint32 if COUNTERS.LIMBS == 1 else tl.int32
+        group, cell = tl.arange(0, COUNTERS.GROUPS)[:, None], tl.arange(0, COUNTERS.CELLS)[None, :]
         counts = tl.zeros_like(totals)
         tl.debug_barrier()
         for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS - 1), -1, -1):
             whole = tl.zeros_like(totals).to(tl.int64)
             for copy in tl.range(COUNTERS.COPIES, loop_unroll_factor=min(COUNTERS.COPIES, 4)):
-                # Each node starts at another copy, and so in another bank.
-                whole += shared_memory.read(counters, _word(group, limb, node, node + copy, COUNTERS))
+                # Cells that would meet in a bank start at different copies.
+                lane = copy + cell * COUNTERS.COPIES // 32
+                whole += shared_memory.read(counters[0], _word(group, limb, cell, lane, COUNTERS), WORD).to(
+                    tl.int64
+                )
             counts = (counts + whole) * 0.5**COUNTERS.BITS
         totals += counts
     return totals
@@ -244,14 +285,14 @@ def store_totals(
     sheet: tl.tuple,
     part: tl.tensor,
     first: tl.tensor,
+    counters: tl.tuple,
     totals: tl.tensor,
     COUNTERS: tl.constexpr,
 ) -> None:
     if COUNTERS.SHARED:
-        _, histograms, bins = sheet
-        row, node = first + tl.arange(0, COUNTERS.GROUPS)[:, None], tl.arange(0, COUNTERS.NODES)[None, :]
-        spoiled = tl.max(((node == bins) & (totals != 0)).to(tl.int32), 1, keep_dims=True) > 0
-        offsets = (part.to(tl.int64) * histograms + row) * bins + node
-        tl.store(
-            planes_ptr + offsets, tl.where(spoiled, math.nan, totals), (row < histograms) & (node < bins)
-        )
+        _, histograms, cells = sheet
+        group, cell = tl.arange(0, COUNTERS.GROUPS)[:, None], tl.arange(0, COUNTERS.CELLS)[None, :]
+        nans = shared_memory.read(counters[0], _word(COUNTERS.GROUPS, 0, 0, 0, COUNTERS) + group, tl.int32)
+        offsets = (part.to(tl.int64) * histograms + first + group) * cells + cell
+        inside = (first + group < histograms) & (cell < cells)
+        tl.store(planes_ptr + offsets, tl.where(nans != 0, math.nan, totals), inside)

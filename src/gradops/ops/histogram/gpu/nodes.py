@@ -1,50 +1,118 @@
-"""Where a value lies among the nodes."""
+"""Where a value lies among the nodes, and its shares there.
+
+An *axis* is half of each end, the nodes in a unit of those halves, and the number of nodes.
+"""
 
 import triton
 import triton.language as tl
 
-from gradops.ops.histogram import spacing
+from gradops.ops.histogram import nodes
 
-ROUNDING = tl.constexpr(spacing.ROUNDING)
-
-
-@triton.jit
-def position_of(x: tl.tensor, bins: tl.int32, low: tl.float64, scale: tl.float64) -> tl.tensor:
-    """Where x lies, counted in nodes and clamped, with NaN at 0. float32 would lose the fraction."""
-    position = (x.to(tl.float64) - low) * scale
-    last = tl.cast(bins - 1, tl.float64)
-    return tl.where(position > 0, tl.where(position < last, position, last), 0)
+ROUNDING = tl.constexpr(nodes.ROUNDING)
+# Adding this rounds a float64 to an integer, which then lies in the low bits. Conversions are slower.
+ROUNDER = tl.constexpr(1.5 * 2**52)
 
 
 @triton.jit
-def place(x: tl.tensor, bins: tl.int32, low: tl.float64, scale: tl.float64) -> tl.tuple:
-    """Each value's left node, and how far it lies towards the right one."""
-    position = position_of(x, bins, low, scale)
-    node = tl.minimum(position.to(tl.int32), bins - 2)
-    return node, position - node
-
-
-@triton.jit
-def shares_of(x: tl.tensor, mass: tl.tensor, nodes: tl.tuple) -> tl.tuple:
-    """Each value's left node, and the parts of its mass that go to that node and to the next.
-
-    `nodes` is (bins, low, scale). The next may be node `bins`, which gets nothing unless the value is NaN.
-    """
-    position = tl.where(x == x, position_of(x, *nodes), tl.cast(nodes[0], tl.float64) - 0.5)
-    node, mass, slack = position.to(tl.int32), tl.where(x == x, mass, 1), position * ROUNDING
-    right = position - node
-    left = 1 - right
-    return node, (tl.where(left < slack, 0, mass * left), tl.where(right < slack, 0, mass * right))
+def axis_between(first: tl.tensor, last: tl.tensor, bins: tl.tensor) -> tl.tuple:
+    return first, last, tl.cast(bins - 1, tl.float64) / (last - first), bins
 
 
 @triton.jit
 def halved(x: tl.tensor) -> tl.tensor:
-    """A fitted range holds half of each end, so it takes half of each value."""
     return x.to(tl.float64) * 0.5
 
 
 @triton.jit
-def fitted_nodes(fit_ptr: tl.tensor, bins: tl.int32) -> tl.tuple:
-    """(bins, low, scale), for halved values."""
-    first = tl.load(fit_ptr)
-    return bins, first, (bins - 1) / (tl.load(fit_ptr + 1) - first)
+def is_inside(x: tl.tensor, axis: tl.tuple) -> tl.tensor:
+    return (halved(x) >= axis[0]) & (halved(x) <= axis[1])
+
+
+@triton.jit
+def position_of(x: tl.tensor, axis: tl.tuple) -> tl.tensor:
+    """Where x lies, counted in nodes and clamped, with NaN at 0. float32 would lose the fraction."""
+    first, _, scale, bins = axis
+    position, last = (halved(x) - first) * scale, tl.cast(bins - 1, tl.float64)
+    return tl.where(position > 0, tl.where(position < last, position, last), 0)
+
+
+@triton.jit
+def place(x: tl.tensor, axis: tl.tuple, FLOAT: tl.constexpr) -> tl.tuple:
+    """Each value's left node, and how far it lies towards that one and towards the next.
+
+    Both follow from its distance to the nearer node, so a tiny share keeps its digits in float32.
+    """
+    position, rounder = position_of(x, axis), tl.full((), ROUNDER, tl.float64)
+    rounded = position + rounder
+    nearest, distance = rounded.to(tl.int64, bitcast=True).to(tl.int32), position - (rounded - rounder)
+    offset = tl.where(tl.abs(distance) < position * ROUNDING, 0, distance.to(FLOAT))
+    is_before = (offset < 0) | (nearest == axis[3] - 1)
+    return (
+        nearest - is_before.to(tl.int32),
+        tl.where(is_before, -offset, 1 - offset),
+        tl.where(is_before, 1 + offset, offset),
+    )
+
+
+@triton.jit
+def shares_of(
+    x: tl.tensor,
+    axis: tl.tuple,
+    turn: tl.tensor,
+    FLOAT: tl.constexpr,
+    CUBIC: tl.constexpr,
+    ORDER: tl.constexpr,
+) -> tl.tuple:
+    """The nodes that each value reaches, and a derivative of its shares there. `turn` shuffles them."""
+    node, left, right = place(x, axis, FLOAT)
+    SIGN: tl.constexpr = -1 if ORDER % 2 else 1
+    if CUBIC:
+        shares = (
+            SIGN * _outer_share(left, ORDER),
+            SIGN * _inner_share(left, ORDER),
+            _inner_share(right, ORDER),
+            _outer_share(right, ORDER),
+        )
+    elif ORDER == 0:
+        shares = left, right
+    else:
+        shares = tl.zeros_like(left) - 1, tl.zeros_like(left) + 1
+
+    COUNT: tl.constexpr = len(shares)
+    if turn is not None:
+        for bit in tl.static_range(1, COUNT // 2 + 1):
+            swapped: tl.tuple = ()
+            for step in tl.static_range(COUNT):
+                swapped += (tl.where(turn & bit != 0, shares[step ^ bit], shares[step]),)
+            shares = swapped
+    reached: tl.tuple = ()
+    for step in tl.static_range(COUNT):
+        own = node + (step if turn is None else step ^ turn & COUNT - 1)
+        reached += (tl.minimum(tl.maximum(own - 1, 0), axis[3] - 1) if CUBIC else own,)
+    return reached, shares
+
+
+@triton.jit
+def _outer_share(nearness: tl.tensor, ORDER: tl.constexpr) -> tl.tensor:
+    if ORDER == 0:
+        share = nearness * nearness * nearness * (1 / 6)
+    elif ORDER == 1:
+        share = nearness * nearness * 0.5
+    elif ORDER == 2:
+        share = nearness
+    else:
+        share = tl.zeros_like(nearness) + 1
+    return share
+
+
+@triton.jit
+def _inner_share(nearness: tl.tensor, ORDER: tl.constexpr) -> tl.tensor:
+    if ORDER == 0:
+        share = ((0.5 - 0.5 * nearness) * nearness + 0.5) * nearness + 1 / 6
+    elif ORDER == 1:
+        share = (1 - 1.5 * nearness) * nearness + 0.5
+    elif ORDER == 2:
+        share = 1 - 3 * nearness
+    else:
+        share = tl.zeros_like(nearness) - 3
+    return share

@@ -6,35 +6,34 @@ from torch import Tensor
 
 from gradops._core.gpu import Launch
 from gradops._core.layout import plan
+from gradops._core.variants import unhinted
 
 TILE = 512
 
 
-def loss_and_slopes(p: Tensor, q: Tensor | None, loss: Tensor, slopes: Tensor | None) -> None:
-    """With no q, p is (..., 2, bins) and holds both."""
-    _plan(loss.numel(), p.shape[-1])(p, q, loss, slopes)
+def loss_and_slopes(counts: Tensor, loss: Tensor, slopes: Tensor | None, *, sides_first: bool) -> None:
+    """The counts are (2, ..., bins) or (..., 2, bins)."""
+    _plan(loss.numel(), counts.shape[-1], sides_first)(counts, loss, slopes)
 
 
 @plan
-def _plan(batches: int, bins: int) -> Launch:
-    return Launch(_compare, batches, bins=bins, TILE=TILE)
+def _plan(batches: int, bins: int, sides_first: bool) -> Launch:
+    strides = (bins, batches * bins) if sides_first else (2 * bins, bins)
+    return Launch(_compare, batches, bins=bins, strides=unhinted(strides), TILE=TILE)
 
 
 @triton.jit
 def _compare(
-    p_ptr: tl.tensor,
-    q_ptr: tl.tensor,
+    counts_ptr: tl.tensor,
     loss_ptr: tl.tensor,
     slopes_ptr: tl.tensor,
     bins: tl.int32,
+    strides: tl.tuple,
     TILE: tl.constexpr,
 ) -> None:
     batch = tl.program_id(0).to(tl.int64)
-    if q_ptr is None:
-        p_ptr += batch * 2 * bins
-        q_ptr = p_ptr + bins
-    else:
-        p_ptr, q_ptr = p_ptr + batch * bins, q_ptr + batch * bins
+    p_ptr = counts_ptr + batch * strides[0]
+    q_ptr = p_ptr + strides[1]
     positives = tl.full((), 0, tl.float64)
     negatives, inversions = positives, positives
     for start in range(0, bins, TILE):

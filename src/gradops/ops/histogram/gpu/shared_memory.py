@@ -34,15 +34,38 @@ def clear(array: tl.tensor, WORDS: tl.constexpr) -> None:
 
 
 @triton.jit
-def read(array: tl.tensor, index: tl.tensor) -> tl.tensor:
-    return tl.inline_asm_elementwise(
-        "ld.shared.b32 $0, [$1];", "=r,r", [array + 4 * index], tl.int32, False, 1
+def read(array: tl.tensor, index: tl.tensor, TYPE: tl.constexpr) -> tl.tensor:
+    """The index counts in elements of that type."""
+    if TYPE.primitive_bitwidth == 64:
+        bits = tl.inline_asm_elementwise(
+            "ld.shared.b64 $0, [$1];", "=l,r", [array + 8 * index], tl.int64, False, 1
+        )
+    else:
+        bits = tl.inline_asm_elementwise(
+            "ld.shared.b32 $0, [$1];", "=r,r", [array + 4 * index], tl.int32, False, 1
+        )
+    return bits.to(TYPE, bitcast=True)
+
+
+@triton.jit
+def add(array: tl.tensor, index: tl.tensor, amount: tl.tensor, wanted: tl.tensor) -> None:
+    """Atomically. A tile with fewer cells than the program has threads would be added more than once."""
+    atomic: tl.constexpr = "{ .reg .pred p; setp.ne.s32 p, $3, 0; @p red.shared.add.s32 [$1], $2; }"
+    tl.inline_asm_elementwise(
+        atomic, "=r,r,r,r", [array + 4 * index, amount, wanted.to(tl.int32)], tl.int32, False, 1
     )
 
 
 @triton.jit
-def add(array: tl.tensor, index: tl.tensor, amount: tl.tensor) -> None:
-    """Atomically. A tile with fewer cells than the program has threads would be added more than once."""
-    tl.inline_asm_elementwise(
-        "red.shared.add.s32 [$1], $2;", "=r,r,r", [array + 4 * index, amount], tl.int32, False, 1
-    )
+def add_to_own(array: tl.tensor, index: tl.tensor, amount: tl.tensor) -> None:
+    """To floats that no other thread touches. The index counts in floats."""
+    if amount.dtype == tl.float64:
+        wide: tl.constexpr = (
+            "{ .reg .f64 t; ld.shared.f64 t, [$1]; add.f64 t, t, $2; st.shared.f64 [$1], t; }"
+        )
+        tl.inline_asm_elementwise(wide, "=r,r,d", [array + 8 * index, amount], tl.int32, False, 1)
+    else:
+        narrow: tl.constexpr = (
+            "{ .reg .f32 t; ld.shared.f32 t, [$1]; add.f32 t, t, $2; st.shared.f32 [$1], t; }"
+        )
+        tl.inline_asm_elementwise(narrow, "=r,r,f", [array + 4 * index, amount], tl.int32, False, 1)

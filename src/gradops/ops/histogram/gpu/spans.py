@@ -5,18 +5,22 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import block_range, tile_offsets
-from gradops._core.layout import Layout, cdiv, next_power_of_two
-from gradops._core.rows import rows_along, tile_shape
+from gradops._core import gpu
+from gradops._core.gpu import block_range
+from gradops._core.layout import cdiv, next_power_of_two
+from gradops._core.rows import tile_shape
 from gradops._core.variants import are_few, hinted_if
 from gradops.ops.histogram.gpu import counters
+from gradops.ops.histogram.gpu.source import Problem
 
-COUNTING_TILE = 2048
-VALUES_A_THREAD = 16
+# By the number of cells that a value reaches: the values in a tile, and those of one thread.
+TILES = {2: (2048, 16), 4: (2048, 8), 16: (1024, 4)}
 TOTALS_A_THREAD = 16
 MOST_TOTALS = 2048
 ENOUGH_PROGRAMS = 4096
 SHORTEST_SPAN = 8192
+# Packed counters need a plane for every two million values. This many of their words stay in the L2 cache.
+MOST_PACKED_WORDS = 1 << 22
 
 
 class Spans(NamedTuple):
@@ -28,37 +32,41 @@ class Spans(NamedTuple):
     """The kernel's arguments."""
 
 
-def plan_spans(bins: int, precise: bool, x: Layout, weight: Layout | None) -> Spans:
-    problem = rows_along(x[0], -1, x, weight)
-    row_count, length, sizes, (x_strides, weight_strides) = problem
-    rows, columns = tile_shape(COUNTING_TILE, problem)
-    if fitting := counters.SHARED_WORDS // next_power_of_two(counters.shared_words(bins, precise)):
+def plan_spans(problem: Problem, bits: int) -> Spans:
+    layout, cells, (tile, values_a_thread) = problem.rows, problem.cells, TILES[problem.terms]
+    row_count, length = layout.row_count, layout.length
+    rows, columns = tile_shape(tile, layout)
+    if fitting := counters.SHARED_WORDS // next_power_of_two(counters.shared_words(cells, bits)):
         # Shrink the tile until its counters fit in shared memory.
-        nodes = next_power_of_two(bins + 1)
-        rows = min(rows, next_power_of_two(row_count), fitting, max(MOST_TOTALS // nodes, 1))
+        padded = next_power_of_two(cells)
+        rows = min(rows, next_power_of_two(row_count), fitting, max(MOST_TOTALS // padded, 1))
+        columns = min(columns, fitting // rows * counters.shares_a_copy(bits))
         # Every thread needs a cell of its own.
-        columns = max(
-            min(columns, fitting // rows * counters.SHARES_A_WORD), 32 // rows, nodes // TOTALS_A_THREAD
-        )
-    blocks = cdiv(row_count, rows)
+        columns = max(columns, 32 // rows, padded // TOTALS_A_THREAD)
+    blocks, is_large = cdiv(row_count, rows), not are_few(row_count * length)
     # A span has to repay the writing of its histograms.
-    span = max(length // cdiv(ENOUGH_PROGRAMS, blocks), SHORTEST_SPAN // rows, 4 * bins if fitting else 1)
+    span = max(length // cdiv(ENOUGH_PROGRAMS, blocks), SHORTEST_SPAN // rows, 4 * cells if fitting else 1)
     span = cdiv(min(span, counters.Counters.CAPACITY), columns) * columns  # or a counter could overflow
     parts = max(cdiv(length, span), 1)
-    chosen = counters.choose(
-        bins, precise, rows, columns, span if are_few(row_count * length) else min(span, length)
-    )
-    threads = max(rows * columns // VALUES_A_THREAD, rows * chosen.NODES // TOTALS_A_THREAD)
-    length = hinted_if(not are_few(row_count * length), length)
-    fixed = {"length": length, "span": span, "sizes": sizes, "x_strides": x_strides, "COLUMNS": columns}
-    if weight is not None:
-        fixed["weight_strides"] = weight_strides
-    totals = {"histograms": row_count, "parts": parts, "values": length, "bins": bins}
-    return Spans(blocks * parts, chosen, totals, fixed | {"num_warps": max(threads // 32, 1)})
+    chosen = counters.choose(cells, bits, rows, columns, min(span, length) if is_large else span)
+    if not chosen.SHARED and problem.terms == 2 and bits == counters.ROUGH:
+        packed = counters.packed(rows)
+        if span <= packed.CAPACITY and length // packed.CAPACITY * cells <= MOST_PACKED_WORDS:
+            chosen = packed
+    threads = max(rows * columns // values_a_thread, rows * chosen.CELLS // TOTALS_A_THREAD)
+    fixed = {
+        **problem.fixed(layout),
+        "length": hinted_if(is_large, length),
+        "span": span,
+        "COLUMNS": columns,
+        "num_warps": min(max(threads // 32, 1), gpu.MOST_WARPS),
+    }
+    totals = {"histograms": row_count, "parts": parts, "values_a_part": span, "cells": cells}
+    return Spans(blocks * parts, chosen, totals, fixed)
 
 
 @triton.jit
-def own_span(row_count: tl.int32, length: tl.int64, span: tl.int64, ROWS: tl.constexpr) -> tl.tuple:
+def own_span(row_count: tl.int64, length: tl.int64, span: tl.int64, ROWS: tl.constexpr) -> tl.tuple:
     """The number of this program's span, its first row, its rows, which of them exist, and its length."""
     blocks = tl.cdiv(row_count, ROWS)
     part, block = tl.program_id(0) // blocks, (tl.program_id(0) % blocks).to(tl.int64)
@@ -67,26 +75,14 @@ def own_span(row_count: tl.int32, length: tl.int64, span: tl.int64, ROWS: tl.con
 
 
 @triton.jit
-def span_pointers(
-    x_ptr: tl.tensor,
-    rows: tl.tensor,
-    start: tl.tensor,
-    sizes: tl.tuple,
-    strides: tl.tuple,
-    COLUMNS: tl.constexpr,
-) -> tl.tuple:
-    """The pointers of a span's first tile, and the stride along it."""
-    return x_ptr + tile_offsets(rows, start + tl.arange(0, COLUMNS), sizes, strides), strides[len(sizes)]
-
-
-@triton.jit
-def load_tile(span: tl.tuple, start: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    return tl.load(span[0] + start * span[1], inside, 0)
-
-
-@triton.jit
 def groups_and_lanes(tile: tl.tensor) -> tl.tuple:
     """Which histogram each cell adds to, and which copy of it."""
     cells = tl.arange(0, tile.shape[1])[None, :]
     # A warp's lanes differ in this, whether each loads 1, 2, 4 or 8 neighbours.
     return tl.arange(0, tile.shape[0])[:, None], cells ^ cells >> 5
+
+
+@triton.jit
+def turn_of(lane: tl.tensor, COUNTERS: tl.constexpr) -> tl.tensor:
+    """Lanes that share a copy visit a value's cells in different orders, so that equal values seldom meet."""
+    return lane // COUNTERS.COPIES if COUNTERS.SHARED and COUNTERS.COPIES < 32 else tl.zeros_like(lane)

@@ -1,0 +1,91 @@
+"""The embedding loss in Triton. No tile of cosines is ever written to memory."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradops._core.arguments import at_least_float32
+from gradops.ops.histogram.gpu.overlap import loss_and_slopes
+from gradops.ops.histogram.pairs.batches import Batches
+from gradops.ops.histogram.pairs.curvature import fill_curvature
+from gradops.ops.histogram.pairs.gpu import counts, pulls
+from gradops.ops.histogram.pairs.gpu.cosines import Directions, directions, through_directions
+from gradops.ops.histogram.pairs.gpu.tiles import Grid
+
+
+def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor | None) -> None:
+    loss_and_slopes(_Pairs(Batches(x, labels), bins).counts(), out, slopes, sides_first=False)
+
+
+def cross_loss(x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, *others: Any) -> None:
+    bins, out, slopes, intervals = others
+    found = _Pairs(Batches(x, labels, references, reference_labels), bins).counts(intervals)
+    loss_and_slopes(found, out, slopes, sides_first=False)
+
+
+def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: Tensor) -> None:
+    _Pairs(Batches(x, labels), slopes.shape[-1] + 1).fill_gradients(slopes, grad, [out])
+
+
+def cross_gradient(
+    x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, *others: Any
+) -> None:
+    slopes, intervals, both, grad, *outputs = others
+    pairs = _Pairs(Batches(x, labels, references, reference_labels), slopes.shape[-1] + 1, intervals)
+    pairs.fill_gradients(slopes, grad, outputs[: 1 + both])
+
+
+def pair_curvature(
+    x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, move: Tensor, *outputs: Tensor
+) -> None:
+    fill_curvature(_Pairs(Batches(x, labels), slopes.shape[-1] + 1), slopes, grad, [move], outputs)
+
+
+def cross_curvature(
+    x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, *others: Any
+) -> None:
+    slopes, intervals, grad, move, reference_move, *outputs = others
+    pairs = _Pairs(Batches(x, labels, references, reference_labels), slopes.shape[-1] + 1, intervals)
+    fill_curvature(pairs, slopes, grad, [move, reference_move], outputs)
+
+
+class _Pairs:
+    """A `batches.Pairs`. `intervals` are those that the forward pass has kept."""
+
+    def __init__(self, batches: Batches, bins: int, intervals: Tensor | None = None) -> None:
+        self._sides, self._intervals = batches.sides, intervals
+        self._grid = Grid.of(batches, bins)
+        self._directions = [directions(side) for side in self._sides]
+        labels = batches.labels.contiguous(), batches.partner_labels.contiguous()
+        self._operands = self._directions[0].units, labels[0], self._directions[-1].units, labels[1]
+
+    def fill_gradients(self, slopes: Tensor, grad: Tensor, outputs: list[Tensor]) -> None:
+        found = self._pulls(
+            slopes, [(each.units, None) for each in self._directions], self._grid.width, len(outputs)
+        )
+        for x, own, pull, out in zip(self._sides, self._directions, found, outputs, strict=False):
+            through_directions(x, own.inverse_lengths, pull, grad, out)
+
+    def directions(self) -> list[tuple[Tensor, Tensor]]:
+        dtype, found = at_least_float32(self._grid.dtype), []
+        for x, own in zip(self._sides, self._directions, strict=True):
+            inverse_lengths = own.inverse_lengths[:, : x.shape[-2]].reshape(*x.shape[:-1], 1)
+            unit = torch.mul(x, inverse_lengths, out=x.new_empty(x.shape, dtype=dtype))
+            found.append((unit, inverse_lengths.to(dtype)))
+        return found
+
+    def counts(self, intervals: Tensor | None = None) -> Tensor:
+        return counts.histograms(self._grid, self._operands, intervals)
+
+    def flows(self, left: Tensor, right: Tensor) -> Tensor:
+        return counts.flows(self._grid, self._operands, directions(left), directions(right))
+
+    def pulls(self, slopes: Tensor, vectors: list[Tensor]) -> list[Tensor]:
+        partners: list[Directions] = [*map(directions, vectors)]
+        return self._pulls(slopes, [*map(tuple, partners)], vectors[0].shape[-1], len(vectors))
+
+    def _pulls(self, slopes: Tensor, partners: list[Any], width: int, sides: int) -> list[Tensor]:
+        return pulls.pulls(
+            self._grid, self._operands, self._intervals, slopes.contiguous(), partners, width, sides
+        )

@@ -1,0 +1,255 @@
+"""Each vector's sum of its partners times their pairs' slopes, a band of rows at a time.
+
+One launch notes the interval of each pair in the band. The sums are then plain matrix products, of float16
+pieces, in which the slopes are looked up as they are needed.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gradops._core import gpu
+from gradops._core.gpu import Launch
+from gradops._core.layout import cdiv, next_power_of_two, plan
+from gradops._core.variants import unhinted
+from gradops.ops.histogram.pairs import batches
+from gradops.ops.histogram.pairs.gpu import cosines
+from gradops.ops.histogram.pairs.gpu.cosines import SCALE, lengths_of
+from gradops.ops.histogram.pairs.gpu.tiles import Grid, pairs_of, store_intervals
+
+# A band's intervals take so many bytes, or as many as the vectors do.
+BAND_BYTES = 1 << 24
+ENOUGH_PROGRAMS = 256
+FEATURE_TILE = 128
+# For float64, and for cards with only 64 KiB of shared memory.
+NARROW_FEATURE_TILE = tl.constexpr(32)
+WARPS = 4
+STAGES = 2
+# The steepest slope is scaled to this, which leaves room in float16 for a partner's length.
+STEEPEST = tl.constexpr(2.0**14)
+
+
+class _Band(NamedTuple):
+    classify: Launch | None
+    """None if the forward pass has kept its intervals."""
+    on_rows: Launch
+    row_sums: tuple[int, ...]
+    """The shape of the partial sums, with the splits first."""
+    on_columns: Launch
+
+
+def pulls(
+    grid: Grid,
+    operands: tuple[Tensor, ...],
+    kept: Tensor | None,
+    slopes: Tensor,
+    partners: list[Any],
+    width: int,
+    sides: int,
+) -> list[Tensor]:
+    """For the first so many sides. `partners` has each side's units, and inverse lengths or None for 1."""
+    if not (grid.count and grid.partners):
+        return [slopes.new_zeros(*grid.batch, count, width) for count in (grid.count, grid.partners)[:sides]]
+    bands, room, column_sums = _plan(grid, grid.blocks_in(kept), width)
+    scratch = slopes.new_empty(room, dtype=batches.interval_type(grid.bins))
+    on_rows, on_columns = [], slopes.new_empty(column_sums) if sides == 2 else None
+    for band in bands:
+        intervals = kept.contiguous() if kept is not None and band.classify is None else scratch
+        if band.classify:
+            band.classify(intervals, *operands)
+        band.on_rows(partial := slopes.new_empty(band.row_sums), intervals, slopes, *partners[-1])
+        on_rows.append(_summed(partial))
+        if on_columns is not None:
+            band.on_columns(on_columns, intervals, slopes, *partners[0])
+    found = [torch.cat(on_rows, -2) if len(on_rows) > 1 else on_rows[0]]
+    return found if on_columns is None else [*found, _summed(on_columns)]
+
+
+def _summed(partial: Tensor) -> Tensor:
+    return partial.sum(0) if len(partial) > 1 else partial[0]
+
+
+@plan
+def _plan(grid: Grid, kept_blocks: int, width: int) -> tuple[list[_Band], int, tuple[int, ...]]:
+    """The bands, the room for their intervals, and the shape of the columns' partial sums."""
+    (blocks, other_blocks), tile = grid.blocks, batches.VECTORS
+    pairs_a_block = grid.items * other_blocks * tile**2
+    room = max(BAND_BYTES, 4 * grid.items * (grid.count + grid.partners) * grid.width)
+    step = max(room // (pairs_a_block * batches.interval_type(grid.bins).itemsize), 1)
+    starts = [0] * (kept_blocks > 0) + [*range(kept_blocks, blocks, step)]
+    features = cosines.padded_shape((1, width))[-1]
+    feature_tile = min(
+        NARROW_FEATURE_TILE.value if grid.dtype == torch.float64 else FEATURE_TILE,
+        next_power_of_two(features),
+    )
+    feature_blocks = cdiv(features, feature_tile)
+
+    def splits_for(own: int, others: int) -> int:
+        return min(others, cdiv(ENOUGH_PROGRAMS, grid.items * own * feature_blocks))
+
+    def product(count: int, others: tuple[int, int, int], splits: int, adds: bool, across: bool) -> Launch:
+        return Launch(
+            _pull,
+            splits * grid.items * cdiv(count, tile) * feature_blocks,
+            own=unhinted((grid.items, count, splits)),
+            others=unhinted(others),
+            adds=int(adds),
+            width=width,
+            features=features,
+            intervals=2 * (grid.bins - 1),
+            ACROSS=across,
+            TILE=tile,
+            MOST_FEATURES=feature_tile,
+            num_warps=WARPS,
+            num_stages=STAGES if gpu.CAN_FETCH_AHEAD else 1,
+        )
+
+    bands, column_splits = [], splits_for(other_blocks, min(max(step, kept_blocks), blocks))
+    for start, end in zip(starts, [*starts[1:], blocks], strict=True):
+        count, splits = min(end * tile, grid.count) - start * tile, splits_for(end - start, other_blocks)
+        classify = Launch(
+            _classify,
+            grid.items * (end - start) * other_blocks,
+            first_block=start,
+            blocks=end - start,
+            bins=grid.bins,
+            **grid.fixed(),
+        )
+        bands.append(
+            _Band(
+                classify if start >= kept_blocks else None,
+                product(count, (0, other_blocks, other_blocks), splits, False, False),
+                (splits, *grid.batch, count, width),
+                product(grid.partners, (start, end - start, blocks), column_splits, start > 0, True),
+            )
+        )
+    return (
+        bands,
+        min(step, blocks - kept_blocks) * pairs_a_block,
+        (column_splits, *grid.batch, grid.partners, width),
+    )
+
+
+@triton.jit(do_not_specialize=["first_block", "blocks"])
+def _classify(
+    intervals_ptr: tl.tensor,
+    units_ptr: tl.tensor,
+    labels_ptr: tl.tensor,
+    partner_units_ptr: tl.tensor,
+    partner_labels_ptr: tl.tensor,
+    extent: tl.tuple,
+    first_block: tl.int32,
+    blocks: tl.int32,
+    bins: tl.int32,
+    WITHIN: tl.constexpr,
+    TILE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """A program takes one tile, whose intervals lie together."""
+    operands = units_ptr, labels_ptr, partner_units_ptr, partner_labels_ptr
+    other_blocks = tl.cdiv(extent[1], TILE)
+    task, other_block = tl.program_id(0) // other_blocks, tl.program_id(0) % other_blocks
+    item, block = (task // blocks).to(tl.int64), first_block + task % blocks
+    x, negative, kept, distance = pairs_of(operands, extent, item, block, other_block, TILE, DEPTH)
+    if WITHIN:
+        kept &= distance != 0
+    store_intervals(intervals_ptr + tl.program_id(0).to(tl.int64) * TILE**2, x, negative, kept, bins)
+
+
+@triton.jit(do_not_specialize=["adds"])
+def _pull(
+    sums_ptr: tl.tensor,
+    intervals_ptr: tl.tensor,
+    slopes_ptr: tl.tensor,
+    units_ptr: tl.tensor,
+    inverse_lengths_ptr: tl.tensor,
+    own: tl.tuple,
+    others: tl.tuple,
+    adds: tl.int32,
+    width: tl.int32,
+    features: tl.int32,
+    intervals: tl.int32,
+    ACROSS: tl.constexpr,
+    TILE: tl.constexpr,
+    MOST_FEATURES: tl.constexpr,
+) -> None:
+    """A program sums some features of one block's vectors, over every so many of the other side's blocks.
+
+    Its own are the band's rows, or `ACROSS` its columns.
+    """
+    FLOAT: tl.constexpr = sums_ptr.dtype.element_ty
+    # A plan serves every card.
+    FEATURES: tl.constexpr = (
+        MOST_FEATURES if tl.target_info.cuda_capability_geq(8) else min(MOST_FEATURES, NARROW_FEATURE_TILE)
+    )
+    items, count, splits = own
+    first_other, other_blocks, all_other_blocks = others
+    blocks, feature_blocks = tl.cdiv(count, TILE), tl.cdiv(features, MOST_FEATURES)
+    task, first_feature = (
+        tl.program_id(0) // feature_blocks,
+        tl.program_id(0) % feature_blocks * MOST_FEATURES,
+    )
+    block, item, split = task % blocks, (task // blocks % items).to(tl.int64), task // blocks // items
+    cells = tl.arange(0, TILE)
+    rows = block * TILE + cells[:, None]
+    sums_ptr += ((split * items + item) * count + rows) * width
+    intervals_ptr += item * blocks * other_blocks * TILE**2
+    slopes_ptr += item * intervals
+    steepest = _steepest(slopes_ptr, intervals)
+
+    for start in range(first_feature, first_feature + MOST_FEATURES, FEATURES):
+        columns = start + tl.arange(0, FEATURES)[None, :]
+        total = tl.zeros((TILE, FEATURES), FLOAT)
+        for other in range(split, other_blocks, splits):
+            if ACROSS:
+                offsets = (
+                    (other * blocks + block).to(tl.int64) * TILE**2 + cells[None, :] * TILE + cells[:, None]
+                )
+            else:
+                offsets = (
+                    (block * other_blocks + other).to(tl.int64) * TILE**2
+                    + cells[:, None] * TILE
+                    + cells[None, :]
+                )
+            interval = tl.load(intervals_ptr + offsets).to(tl.int32)
+            slope = tl.load(slopes_ptr + interval, interval < intervals, 0) * (STEEPEST / steepest)
+            slots = (item * all_other_blocks + first_other + other) * TILE + cells
+            if inverse_lengths_ptr is not None:
+                slope *= lengths_of(inverse_lengths_ptr + slots).to(FLOAT)[None, :]
+            total += _product(slope, units_ptr, slots[:, None], columns, features)
+        inside = (rows < count) & (columns < width)
+        total = total * (1 / STEEPEST) * steepest + tl.load(sums_ptr + columns, inside & (adds != 0), 0)
+        tl.store(sums_ptr + columns, total, inside)
+
+
+@triton.jit
+def _steepest(slopes_ptr: tl.tensor, intervals: tl.tensor) -> tl.tensor:
+    """But not so small that scaling it would overflow."""
+    steepest = tl.full((256,), 2.0**-100, slopes_ptr.dtype.element_ty)
+    for start in range(0, intervals, 256):
+        numbers = start + tl.arange(0, 256)
+        steepest = tl.maximum(steepest, tl.abs(tl.load(slopes_ptr + numbers, numbers < intervals, 0)))
+    return tl.max(steepest)
+
+
+@triton.jit
+def _product(
+    slope: tl.tensor, units_ptr: tl.tensor, slots: tl.tensor, columns: tl.tensor, features: tl.tensor
+) -> tl.tensor:
+    """From nothing for each tile, since tensor cores round their running sums towards 0."""
+    if slope.dtype == tl.float64:
+        units = tl.load(units_ptr + slots * features + columns, columns < features, 0)
+        product = tl.dot(slope, units, input_precision="ieee", out_dtype=tl.float64)
+    else:
+        whole_ptr = units_ptr + slots * 3 * features + columns
+        whole, rest = (
+            tl.load(whole_ptr, columns < features, 0),
+            tl.load(whole_ptr + features, columns < features, 0),
+        )
+        high = slope.to(tl.float16)
+        low = (slope - high.to(tl.float32)).to(tl.float16)
+        product = tl.dot(high, whole, tl.dot(low, whole, tl.dot(high, rest))) * (1 / SCALE)
+    return product
