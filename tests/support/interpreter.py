@@ -20,8 +20,9 @@ def emulate_shared_memory():
             if "st.shared.v4" in assembly:
                 state.words[first[..., None] // 4 + np.arange(4)] = 0
             elif "red.shared.add" in assembly:
-                amount, wanted = others[0], others[1] != 0
-                np.add.at(state.words, first[wanted] // 4, amount[wanted])
+                np.add.at(state.words, first // 4, *others)
+            elif "@p st.shared" in assembly:
+                state.words[first[others[0] != 0] // 4] = 1
             elif "st.shared.f" in assembly:
                 assert len(np.unique(first)) == first.size, "two threads add to one float"
                 state.words.view(others[0].dtype)[first // others[0].itemsize] += others[0]

@@ -24,7 +24,7 @@ from gradops._core.dispatch import is_inspectable
 from gradops._core.hints import wrong_rank
 from gradops._core.late_numbers import Real, is_late, number_check
 from gradops._core.masks import as_mask
-from gradops.ops.histogram.nodes import DEGREES, LEAST_WIDTH, bad_range
+from gradops.ops.histogram.nodes import LEAST_WIDTH, WINDOWS, bad_range
 
 MOST_BINS = 65_536
 # For each of two variables.
@@ -106,7 +106,7 @@ def as_bins(value: Any, most: int = MOST_BINS) -> int:
 
 
 def as_window(value: Any) -> str:
-    return as_choice("window", value, tuple(DEGREES))
+    return as_choice("window", value, WINDOWS)
 
 
 def as_pair(name: str, value: Any) -> tuple[Any, Any]:

@@ -12,10 +12,11 @@ from torch import Tensor
 from gradops._core.arrays import Array, as_rows, filling, shared_rows
 from gradops._core.cpu import TaskKernel, inlined, shared_entry
 from gradops._core.layout import cdiv
-from gradops.ops.histogram.nodes import NUDGE, ROUNDING, pieces_of
+from gradops.ops.histogram.nodes import NUDGE, ROUNDING, TIES, pieces_of
 from gradops.ops.histogram.values import NO_RANGE, Values
 
 PIECE = 1 << 16
+_ALL, _INSIDE, _ON_ENDS = range(3)
 
 Shared = tuple[Array, Array]
 """The rows of a tensor that broadcasts, and which of them each histogram uses."""
@@ -93,12 +94,17 @@ def _operands(values: Values, bins: Sequence[int]) -> tuple[Any, ...]:
 
 
 def _nodes(values: Values, bins: int) -> tuple[Any, ...]:
-    """A row of ends for each histogram or one for all, the bins, the pieces, and whether they are a slope's."""
+    """A row of ends for each histogram or one for all, the bins, the pieces, and which values take part."""
     if values.ends is None:
         ends = np.array([[values.low / 2, values.high / 2]])
     else:
         ends = as_rows(values.ends.expand(*values.x.shape[:-1], 2))
-    return ends, bins, _polynomials(values.window, values.order), values.order > 0
+    return (
+        ends,
+        bins,
+        _polynomials(values.window, values.order),
+        _ON_ENDS if values.window == TIES else _INSIDE if values.order else _ALL,
+    )
 
 
 @functools.cache
@@ -136,6 +142,13 @@ def is_inside(value: float, axis: Axis) -> bool:
 
 
 @inlined
+def _takes_part(value: float, axis: Axis, which: int) -> bool:
+    if which == _ON_ENDS:
+        return (value * 0.5 == axis[0]) | (value * 0.5 == axis[1])
+    return which == _ALL or is_inside(value, axis)
+
+
+@inlined
 def is_kept(mask: Any, row: int, column: int) -> bool:
     if mask is None:
         return True
@@ -158,20 +171,20 @@ def _count_pieces(
     task: int, x: Array, nodes: Any, y: Any, weight: Any, mask: Any, piece: int, partial: Array
 ) -> None:
     row, part = divmod(task, partial.shape[1])
-    _, bins, pieces, is_slope = nodes
+    _, bins, pieces, which = nodes
     start, axis, counts, spoiled = part * piece, _axis_of(nodes, row), partial[row, part], False
     if y is not None:
-        (y_rows, y_row), (_, y_bins, y_pieces, y_is_slope) = y[0], y[1]
+        (y_rows, y_row), (_, y_bins, y_pieces, y_which) = y[0], y[1]
         y_axis = _axis_of(y[1], row)
     for column, value in enumerate(x[row, start : start + piece], start):
         if not is_kept(mask, row, column):
             continue
         spoiled |= math.isnan(value)
-        mass, takes_part, placed = 1.0, not is_slope or is_inside(value, axis), place(value, axis)
+        mass, takes_part, placed = 1.0, _takes_part(value, axis, which), place(value, axis)
         if y is not None:
             other = shared_entry(y_rows, y_row[row], column)
             spoiled |= math.isnan(other)
-            takes_part &= not y_is_slope or is_inside(other, y_axis)
+            takes_part &= _takes_part(other, y_axis, y_which)
             y_placed = place(other, y_axis)
         if not takes_part:
             continue
@@ -204,19 +217,19 @@ def _interpolate_pieces(
     out: Array,
 ) -> None:
     row, part = divmod(task, -(-x.shape[1] // piece))
-    _, bins, pieces, is_slope = nodes
+    _, bins, pieces, which = nodes
     start, axis, table = part * piece, _axis_of(nodes, row), tables[row]
     own = out[row, start : start + piece]
     if y is not None:
-        (y_rows, y_row), (_, y_bins, y_pieces, y_is_slope) = y[0], y[1]
+        (y_rows, y_row), (_, y_bins, y_pieces, y_which) = y[0], y[1]
         y_axis = _axis_of(y[1], row)
     for step_along, value in enumerate(x[row, start : start + piece]):
         column, is_nan, total = start + step_along, math.isnan(value), 0.0
-        takes_part, placed = not is_slope or is_inside(value, axis), place(value, axis)
+        takes_part, placed = _takes_part(value, axis, which), place(value, axis)
         if y is not None:
             other = shared_entry(y_rows, y_row[row], column)
             is_nan |= math.isnan(other)
-            takes_part &= not y_is_slope or is_inside(other, y_axis)
+            takes_part &= _takes_part(other, y_axis, y_which)
             y_placed = place(other, y_axis)
         for step in range(len(pieces)):
             node, share = _term(step, placed, pieces, bins)

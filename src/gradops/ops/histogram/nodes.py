@@ -12,10 +12,13 @@ NUDGE = 1 + ROUNDING
 # A narrower range would have more nodes in a unit than float64 can say.
 LEAST_WIDTH = 1e-300
 
-DEGREES = {"linear": 1, "cubic": 3}
+WINDOWS = ("linear", "cubic")
+# Ours alone: it is linear, but only the values on an end of the range take part.
+TIES = "ties"
+DEGREES = {"linear": 1, "cubic": 3, TIES: 1}
 # The shares of the nodes on one side of a value, outwards, times the degree's factorial. Each is a
 # polynomial of how far the value lies towards that side of its interval, with the highest power first.
-_PIECES = {"linear": ((1, 0),), "cubic": ((-3, 3, 3, 1), (1, 0, 0, 0))}
+_PIECES = {1: ((1, 0),), 3: ((-3, 3, 3, 1), (1, 0, 0, 0))}
 
 Pieces = tuple[tuple[int, ...], ...]
 
@@ -23,7 +26,7 @@ Pieces = tuple[tuple[int, ...], ...]
 @functools.cache
 def pieces_of(window: str, order: int) -> tuple[Pieces, int]:
     """A derivative of each node's share by the position, from left to right, and their common divisor."""
-    right = _PIECES[window]
+    right = _PIECES[DEGREES[window]]
     for _ in range(order):
         right = tuple(
             (0, *[each * (len(piece) - n) for n, each in enumerate(piece[:-1], 1)]) for piece in right

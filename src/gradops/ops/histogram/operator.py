@@ -58,8 +58,9 @@ def in_float32(values: Values) -> Values:
 
 
 def refuse_invalid(*ranges: Tensor | None) -> None:
+    """A NaN is let through, as one among the values is."""
     for ends in ranges:
-        if ends is not None and (invalid := reference.is_invalid(ends)).any():
+        if ends is not None and (invalid := reference.is_invalid(ends) & ~ends.isnan().any(-1)).any():
             raise bad_range(*(2 * ends[invalid][0]).tolist())
 
 

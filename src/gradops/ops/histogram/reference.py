@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, widest_float
-from gradops.ops.histogram.nodes import LEAST_WIDTH, NUDGE, ROUNDING, nodes_a_unit, pieces_of
+from gradops.ops.histogram.nodes import LEAST_WIDTH, NUDGE, ROUNDING, TIES, nodes_a_unit, pieces_of
 from gradops.ops.histogram.values import NO_RANGE, Values
 
 Terms = list[tuple[Tensor, Tensor]]
@@ -92,6 +92,8 @@ def _along_x(values: Values, bins: int) -> tuple[Terms, Tensor, Tensor]:
         for coefficient in piece[2:]:
             share = share * nearness + coefficient
         terms.append(((node + step).clamp(0, bins - 1), share / divisor))
+    if values.ends is not None and values.window == TIES:
+        return terms, (values.x.to(x.dtype)[..., None] / 2 == values.ends[..., None, :]).any(-1), x.isnan()
     return terms, inside if values.order else torch.ones_like(inside), x.isnan()
 
 

@@ -1,11 +1,10 @@
 """The values that set an end of a fitted range. The end moves as their mean does."""
 
-import math
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
+from gradops.ops.histogram.nodes import TIES
 from gradops.ops.histogram.operator import in_float32, read, spread
 from gradops.ops.histogram.values import Values
 
@@ -17,22 +16,17 @@ class Ties:
     """
 
     def __init__(self, parts: Sequence[Tensor], mask: Tensor | None, ends: Tensor, moves: Tensor) -> None:
-        ends, self._parts = ends.detach(), []
-        extremes = torch.where(moves & ends.isfinite(), 2 * ends, math.nan)
-        for x in map(Tensor.detach, parts):
-            least, most = extremes.to(x.dtype).split(1, -1)
-            tied = (x == least) | (x == most)
-            self._parts.append(in_float32(Values(x, mask=tied if mask is None else tied & mask, ends=ends)))
-        self._numbers = self._total([None] * len(parts)).clamp(min=1)
+        self._parts = [Values(x.detach(), mask=mask, window=TIES, ends=ends.detach()) for x in parts]
+        # What one value's move does to its halved end.
+        self._influence = moves / (2 * self._total([None] * len(parts)).clamp(min=1))
 
     def move_of_ends(self, moves: Sequence[Tensor]) -> Tensor:
         """Of the halved ends."""
-        return self._total(moves) / (2 * self._numbers)
+        return self._total(moves) * self._influence
 
     def shares(self, by_ends: Tensor) -> list[Tensor]:
         """Each part's gradient, from that of the halved ends."""
-        table = by_ends / (2 * self._numbers)
-        return [read(part, table) for part in self._parts]
+        return [read(in_float32(part), by_ends * self._influence) for part in self._parts]
 
     def _total(self, weights: Sequence[Tensor | None]) -> Tensor:
         sums = [

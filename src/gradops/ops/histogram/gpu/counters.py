@@ -24,6 +24,7 @@ from gradops._core.private.triton import CAN_LIFT_SHARED_LIMIT
 from gradops._core.variants import unhinted
 from gradops.ops.histogram.gpu import shared_memory
 from gradops.ops.histogram.gpu.nodes import position_of
+from gradops.ops.histogram.gpu.planes import launch_in_planes
 
 SHARED_WORDS = 8192 if gpu.CAN_RUN_PTX and CAN_LIFT_SHARED_LIMIT else 0
 SHARED_BITS, GLOBAL_BITS = 21, 31
@@ -128,16 +129,6 @@ class Counting:
         return numbers - fractions + fractions.roll(1, -1)
 
 
-def launch_in_planes(launch: Launch, count: int, out: Tensor, *operands: Any) -> None:
-    """For a kernel that fills so many planes of floats, whose sum is the result."""
-    if count == 1:
-        launch(out, *operands)
-        return
-    planes = out.new_empty((count, *out.shape))
-    launch(planes, *operands)
-    torch.sum(planes, 0, out=out)
-
-
 @triton.jit
 def open_counters(
     planes_ptr: tl.tensor, sheet: tl.tuple, part: tl.tensor, first: tl.tensor, COUNTERS: tl.constexpr
@@ -174,9 +165,7 @@ def spoil(counters: tl.tuple, group: tl.tensor, wanted: tl.tensor, COUNTERS: tl.
     words, cells = counters
     group, wanted = tl.broadcast(group, wanted)
     if COUNTERS.SHARED:
-        shared_memory.add(
-            words, _word(COUNTERS.GROUPS, 0, 0, 0, COUNTERS) + group, tl.full((), 1, tl.int32), wanted
-        )
+        shared_memory.mark(words, _word(COUNTERS.GROUPS, 0, 0, 0, COUNTERS) + group, wanted)
     else:
         tl.store(
             words + group * COUNTERS.LIMBS * (cells + 1) + cells,
@@ -213,9 +202,9 @@ def add_terms(counters: tl.tuple, owners: tl.tuple, terms: tl.tuple, COUNTERS: t
     `owners` is each value's histogram, its lane, and whether it is kept. The lane picks the copy, and must
     take each value from 0 to 31 equally often.
     """
+    WHOLE: tl.constexpr = tl.int64 if terms[0][1].dtype == tl.float64 else tl.int32
     for term in tl.static_range(len(terms)):
         cell, share = terms[term]
-        WHOLE: tl.constexpr = tl.int64 if share.dtype == tl.float64 else tl.int32
         for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS)):
             # Adding this rounds to the limb's unit, in the sum's low bits. Conversions are slower.
             carrier = tl.full(
@@ -239,7 +228,9 @@ def _add(
     words, cells = counters
     group, lane, kept = owners
     if COUNTERS.SHARED:
-        shared_memory.add(words, _word(group, limb, cell, lane, COUNTERS), amount.to(tl.int32), kept)
+        shared_memory.add(
+            words, _word(group, limb, cell, lane, COUNTERS), tl.where(kept, amount.to(tl.int32), 0)
+        )
     else:
         offsets, amount = (group * COUNTERS.LIMBS + limb) * (cells + 1) + cell, tl.where(kept, amount, 0)
         # Atomics on one word queue up. Where values crowd, the first of a row is likely in the crowd.

@@ -16,13 +16,14 @@ from gradops._core.layout import cdiv, next_power_of_two
 from gradops._core.rows import tile_shape
 from gradops._core.variants import tile_length, unhinted
 from gradops.ops.histogram.gpu import counters, shared_memory
-from gradops.ops.histogram.gpu.source import Problem, axes_of, load_tile, spoiling, taking_part, terms_of
+from gradops.ops.histogram.gpu.planes import launch_in_planes
+from gradops.ops.histogram.gpu.source import Problem, axes_of, has_nan, load_tile, taking_part, terms_of
 from gradops.ops.histogram.gpu.spans import own_span
 
 WARP = 32
 MOST_THREADS = 128
-# So few threads fit that each must have many loads under way.
-TERMS_A_STEP = 32
+# So few threads fit that each must load many values ahead.
+TERMS_A_STEP = 16
 # How many values a thread sums: enough to repay clearing and reading its cells, and few enough to round little.
 FEWEST_VALUES, MOST_VALUES = 64, 256
 
@@ -52,7 +53,7 @@ def plan_sums(problem: Problem) -> Callable[..., None]:
         FLOAT=arithmetic_type(problem.dtype),
         num_warps=threads // WARP,
     )
-    return partial(counters.launch_in_planes, launch, parts)
+    return partial(launch_in_planes, launch, parts)
 
 
 def _most_threads(problem: Problem) -> int:
@@ -100,20 +101,23 @@ def _sum_in_floats(
     shared_memory.clear(sums, WORDS_A_FLOAT * CELLS * THREADS)
     shared_memory.clear(sums + 4 * WORDS_A_FLOAT * CELLS * THREADS, WORDS_A_FLOAT * SPARE)
     tl.debug_barrier()
-    spoiled, remaining = tl.zeros((ROWS, LANES), tl.int1), own_length.to(tl.int32)
+    remaining, poison = own_length.to(tl.int32), tl.zeros((ROWS, LANES), FLOAT)
+    tiles = _load_steps(source, 0, real, remaining, STEPS)
     for start in range(0, remaining, STEPS * LANES):
-        tiles: tl.tuple = ()
+        following = _load_steps(source, start + STEPS * LANES, real, remaining, STEPS)
         for step in tl.static_range(STEPS):
-            inside = real & (lanes + step * LANES < remaining - start)[None, :]
-            tiles += (load_tile(source, start + step * LANES, inside),)
-        for step in tl.static_range(STEPS):
-            spoiled |= spoiling(tiles[step], axes, WINDOW)
-            mass = tl.where(taking_part(tiles[step], axes, WINDOW), tiles[step][2].to(FLOAT), 0)
-            terms = terms_of(tiles[step], mass, axes, None, WINDOW)
+            x, y, weight, kept = tiles[step]
+            tile = x, y, weight, kept != 0
+            mass = tl.where(
+                has_nan(tile, axes), math.nan, tl.where(taking_part(tile, axes, WINDOW), weight.to(FLOAT), 0)
+            )
+            poison += mass * 0  # NaN unless the mass is finite
+            terms = terms_of(tile, mass, axes, None, WINDOW)
             for term in tl.static_range(len(terms)):
                 cell, share = terms[term]
                 shared_memory.add_to_own(sums, cell * PITCH + first_thread + lanes[None, :], share)
-    is_spoiled = tl.max(spoiled.to(tl.int32), 1, keep_dims=True) > 0
+        tiles = following
+    poison = tl.sum(poison, 1, keep_dims=True)
     tl.debug_barrier()
 
     cells = bins[0] * bins[1]
@@ -125,4 +129,18 @@ def _sum_in_floats(
         for visit in tl.range(LANES, loop_unroll_factor=min(LANES, 8)):
             lane = (visit + own) & (LANES - 1) if IS_LONG else visit
             totals += shared_memory.read(sums, own * PITCH + first_thread + lane, FLOAT)
-        tl.store(planes_ptr + own, tl.where(is_spoiled, math.nan, totals), real & (own < cells))
+        tl.store(planes_ptr + own, totals + poison, real & (own < cells))
+
+
+@triton.jit
+def _load_steps(
+    source: tl.tuple, start: tl.tensor, real: tl.tensor, length: tl.tensor, STEPS: tl.constexpr
+) -> tl.tuple:
+    """Their flags are integers, since a thread has too few predicate registers for them."""
+    LANES: tl.constexpr = source[2].shape[0]
+    tiles: tl.tuple = ()
+    for step in tl.static_range(STEPS):
+        inside = real & (tl.arange(0, LANES) < length - start - step * LANES)[None, :]
+        x, y, weight, kept = load_tile(source, start + step * LANES, inside)
+        tiles += ((x, y, weight, kept.to(tl.int32)),)
+    return tiles

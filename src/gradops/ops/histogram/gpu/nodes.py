@@ -6,8 +6,10 @@ An *axis* is half of each end, the nodes in a unit of those halves, and the numb
 import triton
 import triton.language as tl
 
+from gradops._core.gpu import CAN_RUN_PTX
 from gradops.ops.histogram import nodes
 
+IN_PTX = tl.constexpr(CAN_RUN_PTX)
 ROUNDING = tl.constexpr(nodes.ROUNDING)
 # Adding this rounds a float64 to an integer, which then lies in the low bits. Conversions are slower.
 ROUNDER = tl.constexpr(1.5 * 2**52)
@@ -42,16 +44,38 @@ def place(x: tl.tensor, axis: tl.tuple, FLOAT: tl.constexpr) -> tl.tuple:
 
     Both follow from its distance to the nearer node, so a tiny share keeps its digits in float32.
     """
-    position, rounder = position_of(x, axis), tl.full((), ROUNDER, tl.float64)
+    first, _, scale, bins = axis
+    position, rounder, inside = (
+        (halved(x) - first) * scale,
+        tl.full((), ROUNDER, tl.float64),
+        is_inside(x, axis),
+    )
     rounded = position + rounder
-    nearest, distance = rounded.to(tl.int64, bitcast=True).to(tl.int32), position - (rounded - rounder)
-    offset = tl.where(tl.abs(distance) < position * ROUNDING, 0, distance.to(FLOAT))
-    is_before = (offset < 0) | (nearest == axis[3] - 1)
+    distance, nearer_end = position - (rounded - rounder), tl.where(halved(x) >= first, bins - 1, 0)
+    nearest = tl.where(inside, rounded.to(tl.int64, bitcast=True).to(tl.int32), nearer_end)
+    offset = tl.where(inside & (tl.abs(distance) >= position * ROUNDING), distance.to(FLOAT), 0)
+    is_before = (offset < 0) | (nearest == bins - 1)
     return (
         nearest - is_before.to(tl.int32),
         tl.where(is_before, -offset, 1 - offset),
         tl.where(is_before, 1 + offset, offset),
     )
+
+
+@triton.jit
+def entries_at(table_ptr: tl.tensor, index: tl.tensor) -> tl.tensor:
+    """Of a table that no program writes. Triton's own load would move its tile to another layout and back."""
+    if not IN_PTX:
+        entries = tl.load(table_ptr + index)
+    elif table_ptr.dtype.element_ty == tl.float64:
+        entries = tl.inline_asm_elementwise(
+            "ld.global.nc.f64 $0, [$1];", "=d,l", [table_ptr + index], tl.float64, True, 1
+        )
+    else:
+        entries = tl.inline_asm_elementwise(
+            "ld.global.nc.f32 $0, [$1];", "=f,l", [table_ptr + index], tl.float32, True, 1
+        )
+    return entries
 
 
 @triton.jit

@@ -11,8 +11,11 @@ from gradops._core.variants import unhinted
 TILE = 512
 
 
-def loss_and_slopes(counts: Tensor, loss: Tensor, slopes: Tensor | None, *, sides_first: bool) -> None:
-    """The counts are (2, ..., bins) or (..., 2, bins)."""
+def loss_and_slopes(counts: Tensor, loss: Tensor, slopes: Tensor, *, sides_first: bool) -> None:
+    """The counts are (2, ..., bins) or (..., 2, bins).
+
+    It always works out the slopes, since a kernel without them could sum the loss in another order.
+    """
     _plan(loss.numel(), counts.shape[-1], sides_first)(counts, loss, slopes)
 
 
@@ -44,11 +47,10 @@ def _compare(
     comparisons = tl.where(positives * negatives < 1, 1, positives * negatives)
     tl.store(loss_ptr + batch, inversions / comparisons)
 
-    if slopes_ptr is not None:
-        slopes_ptr += batch * 2 * (bins - 1)
-        factor = (bins - 1) / comparisons / 2
-        for start in range(0, bins - 1, TILE):
-            node = start + tl.arange(0, TILE)
-            inside = node < bins - 1
-            tl.store(slopes_ptr + node, -factor * tl.load(q_ptr + node, inside), inside)
-            tl.store(slopes_ptr + bins - 1 + node, factor * tl.load(p_ptr + node + 1, inside), inside)
+    slopes_ptr += batch * 2 * (bins - 1)
+    factor = (bins - 1) / comparisons / 2
+    for start in range(0, bins - 1, TILE):
+        node = start + tl.arange(0, TILE)
+        inside = node < bins - 1
+        tl.store(slopes_ptr + node, -factor * tl.load(q_ptr + node, inside), inside)
+        tl.store(slopes_ptr + bins - 1 + node, factor * tl.load(p_ptr + node + 1, inside), inside)

@@ -23,8 +23,10 @@ class SharedLaunch(Launch):
 @triton.jit
 def allocate(WORDS: tl.constexpr) -> tl.tensor:
     """The array's address. Call it once, outside any loop or branch."""
+    # Triton's own share comes after it, and its matrix products assume that it starts at a multiple of 1 KiB.
+    PADDED: tl.constexpr = (WORDS + 255) // 256 * 256
     declare: tl.constexpr = "{ .shared .align 16 .b32 words[$1]; mov.u32 $0, words; }"
-    return tl.inline_asm_elementwise(declare, "=r,n", [WORDS], tl.int32, is_pure=False, pack=1)
+    return tl.inline_asm_elementwise(declare, "=r,n", [PADDED], tl.int32, is_pure=False, pack=1)
 
 
 @triton.jit
@@ -48,12 +50,18 @@ def read(array: tl.tensor, index: tl.tensor, TYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def add(array: tl.tensor, index: tl.tensor, amount: tl.tensor, wanted: tl.tensor) -> None:
+def add(array: tl.tensor, index: tl.tensor, amount: tl.tensor) -> None:
     """Atomically. A tile with fewer cells than the program has threads would be added more than once."""
-    atomic: tl.constexpr = "{ .reg .pred p; setp.ne.s32 p, $3, 0; @p red.shared.add.s32 [$1], $2; }"
     tl.inline_asm_elementwise(
-        atomic, "=r,r,r,r", [array + 4 * index, amount, wanted.to(tl.int32)], tl.int32, False, 1
+        "red.shared.add.s32 [$1], $2;", "=r,r,r", [array + 4 * index, amount], tl.int32, False, 1
     )
+
+
+@triton.jit
+def mark(array: tl.tensor, index: tl.tensor, wanted: tl.tensor) -> None:
+    """Sets those words to 1. A store can be skipped without a branch, which an atomic cannot."""
+    store: tl.constexpr = "{ .reg .pred p; setp.ne.s32 p, $2, 0; @p st.shared.b32 [$1], 1; }"
+    tl.inline_asm_elementwise(store, "=r,r,r", [array + 4 * index, wanted.to(tl.int32)], tl.int32, False, 1)
 
 
 @triton.jit

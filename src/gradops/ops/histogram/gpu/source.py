@@ -12,8 +12,8 @@ from torch import Tensor
 from gradops._core.gpu import tile_offsets, widened
 from gradops._core.layout import Layout, layout_of
 from gradops._core.rows import Rows, rows_along
-from gradops.ops.histogram.gpu.nodes import axis_between, is_inside, shares_of
-from gradops.ops.histogram.nodes import LEAST_WIDTH
+from gradops.ops.histogram.gpu.nodes import axis_between, halved, is_inside, shares_of
+from gradops.ops.histogram.nodes import LEAST_WIDTH, TIES
 from gradops.ops.histogram.values import Values
 
 LEAST_HALF_WIDTH = tl.constexpr(LEAST_WIDTH / 2)
@@ -27,6 +27,7 @@ class Window:
     JOINT: bool
     ORDER: int
     Y_ORDER: int
+    TIES: bool = False
 
 
 class Problem(NamedTuple):
@@ -65,7 +66,7 @@ class Problem(NamedTuple):
 
     def fixed(self, rows: Rows) -> dict[str, Any]:
         """The arguments that every kernel has."""
-        window = Window(self.window == "cubic", self.y is not None, *self.orders)
+        window = Window(self.window == "cubic", self.y is not None, *self.orders, self.window == TIES)
         return {"bins": self.bins, "sizes": rows.sizes, "strides": rows.strides, "WINDOW": window}
 
 
@@ -149,8 +150,10 @@ def has_nan(tile: tl.tuple, axes: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def taking_part(tile: tl.tuple, axes: tl.tuple, WINDOW: tl.constexpr) -> tl.tensor:
-    """The kept values. For a slope, only those that are not clamped."""
+    """The kept values. For a slope only those that are not clamped, and for ties those on an end."""
     x, y, _, kept = tile
+    if WINDOW.TIES:
+        kept = kept & ((halved(x) == axes[0][0]) | (halved(x) == axes[0][1]))
     if WINDOW.ORDER > 0:
         kept = kept & is_inside(x, axes[0])
     if WINDOW.Y_ORDER > 0:

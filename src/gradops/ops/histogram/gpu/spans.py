@@ -13,8 +13,9 @@ from gradops._core.variants import are_few, hinted_if
 from gradops.ops.histogram.gpu import counters
 from gradops.ops.histogram.gpu.source import Problem
 
-# By the number of cells that a value reaches: the values in a tile, and those of one thread.
-TILES = {2: (2048, 16), 4: (2048, 8), 16: (1024, 4)}
+# By the number of atomics that a value takes at most: the values in a tile, and those of one thread.
+TILES = {2: (2048, 16), 8: (1024, 8), 48: (512, 4)}
+REGISTERS = 128
 TOTALS_A_THREAD = 16
 MOST_TOTALS = 2048
 ENOUGH_PROGRAMS = 4096
@@ -33,7 +34,8 @@ class Spans(NamedTuple):
 
 
 def plan_spans(problem: Problem, bits: int) -> Spans:
-    layout, cells, (tile, values_a_thread) = problem.rows, problem.cells, TILES[problem.terms]
+    layout, cells, atomics = problem.rows, problem.cells, problem.terms * cdiv(bits, counters.SHARED_BITS)
+    tile, values_a_thread = next(sizes for most, sizes in TILES.items() if atomics <= most)
     row_count, length = layout.row_count, layout.length
     rows, columns = tile_shape(tile, layout)
     if fitting := counters.SHARED_WORDS // next_power_of_two(counters.shared_words(cells, bits)):
@@ -48,7 +50,9 @@ def plan_spans(problem: Problem, bits: int) -> Spans:
     span = max(length // cdiv(ENOUGH_PROGRAMS, blocks), SHORTEST_SPAN // rows, 4 * cells if fitting else 1)
     span = cdiv(min(span, counters.Counters.CAPACITY), columns) * columns  # or a counter could overflow
     parts = max(cdiv(length, span), 1)
-    chosen = counters.choose(cells, bits, rows, columns, min(span, length) if is_large else span)
+    chosen = counters.choose(
+        cells, bits, rows, columns, (min(span, length) if is_large else span) * problem.terms // 2
+    )
     if not chosen.SHARED and problem.terms == 2 and bits == counters.ROUGH:
         packed = counters.packed(rows)
         if span <= packed.CAPACITY and length // packed.CAPACITY * cells <= MOST_PACKED_WORDS:
@@ -60,6 +64,7 @@ def plan_spans(problem: Problem, bits: int) -> Spans:
         "span": span,
         "COLUMNS": columns,
         "num_warps": min(max(threads // 32, 1), gpu.MOST_WARPS),
+        **(gpu.at_most_registers(REGISTERS) if REGISTERS else {}),
     }
     totals = {"histograms": row_count, "parts": parts, "values_a_part": span, "cells": cells}
     return Spans(blocks * parts, chosen, totals, fixed)

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -10,7 +11,8 @@ from gradops._core.arguments import at_least_float32
 from gradops._core.gpu import Launch, own_tile
 from gradops._core.layout import cdiv, plan
 from gradops._core.rows import tile_shape
-from gradops.ops.histogram.gpu.nodes import halved
+from gradops.ops.histogram.gpu.nodes import entries_at, halved
+from gradops.ops.histogram.gpu.planes import launch_in_planes
 from gradops.ops.histogram.gpu.source import (
     Problem,
     axes_of,
@@ -24,12 +26,13 @@ from gradops.ops.histogram.gpu.source import (
 from gradops.ops.histogram.values import Values
 
 # By the number of cells that a value reaches: the values in a tile, and its warps.
-TILES = {2: (2048, 4), 4: (2048, 8), 16: (1024, 8)}
+TILES = {2: (1024, 4), 4: (1024, 4), 16: (512, 4)}
+REGISTERS = 0
 
 
 def look_up(values: Values, table: Tensor, out: Tensor) -> None:
-    launch, _, operands = _prepare(values, table)
-    launch(out, None, *operands)
+    launch, _, operands = _prepare(values, table, False)
+    launch(out, out, *operands)
 
 
 def pull_on_x(values: Values, table: Tensor, out: Tensor) -> Tensor:
@@ -37,17 +40,17 @@ def pull_on_x(values: Values, table: Tensor, out: Tensor) -> Tensor:
 
     Returns (rows, 4) sums: the gradient by each halved end, and the number of kept values on each.
     """
-    launch, tiles, operands = _prepare(values, table)
-    sums = out.new_empty((math.prod(out.shape[:-1]), 4, tiles), dtype=values.ends.dtype)  # type: ignore[union-attr]
-    launch(out, sums, *operands)
-    return sums.sum(-1) if tiles > 1 else sums
+    launch, tiles, operands = _prepare(values, table, True)
+    sums = out.new_empty((math.prod(out.shape[:-1]), 4), dtype=torch.float64)
+    launch_in_planes(launch, tiles, sums, out, *operands)
+    return sums
 
 
-def _prepare(values: Values, table: Tensor) -> tuple[Launch, int, tuple[object, ...]]:
+def _prepare(values: Values, table: Tensor, pulls: bool) -> tuple[Launch, int, tuple[object, ...]]:
     bins = (table.shape[-1], 1) if values.y is None else (table.shape[-2], table.shape[-1])
     if values.y is not None:  # few bins a side need no wider differences, and each value reads many
         table = table.to(at_least_float32(values.x.dtype))
-    return *_plan(problem_of(values, bins)), (
+    return *_plan(problem_of(values, bins), pulls), (
         table.contiguous(),
         *operands_of(values),
         values.steepness(bins),
@@ -55,7 +58,7 @@ def _prepare(values: Values, table: Tensor) -> tuple[Launch, int, tuple[object, 
 
 
 @plan
-def _plan(problem: Problem) -> tuple[Launch, int]:
+def _plan(problem: Problem, pulls: bool) -> tuple[Launch, int]:
     layout, (tile, warps) = problem.rows, TILES[problem.terms]
     rows, columns = tile_shape(tile, layout)
     tiles = cdiv(layout.length, columns)
@@ -67,15 +70,17 @@ def _plan(problem: Problem) -> tuple[Launch, int]:
         **problem.fixed(layout),
         ROWS=rows,
         COLUMNS=columns,
+        PULLS=pulls,
         num_warps=warps,
+        **({"maxnreg": REGISTERS} if REGISTERS else {}),
     )
     return launch, tiles
 
 
 @triton.jit
 def _interpolate(
-    out_ptr: tl.tensor,
     sums_ptr: tl.tensor,
+    out_ptr: tl.tensor,
     table_ptr: tl.tensor,
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,
@@ -94,7 +99,9 @@ def _interpolate(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     WINDOW: tl.constexpr,
+    PULLS: tl.constexpr,
 ) -> None:
+    """With `PULLS` it does what `pull_on_x` says, and each tile along a row has a plane of sums."""
     FLOAT: tl.constexpr = table_ptr.dtype.element_ty
     rows, columns, inside = own_tile(row_count, length, ROWS, COLUMNS)
     tile = load_tile(((x_ptr, y_ptr, weight_ptr, mask_ptr), rows, columns, sizes, strides), 0, inside)
@@ -106,20 +113,17 @@ def _interpolate(
     terms = terms_of(tile, total + 1, axes, None, WINDOW)
     for term in tl.static_range(len(terms)):
         cell, share = terms[term]
-        total += share * tl.load(table_ptr + cell)
-    if sums_ptr is not None:
-        factor = (steepness / 2 / (last - first)).to(FLOAT)
-    else:
-        factor = tl.cast(steepness, FLOAT)
+        total += share * entries_at(table_ptr, cell)
+    factor = tl.cast(steepness / 2 / (last - first) if PULLS else steepness, FLOAT)
     counts = taking_part(tile, axes, WINDOW)
     result = tl.where(has_nan(tile, axes), math.nan, tl.where(counts, total * factor * tile[2].to(FLOAT), 0))
     tl.store(out_ptr + rows[:, None] * length + columns[None, :], result, inside)
 
-    if sums_ptr is not None:
+    if PULLS:
         half, kept, tiles = halved(tile[0]), tile[3], tl.cdiv(length, COLUMNS)
         along = tl.where(counts, (half - first) * (1 / (last - first)), 0).to(FLOAT)
         on_ends = (kept & (half == first)).to(FLOAT), (kept & (half == last)).to(FLOAT)
         parts = -2 * result * (1 - along), -2 * result * along, on_ends[0], on_ends[1]
         for part in tl.static_range(4):
-            own_ptr = sums_ptr + (rows * 4 + part) * tiles + tl.program_id(0) % tiles
+            own_ptr = sums_ptr + (tl.program_id(0) % tiles * row_count + rows) * 4 + part
             tl.store(own_ptr, tl.sum(parts[part], 1), rows < row_count)

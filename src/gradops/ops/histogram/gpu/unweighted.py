@@ -17,7 +17,7 @@ from gradops.ops.histogram.gpu.counters import (
     spoil,
     store_totals,
 )
-from gradops.ops.histogram.gpu.source import Problem, axes_of, has_nan, load_tile, terms_of
+from gradops.ops.histogram.gpu.source import Problem, axes_of, has_nan, load_tile, taking_part, terms_of
 from gradops.ops.histogram.gpu.spans import groups_and_lanes, own_span, plan_spans, turn_of
 
 
@@ -90,7 +90,7 @@ def count_span(
 def _count_tile(
     words: tl.tuple, tile: tl.tuple, axes: tl.tuple, WINDOW: tl.constexpr, COUNTERS: tl.constexpr
 ) -> None:
-    x, _, ones, kept = tile
+    x, ones, kept = tile[0], tile[2], taking_part(tile, axes, WINDOW)
     group, lane = groups_and_lanes(x)
     spoil(words, group, has_nan(tile, axes), COUNTERS)
     if WINDOW.CUBIC or WINDOW.JOINT or COUNTERS.LIMBS > 1:

@@ -26,6 +26,7 @@ from gradops.ops.histogram.gpu.counters import (
     spoil,
     store_totals,
 )
+from gradops.ops.histogram.gpu.nodes import entries_at
 from gradops.ops.histogram.gpu.source import (
     Problem,
     axes_of,
@@ -218,7 +219,7 @@ def _count_by_peaks(
     part, first, rows, real, own_length = own_span(sheet[1], length, span, COUNTERS.GROUPS)
     source = (x_ptr, y_ptr, weight_ptr, mask_ptr), rows, part * span + tl.arange(0, COLUMNS), sizes, strides
     axes = axes_of((ends_ptr, y_ends_ptr, low, high), rows, sheet[1], bins)
-    peaks_ptr += rows[:, None] * sheet[2]
+    peaks_ptr += tl.minimum(rows, sheet[1] - 1)[:, None] * sheet[2]
     words, _totals = open_counters(planes_ptr, sheet, part, first, COUNTERS)
     for start in range(0, own_length, COLUMNS):
         tile = load_tile(source, start, real & (tl.arange(0, COLUMNS) < own_length - start)[None, :])
@@ -231,5 +232,5 @@ def _count_by_peaks(
         )
         for term in tl.static_range(len(terms)):
             cell, share = terms[term]
-            scaled = share / tl.load(peaks_ptr + cell, counts, 1)
+            scaled = share / entries_at(peaks_ptr, cell)
             add_terms(words, (group, lane, counts & ~spoils), ((cell, scaled),), COUNTERS)

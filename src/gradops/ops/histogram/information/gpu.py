@@ -45,7 +45,7 @@ def fitted_pull(
     )
     if moving:
         _plan_sharing(layout_of(x), layout_of(mask), moving)(by_x, x, mask, own, sums)
-    by_ends.view(-1, 2).copy_(sums.view(-1, 4)[:, :2])
+    by_ends.view(-1, 2).copy_(sums[:, :2])
 
 
 def information(
@@ -152,8 +152,8 @@ def _share_out(
     # A test of the whole tile leaves the loads and stores in vectors.
     is_touched = any_lane(shares != 0)
     if is_touched:
-        by_x_ptr += rows[:, None] * length + columns[None, :]
-        tl.store(by_x_ptr, widened(tl.load(by_x_ptr, inside)) + shares, inside)
+        own_ptr = by_x_ptr + rows[:, None] * length + columns[None, :]
+        tl.store(own_ptr, widened(tl.load(own_ptr, inside)) + shares, inside)
 
 
 @triton.jit

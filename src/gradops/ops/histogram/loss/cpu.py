@@ -1,6 +1,7 @@
 """The histogram loss and its gradient in Numba."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from gradops._core.cpu import TaskKernel, inlined
 from gradops._core.layout import cdiv
 from gradops.ops.histogram import cpu
 from gradops.ops.histogram.cpu import PIECE, Axis, is_inside, place
+from gradops.ops.histogram.loss.curvature import fill_curvature
 from gradops.ops.histogram.loss.fit import LARGEST_COSINE
 from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.values import Values
@@ -49,10 +51,12 @@ def fitted_gradient(
     grad: Tensor,
     by_positive: Tensor,
     by_negative: Tensor,
+    squeeze: Tensor | None = None,
 ) -> None:
     for item in np.ndindex(grad.shape):
         first, last, *moves = fit[item].tolist()
-        tables = as_rows(slopes[item] * (grad[item].item() / (last - first)))
+        factor = grad[item].item() / (last - first)
+        tables = as_rows(slopes[item] * factor)
         axis = first, last, slopes.shape[-1] / (last - first), slopes.shape[-1] + 1
         sides = as_rows(positive[item])[0], as_rows(negative[item])[0]
         sums = np.zeros((2, cdiv(max(map(len, sides)), PIECE), 4))
@@ -60,10 +64,16 @@ def fitted_gradient(
             for x, table, partial in zip(sides, tables, sums, strict=True):
                 _pull_on_ends(x, table, axis, PIECE, partial, tasks=len(partial), work=len(x))
         pulls, numbers = sums.sum((0, 1)).reshape(2, 2)
+        if squeeze is not None:
+            pulls = pulls + np.array([1, -1]) * (squeeze[item].item() * factor)
         shares = np.where(moves, pulls / numbers.clip(1), 0)
         for x, table, out in zip(sides, tables, (by_positive, by_negative), strict=True):
             with filling_rows(out[item]) as result:
                 _pull_on_values(x, table, axis, shares, result[0], tasks=cdiv(len(x), SPAN), work=len(x))
+
+
+def fitted_curvature(*arguments: Any) -> None:
+    fill_curvature(fitted_gradient, *arguments)
 
 
 def _fit_range(sides: tuple[Tensor, Tensor], low: float, high: float) -> tuple[float, float, bool, bool]:

@@ -16,17 +16,18 @@ from gradops.ops.histogram.arguments import Range
 from gradops.ops.histogram.gpu import counters, extremes
 from gradops.ops.histogram.gpu.counters import open_counters, store_totals
 from gradops.ops.histogram.gpu.extremes import extremes_of, joined_extremes
-from gradops.ops.histogram.gpu.nodes import axis_between, halved, is_inside, place
+from gradops.ops.histogram.gpu.nodes import axis_between, entries_at, halved, is_inside, place
 from gradops.ops.histogram.gpu.overlap import loss_and_slopes
 from gradops.ops.histogram.gpu.shared_memory import SharedLaunch
 from gradops.ops.histogram.gpu.source import Window
 from gradops.ops.histogram.gpu.unweighted import count_span
 from gradops.ops.histogram.loss import fit as fitting
+from gradops.ops.histogram.loss.curvature import fill_curvature
 from gradops.ops.histogram.values import Values
 
 TILE = 1024
 # For a program that counts a whole side.
-SIDE_TILE, SIDE_WARPS = 2048, 16
+SIDE_TILE, SIDE_WARPS = 8192, 16
 LARGEST_COSINE = tl.constexpr(fitting.LARGEST_COSINE)
 
 
@@ -42,10 +43,11 @@ def fitted_loss(
 ) -> None:
     is_open = Range(low, high).is_open
     counts = out.new_empty((2, *out.shape, bins), dtype=torch.float64)
+    if fit is None or slopes is None:
+        fit, slopes = counts.new_empty((*out.shape, 4)), counts.new_empty((*out.shape, 2, bins - 1))
     if at_once := _plan_small(bins, is_open, positive.dtype, layout_of(positive), layout_of(negative)):
         at_once(counts, fit, positive, negative, low, high)
     else:
-        fit = counts.new_empty((*out.shape, 4)) if fit is None else fit
         partial = [
             extremes.partial_extremes(side, None) if is_open else None for side in (positive, negative)
         ]
@@ -65,13 +67,18 @@ def fitted_gradient(
     grad: Tensor,
     by_positive: Tensor,
     by_negative: Tensor,
+    squeeze: Tensor | None = None,
 ) -> None:
     launch, parts = _plan_gradient(slopes.shape[-1] + 1, layout_of(positive), layout_of(negative))
     sums = fit.new_empty(grad.numel(), 4, parts)
     operands = positive, negative, fit.contiguous(), slopes.contiguous(), grad.contiguous(), sums
     if Range(low, high).is_open:
-        launch(*operands, None, None)
-    launch(*operands, by_positive, by_negative)
+        launch(*operands, None, None, None)
+    launch(*operands, by_positive, by_negative, squeeze)
+
+
+def fitted_curvature(*arguments: Any) -> None:
+    fill_curvature(fitted_gradient, *arguments)
 
 
 def _sides(positive: Layout, negative: Layout) -> tuple[int, dict[str, Any]]:
@@ -155,9 +162,8 @@ def _fit_and_count(
         others = extremes_of(sources[1], 0, lengths[1], TILE)
         least, most = tl.minimum(least, others[0]), tl.maximum(most, others[1])
     fit = _fit_of(least, most, low, high)
-    if fit_ptr is not None:  # noqa: SIM102 (the outer test is the compiler's)
-        if histogram < row_count:
-            _store_fit(fit_ptr + 4 * histogram, fit)
+    if histogram < row_count:
+        _store_fit(fit_ptr + 4 * histogram, fit)
 
     axis, real = axis_between(fit[0], fit[1], sheet[2]), tl.full((1, 1), True, tl.int1)
     words, totals = open_counters(counts_ptr, sheet, tl.full((), 0, tl.int32), histogram, COUNTERS)
@@ -224,6 +230,7 @@ def _pull_on_values(
     sums_ptr: tl.tensor,
     by_positive_ptr: tl.tensor,
     by_negative_ptr: tl.tensor,
+    squeeze_ptr: tl.tensor,
     bins: tl.int32,
     parts: tl.int32,
     lengths: tl.tuple,
@@ -268,8 +275,9 @@ def _pull_on_values(
             for number in tl.static_range(4):
                 tl.store(sums_ptr + number * parts + part, tl.sum(sums[number]))
     else:
-        low_share = _share_of_pull(sums_ptr, parts, low_moves, bins, TILE)
-        high_share = _share_of_pull(sums_ptr + parts, parts, high_moves, bins, TILE)
+        squeeze = 0.0 if squeeze_ptr is None else tl.load(squeeze_ptr + row)
+        low_share = _share_of_pull(sums_ptr, squeeze, parts, low_moves, bins, TILE)
+        high_share = _share_of_pull(sums_ptr + parts, -squeeze, parts, high_moves, bins, TILE)
         outputs = by_positive_ptr, by_negative_ptr
         for side in tl.static_range(2):
             for start in range(part.to(tl.int64) * TILE, lengths[side], parts * TILE):
@@ -291,12 +299,17 @@ def _own_row(x_ptr: tl.tensor, row: tl.tensor, sizes: tl.tuple, strides: tl.tupl
 def _slopes_at(x: tl.tensor, inside: tl.tensor, slopes_ptr: tl.tensor, axis: tl.tuple) -> tl.tuple:
     """The slope at each value, which is 0 outside the range, and the value's position."""
     node, _left, fraction = place(x, axis, tl.float64)
-    return tl.load(slopes_ptr + node, inside & is_inside(x, axis), 0), node + fraction
+    return tl.where(inside & is_inside(x, axis), entries_at(slopes_ptr, node), 0), node + fraction
 
 
 @triton.jit
 def _share_of_pull(
-    pulls_ptr: tl.tensor, parts: tl.int32, moves: tl.tensor, bins: tl.int32, TILE: tl.constexpr
+    pulls_ptr: tl.tensor,
+    extra: tl.tensor,
+    parts: tl.int32,
+    moves: tl.tensor,
+    bins: tl.int32,
+    TILE: tl.constexpr,
 ) -> tl.tensor:
     share = tl.full((), 0, tl.float64)
     if moves:
@@ -305,5 +318,5 @@ def _share_of_pull(
             tl.load(pulls_ptr + part, part < parts, 0),
             tl.load(pulls_ptr + 2 * parts + part, part < parts, 0),
         )
-        share = tl.sum(pulls) / (tl.sum(numbers) * (bins - 1))
+        share = (tl.sum(pulls) / (bins - 1) + extra) / tl.sum(numbers)
     return share

@@ -82,7 +82,7 @@ class _Pairs:
 
     def fill_gradients(self, slopes: Tensor, grad: Tensor, outputs: list[Tensor]) -> None:
         table = slopes.detach().double() * grad.detach()[..., None, None]
-        pulls = self.pulls(table, [unit for unit, _ in self._directions], len(outputs))
+        pulls = self._pulls(table, [unit for unit, _ in self._directions], len(outputs))
         for out, pull, own in zip(outputs, pulls, self._directions, strict=False):
             out.copy_(gradient_through_directions(pull, *own))
 
@@ -95,7 +95,10 @@ class _Pairs:
     def flows(self, left: Tensor, right: Tensor) -> Tensor:
         return self._sums((left, right))[..., :-1]
 
-    def pulls(self, slopes: Tensor, vectors: list[Tensor], sides: int = 2) -> list[Tensor]:
+    def pulls(self, *jobs: tuple[Tensor, list[Tensor]]) -> list[list[Tensor]]:
+        return [self._pulls(slopes, vectors, len(vectors)) for slopes, vectors in jobs]
+
+    def _pulls(self, slopes: Tensor, vectors: list[Tensor], sides: int) -> list[Tensor]:
         pulls = [torch.zeros_like(each) for each in vectors[:sides]]
         for item, rows, columns, tile, labels in self._tiles():
             table = as_rows(slopes[item], dtype=torch.float64)

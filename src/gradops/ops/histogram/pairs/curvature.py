@@ -18,6 +18,10 @@ def fill_curvature(
     A unit vector's gradient is the sum of its partners times their pairs' slopes. Both of those move, and so
     does the projection that takes the gradient through the vector's length.
     """
+    if not all(each.numel() for each in moves):
+        for each in outputs:
+            each.zero_()
+        return
     units, inverse_lengths = zip(*pairs.directions(), strict=True)
     scaled = [move * each for move, each in zip(moves, inverse_lengths, strict=True)]
     stretches = [_dot(unit, each) for unit, each in zip(units, scaled, strict=True)]
@@ -32,10 +36,10 @@ def fill_curvature(
     comparisons = pairs.counts().sum(-1, keepdim=True).prod(-2, keepdim=True).clamp(min=1)
     loss_move, slopes_move = moves_of_loss_and_slopes(flows, slopes, comparisons)
     outputs[-1].copy_(loss_move)
-    both_pulls = pairs.pulls(slopes, joined)
+    pulls = pairs.pulls((slopes, joined), (slopes_move.to(slopes.dtype), [*units]))
     del joined
 
-    sides = zip(units, turns, both_pulls, pairs.pulls(slopes_move.to(slopes.dtype), [*units]), strict=True)
+    sides = zip(units, turns, *pulls, strict=True)
     for side, (unit, turn, both, moved) in enumerate(sides):
         pull, pull_of_turns = both.chunk(2, -1)
         moved.addcmul_(pull_of_turns, longest).addcmul_(pull, stretches[side], value=-1)

@@ -9,19 +9,19 @@ from gradops._core.arguments import at_least_float32
 from gradops.ops.histogram.gpu.overlap import loss_and_slopes
 from gradops.ops.histogram.pairs.batches import Batches
 from gradops.ops.histogram.pairs.curvature import fill_curvature
-from gradops.ops.histogram.pairs.gpu import counts, pulls
-from gradops.ops.histogram.pairs.gpu.cosines import Directions, directions, through_directions
+from gradops.ops.histogram.pairs.gpu import counts
+from gradops.ops.histogram.pairs.gpu.cosines import directions, through_directions
+from gradops.ops.histogram.pairs.gpu.pulls import Pull, intervals_of_bands
 from gradops.ops.histogram.pairs.gpu.tiles import Grid
 
 
 def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor | None) -> None:
-    loss_and_slopes(_Pairs(Batches(x, labels), bins).counts(), out, slopes, sides_first=False)
+    _Pairs(Batches(x, labels), bins).fill_loss(out, slopes)
 
 
 def cross_loss(x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, *others: Any) -> None:
     bins, out, slopes, intervals = others
-    found = _Pairs(Batches(x, labels, references, reference_labels), bins).counts(intervals)
-    loss_and_slopes(found, out, slopes, sides_first=False)
+    _Pairs(Batches(x, labels, references, reference_labels), bins, intervals).fill_loss(out, slopes)
 
 
 def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: Tensor) -> None:
@@ -51,7 +51,7 @@ def cross_curvature(
 
 
 class _Pairs:
-    """A `batches.Pairs`. `intervals` are those that the forward pass has kept."""
+    """A `batches.Pairs`. `intervals` are those that the forward pass keeps."""
 
     def __init__(self, batches: Batches, bins: int, intervals: Tensor | None = None) -> None:
         self._sides, self._intervals = batches.sides, intervals
@@ -60,9 +60,19 @@ class _Pairs:
         labels = batches.labels.contiguous(), batches.partner_labels.contiguous()
         self._operands = self._directions[0].units, labels[0], self._directions[-1].units, labels[1]
 
+    def fill_loss(self, out: Tensor, slopes: Tensor | None) -> None:
+        slopes = out.new_empty((*out.shape, 2, self._grid.bins - 1)) if slopes is None else slopes
+        loss_and_slopes(
+            counts.histograms(self._grid, self._operands, self._intervals), out, slopes, sides_first=False
+        )
+
     def fill_gradients(self, slopes: Tensor, grad: Tensor, outputs: list[Tensor]) -> None:
-        found = self._pulls(
-            slopes, [(each.units, None) for each in self._directions], self._grid.width, len(outputs)
+        if not (self._grid.count and self._grid.partners):
+            outputs[0].zero_()
+            return
+        partners = [(each.units, None) for each in self._directions]
+        (found,) = self._sum(
+            [Pull(self._grid, self._intervals, slopes, partners, self._grid.width, len(outputs))]
         )
         for x, own, pull, out in zip(self._sides, self._directions, found, outputs, strict=False):
             through_directions(x, own.inverse_lengths, pull, grad, out)
@@ -75,17 +85,29 @@ class _Pairs:
             found.append((unit, inverse_lengths.to(dtype)))
         return found
 
-    def counts(self, intervals: Tensor | None = None) -> Tensor:
-        return counts.histograms(self._grid, self._operands, intervals)
+    def counts(self) -> Tensor:
+        return counts.histograms(self._grid, self._operands, None)
 
     def flows(self, left: Tensor, right: Tensor) -> Tensor:
         return counts.flows(self._grid, self._operands, directions(left), directions(right))
 
-    def pulls(self, slopes: Tensor, vectors: list[Tensor]) -> list[Tensor]:
-        partners: list[Directions] = [*map(directions, vectors)]
-        return self._pulls(slopes, [*map(tuple, partners)], vectors[0].shape[-1], len(vectors))
-
-    def _pulls(self, slopes: Tensor, partners: list[Any], width: int, sides: int) -> list[Tensor]:
-        return pulls.pulls(
-            self._grid, self._operands, self._intervals, slopes.contiguous(), partners, width, sides
+    def pulls(self, *jobs: tuple[Tensor, list[Tensor]]) -> list[list[Tensor]]:
+        return self._sum(
+            [
+                Pull(
+                    self._grid,
+                    self._intervals,
+                    slopes,
+                    [*map(directions, vectors)],
+                    vectors[0].shape[-1],
+                    len(vectors),
+                )
+                for slopes, vectors in jobs
+            ]
         )
+
+    def _sum(self, pulls: list[Pull]) -> list[list[Tensor]]:
+        for band, intervals in enumerate(intervals_of_bands(self._grid, self._operands, self._intervals)):
+            for pull in pulls:
+                pull.add(band, intervals)
+        return [pull.results() for pull in pulls]

@@ -12,7 +12,6 @@ from gradops.ops.histogram.gpu import counters
 from gradops.ops.histogram.gpu.counters import (
     Counting,
     add_terms,
-    add_values,
     as_share,
     clear,
     drain,
@@ -25,7 +24,8 @@ from gradops.ops.histogram.pairs import batches
 from gradops.ops.histogram.pairs.gpu.cosines import Directions, cosines_of, lengths_of
 from gradops.ops.histogram.pairs.gpu.tiles import Grid, axis_of_cosines, pairs_of, slots_of, store_intervals
 
-ENOUGH_PROGRAMS = 1024
+# Within a batch the programs have unequal work, which more of them even out.
+ENOUGH_PROGRAMS, ENOUGH_WITHIN = 256, 1024
 
 
 def histograms(grid: Grid, operands: tuple[Tensor, ...], intervals: Tensor | None) -> Tensor:
@@ -48,7 +48,9 @@ def _sums(grid: Grid, kept_blocks: int, factor_features: int, *operands: Any) ->
 @plan
 def _plan(grid: Grid, kept_blocks: int, factor_features: int) -> Counting:
     (blocks, other_blocks), pairs_a_tile = grid.blocks, batches.VECTORS**2
-    splits = min(other_blocks, cdiv(ENOUGH_PROGRAMS, grid.items * blocks))
+    splits = min(
+        other_blocks, cdiv(ENOUGH_WITHIN if grid.is_within else ENOUGH_PROGRAMS, grid.items * blocks)
+    )
     bits = (
         counters.PRECISE
         if grid.dtype == torch.float64
@@ -119,14 +121,12 @@ def _sum_pairs(
                 x *= lengths_of(left_inverse_lengths_ptr + rows)[:, None] * 0.5
                 x *= lengths_of(right_inverse_lengths_ptr + columns)[None, :]
                 add_terms(words, (negative, lane, kept), ((node, as_share(x, COUNTERS)),), COUNTERS)
-            elif COUNTERS.LIMBS > 1:
-                add_terms(words, (negative, lane, kept), ((node, left), (node + 1, right)), COUNTERS)
             else:
-                add_values(words, (negative, lane, kept), x, axis, COUNTERS)
+                add_terms(words, (negative, lane, kept), ((node, left), (node + 1, right)), COUNTERS)
             spoil(words, negative, kept & (x != x), COUNTERS)
             if intervals_ptr is not None:  # noqa: SIM102 (the outer test is the compiler's)
                 if block < kept_blocks:
                     number = (item * kept_blocks + block) * other_blocks + other_block
-                    store_intervals(intervals_ptr + number * TILE**2, x, negative, kept, bins)
+                    store_intervals(intervals_ptr + number * TILE**2, node, negative, kept, bins)
         totals = drain(words, totals, COUNTERS)
     store_totals(planes_ptr, sheet, block * splits + split, 2 * item, words, totals, COUNTERS)

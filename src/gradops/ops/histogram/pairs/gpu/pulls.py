@@ -4,6 +4,8 @@ One launch notes the interval of each pair in the band. The sums are then plain 
 pieces, in which the slopes are looked up as they are needed.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -15,10 +17,11 @@ from gradops._core import gpu
 from gradops._core.gpu import Launch
 from gradops._core.layout import cdiv, next_power_of_two, plan
 from gradops._core.variants import unhinted
+from gradops.ops.histogram.gpu.nodes import entries_at, place
 from gradops.ops.histogram.pairs import batches
 from gradops.ops.histogram.pairs.gpu import cosines
 from gradops.ops.histogram.pairs.gpu.cosines import SCALE, lengths_of
-from gradops.ops.histogram.pairs.gpu.tiles import Grid, pairs_of, store_intervals
+from gradops.ops.histogram.pairs.gpu.tiles import Grid, axis_of_cosines, pairs_of, store_intervals
 
 # A band's intervals take so many bytes, or as many as the vectors do.
 BAND_BYTES = 1 << 24
@@ -33,53 +36,86 @@ STEEPEST = tl.constexpr(2.0**14)
 
 
 class _Band(NamedTuple):
-    classify: Launch | None
-    """None if the forward pass has kept its intervals."""
+    rows: slice
     on_rows: Launch
     row_sums: tuple[int, ...]
     """The shape of the partial sums, with the splits first."""
     on_columns: Launch
 
 
-def pulls(
-    grid: Grid,
-    operands: tuple[Tensor, ...],
-    kept: Tensor | None,
-    slopes: Tensor,
-    partners: list[Any],
-    width: int,
-    sides: int,
-) -> list[Tensor]:
-    """For the first so many sides. `partners` has each side's units, and inverse lengths or None for 1."""
-    if not (grid.count and grid.partners):
-        return [slopes.new_zeros(*grid.batch, count, width) for count in (grid.count, grid.partners)[:sides]]
-    bands, room, column_sums = _plan(grid, grid.blocks_in(kept), width)
-    scratch = slopes.new_empty(room, dtype=batches.interval_type(grid.bins))
-    on_rows, on_columns = [], slopes.new_empty(column_sums) if sides == 2 else None
-    for band in bands:
-        intervals = kept.contiguous() if kept is not None and band.classify is None else scratch
-        if band.classify:
-            band.classify(intervals, *operands)
-        band.on_rows(partial := slopes.new_empty(band.row_sums), intervals, slopes, *partners[-1])
-        on_rows.append(_summed(partial))
-        if on_columns is not None:
-            band.on_columns(on_columns, intervals, slopes, *partners[0])
-    found = [torch.cat(on_rows, -2) if len(on_rows) > 1 else on_rows[0]]
-    return found if on_columns is None else [*found, _summed(on_columns)]
+class Pull:
+    """One set of sums, for the first so many sides. `partners` has each side's units, and their inverse
+    lengths or None for 1.
+    """
+
+    def __init__(
+        self, grid: Grid, kept: Tensor | None, slopes: Tensor, partners: list[Any], width: int, sides: int
+    ) -> None:
+        self._bands, column_sums = _plan_products(grid, grid.blocks_in(kept), width)
+        self._slopes, self._partners = slopes.contiguous(), partners
+        self._on_rows = slopes.new_empty(*grid.batch, grid.count, width) if len(self._bands) > 1 else None
+        self._on_columns = slopes.new_empty(column_sums) if sides == 2 else None
+
+    def add(self, band: int, intervals: Tensor) -> None:
+        rows, on_rows, row_sums, on_columns = self._bands[band]
+        on_rows(partial := self._slopes.new_empty(row_sums), intervals, self._slopes, *self._partners[-1])
+        if self._on_rows is None:
+            self._on_rows = _summed(partial)
+        else:
+            torch.sum(partial, 0, out=self._on_rows[..., rows, :])
+        if self._on_columns is not None:
+            on_columns(self._on_columns, intervals, self._slopes, *self._partners[0])
+
+    def results(self) -> list[Tensor]:
+        assert self._on_rows is not None
+        return [self._on_rows] if self._on_columns is None else [self._on_rows, _summed(self._on_columns)]
+
+
+def intervals_of_bands(grid: Grid, operands: tuple[Tensor, ...], kept: Tensor | None) -> Iterator[Tensor]:
+    """Each overwrites the last. The first band is the one that the forward pass has `kept`, if any."""
+    launches, room = _plan_bands(grid, grid.blocks_in(kept))
+    if kept is not None and grid.blocks_in(kept):
+        yield kept.contiguous()
+    scratch = operands[0].new_empty(room, dtype=batches.interval_type(grid.bins, grid.dtype))
+    for classify in launches:
+        classify(scratch, *operands)
+        yield scratch
 
 
 def _summed(partial: Tensor) -> Tensor:
     return partial.sum(0) if len(partial) > 1 else partial[0]
 
 
-@plan
-def _plan(grid: Grid, kept_blocks: int, width: int) -> tuple[list[_Band], int, tuple[int, ...]]:
-    """The bands, the room for their intervals, and the shape of the columns' partial sums."""
-    (blocks, other_blocks), tile = grid.blocks, batches.VECTORS
-    pairs_a_block = grid.items * other_blocks * tile**2
+def _bands(grid: Grid, kept_blocks: int) -> list[tuple[int, int]]:
+    """The block at which each starts, and the one after its last."""
+    (blocks, other_blocks), itemsize = grid.blocks, batches.interval_type(grid.bins, grid.dtype).itemsize
     room = max(BAND_BYTES, 4 * grid.items * (grid.count + grid.partners) * grid.width)
-    step = max(room // (pairs_a_block * batches.interval_type(grid.bins).itemsize), 1)
-    starts = [0] * (kept_blocks > 0) + [*range(kept_blocks, blocks, step)]
+    step = max(room // (grid.items * other_blocks * batches.VECTORS**2 * itemsize), 1)
+    return [*pairwise([0] * (kept_blocks > 0) + [*range(kept_blocks, blocks, step), blocks])]
+
+
+@plan
+def _plan_bands(grid: Grid, kept_blocks: int) -> tuple[list[Launch], int]:
+    """The launches for the bands that were not kept, and the room that they need."""
+    launches = [
+        Launch(
+            _classify,
+            grid.items * (end - start) * grid.blocks[1],
+            first_block=start,
+            blocks=end - start,
+            bins=grid.bins,
+            **grid.fixed(),
+        )
+        for start, end in _bands(grid, kept_blocks)
+        if start >= kept_blocks
+    ]
+    return launches, max([each.programs for each in launches], default=0) * batches.VECTORS**2
+
+
+@plan
+def _plan_products(grid: Grid, kept_blocks: int, width: int) -> tuple[list[_Band], tuple[int, ...]]:
+    """Those of each band, and the shape of the columns' partial sums."""
+    (blocks, other_blocks), tile, extents = grid.blocks, batches.VECTORS, _bands(grid, kept_blocks)
     features = cosines.padded_shape((1, width))[-1]
     feature_tile = min(
         NARROW_FEATURE_TILE.value if grid.dtype == torch.float64 else FEATURE_TILE,
@@ -107,30 +143,15 @@ def _plan(grid: Grid, kept_blocks: int, width: int) -> tuple[list[_Band], int, t
             num_stages=STAGES if gpu.CAN_FETCH_AHEAD else 1,
         )
 
-    bands, column_splits = [], splits_for(other_blocks, min(max(step, kept_blocks), blocks))
-    for start, end in zip(starts, [*starts[1:], blocks], strict=True):
+    bands, column_splits = [], splits_for(other_blocks, max(end - start for start, end in extents))
+    for start, end in extents:
         count, splits = min(end * tile, grid.count) - start * tile, splits_for(end - start, other_blocks)
-        classify = Launch(
-            _classify,
-            grid.items * (end - start) * other_blocks,
-            first_block=start,
-            blocks=end - start,
-            bins=grid.bins,
-            **grid.fixed(),
-        )
+        on_rows = product(count, (0, other_blocks, other_blocks), splits, False, False)
+        on_columns = product(grid.partners, (start, end - start, blocks), column_splits, start > 0, True)
         bands.append(
-            _Band(
-                classify if start >= kept_blocks else None,
-                product(count, (0, other_blocks, other_blocks), splits, False, False),
-                (splits, *grid.batch, count, width),
-                product(grid.partners, (start, end - start, blocks), column_splits, start > 0, True),
-            )
+            _Band(slice(start * tile, end * tile), on_rows, (splits, *grid.batch, count, width), on_columns)
         )
-    return (
-        bands,
-        min(step, blocks - kept_blocks) * pairs_a_block,
-        (column_splits, *grid.batch, grid.partners, width),
-    )
+    return bands, (column_splits, *grid.batch, grid.partners, width)
 
 
 @triton.jit(do_not_specialize=["first_block", "blocks"])
@@ -156,7 +177,8 @@ def _classify(
     x, negative, kept, distance = pairs_of(operands, extent, item, block, other_block, TILE, DEPTH)
     if WITHIN:
         kept &= distance != 0
-    store_intervals(intervals_ptr + tl.program_id(0).to(tl.int64) * TILE**2, x, negative, kept, bins)
+    node, _left, _right = place(x, axis_of_cosines(bins), tl.float32)
+    store_intervals(intervals_ptr + tl.program_id(0).to(tl.int64) * TILE**2, node, negative, kept, bins)
 
 
 @triton.jit(do_not_specialize=["adds"])
@@ -199,27 +221,20 @@ def _pull(
     intervals_ptr += item * blocks * other_blocks * TILE**2
     slopes_ptr += item * intervals
     steepest = _steepest(slopes_ptr, intervals)
+    in_tile = cells[None, :] * TILE + cells[:, None] if ACROSS else cells[:, None] * TILE + cells[None, :]
 
     for start in range(first_feature, first_feature + MOST_FEATURES, FEATURES):
         columns = start + tl.arange(0, FEATURES)[None, :]
         total = tl.zeros((TILE, FEATURES), FLOAT)
         for other in range(split, other_blocks, splits):
-            if ACROSS:
-                offsets = (
-                    (other * blocks + block).to(tl.int64) * TILE**2 + cells[None, :] * TILE + cells[:, None]
-                )
-            else:
-                offsets = (
-                    (block * other_blocks + other).to(tl.int64) * TILE**2
-                    + cells[:, None] * TILE
-                    + cells[None, :]
-                )
-            interval = tl.load(intervals_ptr + offsets).to(tl.int32)
-            slope = tl.load(slopes_ptr + interval, interval < intervals, 0) * (STEEPEST / steepest)
-            slots = (item * all_other_blocks + first_other + other) * TILE + cells
+            number = other * blocks + block if ACROSS else block * other_blocks + other
+            interval = tl.load(intervals_ptr + tl.cast(number, tl.int64) * TILE**2 + in_tile).to(tl.int32)
+            slope = entries_at(slopes_ptr, tl.minimum(interval, intervals - 1))
+            slope *= tl.where(interval < intervals, STEEPEST / steepest, 0)
+            first_slot = (item * all_other_blocks + first_other + other) * TILE
             if inverse_lengths_ptr is not None:
-                slope *= lengths_of(inverse_lengths_ptr + slots).to(FLOAT)[None, :]
-            total += _product(slope, units_ptr, slots[:, None], columns, features)
+                slope *= lengths_of(inverse_lengths_ptr + first_slot + cells).to(FLOAT)[None, :]
+            total += _product(slope, units_ptr, first_slot, columns, features)
         inside = (rows < count) & (columns < width)
         total = total * (1 / STEEPEST) * steepest + tl.load(sums_ptr + columns, inside & (adds != 0), 0)
         tl.store(sums_ptr + columns, total, inside)
@@ -237,14 +252,17 @@ def _steepest(slopes_ptr: tl.tensor, intervals: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _product(
-    slope: tl.tensor, units_ptr: tl.tensor, slots: tl.tensor, columns: tl.tensor, features: tl.tensor
+    slope: tl.tensor, units_ptr: tl.tensor, first_slot: tl.tensor, columns: tl.tensor, features: tl.tensor
 ) -> tl.tensor:
     """From nothing for each tile, since tensor cores round their running sums towards 0."""
+    rows = tl.arange(0, slope.shape[1])[:, None]
     if slope.dtype == tl.float64:
-        units = tl.load(units_ptr + slots * features + columns, columns < features, 0)
+        units = tl.load(
+            units_ptr + first_slot * features + (rows * features + columns), columns < features, 0
+        )
         product = tl.dot(slope, units, input_precision="ieee", out_dtype=tl.float64)
     else:
-        whole_ptr = units_ptr + slots * 3 * features + columns
+        whole_ptr = units_ptr + first_slot * 3 * features + (rows * 3 * features + columns)
         whole, rest = (
             tl.load(whole_ptr, columns < features, 0),
             tl.load(whole_ptr + features, columns < features, 0),

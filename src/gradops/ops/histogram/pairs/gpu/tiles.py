@@ -10,7 +10,7 @@ import triton.language as tl
 from gradops._core import gpu
 from gradops._core.layout import Ints, cdiv
 from gradops._core.variants import unhinted
-from gradops.ops.histogram.gpu.nodes import axis_between, place
+from gradops.ops.histogram.gpu.nodes import axis_between
 from gradops.ops.histogram.pairs import batches
 from gradops.ops.histogram.pairs.batches import Batches
 from gradops.ops.histogram.pairs.gpu import cosines
@@ -107,11 +107,10 @@ def axis_of_cosines(bins: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def store_intervals(
-    tile_ptr: tl.tensor, cosines: tl.tensor, negative: tl.tensor, kept: tl.tensor, bins: tl.tensor
+    tile_ptr: tl.tensor, node: tl.tensor, negative: tl.tensor, kept: tl.tensor, bins: tl.tensor
 ) -> None:
     """Numbered across both sides, with one more number for what is no pair."""
-    TILE: tl.constexpr = cosines.shape[0]
-    node, _left, _right = place(cosines, axis_of_cosines(bins), tl.float32)
+    TILE: tl.constexpr = node.shape[0]
     cells = tl.arange(0, TILE)
     tl.store(
         tile_ptr + cells[:, None] * TILE + cells[None, :],
