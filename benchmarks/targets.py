@@ -56,6 +56,7 @@ _HIGHER_DERIVATIVE = Targets(forward=5, memory=4, as_graph=True)
 _ONE_MORE_PAIR_OF_SWEEPS = _HIGHER_DERIVATIVE._replace(forward=4)
 # Two blocks of 2^25 float32 cells. Every pair's own gradient would take 610 MiB.
 _IN_BLOCKS = Targets(mib=256)
+_AS_FAST_AS_HISTC = Targets(forward_beside=("torch.histc, hard bins", 1), as_graph=True)
 _AS_FAST_AS_PYG = Targets(forward_beside=("PyG", 1), as_graph=True)
 # The memory is that of the result and the gradient, and a fifth more.
 _AS_FAST_AS_CSR = Targets(beside=("CSR product", 1), mib=198.5, as_graph=True)
@@ -120,6 +121,16 @@ TARGETS = {
         # histogram
         "soft_histogram, 2^26 values, 10 bins": Targets(forward=3),
         "soft_histogram, 2^26 values, 101 bins": Targets(forward=6),
+        "soft_histogram, 2^26 values, 2,000 bins": _AS_FAST_AS_HISTC,
+        "soft_histogram, 2^26 values, 65,536 bins": _AS_FAST_AS_HISTC,
+        "soft_histogram, 2^26 weighted values, *": Targets(forward=2, as_graph=True),
+        "soft_histogram, 32,768 weighted rows *": Targets(forward=4, as_graph=True),
+        # The memory is the gradient's, and 16 MiB more.
+        "mutual_information, 160 x 192 x 224, cubic": Targets(lead=40, mib=42.25, as_graph=True),
+        "mutual_information, 160 x 192 x 224, linear": Targets(lead=80, mib=42.25, as_graph=True),
+        "mutual_information, 80% at one value, *": Targets(both=1.5, as_graph=True),
+        # The memory is that of five times the references.
+        "embedding_histogram_loss, 256 x 128 against *": Targets(both=3, mib=160, as_graph=True),
         "soft_histogram, 2^26 values in one of * bins": Targets(forward=2),
         "soft_histogram, 2^26 values, 101 bins, against a copy": Targets(backward=1.2),
         "embedding_histogram_loss, 1,024 x 128": Targets(lead=5),
@@ -216,6 +227,7 @@ TARGETS = {
         "segment_reduce, *": Targets(forward=1),
         "segment_softmax, *": Targets(lead=3),
         "soft_histogram, *": Targets(forward=1),
+        "mutual_information, *": Targets(lead=20),
         "recurrence, tanh cell, 1,024 x 512, time first": Targets(beside=("tutorial", 1.3)),
         "discounted_cumsum, *": Targets(forward=1),
         "gae, *": Targets(forward=1),

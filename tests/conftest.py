@@ -89,8 +89,8 @@ SMALL_TILES = {
     "histogram.gpu.overlap": {"TILE": 64},
     "histogram.information.gpu": {"TILE": 32, "TABLE_TILE": 32},
     "histogram.loss.gpu": {"TILE": 16, "SIDE_TILE": 16},
-    "histogram.pairs.batches": {"VECTORS": 16},
-    "histogram.pairs.gpu.cosines": {"DEPTH": 16, "NORMALISING_TILE": 64},
+    "histogram.pairs.notes": {"VECTORS": 16, "FEATURES": 16},
+    "histogram.pairs.gpu.cosines": {"NORMALISING_TILE": 64},
     "histogram.pairs.gpu.counts": {"ENOUGH_PROGRAMS": 4, "ENOUGH_WITHIN": 4},
     "histogram.pairs.gpu.pulls": {"BAND_BYTES": 1, "ENOUGH_PROGRAMS": 4, "FEATURE_TILE": 16},
     "dtw.gpu.launch": {

@@ -21,7 +21,9 @@ def assert_all_compile(architecture, *options, **environment):
     )
     assert run.returncode == 0, run.stderr[-4000:]
     version, *built = run.stdout.split()
-    only_in_ptx = set() if architecture.startswith("sm_") else {"_count_in_bands"}
+    only_in_ptx = (
+        set() if architecture.startswith("sm_") else {"_count_in_bands", "_sum_in_floats", "_fit_and_count"}
+    )
     assert set(built) == set(launched_kernels()) - only_in_ptx
     return version
 
@@ -68,7 +70,7 @@ from gradops.ops.histogram.gpu.shared_memory import allocate, read
 def shuffle(x_ptr):
     cells = tl.arange(0, 16384)
     x = tl.load(x_ptr + cells)
-    tl.store(x_ptr + cells, tl.gather(x, x, 0) + read(allocate(1024), 0))
+    tl.store(x_ptr + cells, tl.gather(x, x, 0) + read(allocate(1024), 0, tl.int32))
 
 with compiling({architecture!r}):
     shuffle[(1,)](torch.zeros(16384, dtype=torch.int32), num_warps=32)

@@ -353,7 +353,8 @@ def test_defaults_stay_constant_under_dynamic_shapes():
 def test_a_saved_program_takes_its_number_as_an_input(device, how, tmp_path):
     class Model(torch.nn.Module):
         def forward(self, x, high):
-            return gradops.soft_histogram(x, 4, -1.0, high).square().sum()
+            logs = gradops.masked_log_softmax(x, causal=True, fill_value=high)  # which reads it as a number
+            return gradops.soft_histogram(x, 4, -1.0, high).square().sum() + logs.sum().square()
 
     x = Draw(device, torch.float64).uniform(2, 3)
     example = x, torch.tensor(1.0)
@@ -365,7 +366,7 @@ def test_a_saved_program_takes_its_number_as_an_input(device, how, tmp_path):
     hessian = torch.autograd.functional.hessian
     actual = hessian(lambda x: program(x, torch.tensor(0.25)), x)
     assert_agree([actual], [hessian(lambda x: Model()(x, 0.25), x)])
-    with pytest.raises((ValueError, RuntimeError), match="high must be finite"):
+    with pytest.raises((ValueError, RuntimeError), match="high must be"):
         program(x, torch.tensor(INF))
 
 

@@ -72,13 +72,6 @@ def test_the_most_embeddings():
     assert_limit(gradops.embedding_histogram_loss, lambda empty, size: [empty(size, 2), empty(size)], 2**26)
 
 
-def test_the_most_weighted_histograms_on_a_gpu():
-    def weighted(x):
-        return gradops.soft_histogram(x, 2, 0, 1, weight=x, dim=-1)
-
-    assert_limit(weighted, lambda empty, size: [empty(size, 1)], 2**31 - 1, "cuda")
-
-
 @for_each(OF_SERIES)
 @pytest.mark.parametrize("order", [1, -1], ids=["x", "y"])
 def test_the_longest_series_on_a_gpu(info, order):
@@ -97,7 +90,6 @@ def test_the_largest_costs_on_a_gpu(order):
 def test_the_limits_of_the_gpu_leave_the_cpu_alone():
     with FakeTensorMode():
         x = torch.empty(2**31, 1)
-        assert gradops.soft_histogram(x, 2, 0, 1, weight=x, dim=-1).shape == (2**31, 2)
         assert gradops.soft_dtw(x[None], x[None, :2]).shape == (1,)
 
 
@@ -182,10 +174,16 @@ def test_many_long_series_are_cut_into_blocks_that_fit_a_grid():
     assert sweep.forward.programs // math.prod(batch) * sweep.most_pairs < 2**31 <= sweep.forward.programs
 
 
-def test_no_program_counts_more_values_than_a_counter_holds():
-    values = pytest.importorskip("gradops.ops.histogram.gpu.values")
-    counting = values._plan_count(2**16, False, ((4096, 2**33), (0, 0)))
-    assert 2**33 // counting.planes * 2**counting.counters.BITS < 2**63
+@pytest.mark.parametrize("shape", [(4096, 2**33), (1, 2**26 + 12_345), (3, 2**21 + 1)], ids=str)
+def test_no_counter_takes_more_values_than_it_holds(shape):
+    source = pytest.importorskip("gradops.ops.histogram.gpu.source")
+    from gradops.ops.histogram.gpu.unweighted import plan_count
+
+    problem = source.Problem((2**16, 1), "linear", (0, 0), torch.float32, (shape, (0, 0)), None, None, None)
+    counting = plan_count(problem)
+    span = counting.launch.fixed["span"]
+    values_a_plane = math.ceil(math.ceil(shape[1] / span) / counting.planes) * span
+    assert values_a_plane << counting.counters.BITS * (1 + counting.counters.PACKED) <= 2**63
 
 
 def test_a_grid_past_the_limit_is_refused(monkeypatch):

@@ -160,6 +160,17 @@ def the_histogram_loss_sends_only_histograms(mesh):
     compare(call._replace(inputs=[torch.full((4,), torch.nan).double(), X[:0]]), mesh, [[Shard(0)]] * 2)
 
 
+@CHECKS
+@on_the_line
+def a_learned_end_inside_a_pair(mesh):
+    def information(x, y, low):
+        return gradops.mutual_information(x, y, bins=4, low=(None, low), dim=1)
+
+    draw = Draw("cpu", torch.float64)
+    call = Call(information, "", [draw.normal(5, 9), draw.normal(5, 9), -1 - draw.uniform()])
+    compare(call, mesh, [[Shard(0)], [Shard(0)], [Replicate()]])
+
+
 def policy(x, index, mask, lengths, scale, dim=-1):
     """With 0 for a dropped choice, since a test's sums cannot take -inf."""
     options = {"lengths": lengths, "scale": scale, "dim": dim, "return_entropy": True}

@@ -102,6 +102,35 @@ def embeddings_in_uneven_and_empty_shards():
 
 
 @CHECKS
+def references_in_shards_or_the_same_bank_on_every_rank():
+    def against(x, labels, references, reference_labels, group=None):
+        return embedding_loss(
+            x, labels, references=references, reference_labels=reference_labels, group=group
+        )
+
+    bank, counts = EMBEDDINGS.cos(), [4, 0, 5]
+    assert compare(against, [EMBEDDINGS, LABELS, bank, LABELS], [counts] * 2 + [[0, 7, 2]] * 2) > 0
+    mine, whole = differentiable([bank, bank])
+    loss = against(own(EMBEDDINGS, counts), own(LABELS, counts), mine, LABELS, dist.group.WORLD)
+    truth = against(EMBEDDINGS, LABELS, whole, LABELS)
+    torch.autograd.backward([loss, truth])
+    assert_equal(loss, truth)
+    assert_equal(mine.grad, whole.grad)
+
+
+@CHECKS
+def a_learned_end_gets_the_whole_gradient_once_it_is_averaged():
+    counts = [4, 0, 5]
+    for high in None, 2.0:
+        mine, whole = differentiable([torch.tensor(-1.7, dtype=torch.float64)] * 2)
+        parts = own(3 * POSITIVE, counts), own(NEGATIVE, counts)
+        similarity_loss(*parts, low=mine, high=high, group=dist.group.WORLD).backward()
+        similarity_loss(3 * POSITIVE, NEGATIVE, low=whole, high=high).backward()
+        dist.all_reduce(mine.grad)
+        assert_equal(mine.grad / 3, whole.grad)
+
+
+@CHECKS
 def labels_of_every_kind():
     counts = [4, 0, 5]
     x, loss = own(EMBEDDINGS, counts), partial(embedding_loss, group=dist.group.WORLD)

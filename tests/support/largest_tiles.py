@@ -32,10 +32,11 @@ def largest_calls(dtype):
         yield gradops.gae(x, x, dim=1, mask=x > 0, last_value=0.0)[0].detach()
     yield gradops.lfilter(rows(3), rows(3) + 1, rows(64, 1 << 16))
 
-    yield gradops.soft_histogram(rows(1 << 20), 8191, 0.0, 1.0)
-    for bins in 511, 65536:
+    yield gradops.soft_histogram(rows(1 << 20), 8192, 0.0, 1.0)
+    for bins in 512, 65536:
         yield gradops.soft_histogram(columns(64, 32768), bins, 0.0, 1.0, weight=rows(64, 32768), dim=1)
-    bins = 127 if dtype == torch.float64 else 511  # the most that are counted in shared memory
+    yield gradops.mutual_information(rows(1 << 20), rows(1 << 20).detach(), bins=(64, 128), window="linear")
+    bins = 128 if dtype == torch.float64 else 512  # the most that are counted in shared memory
     yield gradops.embedding_histogram_loss(rows(200, 128), torch.arange(200) % 3, bins=bins)
 
     yield gradops.soft_rank(columns(32, 1024))

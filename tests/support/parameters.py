@@ -132,7 +132,7 @@ class Parameter:
             return is_placed and self._surely_has_shape(value.shape) and self._holds(odd.plainly(value))
         if form.endswith("sequence"):
             entries = np.array(odd.plainly(value), object)
-            return entries.shape == self.valid.shape and self._holds(entries)
+            return entries.shape == getattr(self.valid, "shape", None) and self._holds(entries)
         if self.annotation is bool:
             return value in ((0,) if self.has(Trait.EXCLUDED) else (0, 1))
         if not isinstance(value, numbers.Real):

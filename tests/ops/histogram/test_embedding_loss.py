@@ -52,6 +52,16 @@ def test_matches_pytorch_metric_learning(on, intervals):
     assert 0.1 < loss < 0.5
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:pytorch_metric_learning")
+def test_pytorch_metric_learning_leaves_out_the_pairs_of_two_lone_samples():
+    theirs = pytest.importorskip("pytorch_metric_learning.losses").HistogramLoss()
+    x, labels = Draw("cpu").normal(8, 3), torch.tensor([0, 0, 1, 1, 2, 3, 4, 5])
+    i, j = torch.triu_indices(8, 8, 1)
+    cosines, same = torch.cosine_similarity(x[i], x[j]), labels[i] == labels[j]
+    assert_values(theirs(x, labels), gradops.histogram_loss(cosines[same], cosines[~same & (i < 4)]), 1e-5)
+    assert abs(theirs(x, labels) - embedding_histogram_loss(x, labels)) > 0.01
+
+
 @pytest.mark.parametrize("spread", [1.0, 0.05])
 def test_float32_gradients_with_millions_of_pairs(kernels, spread):
     """Some pairs lie within float32's rounding of a node. A small spread nearly collapses the embeddings."""

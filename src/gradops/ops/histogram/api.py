@@ -38,7 +38,7 @@ def soft_histogram(
         bins: The number of nodes, from 2 to 65,536.
         low, high: The first and the last node. A 0-d tensor gets a gradient.
         weight: 0-d, or of x's rank with sizes equal or 1. It gets a gradient.
-        dim: None takes all of x. Otherwise that dimension or tuple of them is removed, and the bins come last.
+        dim: None takes all of x. Otherwise that dimension, or tuple of them, goes, and the bins come last.
         mask: True keeps a value. Dropped values and their weights may hold anything.
         window: "linear" shares a value between two nodes. "cubic" shares it among four by the cubic B-spline,
             which makes the gradient continuous; shares past an end go to the end node.
@@ -98,7 +98,7 @@ def soft_joint_histogram(
             [0.0000, 0.5000, 0.5000]])
     """
     x, y, (x_bins, y_bins), (x_range, y_range), dtype = as_joint(x, y, bins, low, high)
-    window, counted = as_window(window), Counted(x, dim)
+    window, counted = as_window(window), Counted(x, dim, 2)
     if weight is not None:
         if as_tensor("weight", weight).ndim and weight.is_floating_point():
             dtype = torch.promote_types(dtype, as_float("weight", weight).dtype)

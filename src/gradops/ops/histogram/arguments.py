@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import (
+    FLOATS,
     INTEGERS,
+    MOST_DIMENSIONS,
     as_choice,
     as_int,
     as_number,
@@ -111,6 +113,8 @@ def as_window(value: Any) -> str:
 
 def as_pair(name: str, value: Any) -> tuple[Any, Any]:
     """One setting for x and one for y."""
+    if isinstance(value, Tensor) and value.dtype in FLOATS:  # its two gradients may nearly cancel
+        value = value.to(widest_float(value.device))
     if not (is_sequence(value) or (isinstance(value, Tensor) and value.ndim == 1)):
         return value, value
     if len(value) != 2:
@@ -121,19 +125,20 @@ def as_pair(name: str, value: Any) -> tuple[Any, Any]:
 class Counted:
     """The dimensions of x whose values make one histogram, and how to turn them into one last dimension."""
 
-    def __init__(self, x: Tensor, dim: Any) -> None:
+    def __init__(self, x: Tensor, dim: Any, variables: int = 1) -> None:
         self._x, self._dim, self._dims = x, None, None
+        most = MOST_DIMENSIONS + 1 - variables  # each adds one to the result
         if dim is None:
             if x.ndim > 1 and not torch.compiler.is_compiling() and not x.is_contiguous():
                 self._dims = _as_stored(x, range(-x.ndim, 0))
-        elif isinstance(dim, (tuple, list)):
-            dims = [from_end(each, x) for each in dim]
+        elif is_sequence(dim):
+            dims = [from_end(each, x, most) for each in dim]
             if not dims or any(each in dims[:place] for place, each in enumerate(dims)):
                 raise ValueError(f"dim must name at least one dimension, and none twice, got {tuple(dim)}")
             self._dims = dims if torch.compiler.is_compiling() else _as_stored(x, dims)
             self._dim = dims[0] if len(dims) == 1 else None
         else:
-            self._dim = from_end(dim, x)
+            self._dim = from_end(dim, x, most)
 
     def rows(self, tensor: Tensor) -> Tensor:
         """For a tensor that broadcasts against x."""
@@ -153,7 +158,7 @@ class Counted:
 
 def _as_stored(x: Tensor, dims: Sequence[int]) -> list[int]:
     """The order does not matter to a histogram, and in this one flattening seldom copies."""
-    return sorted(dims, key=lambda dim: -x.stride(dim))
+    return sorted(dims, key=x.stride().__getitem__, reverse=True)
 
 
 class Joint(NamedTuple):

@@ -1,4 +1,4 @@
-"""The soft histograms in Numba. Work is cut into pieces by size alone, so threads never change a sum's order."""
+"""The histograms in Numba. Work is cut into pieces by size alone, so threads never change a sum's order."""
 
 import functools
 import math
@@ -52,7 +52,9 @@ def counts_of(values: Values, bins: Sequence[int]) -> Array:
     rows, cells = math.prod(values.x.shape[:-1]), math.prod(bins)
     piece = max(PIECE, 16 * cells)
     partial = np.zeros((rows, cdiv(values.x.shape[-1], piece), cells))
-    _count_pieces(*_operands(values, bins), piece, partial, tasks=rows * partial.shape[1], work=_work(values))
+    _count_pieces(
+        *_operands(values, bins), piece, partial, tasks=rows * partial.shape[1], work=_effort(values)
+    )
     counts = partial[:, 0] if partial.shape[1] == 1 else partial.sum(1)
     return counts * values.steepness(bins) if values.order or values.y_order else counts
 
@@ -67,7 +69,7 @@ def fill_with_table(values: Values, table: Tensor, out: Tensor) -> None:
         PIECE,
         result,
         tasks=tasks,
-        work=_work(values),
+        work=_effort(values),
     )
 
 
@@ -83,7 +85,7 @@ def finite_extremes(x: Tensor, mask: Tensor | None) -> tuple[Array, Array]:
     return partial[..., 0].min(1), partial[..., 1].max(1)
 
 
-def _work(values: Values) -> int:
+def _effort(values: Values) -> int:
     return values.x.numel() * (1 if values.y is None else 4)
 
 
@@ -157,7 +159,7 @@ def is_kept(mask: Any, row: int, column: int) -> bool:
 
 @inlined
 def _term(step: int, placed: tuple[int, float], pieces: Any, bins: int) -> tuple[Any, float]:
-    """One of the nodes that a value reaches, and its share. Unsigned, so that Numba need not wrap it round."""
+    """A node that a value reaches, and its share. Unsigned, so that Numba need not wrap it round."""
     reach, (node, fraction) = len(pieces) // 2, placed
     nearness, share = fraction if step >= reach else 1 - fraction, pieces[step][0]
     for power in range(1, len(pieces)):

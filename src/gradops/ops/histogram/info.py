@@ -1,5 +1,7 @@
 """The records of the histograms."""
 
+from typing import Any
+
 import torch
 
 from gradops._core.cases import Arguments, Draw
@@ -16,7 +18,7 @@ def values(draw: Draw, items: int = 3, length: int = 23) -> Arguments:
     return {"x": draw.normal(items, length), **_NODES}
 
 
-def weighted(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
+def weighted(draw: Draw, items: int = 3, length: int = 4) -> dict[str, Any]:
     return {"x": draw.normal(items, length), **_NODES, "weight": draw.normal(items, length), "dim": -1}
 
 
@@ -32,7 +34,7 @@ def shared_weights(draw: Draw) -> Arguments:
     return {"x": draw.normal(2, 9001), **_NODES, "weight": draw.normal(1, 9001), "dim": 1}
 
 
-def with_everything(draw: Draw, items: int = 3, length: int = 4) -> Arguments:
+def with_everything(draw: Draw, items: int = 3, length: int = 4) -> dict[str, Any]:
     return {**weighted(draw, items, length), "mask": draw.flags(items, length), "window": "cubic"}
 
 
@@ -41,7 +43,7 @@ def learned_range(draw: Draw, items: int = 3, length: int = 13) -> Arguments:
     return {"x": draw.normal(items, 2, length), "bins": 6, **ends, "dim": (0, 2), "window": "cubic"}
 
 
-def related(draw: Draw, items: int = 3, length: int = 23) -> Arguments:
+def related(draw: Draw, items: int = 3, length: int = 23) -> dict[str, Any]:
     x = draw.normal(items, length)
     return {"x": x, "y": x.cos() + draw.normal(items, length) / 2}
 
@@ -171,6 +173,7 @@ INFOS = [
             "nm,nm,->..": varied(learned_ranges, length=4),
         },
         traits={"y": Trait.OWN_SHAPE},
+        most_dimensions=63,
     ),
     Info(
         mutual_information,
@@ -193,6 +196,7 @@ INFOS = [
             "a.,a.,->a": varied(learned_ranges, dim=1),
         },
         traits={"y": Trait.OWN_SHAPE},
+        most_dimensions=63,
     ),
     Info(
         histogram_loss,

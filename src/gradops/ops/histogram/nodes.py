@@ -42,5 +42,5 @@ def nodes_a_unit(bins: int, low: float, high: float) -> float:
 
 def bad_range(low: float, high: float) -> ValueError:
     return ValueError(
-        f"high must be above low, by a finite amount of more than {LEAST_WIDTH}, got low={low} and high={high}"
+        f"high must be above low, by a finite amount over {LEAST_WIDTH}, got low={low} and high={high}"
     )

@@ -143,9 +143,9 @@ def _interpolated_values(saved: Saved) -> Values:
 def _interpolated_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
     values = _interpolated_values(saved)
     weighted = values._replace(weight=_times(values.weight, grad.to(values.x.dtype)))
-    found = _gradients(weighted, saved.table, saved.wanted)
-    if "table" in saved.wanted:
-        found["table"] = spread(weighted, values.table_shape(saved.table))
+    # The table's first, so that its partial sums are gone before a whole gradient is made.
+    found = {"table": spread(weighted, values.table_shape(saved.table))} if "table" in saved.wanted else {}
+    found |= _gradients(weighted, saved.table, saved.wanted)
     if "weight" in saved.wanted:
         found["weight"] = read(values._replace(weight=grad), saved.table)
     return found

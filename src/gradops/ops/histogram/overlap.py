@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def loss_and_slopes(counts: Tensor) -> tuple[Tensor, Tensor]:
-    """From (..., 2, bins) counts of positive and negative cosines: the loss, and its slope in each interval."""
+    """From (..., 2, bins) counts of positive and negative cosines: the loss, and each interval's slope."""
     p, q = counts.unbind(-2)
     # A histogram's total is its number of pairs, whatever the embeddings.
     comparisons = counts.detach().sum(-1).prod(-1).clamp(min=1)

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from gradops._core.arguments import is_sequence
 from gradops._core.distributed.labels import Call, Labels
 from gradops._core.distributed.sharding import Function, on_shards
 
@@ -47,4 +48,4 @@ def _counted(call: Call, x: Tensor) -> list[int]:
     dim = call["dim"]
     if dim is None:
         return [*range(x.ndim)]
-    return [each % x.ndim for each in (dim if isinstance(dim, (tuple, list)) else [dim])]
+    return [int(each) % x.ndim for each in (dim if is_sequence(dim) else [dim])]

@@ -23,8 +23,8 @@ from gradops.ops.histogram.gpu.spans import own_span
 WARP = 32
 MOST_THREADS = 128
 # So few threads fit that each must load many values ahead.
-TERMS_A_STEP = 16
-# How many values a thread sums: enough to repay clearing and reading its cells, and few enough to round little.
+TERMS_A_STEP = 32
+# A thread sums enough values to repay clearing and reading its cells, and few enough to round little.
 FEWEST_VALUES, MOST_VALUES = 64, 256
 
 

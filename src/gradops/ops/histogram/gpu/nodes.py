@@ -91,7 +91,7 @@ def shares_of(
     node, left, right = place(x, axis, FLOAT)
     SIGN: tl.constexpr = -1 if ORDER % 2 else 1
     if CUBIC:
-        shares = (
+        shares: tl.tuple = (
             SIGN * _outer_share(left, ORDER),
             SIGN * _inner_share(left, ORDER),
             _inner_share(right, ORDER),

@@ -14,7 +14,7 @@ from gradops.ops.histogram.gpu import counters
 from gradops.ops.histogram.gpu.source import Problem
 
 # By the number of atomics that a value takes at most: the values in a tile, and those of one thread.
-TILES = {2: (2048, 16), 8: (1024, 8), 48: (512, 4)}
+TILES = {2: (2048, 16), 4: (1024, 8), 48: (512, 4)}
 REGISTERS = 128
 TOTALS_A_THREAD = 16
 MOST_TOTALS = 2048
@@ -57,14 +57,14 @@ def plan_spans(problem: Problem, bits: int) -> Spans:
         packed = counters.packed(rows)
         if span <= packed.CAPACITY and length // packed.CAPACITY * cells <= MOST_PACKED_WORDS:
             chosen = packed
-    threads = max(rows * columns // values_a_thread, rows * chosen.CELLS // TOTALS_A_THREAD)
+    threads = max(rows * columns // values_a_thread, rows * chosen.CELLS // TOTALS_A_THREAD, 32)
     fixed = {
         **problem.fixed(layout),
         "length": hinted_if(is_large, length),
         "span": span,
         "COLUMNS": columns,
-        "num_warps": min(max(threads // 32, 1), gpu.MOST_WARPS),
-        **(gpu.at_most_registers(REGISTERS) if REGISTERS else {}),
+        "num_warps": min(threads // 32, gpu.MOST_WARPS),
+        **gpu.at_most_registers(min(REGISTERS, 2**16 // threads)),
     }
     totals = {"histograms": row_count, "parts": parts, "values_a_part": span, "cells": cells}
     return Spans(blocks * parts, chosen, totals, fixed)

@@ -27,7 +27,6 @@ from gradops.ops.histogram.values import Values
 
 # By the number of cells that a value reaches: the values in a tile, and its warps.
 TILES = {2: (1024, 4), 4: (1024, 4), 16: (512, 4)}
-REGISTERS = 0
 
 
 def look_up(values: Values, table: Tensor, out: Tensor) -> None:
@@ -72,7 +71,6 @@ def _plan(problem: Problem, pulls: bool) -> tuple[Launch, int]:
         COLUMNS=columns,
         PULLS=pulls,
         num_warps=warps,
-        **({"maxnreg": REGISTERS} if REGISTERS else {}),
     )
     return launch, tiles
 

@@ -42,8 +42,8 @@ def mutual_information(
     Args:
         x, y: The values, of one rank. A size of 1 in either broadcasts.
         bins: The number of nodes, from 2 to 1,024, or a pair of them for x and for y.
-        low, high: The first and the last node, or a pair of each. By default each variable takes its own least
-            and greatest finite value that is kept, in each histogram, and the gradient passes through those.
+        low, high: The first and the last node, or a pair of each. By default each variable takes its own
+            least and greatest finite kept value, in each histogram, and the gradient passes through those.
         dim: None takes all the values. Otherwise each result takes that dimension, or tuple of them.
         mask, window: As in `soft_histogram`.
         normalized: Gives (H(x) + H(y)) / H(x, y) instead, which is from 1 to 2 (Studholme et al., 1999).
@@ -53,7 +53,7 @@ def mutual_information(
     tensor(0.6931)
     """
     x, y, (x_bins, y_bins), (x_range, y_range), dtype = as_joint(x, y, bins, low, high, may_be_open=True)
-    window, normalized, counted = as_window(window), as_flag("normalized", normalized), Counted(x, dim)
+    window, normalized, counted = as_window(window), as_flag("normalized", normalized), Counted(x, dim, 2)
     x, y, mask = counted.rows(x), counted.rows(y), counted.mask(mask)
     (ends, moving), (y_ends, y_moving) = _fitted(x, mask, x_range), _fitted(y, mask, y_range)
     counts = count_fitted(x, y, mask, ends, y_ends, moving, y_moving, x_bins, y_bins, window)

@@ -75,7 +75,7 @@ def _of_each_table(counts: Tensor, ends: Tensor, y_ends: Tensor, normalized: boo
     tables, both_vary = _tables(counts), (ends[..., :1] != NO_RANGE[0]) & (y_ends[..., :1] != NO_RANGE[0])
     rows, columns, results = tables.sum(2), tables.sum(1), np.empty(len(tables))
     varies = for_each_row(both_vary, counts[..., 0])
-    _compare(
+    _entropies(
         tables, rows, columns, varies, normalized, results, backward, tasks=len(tables), work=8 * tables.size
     )
     return results
@@ -120,7 +120,7 @@ def _logarithms(count: float, row: float, column: float, total: float) -> tuple[
 
 
 @TaskKernel
-def _compare(
+def _entropies(
     item: int,
     tables: Array,
     rows: Array,

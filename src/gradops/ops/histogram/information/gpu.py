@@ -51,20 +51,20 @@ def fitted_pull(
 def information(
     counts: Tensor, ends: Tensor, y_ends: Tensor, normalized: bool, wide: bool, out: Tensor
 ) -> None:
-    _compare_tables(out, counts, ends, y_ends, normalized, None)
+    _of_each_table(out, counts, ends, y_ends, normalized, None)
 
 
 def information_gradient(
     counts: Tensor, ends: Tensor, y_ends: Tensor, normalized: bool, grad: Tensor, out: Tensor
 ) -> None:
-    _compare_tables(out, counts, ends, y_ends, normalized, grad.contiguous())
+    _of_each_table(out, counts, ends, y_ends, normalized, grad.contiguous())
 
 
-def _compare_tables(
+def _of_each_table(
     out: Tensor, counts: Tensor, ends: Tensor, y_ends: Tensor, normalized: bool, grad: Tensor | None
 ) -> None:
     rows = counts[..., 0]
-    launch = _plan_comparison(counts.shape, normalized)
+    launch = _plan_entropies(counts.shape, normalized)
     launch(out, counts.contiguous(), for_each_row(ends, rows), for_each_row(y_ends, rows), grad)
 
 
@@ -91,11 +91,11 @@ def _plan_sharing(x: Layout, mask: Layout | None, moving: int) -> Launch:
 
 
 @plan
-def _plan_comparison(shape: tuple[int, ...], normalized: bool) -> Launch:
+def _plan_entropies(shape: tuple[int, ...], normalized: bool) -> Launch:
     columns = next_power_of_two(shape[-1])
     rows = min(max(TABLE_TILE // columns, 1), next_power_of_two(shape[-2]))
     return Launch(
-        _compare,
+        _entropies,
         math.prod(shape[:-2]),
         bins=tuple(shape[-2:]),
         NORMALIZED=normalized,
@@ -157,7 +157,7 @@ def _share_out(
 
 
 @triton.jit
-def _compare(
+def _entropies(
     out_ptr: tl.tensor,
     counts_ptr: tl.tensor,
     ends_ptr: tl.tensor,

@@ -19,7 +19,7 @@ def fill_curvature(
 ) -> None:
     """A value's gradient is its interval's slope over the range's half width, and both of those move.
 
-    `fill_gradient` is the backend's kernel. Its `squeeze` adds to the low end's pull, and takes from the other's.
+    `fill_gradient` is the backend's kernel. Its `squeeze` is one more pull on both ends, towards each other.
     """
     low, high, fit, slopes, grad, *moves, by_positive, by_negative, by_grad = others
     ends, bins, ends_move = fit[..., :2], slopes.shape[-1] + 1, None

@@ -1,6 +1,6 @@
 """The range of the histogram loss, fitted to the values where an end is left open.
 
-A fit is half of each end, whose difference cannot overflow, and then for each a 1 if it moves with the values.
+A fit is half of each end, whose difference cannot overflow, and then a 1 for each that moves with the values.
 """
 
 import torch

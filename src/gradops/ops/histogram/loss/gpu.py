@@ -27,7 +27,7 @@ from gradops.ops.histogram.values import Values
 
 TILE = 1024
 # For a program that counts a whole side.
-SIDE_TILE, SIDE_WARPS = 8192, 16
+SIDE_TILE, SIDE_WARPS = 4096, 16
 LARGEST_COSINE = tl.constexpr(fitting.LARGEST_COSINE)
 
 
@@ -85,8 +85,9 @@ def _sides(positive: Layout, negative: Layout) -> tuple[int, dict[str, Any]]:
     """The number of rows, and the arguments that describe them."""
     sizes, *strides = split_rows(positive[0], -1, positive, negative)
     row_count, lengths = math.prod(sizes), (positive[0][-1], negative[0][-1])
-    lengths, strides = hinted_if(not are_few(row_count * max(lengths)), (lengths, tuple(strides)))
-    return row_count, {"lengths": lengths, "sizes": unhinted(sizes), "strides": strides}
+    is_large = not are_few(row_count * max(lengths))
+    fixed = {"lengths": hinted_if(is_large, lengths), "strides": hinted_if(is_large, tuple(strides))}
+    return row_count, {**fixed, "sizes": unhinted(sizes)}
 
 
 @plan

@@ -20,10 +20,9 @@ def loss_of_group(
 ) -> Tensor:
     """Only histograms travel, and the sizes and the range stay on the device."""
     bins, (low, high, ends) = nodes
-    span = Range(float(low), float(high), ends)  # the collectives break a graph anyway
-    own = [positive.numel(), negative.numel(), bins, *span[:2]]
-    if ends is not None and is_inspectable(ends):
-        own[3:] = (2 * ends).tolist()
+    low, high = float(low), float(high)  # the collectives break a graph anyway
+    given = (2 * ends).tolist() if ends is not None and is_inspectable(ends) else [low, high]
+    span, own = Range(low, high, ends), [positive.numel(), negative.numel(), bins, *given]
     table = numbers_of_ranks(own, positive.device, group)
     if is_inspectable(table):
         require_same("bins, low and high", [(int(bins), *ends) for bins, *ends in table[:, 2:].tolist()])

@@ -7,6 +7,7 @@ from torch import Tensor
 from gradops._core.arguments import at_least_float32, widest_float
 from gradops._core.definition import like_first
 from gradops._core.saved import Saved
+from gradops.kit import Operator
 from gradops.ops.histogram.loss import reference
 from gradops.ops.histogram.scalar import ScalarLoss
 from gradops.ops.primitive import primitive
@@ -50,6 +51,6 @@ fitted_loss = primitive(
     **_rules.for_loss(),
 )
 
-fitted_gradient = primitive(reference.fitted_gradient, output=_like_both, **_rules.for_gradient())
+fitted_gradient: Operator = primitive(reference.fitted_gradient, output=_like_both, **_rules.for_gradient())
 
-fitted_curvature = primitive(reference.fitted_curvature, output=_curvature_output)
+fitted_curvature: Operator = primitive(reference.fitted_curvature, output=_curvature_output)

@@ -28,7 +28,7 @@ def fitted_loss(
 def fitted_gradient(
     positive: Tensor, negative: Tensor, low: float, high: float, fit: Tensor, slopes: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The kernels reuse the fit and the slopes. Here they are found anew, for derivatives to see them change."""
+    """The kernels reuse the fit and the slopes. Here they are found anew, so that they have derivatives."""
     bins, lengths = slopes.shape[-1] + 1, [positive.shape[-1], negative.shape[-1]]
     _, fit, slopes = fitted_loss(positive, negative, bins, low, high)
     values = torch.cat([positive, negative], -1)

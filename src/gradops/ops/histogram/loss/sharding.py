@@ -43,7 +43,7 @@ def counts_to_loss(function: Function, call: Call, labels: Mapping[str, Labels],
     both = {"p": tally(positive), "q": tally(negative)}
     loss = partial(tallies.loss, comparisons=max(comparisons, 1), dtype=dtype)
     if not any(map(is_dtensor, both.values())):  # only an end is one
-        return loss(**both)
+        return loss(*both.values())
     return on_shards(loss, both, {"p": "", "q": ""}, out)
 
 

@@ -1,7 +1,7 @@
 """The loss in two steps, between which the tallies of several ranks can be added.
 
-Moving an end of a fitted range moves the counts of every rank. So that the backward pass need send nothing, each
-rank adds up how its counts would move, and that travels with them.
+Moving an end of a fitted range moves the counts of every rank. So that the backward pass need send nothing,
+each rank adds up how its counts would move, and that travels with them.
 """
 
 from collections.abc import Callable

@@ -70,7 +70,7 @@ def embedding_histogram_loss(
         are_floats = labels.is_floating_point() or other_labels.is_floating_point()
         dtype = widest_float(x.device) if are_floats else torch.int64
         labels, other_labels = labels.to(dtype), other_labels.to(dtype)
-    loss, _slopes, _intervals = cross_loss(x, labels, others, other_labels, bins)
+    loss, *_by_products = cross_loss(x, labels, others, other_labels, bins)
     return loss
 
 

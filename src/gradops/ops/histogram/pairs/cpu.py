@@ -1,4 +1,4 @@
-"""The embedding loss in Numba. Pairs are met a tile at a time, whose cosines are one float64 matrix product."""
+"""The embedding loss in Numba. Pairs are met a tile at a time, whose cosines are one float64 product."""
 
 import math
 from collections.abc import Iterator
@@ -26,10 +26,11 @@ def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor 
 
 
 def cross_loss(x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, *others: Any) -> None:
-    bins, out, slopes, intervals = others
+    bins, out, slopes, *notes = others
     _Pairs(Batches(x, labels, references, reference_labels), bins).fill_loss(out, slopes)
-    if intervals is not None:
-        intervals.zero_()
+    for each in notes:
+        if each is not None:
+            each.zero_()
 
 
 def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: Tensor) -> None:
@@ -39,7 +40,7 @@ def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: 
 def cross_gradient(
     x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, *others: Any
 ) -> None:
-    slopes, _, both, grad, *outputs = others
+    slopes, _, _, _, both, grad, *outputs = others
     pairs = _Pairs(Batches(x, labels, references, reference_labels), slopes.shape[-1] + 1)
     pairs.fill_gradients(slopes, grad, outputs[: 1 + both])
 
@@ -53,7 +54,7 @@ def pair_curvature(
 def cross_curvature(
     x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, *others: Any
 ) -> None:
-    slopes, _, grad, move, reference_move, *outputs = others
+    slopes, _, _, _, grad, move, reference_move, *outputs = others
     pairs = _Pairs(Batches(x, labels, references, reference_labels), slopes.shape[-1] + 1)
     fill_curvature(pairs, slopes, grad, [move, reference_move], outputs)
 

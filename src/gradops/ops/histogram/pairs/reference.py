@@ -11,7 +11,8 @@ from torch import Tensor
 from gradops._core.arguments import at_least_float32, widest_float
 from gradops._core.vjp import vjp
 from gradops.ops.histogram.overlap import loss_and_slopes
-from gradops.ops.histogram.pairs.batches import Batches, kept_intervals
+from gradops.ops.histogram.pairs import notes
+from gradops.ops.histogram.pairs.batches import Batches
 from gradops.ops.histogram.reference import histogram, place
 from gradops.ops.sphere import directions, gradient_through_directions
 
@@ -26,11 +27,14 @@ def pair_loss(x: Tensor, labels: Tensor, bins: int) -> tuple[Tensor, Tensor]:
 
 def cross_loss(
     x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, bins: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The same for each of x with each reference. Only the GPU's kernels keep anything in the last result."""
-    return *_loss(Batches(x, labels, references, reference_labels), bins), kept_intervals(
-        x, references, bins
-    ).zero_()
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The same for each of x with each reference, and then the `notes`."""
+    return (
+        *_loss(Batches(x, labels, references, reference_labels), bins),
+        notes.empty_intervals(x, references, bins).zero_(),
+        notes.empty_units(references).zero_(),
+        notes.empty_inverse_lengths(references).zero_(),
+    )
 
 
 def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor) -> Tensor:
@@ -44,6 +48,8 @@ def cross_gradient(
     reference_labels: Tensor,
     slopes: Tensor,
     intervals: Tensor,
+    units: Tensor,
+    inverse_lengths: Tensor,
     both: bool,
     grad: Tensor,
 ) -> tuple[Tensor, Tensor]:
@@ -72,13 +78,16 @@ def cross_curvature(
     reference_labels: Tensor,
     slopes: Tensor,
     intervals: Tensor,
+    units: Tensor,
+    inverse_lengths: Tensor,
     grad: Tensor,
     move: Tensor,
     reference_move: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    by_products = slopes, intervals, units, inverse_lengths
     by_x, by_references, by_grad = vjp(
         lambda given: cross_gradient(
-            given[0], labels, given[1], reference_labels, slopes, intervals, True, given[2]
+            given[0], labels, given[1], reference_labels, *by_products, True, given[2]
         ),
         [x, references, grad],
         range(3),

@@ -10,7 +10,7 @@ from gradops.ops.histogram.gpu.overlap import loss_and_slopes
 from gradops.ops.histogram.pairs.batches import Batches
 from gradops.ops.histogram.pairs.curvature import fill_curvature
 from gradops.ops.histogram.pairs.gpu import counts
-from gradops.ops.histogram.pairs.gpu.cosines import directions, through_directions
+from gradops.ops.histogram.pairs.gpu.cosines import Directions, directions, through_directions
 from gradops.ops.histogram.pairs.gpu.pulls import Pull, intervals_of_bands
 from gradops.ops.histogram.pairs.gpu.tiles import Grid
 
@@ -20,8 +20,9 @@ def pair_loss(x: Tensor, labels: Tensor, bins: int, out: Tensor, slopes: Tensor 
 
 
 def cross_loss(x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, *others: Any) -> None:
-    bins, out, slopes, intervals = others
-    _Pairs(Batches(x, labels, references, reference_labels), bins, intervals).fill_loss(out, slopes)
+    bins, out, slopes, intervals, *kept = others
+    known = directions(references, None if intervals is None else Directions(*kept))
+    _Pairs(Batches(x, labels, references, reference_labels), bins, intervals, known).fill_loss(out, slopes)
 
 
 def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: Tensor) -> None:
@@ -31,8 +32,9 @@ def pair_gradient(x: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor, out: 
 def cross_gradient(
     x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, *others: Any
 ) -> None:
-    slopes, intervals, both, grad, *outputs = others
-    pairs = _Pairs(Batches(x, labels, references, reference_labels), slopes.shape[-1] + 1, intervals)
+    slopes, intervals, units, inverse_lengths, both, grad, *outputs = others
+    known = Directions(units.contiguous(), inverse_lengths.contiguous())
+    pairs = _Pairs(Batches(x, labels, references, reference_labels), slopes.shape[-1] + 1, intervals, known)
     pairs.fill_gradients(slopes, grad, outputs[: 1 + both])
 
 
@@ -45,18 +47,21 @@ def pair_curvature(
 def cross_curvature(
     x: Tensor, labels: Tensor, references: Tensor, reference_labels: Tensor, *others: Any
 ) -> None:
-    slopes, intervals, grad, move, reference_move, *outputs = others
-    pairs = _Pairs(Batches(x, labels, references, reference_labels), slopes.shape[-1] + 1, intervals)
+    slopes, intervals, units, inverse_lengths, grad, move, reference_move, *outputs = others
+    known = Directions(units.contiguous(), inverse_lengths.contiguous())
+    pairs = _Pairs(Batches(x, labels, references, reference_labels), slopes.shape[-1] + 1, intervals, known)
     fill_curvature(pairs, slopes, grad, [move, reference_move], outputs)
 
 
 class _Pairs:
-    """A `batches.Pairs`. `intervals` are those that the forward pass keeps."""
+    """A `batches.Pairs`. With references, it takes their directions, and any intervals that are kept."""
 
-    def __init__(self, batches: Batches, bins: int, intervals: Tensor | None = None) -> None:
+    def __init__(
+        self, batches: Batches, bins: int, intervals: Tensor | None = None, known: Directions | None = None
+    ) -> None:
         self._sides, self._intervals = batches.sides, intervals
         self._grid = Grid.of(batches, bins)
-        self._directions = [directions(side) for side in self._sides]
+        self._directions = [directions(batches.x)] if known is None else [directions(batches.x), known]
         labels = batches.labels.contiguous(), batches.partner_labels.contiguous()
         self._operands = self._directions[0].units, labels[0], self._directions[-1].units, labels[1]
 
@@ -67,7 +72,7 @@ class _Pairs:
         )
 
     def fill_gradients(self, slopes: Tensor, grad: Tensor, outputs: list[Tensor]) -> None:
-        if not (self._grid.count and self._grid.partners):
+        if not self._grid.partners:
             outputs[0].zero_()
             return
         partners = [(each.units, None) for each in self._directions]
@@ -80,7 +85,7 @@ class _Pairs:
     def directions(self) -> list[tuple[Tensor, Tensor]]:
         dtype, found = at_least_float32(self._grid.dtype), []
         for x, own in zip(self._sides, self._directions, strict=True):
-            inverse_lengths = own.inverse_lengths[:, : x.shape[-2]].reshape(*x.shape[:-1], 1)
+            inverse_lengths = own.inverse_lengths[..., : x.shape[-2], None]
             unit = torch.mul(x, inverse_lengths, out=x.new_empty(x.shape, dtype=dtype))
             found.append((unit, inverse_lengths.to(dtype)))
         return found
@@ -92,19 +97,11 @@ class _Pairs:
         return counts.flows(self._grid, self._operands, directions(left), directions(right))
 
     def pulls(self, *jobs: tuple[Tensor, list[Tensor]]) -> list[list[Tensor]]:
-        return self._sum(
-            [
-                Pull(
-                    self._grid,
-                    self._intervals,
-                    slopes,
-                    [*map(directions, vectors)],
-                    vectors[0].shape[-1],
-                    len(vectors),
-                )
-                for slopes, vectors in jobs
-            ]
-        )
+        pulls = [
+            Pull(self._grid, self._intervals, slopes, [*map(directions, rows)], rows[0].shape[-1], len(rows))
+            for slopes, rows in jobs
+        ]
+        return self._sum(pulls)
 
     def _sum(self, pulls: list[Pull]) -> list[list[Tensor]]:
         for band, intervals in enumerate(intervals_of_bands(self._grid, self._operands, self._intervals)):

@@ -8,68 +8,63 @@ pieces. The first is an integer, whose products sum exactly in float32. Only the
 import math
 from typing import Any, NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from gradops._core.gpu import Launch, block_range, tile_offsets
-from gradops._core.layout import Layout, cdiv, layout_of, plan
+from gradops._core.layout import Layout, layout_of, plan
 from gradops._core.rows import rows_along
 from gradops._core.variants import tile_length, unhinted
 from gradops.ops.histogram.gpu.nodes import ROUNDER
-from gradops.ops.histogram.pairs import batches
+from gradops.ops.histogram.pairs import notes
 
 SCALE = tl.constexpr(2048)
-# Vectors and their number are padded with zeros to multiples of this and of a tile, so that products need no masks.
-DEPTH = 32
+SHALLOW = tl.constexpr(notes.FEATURES)
 NORMALISING_TILE = 1024
 
 
 class Directions(NamedTuple):
+    """Padded with zeros, as `notes` says."""
+
     units: Tensor
-    """(batches, vectors, pieces, features). float64 has one piece, which is the unit vector itself."""
     inverse_lengths: Tensor
 
 
-def padded_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """Batches, vectors and features."""
-    vectors = cdiv(shape[-2], batches.VECTORS) * batches.VECTORS
-    return math.prod(shape[:-2]), vectors, cdiv(max(shape[-1], 1), DEPTH) * DEPTH
-
-
-def directions(x: Tensor) -> Directions:
-    launch, (count, vectors, features) = _plan(_normalise, layout_of(x))
-    pieces, dtype = (1, torch.float64) if x.dtype == torch.float64 else (3, torch.float16)
-    found = Directions(
-        x.new_empty((count, vectors, pieces, features), dtype=dtype),
-        x.new_empty((count, vectors), dtype=torch.float64),
-    )
-    launch(x, *found)
-    return found
+def directions(x: Tensor, out: Directions | None = None) -> Directions:
+    out = out or Directions(notes.empty_units(x), notes.empty_inverse_lengths(x))
+    _plan_normalising(layout_of(x))(x, *out)
+    return out
 
 
 def through_directions(x: Tensor, inverse_lengths: Tensor, pulls: Tensor, grad: Tensor, out: Tensor) -> None:
     """From the gradients by the unit vectors, to those by x times each batch's `grad`."""
-    _plan(_project, layout_of(x))[0](x, inverse_lengths, pulls, grad.contiguous(), out)
+    _plan_projecting(layout_of(x))(x, inverse_lengths, pulls, grad.contiguous(), out)
 
 
 @plan
-def _plan(kernel: Any, x: Layout) -> tuple[Launch, tuple[int, int, int]]:
+def _plan_normalising(x: Layout) -> Launch:
+    return Launch(_normalise, **_tiling(x))
+
+
+@plan
+def _plan_projecting(x: Layout) -> Launch:
+    return Launch(_project, **_tiling(x))
+
+
+def _tiling(x: Layout) -> dict[str, Any]:
     row_count, width, sizes, (strides,) = rows_along(x[0], -1, x)
-    count, vectors, features = shape = padded_shape(x[0])
+    vectors, features = notes.padded(*x[0][-2:])
     columns = min(tile_length(row_count, features), NORMALISING_TILE)
-    rows = min(NORMALISING_TILE // columns, batches.VECTORS)
-    launch = Launch(
-        kernel,
-        count * vectors // rows,
-        extent=(unhinted(x[0][-2]), width, vectors, features),
-        sizes=sizes,
-        strides=strides,
-        ROWS=rows,
-        COLUMNS=columns,
-    )
-    return launch, shape
+    rows = min(NORMALISING_TILE // columns, notes.VECTORS)
+    return {
+        "programs": math.prod(x[0][:-2]) * vectors // rows,
+        "extent": (unhinted(x[0][-2]), width, vectors, features),
+        "sizes": sizes,
+        "strides": strides,
+        "ROWS": rows,
+        "COLUMNS": columns,
+    }
 
 
 @triton.jit
@@ -164,9 +159,14 @@ def cosines_of(
     rows: tl.tensor,
     columns: tl.tensor,
     features: tl.int32,
-    DEPTH: tl.constexpr,
+    MOST_DEPTH: tl.constexpr,
 ) -> tl.tensor:
     """In float64, between the units numbered `rows` on the left and `columns` on the right."""
+    # Only these cards have the shared memory for deeper tiles, and a plan serves every card.
+    IS_ROOMY: tl.constexpr = tl.target_info.cuda_capability_geq(9) and not tl.target_info.cuda_capability_geq(
+        11
+    )
+    DEPTH: tl.constexpr = MOST_DEPTH if IS_ROOMY else min(MOST_DEPTH, SHALLOW)
     depth = tl.arange(0, DEPTH)
     if left_ptr.dtype.element_ty == tl.float64:
         cosines = tl.full((rows.shape[0], columns.shape[0]), 0, tl.float64)

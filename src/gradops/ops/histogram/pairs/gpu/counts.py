@@ -20,7 +20,7 @@ from gradops.ops.histogram.gpu.counters import (
     store_totals,
 )
 from gradops.ops.histogram.gpu.nodes import place
-from gradops.ops.histogram.pairs import batches
+from gradops.ops.histogram.pairs import notes
 from gradops.ops.histogram.pairs.gpu.cosines import Directions, cosines_of, lengths_of
 from gradops.ops.histogram.pairs.gpu.tiles import Grid, axis_of_cosines, pairs_of, slots_of, store_intervals
 
@@ -39,7 +39,7 @@ def flows(grid: Grid, operands: tuple[Tensor, ...], left: Directions, right: Dir
 
 def _sums(grid: Grid, kept_blocks: int, factor_features: int, *operands: Any) -> Tensor:
     sums = operands[0].new_empty((*grid.batch, 2, grid.bins), dtype=torch.float64)
-    if not (grid.count and grid.partners):
+    if not (grid.vectors and grid.partners):
         return sums.zero_()
     _plan(grid, kept_blocks, factor_features)(sums, *operands)
     return sums
@@ -47,7 +47,7 @@ def _sums(grid: Grid, kept_blocks: int, factor_features: int, *operands: Any) ->
 
 @plan
 def _plan(grid: Grid, kept_blocks: int, factor_features: int) -> Counting:
-    (blocks, other_blocks), pairs_a_tile = grid.blocks, batches.VECTORS**2
+    (blocks, other_blocks), pairs_a_tile = grid.blocks, notes.VECTORS**2
     splits = min(
         other_blocks, cdiv(ENOUGH_WITHIN if grid.is_within else ENOUGH_PROGRAMS, grid.items * blocks)
     )
@@ -58,6 +58,7 @@ def _plan(grid: Grid, kept_blocks: int, factor_features: int) -> Counting:
         if factor_features
         else counters.ROUGH
     )
+    fixed = grid.fixed()
     return Counting(
         _sum_pairs,
         grid.items * blocks * splits,
@@ -69,7 +70,8 @@ def _plan(grid: Grid, kept_blocks: int, factor_features: int) -> Counting:
         splits=splits,
         kept_blocks=kept_blocks,
         factor_features=factor_features,
-        **grid.fixed(),
+        FACTOR_DEPTH=min(fixed["DEPTH"], notes.FEATURES),
+        **fixed,
     )
 
 
@@ -93,6 +95,7 @@ def _sum_pairs(
     WITHIN: tl.constexpr,
     TILE: tl.constexpr,
     DEPTH: tl.constexpr,
+    FACTOR_DEPTH: tl.constexpr,
     COUNTERS: tl.constexpr,
 ) -> None:
     """Counts the cosines. With factors, it adds half of each pair's product at its left node instead."""
@@ -117,7 +120,7 @@ def _sum_pairs(
             node, left, right = place(x, axis, as_share(x, COUNTERS).dtype)
             if left_ptr is not None:
                 rows, columns = slots_of(extent, item, block, other_block, TILE)
-                x = cosines_of(left_ptr, right_ptr, rows, columns, factor_features, DEPTH)
+                x = cosines_of(left_ptr, right_ptr, rows, columns, factor_features, FACTOR_DEPTH)
                 x *= lengths_of(left_inverse_lengths_ptr + rows)[:, None] * 0.5
                 x *= lengths_of(right_inverse_lengths_ptr + columns)[None, :]
                 add_terms(words, (negative, lane, kept), ((node, as_share(x, COUNTERS)),), COUNTERS)

@@ -18,8 +18,7 @@ from gradops._core.gpu import Launch
 from gradops._core.layout import cdiv, next_power_of_two, plan
 from gradops._core.variants import unhinted
 from gradops.ops.histogram.gpu.nodes import entries_at, place
-from gradops.ops.histogram.pairs import batches
-from gradops.ops.histogram.pairs.gpu import cosines
+from gradops.ops.histogram.pairs import notes
 from gradops.ops.histogram.pairs.gpu.cosines import SCALE, lengths_of
 from gradops.ops.histogram.pairs.gpu.tiles import Grid, axis_of_cosines, pairs_of, store_intervals
 
@@ -53,7 +52,7 @@ class Pull:
     ) -> None:
         self._bands, column_sums = _plan_products(grid, grid.blocks_in(kept), width)
         self._slopes, self._partners = slopes.contiguous(), partners
-        self._on_rows = slopes.new_empty(*grid.batch, grid.count, width) if len(self._bands) > 1 else None
+        self._on_rows = slopes.new_empty(*grid.batch, grid.vectors, width) if len(self._bands) > 1 else None
         self._on_columns = slopes.new_empty(column_sums) if sides == 2 else None
 
     def add(self, band: int, intervals: Tensor) -> None:
@@ -76,7 +75,7 @@ def intervals_of_bands(grid: Grid, operands: tuple[Tensor, ...], kept: Tensor | 
     launches, room = _plan_bands(grid, grid.blocks_in(kept))
     if kept is not None and grid.blocks_in(kept):
         yield kept.contiguous()
-    scratch = operands[0].new_empty(room, dtype=batches.interval_type(grid.bins, grid.dtype))
+    scratch = operands[0].new_empty(room, dtype=notes.interval_type(grid.bins, grid.dtype))
     for classify in launches:
         classify(scratch, *operands)
         yield scratch
@@ -88,9 +87,9 @@ def _summed(partial: Tensor) -> Tensor:
 
 def _bands(grid: Grid, kept_blocks: int) -> list[tuple[int, int]]:
     """The block at which each starts, and the one after its last."""
-    (blocks, other_blocks), itemsize = grid.blocks, batches.interval_type(grid.bins, grid.dtype).itemsize
-    room = max(BAND_BYTES, 4 * grid.items * (grid.count + grid.partners) * grid.width)
-    step = max(room // (grid.items * other_blocks * batches.VECTORS**2 * itemsize), 1)
+    (blocks, other_blocks), itemsize = grid.blocks, notes.interval_type(grid.bins, grid.dtype).itemsize
+    room = max(BAND_BYTES, 4 * grid.items * (grid.vectors + grid.partners) * grid.width)
+    step = max(room // (grid.items * other_blocks * notes.VECTORS**2 * itemsize), 1)
     return [*pairwise([0] * (kept_blocks > 0) + [*range(kept_blocks, blocks, step), blocks])]
 
 
@@ -109,14 +108,14 @@ def _plan_bands(grid: Grid, kept_blocks: int) -> tuple[list[Launch], int]:
         for start, end in _bands(grid, kept_blocks)
         if start >= kept_blocks
     ]
-    return launches, max([each.programs for each in launches], default=0) * batches.VECTORS**2
+    return launches, max([each.programs for each in launches], default=0) * notes.VECTORS**2
 
 
 @plan
 def _plan_products(grid: Grid, kept_blocks: int, width: int) -> tuple[list[_Band], tuple[int, ...]]:
     """Those of each band, and the shape of the columns' partial sums."""
-    (blocks, other_blocks), tile, extents = grid.blocks, batches.VECTORS, _bands(grid, kept_blocks)
-    features = cosines.padded_shape((1, width))[-1]
+    (blocks, other_blocks), tile, extents = grid.blocks, notes.VECTORS, _bands(grid, kept_blocks)
+    features = notes.padded(0, width)[1]
     feature_tile = min(
         NARROW_FEATURE_TILE.value if grid.dtype == torch.float64 else FEATURE_TILE,
         next_power_of_two(features),
@@ -145,7 +144,7 @@ def _plan_products(grid: Grid, kept_blocks: int, width: int) -> tuple[list[_Band
 
     bands, column_splits = [], splits_for(other_blocks, max(end - start for start, end in extents))
     for start, end in extents:
-        count, splits = min(end * tile, grid.count) - start * tile, splits_for(end - start, other_blocks)
+        count, splits = min(end * tile, grid.vectors) - start * tile, splits_for(end - start, other_blocks)
         on_rows = product(count, (0, other_blocks, other_blocks), splits, False, False)
         on_columns = product(grid.partners, (start, end - start, blocks), column_splits, start > 0, True)
         bands.append(

@@ -11,11 +11,11 @@ from gradops._core import gpu
 from gradops._core.layout import Ints, cdiv
 from gradops._core.variants import unhinted
 from gradops.ops.histogram.gpu.nodes import axis_between
-from gradops.ops.histogram.pairs import batches
+from gradops.ops.histogram.pairs import notes
 from gradops.ops.histogram.pairs.batches import Batches
-from gradops.ops.histogram.pairs.gpu import cosines
 from gradops.ops.histogram.pairs.gpu.cosines import cosines_of
 
+DEEP = 64
 WARPS = 4
 STAGES = 2
 
@@ -24,7 +24,7 @@ class Grid(NamedTuple):
     """All that a plan depends on."""
 
     batch: Ints
-    count: int
+    vectors: int
     partners: int
     width: int
     is_within: bool
@@ -43,20 +43,21 @@ class Grid(NamedTuple):
     @property
     def blocks(self) -> tuple[int, int]:
         """How many tiles there are down and along."""
-        return cdiv(self.count, batches.VECTORS), cdiv(self.partners, batches.VECTORS)
+        return cdiv(self.vectors, notes.VECTORS), cdiv(self.partners, notes.VECTORS)
 
     def blocks_in(self, intervals: torch.Tensor | None) -> int:
         """How many rows of tiles the intervals are for."""
-        return 0 if intervals is None else intervals.shape[-1] // max(self.blocks[1] * batches.VECTORS**2, 1)
+        return 0 if intervals is None else intervals.shape[-1] // max(self.blocks[1] * notes.VECTORS**2, 1)
 
     def fixed(self) -> dict[str, Any]:
         """The arguments of a kernel that works out cosines."""
-        features = cosines.padded_shape((self.count, self.width))[-1]
+        features = notes.padded(self.vectors, self.width)[1]
+        depth = DEEP if features % DEEP == 0 else notes.FEATURES
         return {
-            "extent": (unhinted(self.count), unhinted(self.partners), features),
+            "extent": (unhinted(self.vectors), unhinted(self.partners), features),
             "WITHIN": self.is_within,
-            "TILE": batches.VECTORS,
-            "DEPTH": 16 if self.dtype == torch.float64 else cosines.DEPTH,
+            "TILE": notes.VECTORS,
+            "DEPTH": 16 if self.dtype == torch.float64 else depth,
             "num_warps": WARPS,
             "num_stages": STAGES if gpu.CAN_FETCH_AHEAD else 1,
         }
