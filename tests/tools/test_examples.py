@@ -61,6 +61,15 @@ def test_the_histogram_loss_separates_held_out_digits(tmp_path):
     assert_is_picture(tmp_path / "digits.png")
 
 
+def test_mutual_information_registers_what_a_squared_error_cannot(tmp_path):
+    output = run("register_images.py", tmp_path)
+    labels = "Start", "Squared error", "Mutual information |"  # the bar keeps the header from matching
+    start, squared, mutual = (numbers_after(label, output) for label in labels)
+    assert mutual[0] < 0.5 < 5 < min(start[0], squared[0]), output
+    assert mutual[1] > 2 * max(start[1], squared[1]), output
+    assert_is_picture(tmp_path / "registration.png")
+
+
 def test_spearman_loss_ties_with_mse_until_there_are_outliers(tmp_path):
     _, clean, corrupted, from_zero, heavy_tailed = run("spearman_vs_mse.py", tmp_path).split("\n\n")
     assert numbers_after("SpearmanLoss  mean", heavy_tailed)[0] > 0.5, heavy_tailed
