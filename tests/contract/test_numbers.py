@@ -39,7 +39,9 @@ def reals_of(info):
 
 
 def sequences_of(info):
-    return [each.name for each in parameters(info, "cpu") if "int sequence" in each.forms()]
+    """The tensors that may be given as sequences."""
+    given = [each for each in parameters(info, "cpu") if isinstance(each.valid, Tensor)]
+    return [each.name for each in given if "int sequence" in each.forms()]
 
 
 WITH_REALS = [info for info in (*INFOS.values(), *WRAPPERS) if reals_of(info)]

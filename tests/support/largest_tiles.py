@@ -37,7 +37,7 @@ def largest_calls(dtype):
         yield gradops.soft_histogram(columns(64, 32768), bins, 0.0, 1.0, weight=rows(64, 32768), dim=1)
     yield gradops.mutual_information(rows(1 << 20), rows(1 << 20).detach(), bins=(64, 128), window="linear")
     bins = 128 if dtype == torch.float64 else 512  # the most that are counted in shared memory
-    yield gradops.embedding_histogram_loss(rows(200, 128), torch.arange(200) % 3, bins=bins)
+    yield gradops.embedding_histogram_loss(rows(300, 128), torch.arange(300) % 3, bins=bins)
 
     yield gradops.soft_rank(columns(32, 1024))
     longest = 16384 if dtype == torch.float64 else 32768  # that top-k reads once

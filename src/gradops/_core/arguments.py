@@ -275,7 +275,7 @@ def as_labels(embeddings: Tensor, value: Any, name: str = "labels") -> Tensor:
         labels = as_integers(name, value, wrap=True)
     if labels.shape != embeddings.shape[:1]:
         raise ValueError(
-            f"{name} must have shape ({len(embeddings)},), one for each embedding, got {tuple(labels.shape)}"
+            f"{name} must have shape ({len(embeddings)},), one for each row, got {tuple(labels.shape)}"
         )
     return from_host(embeddings, name, labels)
 

@@ -23,6 +23,7 @@ from gradops._core.arguments import (
     widest_float,
 )
 from gradops._core.dispatch import is_inspectable
+from gradops._core.distributed.sharding import is_dtensor
 from gradops._core.hints import wrong_rank
 from gradops._core.late_numbers import Real, is_late, number_check
 from gradops._core.masks import as_mask
@@ -89,6 +90,8 @@ def _as_end(x: Tensor, name: str, end: Any) -> Tensor:
         return number_on(x.device, as_number(name, end, _AN_END))
     if as_real_tensor(name, end).ndim:
         raise TypeError(f"{name} must be {_AN_END}, got Tensor of shape {tuple(end.shape)}")
+    if is_dtensor(end):  # inside a pair, where nothing has unwrapped it
+        end = end.full_tensor()  # type: ignore[attr-defined]
     if is_inspectable(end):
         as_number(name, end.item())
     return from_any_device(x, name, end, widest_float(x.device))
@@ -183,6 +186,8 @@ def as_joint(x: Any, y: Any, bins: Any, low: Any, high: Any, *, may_be_open: boo
                 f"y must have sizes equal to x's {tuple(x.shape)} or 1, got shape {tuple(y.shape)}"
             )
     (x_bins, y_bins), lows, highs = as_pair("bins", bins), as_pair("low", low), as_pair("high", high)
+    if isinstance(low, (tuple, list)) and isinstance(high, (tuple, list)):
+        _refuse_ranges_as_pairs(low, high)
     x_range = as_range(x, lows[0], highs[0], may_be_open=may_be_open)
     y_range = as_range(x, lows[1], highs[1], may_be_open=may_be_open)
     types = [each.dtype if each.is_floating_point() else torch.get_default_dtype() for each in (x, y)]
@@ -192,3 +197,16 @@ def as_joint(x: Any, y: Any, bins: Any, low: Any, high: Any, *, may_be_open: boo
     return Joint(
         x, y, (as_bins(x_bins, MOST_JOINT_BINS), as_bins(y_bins, MOST_JOINT_BINS)), (x_range, y_range), dtype
     )
+
+
+def _refuse_ranges_as_pairs(low: Sequence[Any], high: Sequence[Any]) -> None:
+    """NumPy's `histogram2d` takes a (low, high) for each variable."""
+    ends = [*low, *high]
+    if not all(type(each) in (int, float) and not is_late(each) for each in ends):
+        return
+    if low[0] < low[1] and high[0] < high[1] and not (low[0] < high[0] and low[1] < high[1]):
+        raise ValueError(
+            f"high must be above low for each variable, got low={low} and high={high}. "
+            "A pair is (for x, for y). If these are x's range and y's, "
+            f"pass low={(low[0], high[0])} and high={(low[1], high[1])}"
+        )

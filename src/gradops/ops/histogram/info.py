@@ -110,6 +110,7 @@ _JOINT_REFUSALS = [
     Refusal(ValueError, "bins must be from 2 to 1024, got 1025", bins=(5, 1025)),
     Refusal(ValueError, "bins must be one value or a pair", bins=(5, 5, 5)),
     Refusal(ValueError, "high must be above low", low=(0, 1), high=1),
+    Refusal(ValueError, r"pass low=\(0, -1\) and high=\(1, 1\)", low=(0, 1), high=(-1, 1)),
     Refusal(ValueError, r"y\.unsqueeze\(0\)", y=torch.ones(4)),
     Refusal(ValueError, r"y must have sizes equal to x's \(3, 4\) or 1", y=_X.T),
     Refusal(ValueError, "window must be 'linear' or 'cubic'", window="gaussian"),
@@ -241,7 +242,7 @@ INFOS = [
             Refusal(ValueError, "references must be given with reference_labels", reference_labels=[0]),
             Refusal(
                 ValueError,
-                "references must have the embeddings' width",
+                "references must have shape \\(M, 4\\)",
                 references=_X.T,
                 reference_labels=[0] * 4,
             ),

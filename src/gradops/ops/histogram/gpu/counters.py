@@ -102,8 +102,10 @@ class Counting:
         if not counters.SHARED:
             needed = cdiv(parts, max(counters.CAPACITY // values_a_part, 1))
             self.planes = min(parts, max(GLOBAL_WORDS // (histograms * cells), needed))
+        # Stores in vectors would first move the totals through as much shared memory again.
+        sheet = unhinted(self.planes), histograms, unhinted(cells)
         self.launch = (shared_memory.SharedLaunch if counters.SHARED else Launch)(
-            kernel, programs, sheet=(unhinted(self.planes), histograms, cells), COUNTERS=counters, **fixed
+            kernel, programs, sheet=sheet, COUNTERS=counters, **fixed
         )
 
     def __call__(self, out: Tensor, *operands: Any) -> None:

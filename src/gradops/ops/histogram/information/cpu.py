@@ -139,6 +139,7 @@ def _entropies(
         pointwise, surprise = _logarithms(counts[row, column], rows[item, row], columns[item, column], total)
         mutual, entropy = mutual + counts[row, column] * pointwise, entropy + counts[row, column] * surprise
     mutual, entropy = mutual / total * varies[item], entropy / total if entropy > 0 else 1.0
+    mutual = 0.0 if mutual <= 0 else mutual
     out[item] = 1 + mutual / entropy if normalized else mutual
     if backward is not None:
         factor = backward[0][item] * varies[item] / total

@@ -191,6 +191,7 @@ def _entropies(
     mutual, entropy = mutual / total * both_vary.to(tl.float64), tl.where(entropy > 0, entropy / total, 1)
 
     if grad_ptr is None:
+        mutual = tl.where(mutual <= 0, 0, mutual)
         tl.store(out_ptr + item, 1 + mutual / entropy if NORMALIZED else mutual)
     else:
         factor = tl.load(grad_ptr + item) * both_vary.to(tl.float64) / total

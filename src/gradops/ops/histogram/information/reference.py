@@ -34,6 +34,7 @@ def information(counts: Tensor, ends: Tensor, y_ends: Tensor, normalized: bool, 
     """Where a variable has no range it is exactly that of independence, and not only up to rounding."""
     _, _, mutual, entropy, _ = _entropies(counts)
     mutual = mutual * _both_vary(ends, y_ends)
+    mutual = torch.where(mutual <= 0, 0, mutual)  # rounding can take it just below
     result = (1 + mutual / entropy if normalized else mutual)[..., 0, 0]
     return result if wide else result.float()
 

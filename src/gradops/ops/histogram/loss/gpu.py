@@ -103,7 +103,7 @@ def _plan_small(
     return SharedLaunch(
         _fit_and_count,
         2 * row_count,
-        sheet=(1, unhinted(2 * row_count), bins),
+        sheet=unhinted((1, 2 * row_count, bins)),
         **fixed,
         IS_OPEN=is_open,
         TILE=SIDE_TILE,

@@ -1,7 +1,6 @@
 """How the histogram loss takes DTensors. Counts add up, so every dimension may stay sharded."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -21,8 +20,7 @@ def all_dims(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
 def counts_to_loss(function: Function, call: Call, labels: Mapping[str, Labels], out: Labels) -> Any:
     """Only histograms travel, and the extreme values if the range is to be fitted."""
     refuse_group(call)
-    low, high = (each.full_tensor() if is_dtensor(each) else each for each in (call["low"], call["high"]))
-    span = as_range(call["positive"], low, high, may_be_open=True)
+    span = as_range(call["positive"], call["low"], call["high"], may_be_open=True)
     positive, negative, dtype = as_similarities({name: call[name] for name in ("positive", "negative")}, span)
     comparisons = positive.numel() * negative.numel()
     tallies = Tallies(
@@ -40,11 +38,13 @@ def counts_to_loss(function: Function, call: Call, labels: Mapping[str, Labels],
             tallies.of, {"values": side, **ends}, {"values": range(side.ndim)} | dict.fromkeys(ends, ""), ""
         )
 
-    both = {"p": tally(positive), "q": tally(negative)}
-    loss = partial(tallies.loss, comparisons=max(comparisons, 1), dtype=dtype)
-    if not any(map(is_dtensor, both.values())):  # only an end is one
-        return loss(*both.values())
-    return on_shards(loss, both, {"p": "", "q": ""}, out)
+    def compare(p: Tensor, q: Tensor, **unused: Tensor) -> Tensor:
+        return tallies.loss(p, q, max(comparisons, 1), dtype)
+
+    # An end may be the only DTensor, and then it supplies the mesh.
+    given = {"p": tally(positive), "q": tally(negative)}
+    given |= {name: call[name].detach() for name in ("low", "high") if is_dtensor(call[name])}
+    return on_shards(compare, given, dict.fromkeys(given, ""), out)
 
 
 def _whole_reach(side: Any) -> Tensor:

@@ -52,7 +52,13 @@ def embedding_histogram_loss(
     >>> gradops.embedding_histogram_loss(embeddings, [0, 0, 1])
     tensor(0.5000)
     """
-    x, labels = _as_batch("embeddings", embeddings, "labels", labels)
+    shape = as_tensor("embeddings", embeddings).shape
+    if len(shape) != 2:
+        is_swapped = isinstance(labels, Tensor) and labels.ndim == 2 and labels.shape[:1] == shape
+        hint = "; the embeddings come first, then the labels" if is_swapped else ""
+        raise ValueError(f"embeddings must have shape (B, d), got {tuple(shape)}{hint}")
+    x = _as_vectors("embeddings", embeddings)
+    labels = as_labels(x, labels)
     bins, group = as_bins(bins), None if group is None or x.is_meta else as_group(group)
     if references is None and reference_labels is None:
         if group is not None:
@@ -74,30 +80,25 @@ def embedding_histogram_loss(
     return loss
 
 
-def _as_batch(name: str, vectors: Any, labels_name: str, labels: Any) -> tuple[Tensor, Tensor]:
-    shape = as_tensor(name, vectors).shape
-    if len(shape) != 2:
-        is_swapped = isinstance(labels, Tensor) and labels.ndim == 2 and labels.shape[:1] == shape
-        hint = f"; the {name} come first, then the labels" if is_swapped else ""
-        raise ValueError(f"{name} must have shape (B, d), got {tuple(shape)}{hint}")
-    if exceeds(shape[0], MOST_EMBEDDINGS):
-        raise ValueError(f"{name} must have at most {MOST_EMBEDDINGS} rows, got {shape[0]}")
-    x = as_float(name, vectors)
-    return x, as_labels(x, labels, labels_name)
+def _as_vectors(name: str, vectors: Tensor) -> Tensor:
+    if exceeds(vectors.shape[0], MOST_EMBEDDINGS):
+        raise ValueError(f"{name} must have at most {MOST_EMBEDDINGS} rows, got {vectors.shape[0]}")
+    return as_float(name, vectors)
 
 
 def _as_references(x: Tensor, references: Any, labels: Any) -> tuple[Tensor, Tensor]:
     if references is None:
         raise ValueError("references must be given with reference_labels, got None")
+    references = on_device_of(x, "references", as_tensor("references", references))
+    if references.ndim != 2 or references.shape[1] != x.shape[1]:
+        raise ValueError(
+            f"references must have shape (M, {x.shape[1]}), as wide as the embeddings, "
+            f"got {tuple(references.shape)}"
+        )
     if labels is None:
         raise ValueError(
             "reference_labels must be given with references, got None. "
             "If each reference has the label of the embedding in its row, pass `reference_labels=labels`"
         )
-    references = on_device_of(x, "references", as_tensor("references", references))
-    others, labels = _as_batch("references", references, "reference_labels", labels)
-    if others.shape[1] != x.shape[1]:
-        raise ValueError(
-            f"references must have the embeddings' width {x.shape[1]}, got shape {tuple(others.shape)}"
-        )
-    return others, labels
+    others = _as_vectors("references", references)
+    return others, as_labels(others, labels, "reference_labels")

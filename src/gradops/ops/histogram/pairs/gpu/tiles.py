@@ -9,7 +9,7 @@ import triton.language as tl
 
 from gradops._core import gpu
 from gradops._core.layout import Ints, cdiv
-from gradops._core.variants import unhinted
+from gradops._core.variants import are_few, unhinted
 from gradops.ops.histogram.gpu.nodes import axis_between
 from gradops.ops.histogram.pairs import notes
 from gradops.ops.histogram.pairs.batches import Batches
@@ -52,7 +52,8 @@ class Grid(NamedTuple):
     def fixed(self) -> dict[str, Any]:
         """The arguments of a kernel that works out cosines."""
         features = notes.padded(self.vectors, self.width)[1]
-        depth = DEEP if features % DEEP == 0 else notes.FEATURES
+        is_deep = features % DEEP == 0 and not are_few(self.vectors * self.partners)
+        depth = DEEP if is_deep else notes.FEATURES
         return {
             "extent": (unhinted(self.vectors), unhinted(self.partners), features),
             "WITHIN": self.is_within,
