@@ -36,7 +36,8 @@ def histogram(
     counts = mass.new_zeros(*x.shape[:-1], bins * y_bins)
     for cell, share in terms:
         counts = counts.scatter_add(-1, cell, mass * share)
-    spoiled = (is_nan | ~mass.isfinite()).sum(-1, keepdim=True) > 0  # in ONNX, `any` of nothing is true
+    # On empty input, ONNX Runtime gets `any` wrong, and some versions a negative dimension.
+    spoiled = (is_nan | ~mass.isfinite()).sum(x.ndim - 1, keepdim=True) > 0
     counts = torch.where(spoiled, math.nan, counts)
     counts = counts if y is None else counts.unflatten(-1, (bins, y_bins))
     return counts if wide else counts.to(at_least_float32(x.dtype))

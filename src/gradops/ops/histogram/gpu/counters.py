@@ -24,7 +24,7 @@ from gradops._core.private.triton import CAN_LIFT_SHARED_LIMIT
 from gradops._core.variants import unhinted
 from gradops.ops.histogram.gpu import shared_memory
 from gradops.ops.histogram.gpu.nodes import position_of
-from gradops.ops.histogram.gpu.planes import launch_in_planes
+from gradops.ops.histogram.gpu.planes import launch_in_planes, plan_counter_sums
 
 SHARED_WORDS = 8192 if gpu.CAN_RUN_PTX and CAN_LIFT_SHARED_LIMIT else 0
 SHARED_BITS, GLOBAL_BITS = 21, 31
@@ -107,6 +107,7 @@ class Counting:
         self.launch = (shared_memory.SharedLaunch if counters.SHARED else Launch)(
             kernel, programs, sheet=sheet, COUNTERS=counters, **fixed
         )
+        self._read_out = plan_counter_sums(sheet, counters)
 
     def __call__(self, out: Tensor, *operands: Any) -> None:
         if self.counters.SHARED:
@@ -115,20 +116,7 @@ class Counting:
         shape = self.planes, *out.shape[:-1], self.counters.LIMBS, out.shape[-1] + 1
         planes = out.new_zeros(shape, dtype=torch.int64)
         self.launch(planes, *operands)
-        counts = self._unpacked(planes[..., 0, :]) if self.counters.PACKED else self._joined(planes)
-        out.copy_(counts[..., :-1].masked_fill(counts[..., -1:] != 0, math.nan))
-
-    def _joined(self, planes: Tensor) -> Tensor:
-        counts = planes.new_zeros((), dtype=torch.float64)
-        for limb in reversed(planes.sum(0, dtype=torch.float64).unbind(-2)):
-            counts = (counts + limb) / 2**self.counters.BITS
-        return counts
-
-    def _unpacked(self, planes: Tensor) -> Tensor:
-        bits = self.counters.BITS
-        fractions = (planes & (1 << 2 * bits) - 1).sum(0).double() / 2**bits
-        numbers = (planes >> 2 * bits).abs_().sum(0)  # a full word has only its sign bit set there
-        return numbers - fractions + fractions.roll(1, -1)
+        self._read_out(planes, out)
 
 
 @triton.jit
@@ -145,9 +133,8 @@ def open_counters(
         shared_memory.clear(words + 4 * WORDS, SPARE)
         tl.debug_barrier()
     else:
-        words = planes_ptr + ((part % planes).to(tl.int64) * histograms + first) * COUNTERS.LIMBS * (
-            cells + 1
-        )
+        histogram = (part % planes).to(tl.int64) * histograms + first
+        words = planes_ptr + histogram * COUNTERS.LIMBS * (cells + 1)
     return (words, cells), tl.full((COUNTERS.GROUPS, COUNTERS.CELLS), 0, tl.float64)
 
 
@@ -171,7 +158,7 @@ def spoil(counters: tl.tuple, group: tl.tensor, wanted: tl.tensor, COUNTERS: tl.
     else:
         tl.store(
             words + group * COUNTERS.LIMBS * (cells + 1) + cells,
-            1 << 2 * COUNTERS.BITS * COUNTERS.PACKED,
+            1,
             wanted,
         )
 

@@ -1,4 +1,7 @@
-"""Summing the planes of floats that programs fill. Torch is slow where there are many, of few cells."""
+"""Summing the planes that programs fill. Torch is slow where there are many, of few cells."""
+
+import math
+from typing import Any
 
 import torch
 import triton
@@ -11,6 +14,7 @@ from gradops._core.layout import cdiv, plan
 # A tile is as narrow as one sector of memory, so that even few cells take several programs.
 PLANES, CELLS = 512, 8
 FEWEST_PLANES = 64
+COUNTER_TILE = {"PLANES": 8, "CELLS": 128}
 
 
 def launch_in_planes(launch: Launch, count: int, out: Tensor, *operands: object) -> None:
@@ -20,14 +24,17 @@ def launch_in_planes(launch: Launch, count: int, out: Tensor, *operands: object)
         return
     planes = out.new_empty((count, *out.shape))
     launch(planes, *operands)
-    sum_planes(planes, out)
-
-
-def sum_planes(planes: Tensor, out: Tensor) -> None:
-    if len(planes) < FEWEST_PLANES:
+    if count < FEWEST_PLANES:
         torch.sum(planes, 0, out=out)
     else:
-        _plan(len(planes), out.numel())(planes, out)
+        _plan(count, out.numel())(planes, out)
+
+
+def plan_counter_sums(sheet: tuple[int, int, int], counters: Any) -> Launch:
+    """For planes of global counters."""
+    _, histograms, cells = sheet
+    programs = histograms * cdiv(cells, COUNTER_TILE["CELLS"])
+    return Launch(_sum_counters, programs, sheet=sheet, **COUNTER_TILE, COUNTERS=counters)
 
 
 @plan
@@ -52,3 +59,35 @@ def _sum_planes(
         planes = start + tl.arange(0, PLANES)[:, None]
         sums += tl.load(planes_ptr + planes * cells + own, (planes < count) & (own < cells), 0)
     tl.store(out_ptr + own, tl.sum(sums, 0, keep_dims=True), own < cells)
+
+
+@triton.jit
+def _sum_counters(
+    planes_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    sheet: tl.tuple,
+    PLANES: tl.constexpr,
+    CELLS: tl.constexpr,
+    COUNTERS: tl.constexpr,
+) -> None:
+    """A program takes some cells of one histogram. `counters.py` says what the words hold."""
+    planes, histograms, cells = sheet
+    blocks = tl.cdiv(cells, CELLS)
+    histogram = (tl.program_id(0) // blocks).to(tl.int64)
+    cell = tl.program_id(0) % blocks * CELLS + tl.arange(0, CELLS)[None, :]
+    counts, nans = tl.zeros((PLANES, CELLS), tl.float64), tl.zeros((PLANES, 1), tl.int64)
+    for start in range(0, planes, PLANES):
+        plane = start + tl.arange(0, PLANES)[:, None]
+        words_ptr = planes_ptr + (plane.to(tl.int64) * histograms + histogram) * COUNTERS.LIMBS * (cells + 1)
+        inside = (plane < planes) & (cell < cells)
+        nans |= tl.load(words_ptr + cells, plane < planes, 0)
+        for limb in tl.static_range(tl.constexpr(COUNTERS.LIMBS)):
+            words = tl.load(words_ptr + limb * (cells + 1) + cell, inside, 0)
+            if COUNTERS.PACKED:
+                FRACTIONS: tl.constexpr = 2 ** (2 * COUNTERS.BITS) - 1
+                numbers = (words.to(tl.uint64) >> 2 * COUNTERS.BITS).to(tl.int64)
+                handed_on = tl.load(words_ptr + cell - 1, inside & (cell > 0), 0) & FRACTIONS
+                words = (numbers << COUNTERS.BITS) - (words & FRACTIONS) + handed_on
+            counts += words.to(tl.float64) * 0.5 ** ((limb + 1) * COUNTERS.BITS)
+    totals = tl.where(tl.max(nans) > 0, math.nan, tl.sum(counts, 0, keep_dims=True))
+    tl.store(out_ptr + histogram * cells + cell, totals, cell < cells)
