@@ -15,6 +15,7 @@ from gradops.ops.histogram.gpu.source import Problem
 
 # By the number of atomics that a value takes at most: the values in a tile, and those of one thread.
 TILES = {2: (2048, 16), 4: (1024, 8), 48: (512, 4)}
+# The compiler would take twice as many, which leaves too few programs running.
 REGISTERS = 128
 TOTALS_A_THREAD = 16
 MOST_TOTALS = 2048
@@ -50,9 +51,8 @@ def plan_spans(problem: Problem, bits: int) -> Spans:
     span = max(length // cdiv(ENOUGH_PROGRAMS, blocks), SHORTEST_SPAN // rows, 4 * cells if fitting else 1)
     span = cdiv(min(span, counters.Counters.CAPACITY), columns) * columns  # or a counter could overflow
     parts = max(cdiv(length, span), 1)
-    chosen = counters.choose(
-        cells, bits, rows, columns, (min(span, length) if is_large else span) * problem.terms // 2
-    )
+    work = (min(span, length) if is_large else span) * problem.terms // 2
+    chosen = counters.choose(cells, bits, rows, columns, work)
     if not chosen.SHARED and problem.terms == 2 and bits == counters.ROUGH:
         packed = counters.packed(rows)
         if span <= packed.CAPACITY and length // packed.CAPACITY * cells <= MOST_PACKED_WORDS:

@@ -25,13 +25,13 @@ from gradops.ops.histogram.gpu.source import (
 )
 from gradops.ops.histogram.values import Values
 
-# By the number of cells that a value reaches: the values in a tile, and its warps.
-TILES = {2: (1024, 4), 4: (1024, 4), 16: (512, 4)}
+# The values in a tile, by the number of cells that each reaches.
+TILES = {2: 1024, 4: 1024, 16: 512}
 
 
 def look_up(values: Values, table: Tensor, out: Tensor) -> None:
     launch, _, operands = _prepare(values, table, False)
-    launch(out, out, *operands)
+    launch(out, out, *operands)  # it has no sums
 
 
 def pull_on_x(values: Values, table: Tensor, out: Tensor) -> Tensor:
@@ -49,17 +49,14 @@ def _prepare(values: Values, table: Tensor, pulls: bool) -> tuple[Launch, int, t
     bins = (table.shape[-1], 1) if values.y is None else (table.shape[-2], table.shape[-1])
     if values.y is not None:  # few bins a side need no wider differences, and each value reads many
         table = table.to(at_least_float32(values.x.dtype))
-    return *_plan(problem_of(values, bins), pulls), (
-        table.contiguous(),
-        *operands_of(values),
-        values.steepness(bins),
-    )
+    launch, tiles = _plan(problem_of(values, bins), pulls)
+    return launch, tiles, (table.contiguous(), *operands_of(values), values.steepness(bins))
 
 
 @plan
 def _plan(problem: Problem, pulls: bool) -> tuple[Launch, int]:
-    layout, (tile, warps) = problem.rows, TILES[problem.terms]
-    rows, columns = tile_shape(tile, layout)
+    layout = problem.rows
+    rows, columns = tile_shape(TILES[problem.terms], layout)
     tiles = cdiv(layout.length, columns)
     launch = Launch(
         _interpolate,
@@ -70,7 +67,6 @@ def _plan(problem: Problem, pulls: bool) -> tuple[Launch, int]:
         ROWS=rows,
         COLUMNS=columns,
         PULLS=pulls,
-        num_warps=warps,
     )
     return launch, tiles
 

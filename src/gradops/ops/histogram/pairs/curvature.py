@@ -43,9 +43,8 @@ def fill_curvature(
     for side, (unit, turn, both, moved) in enumerate(sides):
         pull, pull_of_turns = both.chunk(2, -1)
         moved.addcmul_(pull_of_turns, longest).addcmul_(pull, stretches[side], value=-1)
-        moved.addcmul_(unit, _dot(unit, moved) + _dot(turn, pull), value=-1).addcmul_(
-            turn, _dot(unit, pull), value=-1
-        )
+        moved.addcmul_(unit, _dot(unit, moved) + _dot(turn, pull), value=-1)
+        moved.addcmul_(turn, _dot(unit, pull), value=-1)
         torch.mul(moved, inverse_lengths[side] * grad[..., None, None], out=outputs[side])
 
 

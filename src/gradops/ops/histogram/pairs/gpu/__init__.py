@@ -10,8 +10,9 @@ from gradops.ops.histogram.gpu.overlap import loss_and_slopes
 from gradops.ops.histogram.pairs.batches import Batches
 from gradops.ops.histogram.pairs.curvature import fill_curvature
 from gradops.ops.histogram.pairs.gpu import counts
+from gradops.ops.histogram.pairs.gpu.bands import intervals_of_bands
 from gradops.ops.histogram.pairs.gpu.cosines import Directions, directions, through_directions
-from gradops.ops.histogram.pairs.gpu.pulls import Pull, intervals_of_bands
+from gradops.ops.histogram.pairs.gpu.pulls import Pull
 from gradops.ops.histogram.pairs.gpu.tiles import Grid
 
 

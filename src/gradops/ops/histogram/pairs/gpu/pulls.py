@@ -1,11 +1,8 @@
 """Each vector's sum of its partners times their pairs' slopes, a band of rows at a time.
 
-One launch notes the interval of each pair in the band. The sums are then plain matrix products, of float16
-pieces, in which the slopes are looked up as they are needed.
+Given the band's intervals, they are plain matrix products of float16 pieces, which look up their slopes.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -17,13 +14,12 @@ from gradops._core import gpu
 from gradops._core.gpu import Launch
 from gradops._core.layout import cdiv, next_power_of_two, plan
 from gradops._core.variants import unhinted
-from gradops.ops.histogram.gpu.nodes import entries_at, place
+from gradops.ops.histogram.gpu.nodes import entries_at
 from gradops.ops.histogram.pairs import notes
+from gradops.ops.histogram.pairs.gpu.bands import bands_of
 from gradops.ops.histogram.pairs.gpu.cosines import SCALE, lengths_of
-from gradops.ops.histogram.pairs.gpu.tiles import Grid, axis_of_cosines, pairs_of, store_intervals
+from gradops.ops.histogram.pairs.gpu.tiles import Grid
 
-# A band's intervals take so many bytes, or as many as the vectors do.
-BAND_BYTES = 1 << 24
 ENOUGH_PROGRAMS = 256
 FEATURE_TILE = 128
 # For float64, and for cards with only 64 KiB of shared memory.
@@ -43,9 +39,7 @@ class _Band(NamedTuple):
 
 
 class Pull:
-    """One set of sums, for the first so many sides. `partners` has each side's units, and their inverse
-    lengths or None for 1.
-    """
+    """The sums of the first so many sides. `partners` has each side's units, and inverse lengths or None."""
 
     def __init__(
         self, grid: Grid, kept: Tensor | None, slopes: Tensor, partners: list[Any], width: int, sides: int
@@ -70,51 +64,14 @@ class Pull:
         return [self._on_rows] if self._on_columns is None else [self._on_rows, _summed(self._on_columns)]
 
 
-def intervals_of_bands(grid: Grid, operands: tuple[Tensor, ...], kept: Tensor | None) -> Iterator[Tensor]:
-    """Each overwrites the last. The first band is the one that the forward pass has `kept`, if any."""
-    launches, room = _plan_bands(grid, grid.blocks_in(kept))
-    if kept is not None and grid.blocks_in(kept):
-        yield kept.contiguous()
-    scratch = operands[0].new_empty(room, dtype=notes.interval_type(grid.bins, grid.dtype))
-    for classify in launches:
-        classify(scratch, *operands)
-        yield scratch
-
-
 def _summed(partial: Tensor) -> Tensor:
     return partial.sum(0) if len(partial) > 1 else partial[0]
-
-
-def _bands(grid: Grid, kept_blocks: int) -> list[tuple[int, int]]:
-    """The block at which each starts, and the one after its last."""
-    (blocks, other_blocks), itemsize = grid.blocks, notes.interval_type(grid.bins, grid.dtype).itemsize
-    room = max(BAND_BYTES, 4 * grid.items * (grid.vectors + grid.partners) * grid.width)
-    step = max(room // (grid.items * other_blocks * notes.VECTORS**2 * itemsize), 1)
-    return [*pairwise([0] * (kept_blocks > 0) + [*range(kept_blocks, blocks, step), blocks])]
-
-
-@plan
-def _plan_bands(grid: Grid, kept_blocks: int) -> tuple[list[Launch], int]:
-    """The launches for the bands that were not kept, and the room that they need."""
-    launches = [
-        Launch(
-            _classify,
-            grid.items * (end - start) * grid.blocks[1],
-            first_block=start,
-            blocks=end - start,
-            bins=grid.bins,
-            **grid.fixed(),
-        )
-        for start, end in _bands(grid, kept_blocks)
-        if start >= kept_blocks
-    ]
-    return launches, max([each.programs for each in launches], default=0) * notes.VECTORS**2
 
 
 @plan
 def _plan_products(grid: Grid, kept_blocks: int, width: int) -> tuple[list[_Band], tuple[int, ...]]:
     """Those of each band, and the shape of the columns' partial sums."""
-    (blocks, other_blocks), tile, extents = grid.blocks, notes.VECTORS, _bands(grid, kept_blocks)
+    (blocks, other_blocks), tile, extents = grid.blocks, notes.VECTORS, bands_of(grid, kept_blocks)
     features = notes.padded(0, width)[1]
     feature_tile = min(
         NARROW_FEATURE_TILE.value if grid.dtype == torch.float64 else FEATURE_TILE,
@@ -151,33 +108,6 @@ def _plan_products(grid: Grid, kept_blocks: int, width: int) -> tuple[list[_Band
             _Band(slice(start * tile, end * tile), on_rows, (splits, *grid.batch, count, width), on_columns)
         )
     return bands, (column_splits, *grid.batch, grid.partners, width)
-
-
-@triton.jit(do_not_specialize=["first_block", "blocks"])
-def _classify(
-    intervals_ptr: tl.tensor,
-    units_ptr: tl.tensor,
-    labels_ptr: tl.tensor,
-    partner_units_ptr: tl.tensor,
-    partner_labels_ptr: tl.tensor,
-    extent: tl.tuple,
-    first_block: tl.int32,
-    blocks: tl.int32,
-    bins: tl.int32,
-    WITHIN: tl.constexpr,
-    TILE: tl.constexpr,
-    DEPTH: tl.constexpr,
-) -> None:
-    """A program takes one tile, whose intervals lie together."""
-    operands = units_ptr, labels_ptr, partner_units_ptr, partner_labels_ptr
-    other_blocks = tl.cdiv(extent[1], TILE)
-    task, other_block = tl.program_id(0) // other_blocks, tl.program_id(0) % other_blocks
-    item, block = (task // blocks).to(tl.int64), first_block + task % blocks
-    x, negative, kept, distance = pairs_of(operands, extent, item, block, other_block, TILE, DEPTH)
-    if WITHIN:
-        kept &= distance != 0
-    node, _left, _right = place(x, axis_of_cosines(bins), tl.float32)
-    store_intervals(intervals_ptr + tl.program_id(0).to(tl.int64) * TILE**2, node, negative, kept, bins)
 
 
 @triton.jit(do_not_specialize=["adds"])
