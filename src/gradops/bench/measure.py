@@ -55,6 +55,8 @@ class Result:
         """The contender's time over the limit's or a peer's: over one of the same kind, if it has one."""
         other = self.timings[peer or self.limit]
         plain = other.training if peer and kind.startswith("training") else other.forward
+        if not peer and kind.endswith("graph"):
+            plain = other.forward_graph or plain
         return getattr(self.timings[contender], kind) / (getattr(other, kind) or plain)
 
     def peers(self) -> list[str]:
