@@ -55,11 +55,10 @@ def test_matches_pytorch_metric_learning(on, intervals):
 @pytest.mark.filterwarnings("ignore::UserWarning:pytorch_metric_learning")
 def test_pytorch_metric_learning_leaves_out_the_pairs_of_two_lone_samples():
     theirs = pytest.importorskip("pytorch_metric_learning.losses").HistogramLoss()
-    x, labels = Draw("cpu").normal(8, 3), torch.tensor([0, 0, 1, 1, 2, 3, 4, 5])
-    i, j = torch.triu_indices(8, 8, 1)
-    cosines, same = torch.cosine_similarity(x[i], x[j]), labels[i] == labels[j]
-    assert_values(theirs(x, labels), gradops.histogram_loss(cosines[same], cosines[~same & (i < 4)]), 1e-5)
-    assert abs(theirs(x, labels) - embedding_histogram_loss(x, labels)) > 0.01
+    # Of the five negative pairs, only that of the last two is closer than the positive one.
+    x, labels = torch.tensor([[1.0, 0.1], [1, 0.9], [-1, 0.3], [-1, 0.4]]), torch.tensor([0, 0, 1, 2])
+    assert_values(theirs(x, labels), 0)
+    assert_values(embedding_histogram_loss(x, labels), 1 / 5)
 
 
 @pytest.mark.parametrize("spread", [1.0, 0.05])
