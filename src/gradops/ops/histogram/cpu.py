@@ -13,7 +13,7 @@ from gradops._core.arrays import Array, as_rows, filling, shared_rows
 from gradops._core.cpu import TaskKernel, inlined, shared_entry
 from gradops._core.layout import cdiv
 from gradops.ops.histogram.nodes import NUDGE, ROUNDING, TIES, pieces_of
-from gradops.ops.histogram.values import NO_RANGE, Values
+from gradops.ops.histogram.values import NO_RANGE, Values, to_count
 
 PIECE = 1 << 16
 _ALL, _INSIDE, _ON_ENDS = range(3)
@@ -24,20 +24,9 @@ Axis = tuple[float, float, float, int]
 """Half of each end, the nodes in a unit of those halves, and the number of nodes."""
 
 
-def histogram(
-    x: Tensor,
-    weight: Tensor | None,
-    bins: int,
-    low: float,
-    high: float,
-    wide: bool,
-    y_bins: int,
-    *others: Any,
-) -> None:
-    *options, out = others
-    out.copy_(
-        torch.from_numpy(counts_of(Values(x, low, high, weight, *options), (bins, y_bins))).view_as(out)
-    )
+def histogram(*arguments: Any) -> None:
+    *given, out = arguments
+    out.copy_(torch.from_numpy(counts_of(*to_count(*given))).view_as(out))
 
 
 def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, *others: Any) -> None:

@@ -13,16 +13,16 @@ from gradops._core.definition import like_first
 from gradops._core.saved import Saved
 from gradops.ops.histogram import reference
 from gradops.ops.histogram.nodes import DEGREES, bad_range
-from gradops.ops.histogram.values import Values
+from gradops.ops.histogram.values import Values, to_count
 from gradops.ops.primitive import primitive
 
 # The names of each variable, and of its range.
 VARIABLES = (("x", "ends"), ("y", "y_ends"))
 
 
-def spread(values: Values, bins: Sequence[int], wide: bool = True) -> Tensor:
+def spread(values: Values, bins: Sequence[int]) -> Tensor:
     x, low, high, weight, *others = values
-    return histogram(x, weight, bins[0], low, high, wide, 1 if values.y is None else bins[1], *others)
+    return histogram(x, weight, bins[0], low, high, True, 1 if values.y is None else bins[1], *others)
 
 
 def read(values: Values, table: Tensor) -> Tensor:
@@ -103,18 +103,11 @@ def _moving(values: Values, tangents: Mapping[str, Tensor]) -> Iterator[tuple[Va
 
 
 def _counts_output(
-    x: Tensor,
-    weight: Tensor | None,
-    bins: int,
-    low: float,
-    high: float,
-    wide: bool,
-    y_bins: int,
-    *others: Any,
+    x: Tensor, weight: Tensor | None, bins: int, low: float, high: float, wide: bool, *others: Any
 ) -> Tensor:
+    values, shape = to_count(x, weight, bins, low, high, wide, *others)
     dtype = widest_float(x.device) if wide else at_least_float32(x.dtype)
-    shape = (bins,) if Values(x, low, high, weight, *others).y is None else (bins, y_bins)
-    return x.new_empty(*x.shape[:-1], *shape, dtype=dtype)
+    return x.new_empty(*x.shape[:-1], *(shape[:1] if values.y is None else shape), dtype=dtype)
 
 
 def _counts_derivative(saved: Saved, grad: Tensor) -> dict[str, Tensor]:
@@ -161,17 +154,8 @@ def _interpolated_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tenso
     return sum(parts[1:], parts[0]).contiguous()
 
 
-def _check_counted(
-    x: Tensor,
-    weight: Tensor | None,
-    bins: int,
-    low: float,
-    high: float,
-    wide: bool,
-    y_bins: int,
-    *others: Any,
-) -> None:
-    values = Values(x, low, high, weight, *others)
+def _check_counted(*arguments: Any) -> None:
+    values, _ = to_count(*arguments)
     refuse_invalid(values.ends, values.y_ends)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -50,3 +50,9 @@ class Values(NamedTuple):
         """What turns derivatives by the positions into those by the values."""
         factors = [nodes_a_unit(bins[0], self.low, self.high)] * self.order + [bins[-1] - 1] * self.y_order
         return math.prod(factors, start=1.0)
+
+
+def to_count(*arguments: Any) -> tuple[Values, tuple[int, int]]:
+    """The values and the bins, from the arguments of `histogram`."""
+    x, weight, bins, low, high, _wide, y_bins, *others = arguments
+    return Values(x, low, high, weight, *others), (bins, y_bins)

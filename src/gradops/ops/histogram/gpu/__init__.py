@@ -8,21 +8,12 @@ from torch import Tensor
 from gradops._core.layout import plan
 from gradops.ops.histogram.gpu import floats, tables, unweighted, weights
 from gradops.ops.histogram.gpu.source import Problem, operands_of, problem_of
-from gradops.ops.histogram.values import Values
+from gradops.ops.histogram.values import Values, to_count
 
 
-def histogram(
-    x: Tensor,
-    weight: Tensor | None,
-    bins: int,
-    low: float,
-    high: float,
-    wide: bool,
-    y_bins: int,
-    *others: Any,
-) -> None:
-    *options, out = others
-    count(Values(x, low, high, weight, *options), (bins, y_bins), out)
+def histogram(*arguments: Any) -> None:
+    *given, out = arguments
+    count(*to_count(*given), out)
 
 
 def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, *others: Any) -> None:

@@ -83,7 +83,7 @@ def choose(cells: int, bits: int, groups: int, tile: int, values: int) -> Counte
 class Counting:
     """The launch of a kernel whose first argument is `planes_ptr`, and the sum of its planes.
 
-    Each of `parts` programs adds up to `span` values to each of `histograms` histograms.
+    Each of `parts` programs adds up to `values_a_part` values to each of `histograms` histograms.
     """
 
     def __init__(

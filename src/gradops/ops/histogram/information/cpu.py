@@ -12,7 +12,7 @@ from gradops._core.cpu import TaskKernel, inlined
 from gradops._core.layout import cdiv
 from gradops.ops.histogram import cpu
 from gradops.ops.histogram.cpu import is_kept
-from gradops.ops.histogram.information.reference import EMPTY_COUNT, LEAST_COUNT
+from gradops.ops.histogram.information.reference import EMPTY_COUNT, LEAST_COUNT, both_vary
 from gradops.ops.histogram.values import NO_RANGE, Values
 
 
@@ -72,9 +72,9 @@ def _tables(counts: Tensor) -> Array:
 
 
 def _of_each_table(counts: Tensor, ends: Tensor, y_ends: Tensor, normalized: bool, backward: Any) -> Array:
-    tables, both_vary = _tables(counts), (ends[..., :1] != NO_RANGE[0]) & (y_ends[..., :1] != NO_RANGE[0])
+    tables = _tables(counts)
     rows, columns, results = tables.sum(2), tables.sum(1), np.empty(len(tables))
-    varies = for_each_row(both_vary, counts[..., 0])
+    varies = for_each_row(both_vary(ends, y_ends)[..., 0], counts[..., 0])
     _entropies(
         tables, rows, columns, varies, normalized, results, backward, tasks=len(tables), work=8 * tables.size
     )

@@ -33,7 +33,7 @@ def flags_of(moving: int, device: torch.device) -> Tensor:
 def information(counts: Tensor, ends: Tensor, y_ends: Tensor, normalized: bool, wide: bool) -> Tensor:
     """Where a variable has no range it is exactly that of independence, and not only up to rounding."""
     _, _, mutual, entropy, _ = _entropies(counts)
-    mutual = mutual * _both_vary(ends, y_ends)
+    mutual = mutual * both_vary(ends, y_ends)
     mutual = torch.where(mutual <= 0, 0, mutual)  # rounding can take it just below
     result = (1 + mutual / entropy if normalized else mutual)[..., 0, 0]
     return result if wide else result.float()
@@ -44,10 +44,10 @@ def information_gradient(
 ) -> Tensor:
     pointwise, surprise, mutual, entropy, total = _entropies(counts)
     slopes = (pointwise - mutual / entropy * surprise) / entropy if normalized else pointwise - mutual
-    return slopes * (grad[..., None, None] * _both_vary(ends, y_ends) / total)
+    return slopes * (grad[..., None, None] * both_vary(ends, y_ends) / total)
 
 
-def _both_vary(ends: Tensor, y_ends: Tensor) -> Tensor:
+def both_vary(ends: Tensor, y_ends: Tensor) -> Tensor:
     return ((ends[..., :1] != NO_RANGE[0]) & (y_ends[..., :1] != NO_RANGE[0]))[..., None]
 
 
