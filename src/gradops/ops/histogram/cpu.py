@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradops._core.arrays import Array, as_rows, filling, shared_rows
+from gradops._core.arrays import Array, as_rows, filling_rows, shared_rows
 from gradops._core.cpu import TaskKernel, inlined, shared_entry
 from gradops._core.layout import cdiv
 from gradops.ops.histogram.nodes import NUDGE, ROUNDING, TIES, pieces_of
-from gradops.ops.histogram.values import NO_RANGE, Values, to_count
+from gradops.ops.histogram.values import NO_RANGE, Values, to_count, to_read
 
 PIECE = 1 << 16
 _ALL, _INSIDE, _ON_ENDS = range(3)
@@ -29,11 +29,10 @@ def histogram(*arguments: Any) -> None:
     out.copy_(torch.from_numpy(counts_of(*to_count(*given))).view_as(out))
 
 
-def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, *others: Any) -> None:
-    *options, out = others
-    values = Values(x, low, high, *options)
-    with filling(out) as result:
-        fill_with_table(values._replace(order=values.order + slope), table, result)
+def interpolate(*arguments: Any) -> None:
+    *given, out = arguments
+    with filling_rows(out) as result:
+        fill_with_table(*to_read(*given), result)
 
 
 def counts_of(values: Values, bins: Sequence[int]) -> Array:
@@ -48,15 +47,15 @@ def counts_of(values: Values, bins: Sequence[int]) -> Array:
     return counts * values.steepness(bins) if values.order or values.y_order else counts
 
 
-def fill_with_table(values: Values, table: Tensor, out: Tensor) -> None:
-    bins, result = values.table_shape(table), out.numpy().reshape(-1, out.shape[-1])
-    entries, tasks = as_rows(table.flatten(-len(bins))), len(result) * cdiv(out.shape[-1], PIECE)
+def fill_with_table(values: Values, table: Tensor, out: Array) -> None:
+    bins = values.table_shape(table)
+    entries, tasks = as_rows(table.flatten(-len(bins))), len(out) * cdiv(out.shape[-1], PIECE)
     _interpolate_pieces(
         *_operands(values, bins),
         entries,
         values.steepness(bins),
         PIECE,
-        result,
+        out,
         tasks=tasks,
         work=_effort(values),
     )

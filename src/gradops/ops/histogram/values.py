@@ -56,3 +56,9 @@ def to_count(*arguments: Any) -> tuple[Values, tuple[int, int]]:
     """The values and the bins, from the arguments of `histogram`."""
     x, weight, bins, low, high, _wide, y_bins, *others = arguments
     return Values(x, low, high, weight, *others), (bins, y_bins)
+
+
+def to_read(*arguments: Any) -> tuple[Values, Tensor]:
+    """The values and the table, from the arguments of `interpolate`."""
+    x, table, low, high, slope, weight, mask, window, ends, order, *others = arguments
+    return Values(x, low, high, weight, mask, window, ends, order + slope, *others), table

@@ -8,7 +8,7 @@ from torch import Tensor
 from gradops._core.layout import plan
 from gradops.ops.histogram.gpu import floats, tables, unweighted, weights
 from gradops.ops.histogram.gpu.source import Problem, operands_of, problem_of
-from gradops.ops.histogram.values import Values, to_count
+from gradops.ops.histogram.values import Values, to_count, to_read
 
 
 def histogram(*arguments: Any) -> None:
@@ -16,10 +16,9 @@ def histogram(*arguments: Any) -> None:
     count(*to_count(*given), out)
 
 
-def interpolate(x: Tensor, table: Tensor, low: float, high: float, slope: bool, *others: Any) -> None:
-    *options, out = others
-    values = Values(x, low, high, *options)
-    tables.look_up(values._replace(order=values.order + 1) if slope else values, table, out)
+def interpolate(*arguments: Any) -> None:
+    *given, out = arguments
+    tables.look_up(*to_read(*given), out)
 
 
 def count(values: Values, bins: tuple[int, int], out: Tensor) -> None:

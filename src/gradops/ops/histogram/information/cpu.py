@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradops._core.arrays import Array, as_array, as_rows, filling, for_each_row
+from gradops._core.arrays import Array, as_array, as_rows, filling_rows, for_each_row
 from gradops._core.cpu import TaskKernel, inlined
 from gradops._core.layout import cdiv
 from gradops.ops.histogram import cpu
@@ -39,9 +39,8 @@ def fitted_pull(
     rows, kept, own = as_rows(x), cpu.shared(mask, x), as_rows(ends.expand_as(by_ends))
     sums = np.zeros((len(rows), cdiv(rows.shape[1], cpu.PIECE), 4))
     sharing = {"tasks": sums.size // 4, "work": rows.size}
-    with filling(by_x) as result:
-        cpu.fill_with_table(values, table * (0.5 / ends.diff()[..., None]), result)
-        pulls = result.numpy().reshape(rows.shape)
+    with filling_rows(by_x) as pulls:
+        cpu.fill_with_table(values, table * (0.5 / ends.diff()[..., None]), pulls)
         _sum_on_ends(rows, kept, own, pulls, cpu.PIECE, sums, **sharing)
         on_ends, numbers = np.split(sums.sum(1), 2, -1)
         if moving:
