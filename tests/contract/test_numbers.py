@@ -368,7 +368,8 @@ def test_a_saved_program_takes_its_number_as_an_input(device, how, tmp_path):
     hessian = torch.autograd.functional.hessian
     actual = hessian(lambda x: program(x, torch.tensor(0.25)), x)
     assert_agree([actual], [hessian(lambda x: Model()(x, 0.25), x)])
-    with pytest.raises((ValueError, RuntimeError), match="high must be"):
+    refusal = "high must be above low, by a finite amount" if how == "export" else "high must be finite"
+    with pytest.raises((ValueError, RuntimeError), match=refusal):
         program(x, torch.tensor(INF))
 
 
