@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "tutorial.md"
+PAGE = Path(__file__).parents[1] / "docs" / "guide" / "tutorial.md"
 
 
 def parts() -> list[str]:

@@ -8,10 +8,10 @@ from test_docstrings import assert_examples_pass
 
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
-    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
 # The tutorial's examples import the file that the reader writes, so test_tutorial.py runs them.
-WITH_EXAMPLES = [page for page, text in PAGES.items() if ">>>" in text and page != "docs/tutorial.md"]
+WITH_EXAMPLES = [page for page, text in PAGES.items() if ">>>" in text and not page.endswith("tutorial.md")]
 
 
 def without_code_blocks(text):

@@ -105,7 +105,7 @@ def test_the_softmaxes_are_written_with_the_public_kit_alone():
 @pytest.mark.parametrize("module", KIT)
 def test_the_manual_lists_the_kit(module):
     names = importlib.import_module(module).__all__
-    (row,) = re.findall(rf"(?m)^\| `{module}`.*?\|(.*)", (ROOT / "docs/kit.md").read_text())
+    (row,) = re.findall(rf"(?m)^\| `{module}`.*?\|(.*)", (ROOT / "docs/guide/kit.md").read_text())
     assert set(re.findall(r"`(\w+)`", row)) == set(names)
 
 

@@ -1,1 +1,1 @@
-"""Turns one step of a recurrence into kernels. docs/architecture.md follows a call through these modules."""
+"""Turns a step of a recurrence into kernels. docs/internals/architecture.md follows a call through here."""

@@ -221,7 +221,7 @@ def test_both_passes_past_two_to_the_31(gpu):
 def test_the_translations_in_the_docs():
     """Each row of the table: its shape, and that the PyTorch call gives the same."""
     sizes = dict(zip("VDBTNKHMOZ", range(2, 12), strict=True))
-    page = (ROOT / "docs" / "migration.md").read_text()
+    page = (ROOT / "docs" / "guide" / "migration.md").read_text()
     rows = [line.split("|")[1:-1] for line in page.splitlines() if line.startswith("| (")]
     assert len(rows) > 10
     for *shapes, theirs, ours in rows:
