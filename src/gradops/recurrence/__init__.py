@@ -1,1 +1,1 @@
-"""Turns a step of a recurrence into kernels. docs/internals/architecture.md follows a call through here."""
+"""Turns a step of a recurrence into kernels. docs/internals/recurrence.md follows a call through here."""
