@@ -35,7 +35,7 @@ from gradops.ops.sort.spearman import spearman
 from gradops.ops.sort.topk.api import soft_topk_mask
 from gradops.recurrence.api import recurrence
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Segments",
