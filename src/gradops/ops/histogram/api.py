@@ -34,17 +34,25 @@ def soft_histogram(
     A NaN value, or a weight that is not finite, makes its histogram NaN. Half-precision inputs give float32.
 
     Args:
-        x: The values.
+        x: The values, of any shape.
         bins: The number of nodes, from 2 to 65,536.
-        low, high: The first and the last node. A 0-d tensor gets a gradient.
-        weight: 0-d, or of x's rank with sizes equal or 1. It gets a gradient.
-        dim: None takes all of x. Otherwise that dimension, or tuple of them, goes, and the bins come last.
-        mask: True keeps a value. Dropped values and their weights may hold anything.
-        window: "linear" shares a value between two nodes. "cubic" shares it among four by the cubic B-spline,
-            which makes the gradient continuous; shares past an end go to the end node.
+        low: The first node, which is not a bin's edge. It is a number, or a 0-d tensor that gets a gradient.
+        high: The last node, given in the same way.
+        weight: Each value's weight, which may be negative and gets a gradient. It is 0-d, or has x's rank
+            with sizes equal to x's or 1.
+        dim: By default all of x makes one histogram. Otherwise each histogram counts along this dimension,
+            or tuple of dimensions.
+        mask: True keeps a value. Dropped values and their weights may hold anything. A 1-D mask runs along
+            `dim`, if that is one dimension.
+        window: `"linear"` shares a value between two nodes. `"cubic"` shares it among four by the cubic
+            B-spline, which makes the gradient continuous. Shares past an end go to the end node.
 
-    >>> gradops.soft_histogram(torch.tensor([0.0, 0.25, 7.0]), 3, 0.0, 1.0)
-    tensor([1.5000, 0.5000, 1.0000])
+    Returns:
+        The counts, which are not normalised. They have x's shape without `dim`, and then `bins`.
+
+    Examples:
+        >>> gradops.soft_histogram(torch.tensor([0.0, 0.25, 7.0]), 3, 0.0, 1.0)
+        tensor([1.5000, 0.5000, 1.0000])
     """
     given = as_tensor("x", x)
     bins, span, window = as_bins(bins), as_range(x, low, high), as_window(window)
@@ -88,14 +96,24 @@ def soft_joint_histogram(
     A pair's share in a cell is the product of the shares that `soft_histogram` gives its two values.
 
     Args:
-        x, y: The values, of one rank. A size of 1 in either broadcasts.
-        bins: The number of nodes, from 2 to 1,024, or a pair of them for x and for y.
-        low, high: The first and the last node, or a pair of each. A 0-d tensor gets a gradient.
-        weight, dim, mask, window: As in `soft_histogram`.
+        x: The first variable's values.
+        y: The second's, of x's rank. A size of 1 in either broadcasts.
+        bins: The number of nodes, from 2 to 1,024. A pair gives one number for x and one for y.
+        low: The first node, or a pair of them for x and for y. A 0-d tensor gets a gradient.
+        high: The last node, given in the same way.
+        weight: Each pair's weight, as in `soft_histogram`.
+        dim: The dimension or dimensions to count along. By default all the pairs make one histogram.
+        mask: True keeps a pair.
+        window: `"linear"` or `"cubic"`, as in `soft_histogram`.
 
-    >>> gradops.soft_joint_histogram(torch.tensor([0.0, 1.0]), torch.tensor([0.0, 0.75]), (2, 3), 0.0, 1.0)
-    tensor([[1.0000, 0.0000, 0.0000],
-            [0.0000, 0.5000, 0.5000]])
+    Returns:
+        The counts. They have the broadcast shape without `dim`, and then x's bins and y's.
+
+    Examples:
+        >>> x, y = torch.tensor([0.0, 1.0]), torch.tensor([0.0, 0.75])
+        >>> gradops.soft_joint_histogram(x, y, (2, 3), 0.0, 1.0)
+        tensor([[1.0000, 0.0000, 0.0000],
+                [0.0000, 0.5000, 0.5000]])
     """
     x, y, (x_bins, y_bins), (x_range, y_range), dtype = as_joint(x, y, bins, low, high)
     window, counted = as_window(window), Counted(x, dim, 2)

@@ -26,5 +26,5 @@ def moves_of_loss_and_slopes(
     flows: Tensor, slopes: Tensor, comparisons: Tensor | int
 ) -> tuple[Tensor, Tensor]:
     """From the (..., 2, bins - 1) sums of how far the cosines in each interval move."""
-    handed_on = torch.nn.functional.pad(flows, (1, 1)) * (flows.shape[-1] / 2)
-    return (slopes * flows).sum((-2, -1)), slopes_of(-handed_on.diff()) / comparisons
+    handed_on = torch.nn.functional.pad(flows, (1, 1)).diff()
+    return (slopes * flows).sum((-2, -1)), slopes_of(handed_on) * (-flows.shape[-1] / 2 / comparisons)

@@ -156,11 +156,7 @@ def spoil(counters: tl.tuple, group: tl.tensor, wanted: tl.tensor, COUNTERS: tl.
     if COUNTERS.SHARED:
         shared_memory.mark(words, _word(COUNTERS.GROUPS, 0, 0, 0, COUNTERS) + group, wanted)
     else:
-        tl.store(
-            words + group * COUNTERS.LIMBS * (cells + 1) + cells,
-            1,
-            wanted,
-        )
+        tl.store(words + group * COUNTERS.LIMBS * (cells + 1) + cells, 1, wanted)
 
 
 @triton.jit
@@ -251,9 +247,8 @@ def drain(counters: tl.tuple, totals: tl.tensor, COUNTERS: tl.constexpr) -> tl.t
             for copy in tl.range(COUNTERS.COPIES, loop_unroll_factor=min(COUNTERS.COPIES, 4)):
                 # Cells that would meet in a bank start at different copies.
                 lane = copy + cell * COUNTERS.COPIES // 32
-                whole += shared_memory.read(counters[0], _word(group, limb, cell, lane, COUNTERS), WORD).to(
-                    tl.int64
-                )
+                word = _word(group, limb, cell, lane, COUNTERS)
+                whole += shared_memory.read(counters[0], word, WORD).to(tl.int64)
             counts = (counts + whole) * 0.5**COUNTERS.BITS
         totals += counts
     return totals

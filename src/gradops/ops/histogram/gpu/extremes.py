@@ -75,8 +75,6 @@ def extremes_of(source: tl.tuple, first: tl.tensor, length: tl.tensor, step: tl.
 def joined_extremes(partial_ptr: tl.tensor, row: tl.tensor, parts: tl.tensor, MOST: tl.constexpr) -> tl.tuple:
     part = tl.arange(0, MOST)
     partial_ptr += row * 2 * parts + part
-    least, most = (
-        tl.load(partial_ptr, part < parts, math.inf),
-        tl.load(partial_ptr + parts, part < parts, -math.inf),
-    )
+    least = tl.load(partial_ptr, part < parts, math.inf)
+    most = tl.load(partial_ptr + parts, part < parts, -math.inf)
     return tl.min(least), tl.max(most)

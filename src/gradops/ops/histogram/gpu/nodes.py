@@ -45,11 +45,9 @@ def place(x: tl.tensor, axis: tl.tuple, FLOAT: tl.constexpr) -> tl.tuple:
     Both follow from its distance to the nearer node, so a tiny share keeps its digits in float32.
     """
     first, _, scale, bins = axis
-    position, rounder, inside = (
-        (halved(x) - first) * scale,
-        tl.full((), ROUNDER, tl.float64),
-        is_inside(x, axis),
-    )
+    position = (halved(x) - first) * scale
+    rounder = tl.full((), ROUNDER, tl.float64)
+    inside = is_inside(x, axis)
     rounded = position + rounder
     distance, nearer_end = position - (rounded - rounder), tl.where(halved(x) >= first, bins - 1, 0)
     nearest = tl.where(inside, rounded.to(tl.int64, bitcast=True).to(tl.int32), nearer_end)

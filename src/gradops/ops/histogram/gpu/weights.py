@@ -182,10 +182,8 @@ def _find_peaks(
     peak_bits_ptr += rows[:, None] * bins[0] * bins[1]
     for start in range(0, own_length, COLUMNS):
         tile = load_tile(source, start, real & (tl.arange(0, COLUMNS) < own_length - start)[None, :])
-        terms, counts = (
-            terms_of(tile, tile[2].to(tl.float64), axes, None, WINDOW),
-            taking_part(tile, axes, WINDOW),
-        )
+        terms = terms_of(tile, tile[2].to(tl.float64), axes, None, WINDOW)
+        counts = taking_part(tile, axes, WINDOW)
         for term in tl.static_range(len(terms)):
             cell, share = terms[term]
             bits = tl.abs(share).to(tl.int64, bitcast=True)
@@ -226,10 +224,8 @@ def _count_by_peaks(
         group, lane = groups_and_lanes(tile[0])
         spoils = spoiling(tile, axes, WINDOW)
         spoil(words, group, spoils, COUNTERS)
-        terms, counts = (
-            terms_of(tile, tile[2].to(tl.float64), axes, None, WINDOW),
-            taking_part(tile, axes, WINDOW),
-        )
+        terms = terms_of(tile, tile[2].to(tl.float64), axes, None, WINDOW)
+        counts = taking_part(tile, axes, WINDOW)
         for term in tl.static_range(len(terms)):
             cell, share = terms[term]
             scaled = share / entries_at(peaks_ptr, cell)

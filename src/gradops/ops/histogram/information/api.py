@@ -35,22 +35,32 @@ def mutual_information(
     window: str = "cubic",
     normalized: bool = False,
 ) -> Tensor:
-    """H(x) + H(y) - H(x, y) of the normalised `soft_joint_histogram`, in nats. Negate it for a loss.
+    """The mutual information of x and y, in nats. Higher is better, so negate it for a loss.
 
-    A constant variable or an empty mask gives 0. Beyond the gradients, it needs only the histograms' memory.
+    It is H(x) + H(y) - H(x, y) of the normalised `soft_joint_histogram`. A constant variable or an empty mask
+    gives 0. Beyond the gradients, it needs only the histograms' memory.
 
     Args:
-        x, y: The values, of one rank. A size of 1 in either broadcasts.
-        bins: The number of nodes, from 2 to 1,024, or a pair of them for x and for y.
-        low, high: The first and the last node, or a pair of each. By default each variable takes its own
-            least and greatest finite kept value, in each histogram, and the gradient passes through those.
-        dim: None takes all the values. Otherwise each result takes that dimension, or tuple of them.
-        mask, window: As in `soft_histogram`.
+        x: The first variable's values, such as an image.
+        y: The second's, of x's rank. A size of 1 in either broadcasts, so a batch can meet one fixed image.
+        bins: The number of nodes, from 2 to 1,024. A pair gives one number for x and one for y.
+        low: The first node, or a pair of them for x and for y. A 0-d tensor gets a gradient. `None` takes the
+            variable's least finite kept value in each histogram, and the gradient passes through that.
+        high: The last node, given in the same way. `None` takes the greatest such value.
+        dim: By default all the values make one result, even in a batch. Otherwise each result takes this
+            dimension, or tuple of dimensions.
+        mask: True keeps a pair of values.
+        window: `"cubic"` has a continuous gradient. `"linear"` is faster and blurs less, but its gradient
+            jumps at every node.
         normalized: Gives (H(x) + H(y)) / H(x, y) instead, which is from 1 to 2 (Studholme et al., 1999).
 
-    >>> x = torch.tensor([0.0, 0.0, 1.0, 1.0])
-    >>> gradops.mutual_information(x, 5 - 3 * x)
-    tensor(0.6931)
+    Returns:
+        A tensor of the broadcast shape without `dim`.
+
+    Examples:
+        >>> x = torch.tensor([0.0, 0.0, 1.0, 1.0])
+        >>> gradops.mutual_information(x, 5 - 3 * x)
+        tensor(0.6931)
     """
     x, y, (x_bins, y_bins), (x_range, y_range), dtype = as_joint(x, y, bins, low, high, may_be_open=True)
     window, normalized, counted = as_window(window), as_flag("normalized", normalized), Counted(x, dim, 2)

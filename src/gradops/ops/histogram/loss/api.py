@@ -26,22 +26,23 @@ def histogram_loss(
     """The estimated probability that a negative pair is at least as similar as a positive one.
 
     With p and q the soft histograms of the two sets of similarities, each divided by its count, this is
-    sum(q * cumsum(p)). If either set is empty it is 0, with zero gradients. The gradient also vanishes
+    `sum(q * cumsum(p))`. If either set is empty it is 0, with zero gradients. The gradient also vanishes
     when every negative is well above every positive.
 
     Args:
         positive: Similarities of pairs that belong together, of any shape.
         negative: Similarities of pairs that do not.
-        bins: As in `soft_histogram`.
-        low, high: The first and the last node. By default they are -1 and 1 if every finite value is within
-            1% of that range, as cosines are. Otherwise they are the least and the greatest finite value, and
-            the gradient passes through them. If one is given, the other follows this rule on its own side.
-            A 0-d tensor gets a gradient.
+        bins: The number of nodes, from 2 to 65,536.
+        low: The first node. A 0-d tensor gets a gradient. By default the range is from -1 to 1 if every
+            finite value is within 1% of that, as cosines are. Otherwise it runs from the least finite value
+            to the greatest, and the gradient passes through those.
+        high: The last node. If only one end is given, the other follows that rule on its own side.
         group: A process group, whose ranks all call with their own similarities and all get the loss of the
             whole. Gradients are multiplied by its size, which DistributedDataParallel's averaging undoes.
 
-    >>> gradops.histogram_loss(torch.tensor([0.9, 0.0]), torch.tensor([0.5]))
-    tensor(0.5000)
+    Examples:
+        >>> gradops.histogram_loss(torch.tensor([0.9, 0.0]), torch.tensor([0.5]))
+        tensor(0.5000)
     """
     bins, span = as_bins(bins), as_range(as_tensor("positive", positive), low, high, may_be_open=True)
     positive, negative, dtype = as_similarities({"positive": positive, "negative": negative}, span)

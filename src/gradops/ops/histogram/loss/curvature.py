@@ -24,11 +24,9 @@ def fill_curvature(
     low, high, fit, slopes, grad, *moves, by_positive, by_negative, by_grad = others
     ends, bins, ends_move = fit[..., :2], slopes.shape[-1] + 1, None
     if Range(low, high).is_open:
-        ends_move = Ties([positive, negative], None, ends, fit[..., 2:] != 0).move_of_ends(moves)
-    sides, half_width = (
-        [in_float32(Values(side, ends=ends)) for side in (positive, negative)],
-        ends.diff()[..., None],
-    )
+        ends_move = Ties([positive, negative], None, ends, fit[..., 2:]).move_of_ends(moves)
+    half_width = ends.diff()[..., None]
+    sides = [in_float32(Values(side, ends=ends)) for side in (positive, negative)]
     moved = [
         spread(side._replace(order=1, weight=relative_move(side, move, ends_move)), [bins])
         for side, move in zip(sides, moves, strict=True)
@@ -36,7 +34,7 @@ def fill_curvature(
     flows = torch.stack(moved, -2).cumsum(-1)[..., :-1] / (half_width * (1 - bins))
     loss_move, slopes_move = moves_of_loss_and_slopes(flows, slopes, positive.shape[-1] * negative.shape[-1])
     if ends_move is not None:
-        slopes_move -= slopes * (ends_move.diff()[..., None] / half_width)
+        slopes_move.addcdiv_(slopes * ends_move.diff()[..., None], half_width, value=-1)
     fill_gradient(
         positive, negative, low, high, fit, slopes_move, grad, by_positive, by_negative, squeeze=loss_move / 2
     )

@@ -34,23 +34,25 @@ def embedding_histogram_loss(
     references: Tensor | None = None,
     reference_labels: Tensor | Sequence[int] | None = None,
 ) -> Tensor:
-    """`histogram_loss` of the cosine similarities of all pairs i < j, positive where the labels are equal.
+    """`histogram_loss` of the cosine similarities of all pairs, positive where the labels are equal.
 
     It works tile by tile, so both passes need memory linear in the batch size. A batch with no positive or
     no negative pair gives 0. A zero vector has similarity 0 to everything, and gradient 0.
 
     Args:
         embeddings: Of shape (B, d). They need not be normalised.
-        labels: A tensor of shape (B,) in any real type, or a sequence of ints.
+        labels: A tensor of shape (B,) in any real type, on the embeddings' device or the CPU, or a sequence
+            of ints. Labels are compared without rounding.
         bins: The number of nodes from -1 to 1.
         group: As in `histogram_loss`. Pairs across ranks count too, and B may differ between ranks.
         references: Of shape (M, d), such as a memory bank or a second modality. The pairs are then each
             embedding with each reference. They get a gradient too.
-        reference_labels: One for each reference.
+        reference_labels: One for each reference. They must be given with `references`.
 
-    >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]])
-    >>> gradops.embedding_histogram_loss(embeddings, [0, 0, 1])
-    tensor(0.5000)
+    Examples:
+        >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]])
+        >>> gradops.embedding_histogram_loss(embeddings, [0, 0, 1])
+        tensor(0.5000)
     """
     shape = as_tensor("embeddings", embeddings).shape
     if len(shape) != 2:

@@ -121,10 +121,8 @@ class _Pairs:
         is_within = self._batches.references is None
         for item in np.ndindex(self._batches.x.shape[:-2]):
             left, right = self._directions[0][0][item], self._directions[-1][0][item]
-            names, partners = (
-                as_rows(self._batches.labels[item])[0],
-                as_rows(self._batches.partner_labels[item])[0],
-            )
+            names = as_rows(self._batches.labels[item])[0]
+            partners = as_rows(self._batches.partner_labels[item])[0]
             for top in range(0, len(left), PAIR_TILE):
                 for start in range(top if is_within else 0, len(right), PAIR_TILE):
                     rows, columns = slice(top, top + PAIR_TILE), slice(start, start + PAIR_TILE)

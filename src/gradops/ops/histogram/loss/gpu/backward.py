@@ -76,11 +76,9 @@ def _pull_on_values(
         _own_row(positive_ptr, row, sizes, strides[0]),
         _own_row(negative_ptr, row, sizes, strides[1]),
     )
-    fit_ptr, sums_ptr, slopes_ptr = (
-        fit_ptr + 4 * row,
-        sums_ptr + 4 * parts * row,
-        slopes_ptr + 2 * (bins - 1) * row,
-    )
+    fit_ptr = fit_ptr + 4 * row
+    sums_ptr = sums_ptr + 4 * parts * row
+    slopes_ptr = slopes_ptr + 2 * (bins - 1) * row
     first, last = tl.load(fit_ptr), tl.load(fit_ptr + 1)
     low_moves, high_moves = tl.load(fit_ptr + 2) != 0, tl.load(fit_ptr + 3) != 0
     axis = axis_between(first, last, bins)
@@ -143,9 +141,7 @@ def _share_of_pull(
     share = tl.full((), 0, tl.float64)
     if moves:
         part = tl.arange(0, TILE)
-        pulls, numbers = (
-            tl.load(pulls_ptr + part, part < parts, 0),
-            tl.load(pulls_ptr + 2 * parts + part, part < parts, 0),
-        )
+        pulls = tl.load(pulls_ptr + part, part < parts, 0)
+        numbers = tl.load(pulls_ptr + 2 * parts + part, part < parts, 0)
         share = (tl.sum(pulls) / (bins - 1) + extra) / tl.sum(numbers)
     return share

@@ -131,14 +131,10 @@ def _project(
     radial = tl.zeros((ROWS, 1), tl.float64)
     for is_known in tl.static_range(2):
         for start in range(0, width, COLUMNS):
-            offsets, inside = (
-                rows[:, None] * width + start + cells[None, :],
-                real[:, None] & (start + cells < width)[None, :],
-            )
-            unit, pull = (
-                _entries(source, start + cells) * inverse_length,
-                tl.load(pulls_ptr + offsets, inside, 0),
-            )
+            offsets = rows[:, None] * width + start + cells[None, :]
+            inside = real[:, None] & (start + cells < width)[None, :]
+            unit = _entries(source, start + cells) * inverse_length
+            pull = tl.load(pulls_ptr + offsets, inside, 0)
             if is_known:
                 tl.store(out_ptr + offsets, (pull - radial * unit) * factor, inside)
             else:

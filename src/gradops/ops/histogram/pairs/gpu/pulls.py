@@ -139,10 +139,8 @@ def _pull(
     items, count, splits = own
     first_other, other_blocks, all_other_blocks = others
     blocks, feature_blocks = tl.cdiv(count, TILE), tl.cdiv(features, MOST_FEATURES)
-    task, first_feature = (
-        tl.program_id(0) // feature_blocks,
-        tl.program_id(0) % feature_blocks * MOST_FEATURES,
-    )
+    task = tl.program_id(0) // feature_blocks
+    first_feature = tl.program_id(0) % feature_blocks * MOST_FEATURES
     block, item, split = task % blocks, (task // blocks % items).to(tl.int64), task // blocks // items
     cells = tl.arange(0, TILE)
     rows = block * TILE + cells[:, None]
@@ -192,10 +190,8 @@ def _product(
         product = tl.dot(slope, units, input_precision="ieee", out_dtype=tl.float64)
     else:
         whole_ptr = units_ptr + first_slot * 3 * features + (rows * 3 * features + columns)
-        whole, rest = (
-            tl.load(whole_ptr, columns < features, 0),
-            tl.load(whole_ptr + features, columns < features, 0),
-        )
+        whole = tl.load(whole_ptr, columns < features, 0)
+        rest = tl.load(whole_ptr + features, columns < features, 0)
         high = slope.to(tl.float16)
         low = (slope - high.to(tl.float32)).to(tl.float16)
         product = tl.dot(high, whole, tl.dot(low, whole, tl.dot(high, rest))) * (1 / SCALE)
