@@ -68,18 +68,20 @@ def _reduce_counted(losses: Tensor, counted: Tensor, reduction: Reduction) -> Te
 
 
 class AveragePrecisionLoss(torch.nn.Module):
-    """1 - the mean `gradops.soft_average_precision` of each embedding as a query against the others.
+    """One minus the mean `gradops.soft_average_precision` of each embedding as a query against the others.
 
     The scores are cosines, and the relevant embeddings are those with the query's label. Classes may have any
     sizes: an embedding that is alone in its class is no query, but is still ranked by the others. A zero
     vector has similarity 0 to everything, and gradient 0.
 
     Args:
-        temperature: In units of cosine. A `torch.nn.Parameter` is learned, and is used by its magnitude.
+        temperature: How soft the ranks are, in units of cosine. A `torch.nn.Parameter` is learned. Its
+            magnitude is used, so that no optimiser step can make it invalid.
 
-    >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]])
-    >>> gradops.nn.AveragePrecisionLoss()(embeddings, [0, 0, 1])
-    tensor(0.2500)
+    Examples:
+        >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]])
+        >>> gradops.nn.AveragePrecisionLoss()(embeddings, [0, 0, 1])
+        tensor(0.2500)
     """
 
     temperature: float | Tensor
@@ -89,6 +91,12 @@ class AveragePrecisionLoss(torch.nn.Module):
         _hold(self, "temperature", temperature)
 
     def forward(self, embeddings: Tensor, labels: Tensor | Sequence[int]) -> Tensor:
+        """The loss of a batch, as one number.
+
+        Args:
+            embeddings: Of shape (B, d). They need not be normalised.
+            labels: Each embedding's class, of shape (B,).
+        """
         losses, counted = average_precision_losses(embeddings, labels, _kept_positive(self, "temperature"))
         return _reduce_counted(losses, counted, "mean")
 
@@ -97,17 +105,18 @@ class AveragePrecisionLoss(torch.nn.Module):
 
 
 class HistogramLoss(torch.nn.Module):
-    """`gradops.embedding_histogram_loss`. It is one number for the whole batch, so there is no reduction.
+    """`gradops.embedding_histogram_loss` as a module.
+
+    The loss is one number for the whole batch, so there is no reduction.
 
     Args:
-        bins: The number of nodes from -1 to 1.
+        bins: The number of histogram nodes from -1 to 1.
         group: The process group whose ranks share the batch, as in `histogram_loss`.
 
-    >>> gradops.nn.HistogramLoss()(torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]]), [0, 0, 1])
-    tensor(0.5000)
+    Examples:
+        >>> gradops.nn.HistogramLoss()(torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]]), [0, 0, 1])
+        tensor(0.5000)
     """
-
-    group: Group | None = None  # for modules that were pickled without one
 
     def __init__(self, bins: int = 101, *, group: Group | None = None) -> None:
         super().__init__()
@@ -121,6 +130,14 @@ class HistogramLoss(torch.nn.Module):
         references: Tensor | None = None,
         reference_labels: Tensor | Sequence[int] | None = None,
     ) -> Tensor:
+        """The loss of all pairs of embeddings, or of each embedding with each reference.
+
+        Args:
+            embeddings: Of shape (B, d). They need not be normalised.
+            labels: Each embedding's class, of shape (B,).
+            references: Of shape (M, d), such as a memory bank or a second modality.
+            reference_labels: Each reference's class, of shape (M,).
+        """
         return embedding_histogram_loss(
             embeddings,
             labels,
@@ -135,18 +152,22 @@ class HistogramLoss(torch.nn.Module):
 
 
 class MaskedSoftmax(torch.nn.Module):
-    """`gradops.masked_softmax`, whose mask, lengths and bias come with each call.
+    """`gradops.masked_softmax` as a module. The mask, lengths and bias come with each call.
 
     Args:
-        dim, causal, scale, window: As in `masked_softmax`. A `torch.nn.Parameter` as the scale is learned.
+        dim: The dimension that sums to 1.
+        causal: Whether each query drops the keys after its own place. The last query is at the last key.
+        scale: Multiplies the scores. A `torch.nn.Parameter` is learned.
+        window: Each query keeps only the keys that are less than this far from its own place.
 
-    >>> gradops.nn.MaskedSoftmax(causal=True)(torch.zeros(2, 2))
-    tensor([[1.0000, 0.0000],
-            [0.5000, 0.5000]])
+    Examples:
+        >>> gradops.nn.MaskedSoftmax(causal=True)(torch.zeros(2, 2))
+        tensor([[1.0000, 0.0000],
+                [0.5000, 0.5000]])
     """
 
     scale: float | Tensor
-    window: int | None = None  # which a pickle may lack
+    window: int | None = None  # a module saved by release 0.1.0 lacks it
 
     def __init__(
         self, dim: int = -1, *, causal: bool = False, scale: float | Tensor = 1.0, window: int | None = None
@@ -165,6 +186,14 @@ class MaskedSoftmax(torch.nn.Module):
         lengths: Tensor | Sequence[int] | None = None,
         bias: Tensor | None = None,
     ) -> Tensor:
+        """The probabilities, in the shape of `x`. `masked_softmax` says which shapes the others may have.
+
+        Args:
+            x: The scores.
+            mask: True or 1 keeps an entry.
+            lengths: How many entries each row keeps, from its start.
+            bias: Is added to the scores after the scale.
+        """
         return masked_softmax(
             x,
             mask,
@@ -181,17 +210,19 @@ class MaskedSoftmax(torch.nn.Module):
 
 
 class NDCGLoss(torch.nn.Module):
-    """1 - `gradops.soft_ndcg` for each list along the last dimension.
+    """One minus `gradops.soft_ndcg`, for each list along the last dimension.
 
     A list with nothing relevant has no order to learn. Its loss is 0, and the mean leaves it out.
 
     Args:
-        k, temperature: As in `soft_ndcg`. A `torch.nn.Parameter` as the temperature is learned, and is used
-            by its magnitude.
-        reduction: "mean" or "sum" over the lists, or "none".
+        k: Counts only the first `k` places. By default all places count.
+        temperature: How soft the ranks are, in the scores' units. A `torch.nn.Parameter` is learned. Its
+            magnitude is used, so that no optimiser step can make it invalid.
+        reduction: `"mean"` or `"sum"` over the lists, or `"none"` for each list's loss.
 
-    >>> gradops.nn.NDCGLoss(temperature=0.01)(torch.tensor([2.0, 1.0, 0.0]), torch.tensor([1, 2, 0]))
-    tensor(0.2033)
+    Examples:
+        >>> gradops.nn.NDCGLoss(temperature=0.01)(torch.tensor([2.0, 1.0, 0.0]), torch.tensor([1, 2, 0]))
+        tensor(0.2033)
     """
 
     temperature: float | Tensor
@@ -207,6 +238,13 @@ class NDCGLoss(torch.nn.Module):
     def forward(
         self, scores: Tensor, relevance: Tensor | Sequence[float], mask: Tensor | None = None
     ) -> Tensor:
+        """The loss of the lists, reduced as `reduction` says.
+
+        Args:
+            scores: The model's scores. The highest ranks first.
+            relevance: Each entry's grade, which is at least 0 and gets no gradient.
+            mask: True or 1 keeps an entry. Each list is scored as its kept entries alone.
+        """
         temperature = _kept_positive(self, "temperature")
         losses, counted = ndcg_losses(scores, relevance, -1, self.k, temperature, mask)
         return _reduce_counted(losses, counted, self.reduction)
@@ -216,19 +254,26 @@ class NDCGLoss(torch.nn.Module):
 
 
 class SoftDTWLoss(torch.nn.Module):
-    """`gradops.soft_dtw_divergence` of series (B, N, d) and (B, M, d), whose lengths come with each call.
+    """`gradops.soft_dtw_divergence` as a loss between two batches of series.
+
+    `gradops.soft_dtw` describes the options in full.
 
     Args:
-        gamma, metric, band, steps, warp_penalty, subsequence: As in `soft_dtw`. A `torch.nn.Parameter` as
-            gamma or the penalty is learned. gamma is then used by its magnitude, so that no optimiser step
-            can make it invalid.
-        divergence: If False, plain `soft_dtw`, which takes a third of the time but can be negative.
-            Monotonic steps and subsequences need that.
-        reduction: "mean" or "sum" over the batch, or "none".
+        gamma: How soft the minimum over alignments is. 0 gives hard DTW. A `torch.nn.Parameter` is learned.
+            Its magnitude is used, so that no optimiser step can make it invalid.
+        metric: The cost of aligning two frames.
+        band: How far an alignment may stray from the diagonal. By default there is no limit.
+        divergence: If False, the loss is plain `soft_dtw`, which takes a third of the time but can be
+            negative. Monotonic steps and subsequences need False.
+        reduction: `"mean"` or `"sum"` over the batch, or `"none"` for each pair's loss.
+        steps: With `"monotonic"`, each frame of `x` takes one frame of `y`, and none of `y` is skipped.
+        warp_penalty: Is added for each step that is not diagonal. A `torch.nn.Parameter` is learned.
+        subsequence: Lets an alignment start and end at any frames of `y`, to find `x` within it.
 
-    >>> x, y = torch.tensor([0.0, 1, 2, 3, 4]).view(1, 5, 1), torch.tensor([0.0, 2, 4]).view(1, 3, 1)
-    >>> gradops.nn.SoftDTWLoss()(x, y)
-    tensor(1.5171)
+    Examples:
+        >>> x, y = torch.tensor([0.0, 1, 2, 3, 4]).view(1, 5, 1), torch.tensor([0.0, 2, 4]).view(1, 3, 1)
+        >>> gradops.nn.SoftDTWLoss()(x, y)
+        tensor(1.5171)
     """
 
     gamma: float | Tensor
@@ -257,12 +302,20 @@ class SoftDTWLoss(torch.nn.Module):
         self.reduction = _as_reduction(reduction)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from release 0.1.0 lacks three options."""
+        """A module saved by release 0.1.0 lacks three options."""
         super().__setstate__(state)
         if "steps" not in state:
             self.steps, self.warp_penalty, self.subsequence = "dtw", 0.0, False
 
     def forward(self, x: Tensor, y: Tensor, x_lengths: Lengths = None, y_lengths: Lengths = None) -> Tensor:
+        """The loss of the pairs of series, reduced as `reduction` says.
+
+        Args:
+            x: Series of shape (B, N, d).
+            y: Series of shape (B, M, d).
+            x_lengths: For padded series, how many frames each has, from 1 to N.
+            y_lengths: The same for `y`, from 1 to M.
+        """
         function = soft_dtw_divergence if self.divergence else soft_dtw
         losses = function(
             x,
@@ -285,18 +338,22 @@ class SoftDTWLoss(torch.nn.Module):
 
 
 class SpearmanLoss(torch.nn.Module):
-    """1 - `gradops.spearman` for each row, from 0 (the same order) to 2 (the reverse).
+    """One minus `gradops.spearman` for each row. It runs from 0, for the same order, to 2, for the reverse.
 
     A row whose target is constant, or that keeps fewer than two entries, has no order to learn. Its loss is
     0, and the mean leaves it out.
 
     Args:
-        dim, strength, regularization: As in `spearman`. A `torch.nn.Parameter` as the strength is learned,
-            and is used by its magnitude, so that no optimiser step can make it invalid.
-        reduction: "mean" or "sum" over the rows, or "none".
+        dim: The dimension along which entries are ranked.
+        strength: How soft the ranks are, as a multiple of `soft_rank`'s default. 0 gives hard ranks. A
+            `torch.nn.Parameter` is learned. Its magnitude is used, so that no optimiser step can make it
+            invalid.
+        regularization: `"l2"` or `"kl"`, as in `soft_rank`.
+        reduction: `"mean"` or `"sum"` over the rows, or `"none"` for each row's loss.
 
-    >>> gradops.nn.SpearmanLoss(strength=0)(torch.tensor([0.1, 0.9, 0.5]), torch.tensor([1, 2, 3]))
-    tensor(0.5000)
+    Examples:
+        >>> gradops.nn.SpearmanLoss(strength=0)(torch.tensor([0.1, 0.9, 0.5]), torch.tensor([1, 2, 3]))
+        tensor(0.5000)
     """
 
     strength: float | Tensor
@@ -318,6 +375,13 @@ class SpearmanLoss(torch.nn.Module):
     def forward(
         self, prediction: Tensor, target: Tensor | Sequence[float], mask: Tensor | None = None
     ) -> Tensor:
+        """The loss of the rows, reduced as `reduction` says.
+
+        Args:
+            prediction: The model's scores, which get a gradient.
+            target: The true values. Only their order counts.
+            mask: True or 1 keeps an entry.
+        """
         strength = _kept_positive(self, "strength")
         losses, counted = spearman_losses(prediction, target, self.dim, strength, self.regularization, mask)
         return _reduce_counted(losses, counted, self.reduction)

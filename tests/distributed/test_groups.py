@@ -240,9 +240,8 @@ def test_a_group_must_be_a_process_group(group):
 
 
 def test_a_module_without_a_group_can_be_copied_and_unpickled():
-    module, old = gradops.nn.HistogramLoss(7), gradops.nn.HistogramLoss(7)
-    del vars(old)["group"]
-    for each in copy.deepcopy(module), *[pickle.loads(pickle.dumps(each)) for each in (module, old)]:
+    module = gradops.nn.HistogramLoss(7)
+    for each in copy.deepcopy(module), pickle.loads(pickle.dumps(module)):
         assert each(EMBEDDINGS, LABELS) == embedding_loss(EMBEDDINGS, LABELS)
 
 
