@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 16 --dist worksteal
 NEWEST_TRITON := 3.9.0
 
-.PHONY: test test-all test-gpu demo
+.PHONY: test test-all test-gpu demo docs
 
 test: .venv/installed
 	$(BIN)/ruff check .
@@ -11,7 +11,7 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(PYTEST) -m "not slow"
 
-test-all: test .newest-triton/$(NEWEST_TRITON)
+test-all: docs test .newest-triton/$(NEWEST_TRITON)
 	$(PYTEST) -m slow
 
 test-gpu: .venv/installed
@@ -20,6 +20,9 @@ test-gpu: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
+
+docs: .venv/installed
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 .venv/installed: requirements-dev.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

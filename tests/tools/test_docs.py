@@ -1,14 +1,19 @@
-"""The manual's examples run as shown, and its links lead somewhere."""
+"""The manual's examples run as shown, its links lead somewhere, and its API pages leave nothing out."""
 
+import pkgutil
 import re
+from types import ModuleType
 
 import pytest
 from support import ROOT
 from test_docstrings import assert_examples_pass
 
+import gradops
+import gradops.compat
+
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
-    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/**/*.md")])
 }
 # The tutorial's examples import the file that the reader writes, so test_tutorial.py runs them.
 WITH_EXAMPLES = [page for page, text in PAGES.items() if ">>>" in text and not page.endswith("tutorial.md")]
@@ -56,3 +61,16 @@ def test_a_broken_link_would_be_found(tmp_path):
     )
     broken = [link for link in links(page.read_text()) if not resolves(link, page)]
     assert broken == ["page.md#comment", "absent.png"]
+
+
+def test_the_api_pages_cover_every_public_name():
+    """A page names an object, or a module for all of its `__all__`."""
+    text = "\n".join(text for page, text in PAGES.items() if page.startswith("docs/api/"))
+    shown = re.findall(r"(?m)^::: (\S+)", text)
+    drop_ins = [f"compat.{each.name}" for each in pkgutil.iter_modules(gradops.compat.__path__)]
+    modules = {f"gradops.{name}" for name in ["kit", "kit.cpu", "kit.gpu", "testing", "bench", *drop_ins]}
+    assert modules - set(shown) == set()
+
+    objects = [pkgutil.resolve_name(name) for name in shown if name not in modules]
+    public = [getattr(module, name) for module in (gradops, gradops.nn) for name in module.__all__]
+    assert [each for each in public if each not in objects and not isinstance(each, ModuleType)] == []
