@@ -33,25 +33,33 @@ def soft_ndcg(
     temperature: float | Tensor = 1.0,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """Differentiable normalised discounted cumulative gain of each list along `dim`.
+    """Differentiable normalised discounted cumulative gain (NDCG) of each list along `dim`.
 
-    It is the sum of (2^relevance - 1) / log2(1 + rank) over its exact ideal value, where an entry's rank is
-    1 + the sum of sigmoid((other score - its score) / temperature). A list with nothing relevant gives 0.
-    Half-precision inputs give float32.
+    It is the sum of `(2**relevance - 1) / log2(1 + rank)`, divided by that sum's exact value for the best
+    order. An entry's rank is 1 plus the sum of `sigmoid((other - score) / temperature)` over the other scores
+    (Qin, Liu and Li, 2010). A list with nothing relevant gives 0.
 
     Args:
-        scores: The highest ranks first. An entry of -inf counts as dropped.
-        relevance: Grades >= 0 in any real type, which get no gradient. It has the scores' rank, and its
-            sizes may be 1, except along `dim`.
-        dim: The dimension that is removed.
-        k: Counts only the first k places, by sigmoid weights that sum to k.
-        temperature: In the scores' units: a positive number, or a tensor with size 1 along `dim`, which gets
-            a gradient. As it falls, the result tends to the exact NDCG.
-        mask: True or 1 means keep. Each list is scored as its kept entries alone.
+        scores: The model's scores, of which the highest ranks first. A score of `-inf` drops its entry. A
+            last dimension of size 1 is refused at `dim=-1` if there are several lists, so squeeze a model's
+            output first.
+        relevance: Grades of at least 0, as a tensor, array or list of any real type. They get no gradient. It
+            has the shape of `scores`, but may have size 1 in any dimension other than `dim`.
+        dim: The dimension along which each list lies.
+        k: If given, the result is NDCG@k. The first k places are chosen by sigmoid weights that sum to k.
+        temperature: How smooth the ranks are, in the units of `scores`. It must be positive. As it falls, the
+            result approaches the exact NDCG. A tensor gets a gradient, and is 0-d or has the shape of
+            `scores` with size 1 along `dim`.
+        mask: True or 1 keeps an entry. Each list is scored as if it held only its kept entries. The mask has
+            as many dimensions as `scores`, each of the same size or 1, or is 1-D along `dim`.
 
-    >>> scores, relevance = torch.tensor([2.0, 1.0, 0.0]), torch.tensor([1, 2, 0])
-    >>> gradops.soft_ndcg(scores, relevance), gradops.soft_ndcg(scores, relevance, temperature=0.01)
-    (tensor(0.7406), tensor(0.7967))
+    Returns:
+        The NDCG of each list, in the shape of `scores` without `dim`. Half precision gives float32.
+
+    Examples:
+        >>> scores, relevance = torch.tensor([2.0, 1.0, 0.0]), torch.tensor([1, 2, 0])
+        >>> gradops.soft_ndcg(scores, relevance), gradops.soft_ndcg(scores, relevance, temperature=0.01)
+        (tensor(0.7406), tensor(0.7967))
     """
     return _ndcg(as_lists(scores, "relevance", relevance, dim, temperature, mask), k)[0]
 
@@ -67,16 +75,31 @@ def soft_average_precision(
 ) -> Tensor:
     """Differentiable average precision of each list along `dim`.
 
-    It is the mean, over the relevant entries, of their rank among the relevant over their rank among all,
-    with the ranks of `soft_ndcg`. A list with nothing relevant gives 0.
+    For each relevant entry, it divides the rank among the relevant entries by the rank among all entries, and
+    takes the mean (Brown, Xie, Kalogeiton and Zisserman, 2020). The ranks are the smooth ones of `soft_ndcg`.
+    A list with nothing relevant gives 0.
 
     Args:
-        scores, dim, temperature, mask: As in `soft_ndcg`.
-        relevant: Bools, or whole numbers >= 0 of which all but 0 are relevant. Shaped as in `soft_ndcg`.
+        scores: The model's scores, of which the highest ranks first. A score of `-inf` drops its entry. A
+            last dimension of size 1 is refused at `dim=-1` if there are several lists.
+        relevant: Which entries are relevant, as a tensor, array or list. It holds bools, or whole numbers of
+            at least 0, of which all but 0 count. It has the shape of `scores`, but may have size 1 in any
+            dimension other than `dim`.
+        dim: The dimension along which each list lies.
+        temperature: How smooth the ranks are, in the units of `scores`. It must be positive. As it falls, the
+            result approaches the exact average precision. A tensor gets a gradient, and is 0-d or has the
+            shape of `scores` with size 1 along `dim`.
+        mask: True or 1 keeps an entry. Each list is scored as if it held only its kept entries. The mask has
+            as many dimensions as `scores`, each of the same size or 1, or is 1-D along `dim`.
 
-    >>> scores, relevant = torch.tensor([2.0, 1.0, 0.0]), torch.tensor([True, False, True])
-    >>> gradops.soft_average_precision(scores, relevant, temperature=0.01)
-    tensor(0.8333)
+    Returns:
+        The average precision of each list, in the shape of `scores` without `dim`. Half precision gives
+        float32.
+
+    Examples:
+        >>> scores, relevant = torch.tensor([2.0, 1.0, 0.0]), torch.tensor([True, False, True])
+        >>> gradops.soft_average_precision(scores, relevant, temperature=0.01)
+        tensor(0.8333)
     """
     return _average_precision(as_lists(scores, "relevant", relevant, dim, temperature, mask))[0]
 

@@ -45,25 +45,32 @@ def soft_rank(
     mask: Tensor | None = None,
     fill_value: float | Tensor = 0.0,
 ) -> Tensor:
-    """Differentiable ranks along `dim`: the projection of x / strength on the permutahedron.
+    """Differentiable ranks along `dim`, from 1 for the smallest value to n for the largest.
 
-    As the strength goes to 0, the smallest value has rank 1 and ties have their mean rank. Values that lie
-    less than about `strength` apart are pooled, and only pooled values have soft ranks.
-    Half-precision inputs give float32.
+    Values that lie less than about `strength` apart are pooled. Only pooled values have soft ranks and a
+    gradient. The result is the projection of `x / strength` on the permutahedron (Blondel, Teboul, Berthet
+    and Djolonga, 2020).
 
     Args:
-        x: The values.
+        x: The values, of any shape.
         dim: The dimension to rank along.
-        strength: By default the typical gap between each row's central values, so that neither units, offset,
-            length nor outliers matter. Otherwise a distance: a number >= 0, or a positive tensor with size 1
-            along `dim`, which gets a gradient.
-        regularization: "l2" or "kl".
-        descending: Give the largest value rank 1. This is `soft_rank(-x)`.
-        mask: True or 1 means keep. Each row is ranked as its kept entries alone.
+        strength: How soft the ranks are. By default it is the typical gap between each row's central values,
+            so that units, offset, length and a few outliers do not matter. A number is a distance in the
+            units of `x`. 0 gives the exact ranks, in which ties share their mean rank. A tensor must be
+            positive, and gets a gradient. It is 0-d, or has the shape of `x` with size 1 along `dim`.
+        regularization: `"l2"` for the Euclidean projection, or `"kl"` for that in Kullback-Leibler
+            divergence.
+        descending: Whether the largest value has rank 1. This gives `soft_rank(-x)`.
+        mask: True or 1 keeps an entry. Each row is ranked as if it held only its kept entries. The mask has
+            as many dimensions as `x`, each of the same size or 1, or is 1-D along `dim`.
         fill_value: The rank of the dropped entries.
 
-    >>> gradops.soft_rank(torch.tensor([5.0, 1.0, 1.5]))
-    tensor([3.0000, 1.3750, 1.6250])
+    Returns:
+        The ranks, in the shape of `x`. Half-precision input gives float32.
+
+    Examples:
+        >>> gradops.soft_rank(torch.tensor([5.0, 1.0, 1.5]))
+        tensor([3.0000, 1.3750, 1.6250])
     """
     x, mask, strengths, constant, dim, dtype = as_rows(
         "x", x, dim, 1.0 if strength is None else strength, mask
@@ -87,21 +94,32 @@ def soft_sort(
     mask: Tensor | None = None,
     fill_value: float | Tensor = 0.0,
 ) -> Tensor:
-    """Differentiable sorted values along `dim`. By default they are exact, with the gradient of `torch.sort`.
+    """Differentiable sorted values along `dim`.
+
+    By default they are exact, with the gradient of `torch.sort`. A positive strength gives the soft sort of
+    Blondel, Teboul, Berthet and Djolonga (2020).
 
     Args:
-        x: The values.
+        x: The values, of any shape.
         dim: The dimension to sort along.
-        strength: A number >= 0, or a positive tensor with size 1 along `dim`, which gets a gradient. It caps
-            the gaps between neighbours near 1 / strength, and so draws the values towards any outlier.
-        regularization: "l2" or "kl", for a positive strength.
-        descending: This is `-soft_sort(-x)`, which for "kl" is not the ascending result flipped.
-        mask: True or 1 means keep. The kept values come first.
-        fill_value: What follows them, once for each dropped entry.
+        strength: How soft the result is. Gaps wider than about `1 / strength` are squeezed to that size, so
+            an outlier draws the other values towards it. `None` and 0 give the exact sort. A tensor must be
+            positive, and gets a gradient. It is 0-d, or has the shape of `x` with size 1 along `dim`.
+        regularization: `"l2"` for the Euclidean projection, or `"kl"` for that in Kullback-Leibler
+            divergence. It matters only at a positive strength.
+        descending: Whether the largest value comes first. This gives `-soft_sort(-x)`, which with `"kl"` is
+            not the ascending result flipped.
+        mask: True or 1 keeps an entry. The kept values come first in the result. The mask has as many
+            dimensions as `x`, each of the same size or 1, or is 1-D along `dim`.
+        fill_value: What follows the kept values, once for each dropped entry.
 
-    >>> x = torch.tensor([200.0, 0.0, 100.0])
-    >>> gradops.soft_sort(x), gradops.soft_sort(x, strength=1.0)
-    (tensor([  0., 100., 200.]), tensor([ 99., 100., 101.]))
+    Returns:
+        The sorted values, in the shape of `x`. Unlike `torch.sort`, it returns no indices.
+
+    Examples:
+        >>> x = torch.tensor([200.0, 0.0, 100.0])
+        >>> gradops.soft_sort(x), gradops.soft_sort(x, strength=1.0)
+        (tensor([  0., 100., 200.]), tensor([ 99., 100., 101.]))
     """
     x, mask, strengths, constant, dim, dtype = as_rows(
         "x", x, dim, 0.0 if strength is None else strength, mask
@@ -122,21 +140,27 @@ def isotonic_regression(
     increasing: bool = True,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The monotone sequence closest to y in weighted least squares, as `scipy.optimize.isotonic_regression`.
+    """The monotone sequence that is closest to `y` in weighted least squares.
 
-    An entry that is dropped, or has weight 0, takes no part. It gets the value of the nearest fitted entry
-    before it, or else after it, and a row with none is 0. Any other value that is not finite makes its row
-    NaN.
+    It matches `scipy.optimize.isotonic_regression`. An entry that is dropped, or has weight 0, takes no part
+    in the fit. It gets the value of the nearest fitted entry before it, or else after it, and a row with no
+    fitted entry is 0. A value that takes part and is not finite makes its row NaN.
 
     Args:
-        y: The values.
+        y: The values, of any shape.
         dim: The dimension along which the result is monotone.
-        weight: At least 0; 0-d, or of y's rank with sizes equal or 1. It gets a gradient.
-        increasing: Whether the result is non-decreasing or non-increasing.
-        mask: True or 1 means keep.
+        weight: The weight of each squared error, which is at least 0 and gets a gradient. It is 0-d, or has
+            as many dimensions as `y`, each of the same size or 1. By default the weights are equal.
+        increasing: True for a result that never falls, or False for one that never rises.
+        mask: True or 1 keeps an entry. A dropped entry counts as one of weight 0. The mask has as many
+            dimensions as `y`, each of the same size or 1, or is 1-D along `dim`.
 
-    >>> gradops.isotonic_regression(torch.tensor([1.0, 3.0, 2.0, 4.0]))
-    tensor([1.0000, 2.5000, 2.5000, 4.0000])
+    Returns:
+        The fitted values, in the shape of `y`.
+
+    Examples:
+        >>> gradops.isotonic_regression(torch.tensor([1.0, 3.0, 2.0, 4.0]))
+        tensor([1.0000, 2.5000, 2.5000, 4.0000])
     """
     values, dim = as_rows_along("y", y, dim)
     if weight is not None:

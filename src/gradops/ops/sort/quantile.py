@@ -47,22 +47,31 @@ def soft_quantile(
     mask: Tensor | None = None,
     keepdim: bool = False,
 ) -> Tensor:
-    """The trimmed Harrell-Davis quantile (Akinshin, 2022) of the n kept entries of each row.
+    """Differentiable quantiles along `dim`.
 
-    It is a weighted mean of the sqrt(n) or so sorted values nearest the quantile. They all get a gradient,
-    and no value beyond them matters. q = 0 and q = 1 give the extremes. A row with nothing kept gives NaN.
+    By default this is the trimmed Harrell-Davis estimator (Akinshin, 2022). For a row of n kept entries, it
+    is a weighted mean of about `sqrt(n)` sorted values near the quantile. They all get a gradient, and no
+    value beyond them matters.
 
     Args:
-        x: The values.
-        q: In [0, 1]: a number, or a 1-D tensor, array or list, which adds a first dimension to the result.
-        dim: The dimension that is removed.
+        x: The values, of any shape.
+        q: The level, from 0 for the minimum to 1 for the maximum. It is a number, or a 1-D tensor, array or
+            list of several levels. It gets no gradient.
+        dim: The dimension to reduce.
         strength: If given, the result is instead `soft_sort` at this strength, interpolated linearly at
-            q * (n - 1). So 0 gives `torch.quantile`.
-        regularization, mask: As in `soft_sort`.
-        keepdim: Leave `dim` in the result, with size 1.
+            position `q * (n - 1)`. So 0 gives `torch.quantile`. A tensor must be positive, and gets a
+            gradient. It is 0-d, or has the shape of `x` with size 1 along `dim`.
+        regularization: `"l2"` or `"kl"`, as in `soft_sort`. It matters only at a positive strength.
+        mask: True or 1 keeps an entry. A row with no kept entry gives NaN. The mask has as many dimensions as
+            `x`, each of the same size or 1, or is 1-D along `dim`.
+        keepdim: Whether to leave `dim` in the result, with size 1.
 
-    >>> gradops.soft_quantile(torch.tensor([1.0, 2.0, 3.0, 4.0, 1000.0]), 0.5)
-    tensor(3.)
+    Returns:
+        The quantiles, in the shape of `x` without `dim`. A 1-D `q` adds a first dimension for its levels.
+
+    Examples:
+        >>> gradops.soft_quantile(torch.tensor([1.0, 2.0, 3.0, 4.0, 1000.0]), 0.5)
+        tensor(3.)
     """
     x, mask, strengths, constant, dim, dtype = as_rows(
         "x", x, dim, 0.0 if strength is None else strength, mask

@@ -40,23 +40,32 @@ def spearman(
     regularization: Regularization = "l2",
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The Pearson correlation of the prediction's soft ranks with the target's hard ranks, along `dim`.
+    """Differentiable Spearman rank correlation along `dim`.
 
-    A constant prediction gives 0, with a gradient towards the target's order. A constant target gives 0, with
-    none. Half-precision inputs give float32.
+    It is the Pearson correlation of the prediction's soft ranks with the target's exact ranks. A constant
+    prediction gives 0, with a gradient towards the target's order. A constant target gives 0, with no
+    gradient.
 
     Args:
-        prediction: The scores, which get a gradient.
-        target: The true values, of the prediction's rank. Sizes may be 1, except along `dim`.
-            Only their order counts.
-        dim: The dimension that is removed.
-        strength: A multiple of `soft_rank`'s default, so neither scale, length nor outliers matter. 0 is
-            exactly Spearman's coefficient, and large values tend to the Pearson correlation of the prediction
-            itself with the target's ranks. A tensor has size 1 along `dim`, and gets a gradient.
-        regularization, mask: As in `soft_rank`.
+        prediction: The scores, which get a gradient. A last dimension of size 1 is refused at `dim=-1` if
+            there are several rows, so squeeze a model's output first.
+        target: The true values, as a tensor, array or list. Only their order counts, and they get no
+            gradient. It has the shape of `prediction`, but may have size 1 in any dimension other than `dim`.
+        dim: The dimension to correlate along.
+        strength: How soft the ranks are, as a multiple of `soft_rank`'s default, so that one value suits any
+            scale and length. 0 gives the exact coefficient, with no gradient. Large values approach the
+            Pearson correlation of the prediction itself with the target's ranks. A tensor must be positive,
+            and gets a gradient. It is 0-d, or has the shape of `prediction` with size 1 along `dim`.
+        regularization: `"l2"` or `"kl"`, as in `soft_rank`.
+        mask: True or 1 keeps an entry. Only the kept entries are ranked and correlated. The mask has as many
+            dimensions as `prediction`, each of the same size or 1, or is 1-D along `dim`.
 
-    >>> gradops.spearman(torch.tensor([0.1, 0.9, 0.5]), torch.tensor([1, 2, 3]), strength=0)
-    tensor(0.5000)
+    Returns:
+        The correlation of each row, in the shape of `prediction` without `dim`. Half precision gives float32.
+
+    Examples:
+        >>> gradops.spearman(torch.tensor([0.1, 0.9, 0.5]), torch.tensor([1, 2, 3]), strength=0)
+        tensor(0.5000)
     """
     return _correlation(prediction, target, dim, strength, regularization, mask)[0]
 

@@ -25,23 +25,28 @@ def soft_permutation(
     descending: bool = False,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The doubly stochastic matrix that sorts the last dimension: keys of shape (..., n) give (..., n, n).
+    """The doubly stochastic matrix that sorts the last dimension of `keys`, with a gradient.
 
-    Row r says where the entry in place r comes from. The first r rows sum to the soft top-k mask of the r
-    first keys. At strength 0 it is the exact permutation, in which ties share their places equally.
+    Row r says which entries fill place r of the order. The first r rows sum to the `soft_topk_mask` of the r
+    smallest keys. To apply the matrix without forming it, use `soft_sort_by`.
 
     Args:
-        keys: What to sort by.
-        strength: Keys that lie less than this apart are mixed. By default it is `soft_rank`'s, the typical
-            gap in each row. Otherwise a number >= 0, or a positive tensor with size 1 along the last
-            dimension, which gets a gradient.
-        descending: Put the largest key first.
-        mask: True or 1 means keep. Each dropped key has a column of zeros, and makes one last row zero.
+        keys: What to sort by, of shape `(..., n)`.
+        strength: Keys that lie less than this apart are mixed. By default it is each row's typical gap, as in
+            `soft_rank`. 0 gives the exact permutation, in which ties share their places equally. A tensor
+            must be positive, and gets a gradient. It is 0-d, or has the shape `(..., 1)`.
+        descending: Whether the largest key comes first.
+        mask: True or 1 keeps a key. Each dropped key has a column of zeros, and makes one of the last rows
+            zero. It has as many dimensions as `keys`, each of the same size or 1, or has the shape `(n,)`.
 
-    >>> gradops.soft_permutation(torch.tensor([5.0, 1.0, 1.5]), strength=1.0)
-    tensor([[0.0000, 0.7500, 0.2500],
-            [0.0000, 0.2500, 0.7500],
-            [1.0000, 0.0000, 0.0000]])
+    Returns:
+        The matrices, of shape `(..., n, n)`.
+
+    Examples:
+        >>> gradops.soft_permutation(torch.tensor([5.0, 1.0, 1.5]), strength=1.0)
+        tensor([[0.0000, 0.7500, 0.2500],
+                [0.0000, 0.2500, 0.7500],
+                [1.0000, 0.0000, 0.0000]])
     """
     given = as_rows("keys", keys, -1, 1.0 if strength is None else strength, mask)
     n = keys.shape[-1]
@@ -61,22 +66,29 @@ def soft_sort_by(
     descending: bool = False,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The values in the order of their keys, with gradients for both.
+    """Sorts `values` by `keys`, with gradients for both.
 
-    This applies `soft_permutation` without forming it, in O(n log n) time and linear memory.
+    It applies the matrix of `soft_permutation` without forming it, in O(n log n) time and linear memory.
 
     Args:
-        keys: What to sort by.
-        values: Of the keys' shape, or of that and further trailing dimensions. The result has their shape.
-        dim: The dimension to sort along, counted in the keys' shape.
-        strength: The values of keys that lie less than this apart are mixed. By default it is `soft_rank`'s,
-            the typical gap in each row. Otherwise a number >= 0, or a positive tensor with size 1 along
-            `dim`, which gets a gradient.
-        descending: Put the largest key's value first.
-        mask: True or 1 means keep. The kept values come first, and then a zero for each dropped one.
+        keys: What to sort by, of any shape.
+        values: What to sort. It has the shape of `keys`, and may have further dimensions after those.
+        dim: The dimension to sort along, counted in the shape of `keys`.
+        strength: The values of keys that lie less than this apart are mixed. By default it is each row's
+            typical gap, as in `soft_rank`. 0 gives the exact order, in which ties share their places equally.
+            A tensor must be positive, and gets a gradient. It is 0-d, or has the shape of `keys` with size 1
+            along `dim`.
+        descending: Whether the value of the largest key comes first.
+        mask: True or 1 keeps an entry. The kept values come first, followed by a zero for each dropped one.
+            The mask has as many dimensions as `keys`, each of the same size or 1, or is 1-D along `dim`.
 
-    >>> gradops.soft_sort_by(torch.tensor([5.0, 1.0, 1.5]), torch.tensor([10.0, 20.0, 40.0]), strength=1.0)
-    tensor([25., 35., 10.])
+    Returns:
+        The sorted values, in the shape of `values`, and in the type that keys and values promote to.
+
+    Examples:
+        >>> keys, values = torch.tensor([5.0, 1.0, 1.5]), torch.tensor([10.0, 20.0, 40.0])
+        >>> gradops.soft_sort_by(keys, values, strength=1.0)
+        tensor([25., 35., 10.])
     """
     given = as_rows("keys", keys, dim, 1.0 if strength is None else strength, mask)
     dtype = torch.promote_types(given.dtype, _checked_values(keys, values).dtype)

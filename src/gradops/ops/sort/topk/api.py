@@ -35,23 +35,33 @@ def soft_topk_mask(
     largest: bool = True,
     hard: bool = False,
 ) -> Tensor:
-    """Weights in [0, 1] that sum to k: the Euclidean projection of x / strength on that set.
+    """A differentiable choice of the k largest entries along `dim`, as weights in [0, 1] that sum to k.
 
-    At strength 0 the k largest get 1, and ties share equally.
-    A row with fewer than k kept entries keeps them all.
+    Each weight is `clamp((x - t) / strength, 0, 1)`, with one threshold `t` for each row. That is the
+    Euclidean projection of `x / strength` on the set of such weights. Only entries whose weight is strictly
+    between 0 and 1 get a gradient.
 
     Args:
-        x: The scores.
-        k: A real number >= 0, or a tensor with one for each row:
-            of x's shape without `dim`, or with size 1 there.
+        x: The scores, of any shape.
+        k: How many to choose. It is at least 0, may be fractional, and gets no gradient. A tensor gives one
+            for each row, and has the shape of `x` without `dim`, or with size 1 there. If a row keeps fewer
+            than k entries, each of them gets 1.
         dim: The dimension to choose along.
-        strength: A temperature, in x's units: a number >= 0, or a positive tensor with size 1 along `dim`.
-        mask: True or 1 means keep. Dropped entries get weight 0.
-        largest: If False, choose the k smallest. This is `soft_topk_mask(-x, k)`.
-        hard: Return the weights of strength 0, with the gradient of the soft ones (straight through).
+        strength: A temperature, in the units of `x`. 0 gives the exact choice, in which ties share their
+            places equally, and no gradient. A tensor must be positive, and gets a gradient. It is 0-d, or has
+            the shape of `x` with size 1 along `dim`.
+        mask: True or 1 keeps an entry. Dropped entries get the weight 0. The mask has as many dimensions as
+            `x`, each of the same size or 1, or is 1-D along `dim`.
+        largest: If False, choose the k smallest. This gives `soft_topk_mask(-x, k)`.
+        hard: If True, return the weights of strength 0, but with the derivatives of the soft weights. This is
+            the straight-through estimator.
 
-    >>> gradops.soft_topk_mask(torch.tensor([3.0, 1.0, 0.5, -2.0]), 2)
-    tensor([1.0000, 0.7500, 0.2500, 0.0000])
+    Returns:
+        The weights, in the shape of `x`.
+
+    Examples:
+        >>> gradops.soft_topk_mask(torch.tensor([3.0, 1.0, 0.5, -2.0]), 2)
+        tensor([1.0000, 0.7500, 0.2500, 0.0000])
     """
     scores, mask, strengths, strength, dim, dtype = as_rows("x", x, dim, strength, mask)
     flags = as_flag("largest", largest), as_flag("hard", hard)
