@@ -48,7 +48,8 @@ def plan_sums(problem: Problem) -> Callable[..., None]:
         **problem.fixed(unhinted(layout)),
         ROWS=threads // lanes,
         LANES=lanes,
-        STEPS=steps,
+        # A mask's loads on top of the others would take Triton three times as long to compile.
+        STEPS=steps if problem.mask is None else cdiv(steps, 2),
         CELLS=padded,
         FLOAT=arithmetic_type(problem.dtype),
         num_warps=threads // WARP,
@@ -102,21 +103,19 @@ def _sum_in_floats(
     shared_memory.clear(sums + 4 * WORDS_A_FLOAT * CELLS * THREADS, WORDS_A_FLOAT * SPARE)
     tl.debug_barrier()
     remaining, poison = own_length.to(tl.int32), tl.zeros((ROWS, LANES), FLOAT)
-    # The first round only loads. More loads before the loop would take Triton seconds to compile.
-    tiles = _load_steps(source, 0, real, 0, 1) * STEPS
-    for start in range(-STEPS * LANES, remaining, STEPS * LANES):
+    tiles = _load_steps(source, 0, real, remaining, STEPS)
+    for start in range(0, remaining, STEPS * LANES):
         following = _load_steps(source, start + STEPS * LANES, real, remaining, STEPS)
-        if start >= 0:
-            for step in tl.static_range(STEPS):
-                x, y, weight, kept = tiles[step]
-                tile = x, y, weight, kept != 0
-                mass = tl.where(taking_part(tile, axes, WINDOW), weight.to(FLOAT), 0)
-                mass = tl.where(has_nan(tile, axes), math.nan, mass)
-                poison += mass * 0  # NaN unless the mass is finite
-                terms = terms_of(tile, mass, axes, None, WINDOW)
-                for term in tl.static_range(len(terms)):
-                    cell, share = terms[term]
-                    shared_memory.add_to_own(sums, cell * PITCH + first_thread + lanes[None, :], share)
+        for step in tl.static_range(STEPS):
+            x, y, weight, kept = tiles[step]
+            tile = x, y, weight, kept != 0
+            mass = tl.where(taking_part(tile, axes, WINDOW), weight.to(FLOAT), 0)
+            mass = tl.where(has_nan(tile, axes), math.nan, mass)
+            poison += mass * 0  # NaN unless the mass is finite
+            terms = terms_of(tile, mass, axes, None, WINDOW)
+            for term in tl.static_range(len(terms)):
+                cell, share = terms[term]
+                shared_memory.add_to_own(sums, cell * PITCH + first_thread + lanes[None, :], share)
         tiles = following
     poison = tl.sum(poison, 1, keep_dims=True)
     tl.debug_barrier()
