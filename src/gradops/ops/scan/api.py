@@ -50,26 +50,30 @@ def linear_scan(
     log_gates: bool = False,
     return_state: bool = False,
 ) -> Any:
-    """The recurrence h[t] = gates[t] * h[t-1] + x[t] along `dim`, real or complex, with all its gradients.
+    """The recurrence `h[t] = gates[t] * h[t-1] + x[t]` along `dim`, real or complex, with all its gradients.
 
     Args:
-        gates: A number, or a tensor that is 0-d or has x's rank with sizes equal or 1. They may be 0 or
-            negative. A zero gate does not stop a NaN; `resets` does.
-        x: The inputs.
+        gates: A number, a 0-d tensor, or a tensor of x's rank whose sizes are x's or 1. Gates may be 0 or
+            negative. A gate of 0 does not stop a NaN, but `resets` does.
+        x: The input at each step.
         dim: The time dimension.
-        initial: The state before the first step: a number, 0-d, or x's shape without `dim`, any size of
-            which may be 1. Without it the first step is x itself, and its gate is ignored.
-        reverse: Run from the end: h[t] = gates[t] * h[t+1] + x[t].
-        resets: Non-zero at step t starts a sequence there: h[t] = x[t], whatever came before.
-            Bool, or whole numbers >= 0 of any type; broadcasts as `gates` does.
-        log_gates: `gates` holds their logarithms, in which form half precision can hold gates near 1.
-        return_state: Also return the last state, in at least float32, to pass as the next chunk's `initial`.
-            Then `initial` does not widen the output.
+        initial: The state before the first step. It is a number, a 0-d tensor, or has x's shape without
+            `dim`, where any size may be 1. Without it the first state is x itself, and its gate is ignored.
+        reverse: Whether to run from the end, as `h[t] = gates[t] * h[t+1] + x[t]`.
+        resets: Non-zero at the first step of each sequence, where `h[t] = x[t]` whatever came before. It is
+            bool or holds whole numbers of at least 0, and broadcasts as `gates` does.
+        log_gates: Whether `gates` holds logarithms. In that form, half precision can hold gates near 1.
+        return_state: Whether to return the last state too, to pass as the next chunk's `initial`. The state
+            is at least float32, and with this option `initial` does not widen the output's type.
 
-    >>> gradops.linear_scan(torch.tensor([0.5, 0.0, -1.0]), torch.ones(3), initial=torch.tensor(4.0))
-    tensor([3., 1., 0.])
-    >>> gradops.linear_scan(0.5, torch.ones(4), resets=torch.tensor([1, 0, 1, 0]), return_state=True)
-    (tensor([1.0000, 1.5000, 1.0000, 1.5000]), tensor(1.5000))
+    Returns:
+        The states, of x's shape. With `return_state`, a pair of those and the last state, which lacks `dim`.
+
+    Examples:
+        >>> gradops.linear_scan(torch.tensor([0.5, 0.0, -1.0]), torch.ones(3), initial=torch.tensor(4.0))
+        tensor([3., 1., 0.])
+        >>> gradops.linear_scan(0.5, torch.ones(4), resets=torch.tensor([1, 0, 1, 0]), return_state=True)
+        (tensor([1.0000, 1.5000, 1.0000, 1.5000]), tensor(1.5000))
     """
     x = as_inexact("x", x)
     dim, reverse = from_end(dim, x), as_flag("reverse", reverse)
@@ -97,20 +101,26 @@ def discounted_cumsum(
     dones: Tensor | None = None,
     initial: complex | Tensor | None = None,
 ) -> Tensor:
-    """The running sum h[t] = discount[t] * h[t-1] + x[t] along `dim`, real or complex.
+    """The running sum `h[t] = discount[t] * h[t-1] + x[t]` along `dim`, real or complex.
 
     Args:
-        x: The values.
-        discount: A number, or a tensor that is 0-d or has x's rank with sizes equal or 1. It gets a gradient.
+        x: The values to sum, such as rewards.
+        discount: A number, a 0-d tensor, or a tensor of x's rank whose sizes are x's or 1. A tensor gets a
+            gradient.
         dim: The time dimension.
-        reverse: Run from the end, h[t] = discount[t] * h[t+1] + x[t]: the returns-to-go of RL.
-        dones: Non-zero at step t ends an episode there: nothing, not even NaN, passes between t and t+1.
-            Bool, or whole numbers >= 0 of any type; broadcasts as `discount` does.
-        initial: The sum so far, or with `reverse` a bootstrap value, which a done on the last step cuts off.
-            A number, 0-d, or x's shape without `dim`, any size of which may be 1.
+        reverse: Whether to run from the end, as `h[t] = discount[t] * h[t+1] + x[t]`. That turns rewards
+            into returns-to-go.
+        dones: Non-zero at the last step t of each episode. Nothing passes between t and t + 1, not even a
+            NaN. It is bool or holds whole numbers of at least 0, and broadcasts as `discount` does.
+        initial: The sum so far. With `reverse` it is the bootstrap value, which a done on the last step cuts
+            off. It is a number, a 0-d tensor, or has x's shape without `dim`, where any size may be 1.
 
-    >>> gradops.discounted_cumsum(torch.tensor([1.0, 2.0, 3.0, 4.0]), 0.5)
-    tensor([1.0000, 2.5000, 4.2500, 6.1250])
+    Returns:
+        The sum at each step, of x's shape.
+
+    Examples:
+        >>> gradops.discounted_cumsum(torch.tensor([1.0, 2.0, 3.0, 4.0]), 0.5)
+        tensor([1.0000, 2.5000, 4.2500, 6.1250])
     """
     x = as_inexact("x", x)
     dim = from_end(dim, x)
@@ -155,32 +165,44 @@ def gae(
     mask: Tensor | None = None,
     last_value: float | Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Generalised advantage estimation (Schulman et al., 2016): the advantages A and the returns A + values.
+    """Generalised advantage estimation (Schulman et al., 2016).
 
-        error[t] = rewards[t] + gamma * next_values[t] - values[t]    # no next value where terminated
-        A[t] = error[t] + gamma * lam * A[t+1]                        # no A[t+1] where the episode ends
+    Pass either `next_values` and `terminated`, or `last_value`. The advantages A are:
 
-    Give either `next_values` and `terminated`, or `last_value`.
+    ```text
+    error[t] = rewards[t] + gamma * next_values[t] - values[t]    # no next value where terminated
+    A[t] = error[t] + gamma * lam * A[t+1]                        # no A[t+1] where the episode ends
+    ```
 
     Args:
-        rewards, values, next_values: Of one shape. Where an episode is truncated, the next value is that of
-            its final observation, not of the one after the reset.
-        terminated, truncated: Non-zero at the last step of an episode that reached a terminal state, or
-            that was cut short. Bool, or whole numbers >= 0 of any type; 0-d, or of the rewards' rank with
-            sizes equal or 1. Put a probability of going on in `gamma` instead.
+        rewards: The reward at each step.
+        values: The value of the observation at each step, of the rewards' shape.
+        next_values: The value of the observation that each action led to, of the rewards' shape. Where an
+            episode is truncated, that is its final observation, and not the one after the reset.
+        terminated: Non-zero at the last step of an episode that reached a terminal state. It is bool or holds
+            whole numbers of at least 0. It is 0-d, or has the rewards' rank with sizes that are theirs or 1.
+        truncated: Non-zero at the last step of an episode that was cut short, in the form of `terminated`.
         dim: The time dimension.
-        gamma, lam: Numbers, or tensors that broadcast as the flags do.
-        differentiable: The results are training targets, so they carry no gradient unless this is set.
-        mask: True or 1 keeps a step. The others do not exist: they neither discount nor contribute, their
-            flags are ignored, and they get 0 in both results. `next_values` are used as given.
-        last_value: The value after the last kept step: a number, 0-d, or the rewards' shape without `dim`.
-            Every other step's next value is then that of the next kept step. It rules out `truncated`.
+        gamma: The discount. It is a number, or a tensor that broadcasts as `terminated` does. For a
+            probability p of termination, pass `gamma * (1 - p)`.
+        lam: The λ that trades bias for variance, in the form of `gamma`.
+        differentiable: Whether the results carry gradients. By default they are plain training targets.
+        mask: True or 1 at the steps to keep. The others neither discount nor contribute, their flags are
+            ignored, and they get 0 in both results. `next_values` are still used as given.
+        last_value: The value after the last kept step. It is a number, a 0-d tensor, or has the rewards'
+            shape without `dim`. Every other step's next value is then that of the next kept step. It cannot
+            be combined with `next_values` or `truncated`.
 
-    >>> rewards, values, ends = torch.ones(3), torch.zeros(3), torch.tensor([0, 1, 0])
-    >>> gradops.gae(rewards, values, values + 2, ends, dim=0, gamma=0.5, lam=1.0)
-    (tensor([2.5000, 1.0000, 2.0000]), tensor([2.5000, 1.0000, 2.0000]))
-    >>> gradops.gae(rewards, values, dim=0, gamma=0.5, lam=1.0, mask=torch.tensor([1, 0, 1]), last_value=0)[0]
-    tensor([1.5000, 0.0000, 1.0000])
+    Returns:
+        The advantages A and the returns `A + values`, both of the rewards' shape.
+
+    Examples:
+        >>> rewards, values, ends = torch.ones(3), torch.zeros(3), torch.tensor([0, 1, 0])
+        >>> gradops.gae(rewards, values, values + 2, ends, dim=0, gamma=0.5, lam=1.0)
+        (tensor([2.5000, 1.0000, 2.0000]), tensor([2.5000, 1.0000, 2.0000]))
+        >>> mask = torch.tensor([1, 0, 1])
+        >>> gradops.gae(rewards, values, dim=0, gamma=0.5, lam=1.0, mask=mask, last_value=0)[0]
+        tensor([1.5000, 0.0000, 1.0000])
     """
     require_one_bootstrap(next_values, terminated, truncated, last_value)
     rewards = as_float("rewards", rewards)
@@ -222,23 +244,41 @@ def vtrace(
     rho_max: float | Tensor = 1.0,
     c_max: float | Tensor = 1.0,
 ) -> tuple[Tensor, Tensor]:
-    """V-trace (Espeholt et al., 2018): advantages A and returns D + values, from another policy's actions.
+    """V-trace (Espeholt et al., 2018), which estimates advantages from the actions of another policy.
 
-        rho[t], c[t] = min(rho_max, ratio[t]), lam * min(c_max, ratio[t])
-        D[t] = rho[t] * error[t] + gamma * c[t] * D[t+1]
-        A[t] = rho[t] * (error[t] + gamma * lam * D[t+1])
+    The errors and the ends of episodes are those of `gae`, which this equals when the two policies are the
+    same. The results carry no gradient. With `ratio = exp(log_ratios)`, the advantages A are:
 
-    The errors and the episode ends are those of `gae`, which this equals on policy. There is no gradient.
+    ```text
+    rho[t] = min(rho_max, ratio[t])
+    c[t] = lam * min(c_max, ratio[t])
+    D[t] = rho[t] * error[t] + gamma * c[t] * D[t+1]
+    A[t] = rho[t] * (error[t] + gamma * lam * D[t+1])
+    ```
 
     Args:
-        rewards, values, next_values, terminated, truncated, dim, gamma, lam: As for `gae`.
-        log_ratios: The log-probability of each action under the policy being learned, less that under the
-            policy that took it. Of the rewards' shape.
-        rho_max, c_max: The numbers at which the ratios are clipped: at least 0, or infinity for not at all.
+        rewards: The reward at each step.
+        values: The value of the observation at each step, of the rewards' shape.
+        next_values: The value of the observation that each action led to, before any reset. It has the
+            rewards' shape.
+        log_ratios: The log-probability of each action under the policy being learned, minus that under the
+            policy that took it. It has the rewards' shape.
+        terminated: Non-zero at the last step of an episode that reached a terminal state, as in `gae`.
+        truncated: Non-zero at the last step of an episode that was cut short, as in `gae`.
+        dim: The time dimension.
+        gamma: The discount. It is a number, or a tensor that broadcasts as in `gae`.
+        lam: The λ that trades bias for variance, in the form of `gamma`.
+        rho_max: The number at which the ratios that weight the errors are clipped. It is at least 0, and
+            `math.inf` turns clipping off.
+        c_max: The same for the ratios that carry later errors back.
 
-    >>> ones, ratios = torch.ones(3), torch.tensor([0.5, 2.0, 1.0])
-    >>> gradops.vtrace(ones, 0 * ones, 0 * ones, ratios.log(), torch.tensor(False), dim=0, gamma=0.5)[1]
-    tensor([0.8750, 1.5000, 1.0000])
+    Returns:
+        The advantages A and the returns `D + values`, both of the rewards' shape.
+
+    Examples:
+        >>> ones, ratios = torch.ones(3), torch.tensor([0.5, 2.0, 1.0])
+        >>> gradops.vtrace(ones, 0 * ones, 0 * ones, ratios.log(), torch.tensor(False), dim=0, gamma=0.5)[1]
+        tensor([0.8750, 1.5000, 1.0000])
     """
     rewards = as_float("rewards", rewards)
     dim = time_dimension(rewards, values, dim)

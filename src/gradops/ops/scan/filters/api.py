@@ -41,23 +41,28 @@ def lfilter(
     initial: Data | None = None,
     return_state: bool = False,
 ) -> Any:
-    """The filter a[0] y[t] + a[1] y[t-1] + ... = b[0] x[t] + b[1] x[t-1] + ..., along `dim`.
+    """An IIR or FIR filter along `dim`, like `scipy.signal.lfilter`, with gradients for every tensor.
 
-    This is `scipy.signal.lfilter`, with gradients for every tensor. The arithmetic is float64, the output has
-    x's type, and nothing is clamped.
+    It solves `a[0] y[t] + a[1] y[t-1] + ... = b[0] x[t] + b[1] x[t-1] + ...` for y. The arithmetic is
+    float64, and nothing is clamped. `b`, `a` and `initial` may be tensors, NumPy arrays or lists.
 
     Args:
-        b: The numerator: (taps,), or with x's shape without `dim` in front, any size of which may be 1.
-            It may be a NumPy array or a list, like `a` and `initial`.
-        a: The denominator, shaped in the same way. a[0] must not be 0, and 1 makes an FIR filter.
+        b: The numerator, of shape (taps,). For a filter for each row, put x's shape without `dim` in front,
+            where any size may be 1. A number is a single tap.
+        a: The denominator, shaped in the same way. `a[0]` must not be 0, and `a=1` makes an FIR filter.
         x: The signal.
         dim: The time dimension.
-        initial: SciPy's `zi` with the batch first: (order,) or (..., order), where the order is one less than
-            the length of the longer of b and a. Without it the filter starts at rest.
-        return_state: Also return the last state, in float64, which is the `initial` of the next chunk.
+        initial: The starting state, which is SciPy's `zi` with the batch first. Its shape is (order,) or
+            (..., order), where the order is one less than the length of the longer of b and a. Without it the
+            filter starts at rest.
+        return_state: Whether to return the last state too, to pass as the next chunk's `initial`.
 
-    >>> gradops.lfilter([1, 1], [1, -0.5], torch.tensor([1.0, 0.0, 0.0, 0.0]))
-    tensor([1.0000, 1.5000, 0.7500, 0.3750])
+    Returns:
+        The output, of x's shape and type. With `return_state`, a pair of that and the float64 last state.
+
+    Examples:
+        >>> gradops.lfilter([1, 1], [1, -0.5], torch.tensor([1.0, 0.0, 0.0, 0.0]))
+        tensor([1.0000, 1.5000, 0.7500, 0.3750])
     """
     x = as_float("x", x)
     dim, return_state = from_end(dim, x, MOST_DIMENSIONS), as_flag("return_state", return_state)
@@ -82,22 +87,27 @@ def sosfilt(
     initial: Data | None = None,
     return_state: bool = False,
 ) -> Any:
-    """Second-order filters, one after another, with gradients for every tensor.
+    """A cascade of second-order filters, like `scipy.signal.sosfilt`, with gradients for every tensor.
 
-    This is `scipy.signal.sosfilt`. It stays accurate at orders where `lfilter`'s coefficients cannot.
+    It stays accurate at orders where the coefficients of `lfilter` cannot. `sections` and `initial` may be
+    tensors, NumPy arrays or lists.
 
     Args:
-        sections: Rows of b0, b1, b2, a0, a1, a2: (sections, 6), or with x's shape without `dim` in front,
-            any size of which may be 1. It may be a NumPy array or a list, like `initial`. No a0 may be 0.
-        x: The signal. The output has its type.
+        sections: Rows of b0, b1, b2, a0, a1 and a2, of shape (sections, 6). For a filter for each row of x,
+            put x's shape without `dim` in front, where any size may be 1. No a0 may be 0.
+        x: The signal.
         dim: The time dimension.
-        initial: SciPy's `zi` with the batch first: (sections, 2) or (..., sections, 2).
-            Without it the filter starts at rest.
-        return_state: Also return the last state, in float64, which is the `initial` of the next chunk.
+        initial: The starting state, which is SciPy's `zi` with the batch first. Its shape is (sections, 2) or
+            (..., sections, 2). Without it the filter starts at rest.
+        return_state: Whether to return the last state too, to pass as the next chunk's `initial`.
 
-    >>> sections = [[1, 1, 0, 1, 0, 0], [1, 0, 0, 1, -0.5, 0]]
-    >>> gradops.sosfilt(sections, torch.tensor([1.0, 0.0, 0.0, 0.0]))
-    tensor([1.0000, 1.5000, 0.7500, 0.3750])
+    Returns:
+        The output, of x's shape and type. With `return_state`, a pair of that and the float64 last state.
+
+    Examples:
+        >>> sections = [[1, 1, 0, 1, 0, 0], [1, 0, 0, 1, -0.5, 0]]
+        >>> gradops.sosfilt(sections, torch.tensor([1.0, 0.0, 0.0, 0.0]))
+        tensor([1.0000, 1.5000, 0.7500, 0.3750])
     """
     x = as_float("x", x)
     dim, return_state = from_end(dim, x, MOST_DIMENSIONS), as_flag("return_state", return_state)
