@@ -64,6 +64,7 @@ nav:
           - docs/guide/alignment.md
       - Distributions, embeddings and images:
           - docs/guide/histograms.md
+          - docs/guide/metric_learning.md
           - docs/guide/registration.md
       - Graphs and indexing:
           - docs/guide/graphs.md
