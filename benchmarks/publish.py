@@ -55,6 +55,7 @@ class Device:
         self.rows: dict[str, store.Row] = {}
         self.setting_of: dict[str, dict[str, str]] = {}
         self.families = store.row_names(name)
+        del self.families["steps"]
         for family in self.families:
             for run in store.load(name, family):
                 for row in run.rows():

@@ -9,6 +9,7 @@ import pkgutil
 from pathlib import Path
 from typing import Any
 
+import steps
 import torch
 
 from gradops._core.benchmarks import Benchmark
@@ -26,12 +27,14 @@ Records = list[dict[str, Any]]
 CASES = {FirstCall: "first call", RaggedTraining: "ragged training"}
 
 
-def name_of(row: Row | Benchmark) -> str:
+def name_of(row: Row | Benchmark | steps.Step) -> str:
     return f"{row.name}, {CASES.get(type(row)) or row.case}"
 
 
 def cold_names(device: str, family: str, kind: type) -> list[str]:
     """What has a row of this kind: a first call, or ragged training."""
+    if family == steps.FAMILY:
+        return []
     if kind is RaggedTraining and (device == "cpu" or family == recurrences.NAME):
         return []
     if family == recurrences.NAME:
@@ -39,14 +42,20 @@ def cold_names(device: str, family: str, kind: type) -> list[str]:
     return sorted(info.name for info in pkgutil.resolve_name(f"gradops.ops.{family}.info:INFOS"))
 
 
+def timed_rows(device: str) -> dict[str, dict[str, Benchmark | steps.Step]]:
+    """What each family times with warm caches, by the row's name."""
+    families = {steps.FAMILY: steps.STEPS[device], **built_in_benchmarks(DEVICES[device])}
+    return {family: {name_of(each): each for each in own} for family, own in families.items()}
+
+
 def row_names(device: str) -> dict[str, list[str]]:
     """Each family's rows, whether or not they have been measured."""
     return {
         family: [
-            *map(name_of, benchmarks),
+            *timed,
             *[f"{name}, {case}" for kind, case in CASES.items() for name in cold_names(device, family, kind)],
         ]
-        for family, benchmarks in built_in_benchmarks(DEVICES[device]).items()
+        for family, timed in timed_rows(device).items()
     }
 
 
@@ -55,15 +64,20 @@ def load(device: str, family: str) -> list[Run]:
     return [_as_run(**each) for each in json.loads(path.read_text())] if path.exists() else []
 
 
-def add(device: str, family: str, new: Run) -> None:
-    """Earlier runs lose the rows that the new one has, and those that no longer exist."""
-    kept = set(row_names(device)[family]) - set(map(name_of, new.rows()))
+def add(device: str, family: str, row: Row, setting: dict[str, str]) -> None:
+    """The row joins the run of its setting. Its earlier result goes, as do rows that no longer exist."""
+    kept = set(row_names(device)[family]) - {name_of(row)}
     runs = load(device, family)
+    if all(run.setting != setting for run in runs):
+        runs.append(Run(setting, [], []))
     for run in runs:
-        for rows in run.results, run.first_calls, run.ragged:
+        for kind, rows in (Result, run.results), (FirstCall, run.first_calls), (RaggedTraining, run.ragged):
             rows[:] = [each for each in rows if name_of(each) in kept]
-    records = [run.as_json() for run in (*runs, new) if run.rows()]
-    _path(device, family).write_text(json.dumps(records, indent=1) + "\n")
+            if run.setting == setting and isinstance(row, kind):
+                rows.append(row)
+    draft = FOLDER / f"{device}-{family}.tmp"  # so that a process that is killed leaves no half of a file
+    draft.write_text(json.dumps([run.as_json() for run in runs if run.rows()], indent=1) + "\n")
+    draft.replace(_path(device, family))
 
 
 def _path(device: str, family: str) -> Path:

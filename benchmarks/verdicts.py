@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import store
 from targets import (
     LAYOUT_PERCENTILES,
     MOST_COMPILES,
@@ -12,6 +13,7 @@ from targets import (
     SECONDS_A_KERNEL,
     SECONDS_A_RECURRENCE,
     Targets,
+    targets_of,
 )
 
 from gradops._core.benchmarks import SWEEP_LAYOUTS
@@ -39,6 +41,14 @@ class Verdict(NamedTuple):
         if self.is_met is None:
             return f"{self.target}: not judged, {self.figures}"
         return f"{self.target}: {'met' if self.is_met else 'MISSED'} ({self.figures})"
+
+
+def row_verdicts(device: str, row: store.Row) -> Iterator[Verdict]:
+    if isinstance(row, FirstCall):
+        return first_call_verdicts(row)
+    if isinstance(row, RaggedTraining):
+        return ragged_verdicts(row)
+    return verdicts(row, targets_of(device, store.name_of(row)))
 
 
 def verdicts(result: Result, targets: Targets) -> Iterator[Verdict]:

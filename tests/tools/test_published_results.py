@@ -14,10 +14,11 @@ from support import ROOT
 import gradops
 from gradops._core.benchmarks import COPY, SWEEP_LAYOUTS, Benchmark
 from gradops._core.cases import Draw
+from gradops._core.faults import Mismatch
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import Result, Timing
 from gradops.bench.ragged import RaggedTraining
-from gradops.bench.run import Run, built_in_benchmarks
+from gradops.bench.run import built_in_benchmarks
 from gradops.ops.scan import benchmarks as scans
 from gradops.ops.softmax.info import INFOS as SOFTMAXES
 from gradops.recurrence import benchmarks as recurrences
@@ -27,7 +28,10 @@ with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(ROOT / "benchmarks")
     import measure
     import peers
+    import precompile
     import publish
+    import step_timing
+    import steps
     import store
     from targets import TARGETS, Targets
     from verdicts import first_call_verdicts, layout_verdicts, ragged_verdicts, verdicts
@@ -49,7 +53,7 @@ def stored_rows(device, family):
 @pytest.mark.parametrize("device", store.DEVICES)
 def test_every_stored_row_still_exists_and_is_stored_once(device):
     declared = store.row_names(device)
-    assert {path.stem for path in (store.FOLDER / device).iterdir()} == set(declared)
+    assert {path.stem for path in (store.FOLDER / device).iterdir()} <= set(declared)
     for family, names in declared.items():
         assert Counter(name for name, _ in stored_rows(device, family)) <= Counter(set(names))
 
@@ -201,17 +205,90 @@ def test_measuring_a_family_replaces_all_its_rows_and_reports_a_wrong_one(monkey
     monkeypatch.setattr(
         "gradops.ops.softmax.benchmarks.BENCHMARKS", [case("right"), case("wrong", expected=abs)]
     )
-    monkeypatch.setattr("gradops.bench.run.first_calls", first_calls)
+    monkeypatch.setattr(measure, "first_calls", first_calls)
     assert measure.main(["softmax", "--device", "cpu"]) == 1
     (run,) = store.load("cpu", "softmax")
     assert [each.case for each in run.results] == ["right"]
     assert sorted(each.name for each in run.first_calls) == sorted(info.name for info in SOFTMAXES)
 
 
+@pytest.mark.usefixtures("results")
+def test_an_interrupted_run_keeps_its_rows_and_is_resumed_in_the_same_run(monkeypatch):
+    drawn = []
+
+    def case(name):
+        def inputs(draw):
+            drawn.append(name)
+            if drawn == ["first", "second"]:
+                raise KeyboardInterrupt
+            return rows(draw)
+
+        return Benchmark("plain", name, torch.sin, inputs, COPY, (), ("cpu",))
+
+    monkeypatch.setattr(scans, "BENCHMARKS", [case("first"), case("second")])
+    arguments = ["scan", "--device", "cpu", "--only", "plain, *", "--resume"]
+    with pytest.raises(KeyboardInterrupt):
+        measure.main(arguments)
+    assert measure.main(arguments) == 0
+    assert drawn == ["first", "second", "second"]
+    assert [each.case for each in store.load("cpu", "scan")[-1].results] == ["first", "second"]
+
+    monkeypatch.setattr(gradops, "__version__", "99.0")
+    assert measure.main(arguments) == 0
+    assert drawn[3:] == ["first", "second"]
+
+
+TINY_STEPS = steps.ranking(3, 9), steps.rl_update(37, 3, 6), steps.graph_attention(11, 20)
+
+
+@pytest.mark.parametrize("step", TINY_STEPS, ids=lambda step: step.name)
+def test_both_forms_of_a_step_give_the_same_loss_and_gradients(step):
+    model, batch = step_timing.model_and_batch(step, Draw("cpu", torch.float64))
+    with gradops.backend("reference"):
+        ours = step_timing.loss_and_gradients(step.with_gradops, model, batch)
+    plain = step_timing.loss_and_gradients(step.in_pytorch, model, batch)
+    torch.testing.assert_close(ours, plain, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.usefixtures("results")
+def test_a_step_is_stored_with_its_four_variants(monkeypatch):
+    step = replace(TINY_STEPS[0], with_gradops=steps.plain_ndcg_loss)
+    monkeypatch.setitem(steps.STEPS, "cpu", [step])
+    monkeypatch.setattr(torch, "compile", lambda loss, **options: loss)
+    assert measure.main(["steps", "--device", "cpu"]) == 0
+    ((_, (result, _)),) = stored_rows("cpu", "steps")
+    assert [each.training > 0 for each in result.timings.values()] == [True] * 4
+
+
+def test_a_step_whose_forms_differ_is_not_timed(monkeypatch):
+    def steeper(model, lists):
+        loss = steps.plain_ndcg_loss(model, lists)
+        return 1.01 * loss - 0.01 * loss.detach()
+
+    monkeypatch.setattr(torch, "compile", lambda loss, **options: loss)
+    with pytest.raises(Mismatch, match="the gradient of gradops"):
+        step_timing.measure_step(replace(TINY_STEPS[0], with_gradops=steeper), torch.device("cpu"))
+
+
+def test_compiling_ahead_runs_both_passes_of_a_row(monkeypatch):
+    passes = []
+
+    def function(x):
+        passes.append("forward")
+        out = x.sin()
+        if out.requires_grad:
+            out.register_hook(lambda grad: passes.append("backward"))
+        return out
+
+    monkeypatch.setattr(scans, "BENCHMARKS", [Benchmark("plain", "row", function, rows, COPY, (), ("cpu",))])
+    precompile.run_once("cpu", "scan", "plain, row")
+    assert passes == ["forward", "forward", "backward"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["sorting"], "no family sorting; choose from dtw"),
+        (["sorting"], "no family sorting; choose from steps, dtw"),
         (["scan", "--only", "soft_rank*"], "no row on the"),
     ],
 )
@@ -226,9 +303,8 @@ def test_rows_from_another_setting_are_published_as_such():
     setting = store.load("gpu", "sort")[0].setting | {"hardware": "Abacus", "date": "2001-02-03"}
     timings = {"gradops": Timing(2e-3, 3e-3, peak_bytes=0), "limit": Timing(1e-3, 3e-3)}
     cases = "4,096 x 1,024, default", "4,096 x 1,024, l2"
-    store.add(
-        "gpu", "sort", Run(setting, [Result("soft_rank", each, "limit", timings) for each in cases], [])
-    )
+    for case in cases:
+        store.add("gpu", "sort", Result("soft_rank", case, "limit", timings), setting)
 
     tables = publish.tables()
     (run,) = re.findall(

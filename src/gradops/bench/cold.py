@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -35,16 +35,18 @@ class FirstCall:
         return max(self.kernels.items(), key=lambda each: each[1])
 
 
-def first_calls(names: Sequence[str], device: torch.device) -> list[FirstCall]:
-    return [FirstCall(**each) for each in _in_new_processes(measure_first_call, names, device)]
+def first_calls(names: Sequence[str], device: torch.device) -> Iterator[FirstCall]:
+    return (FirstCall(**each) for each in _in_new_processes(measure_first_call, names, device))
 
 
-def ragged_trainings(names: Sequence[str], device: torch.device) -> list[RaggedTraining]:
-    return [RaggedTraining(**each) for each in _in_new_processes(measure_training, names, device)]
+def ragged_trainings(names: Sequence[str], device: torch.device) -> Iterator[RaggedTraining]:
+    return (RaggedTraining(**each) for each in _in_new_processes(measure_training, names, device))
 
 
-def _in_new_processes(measure: Callable[..., Any], names: Sequence[str], device: torch.device) -> list[Any]:
-    """Half the cores stay idle, to keep the times fair."""
+def _in_new_processes(
+    measure: Callable[..., Any], names: Sequence[str], device: torch.device
+) -> Iterator[Any]:
+    """Yields each result when it is ready. Half the cores stay idle, to keep the times fair."""
 
     def run(name: str) -> Any:
         with tempfile.TemporaryDirectory() as empty:
@@ -55,7 +57,7 @@ def _in_new_processes(measure: Callable[..., Any], names: Sequence[str], device:
         return json.loads(printed.splitlines()[-1])
 
     with ThreadPoolExecutor(max(torch.get_num_threads() // 2, 1)) as pool:
-        return list(pool.map(run, names))
+        yield from pool.map(run, names)
 
 
 def print_result(measure: Callable[[str, torch.device], Any], name: str, device: str) -> None:

@@ -6,7 +6,7 @@ import importlib.metadata
 import pkgutil
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -77,9 +77,20 @@ def run_benchmarks(
     """
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # graphs are captured on the current device
-    setting = _setting(device, benchmarks)
-    print(", ".join(f"{key} {value}" for key, value in setting.items()), report.HEADER, sep="\n")
-    results = []
+    setting = setting_of(device, benchmarks)
+    print(", ".join(f"{key} {value}" for key, value in setting.items()))
+    run = Run(setting, [*timed_results(benchmarks, device)], [])
+    if cold and setting["backend"] != "reference":
+        run.first_calls = [*first_calls(cold, device)]
+        print(report.COLD_HEADER, *map(report.first_call_row, run.first_calls), sep="\n")
+    if ragged and setting["backend"] == "triton":
+        run.ragged = [*ragged_trainings(ragged, device)]
+        print(report.RAGGED_HEADER, *map(report.ragged_row, run.ragged), sep="\n")
+    return run
+
+
+def timed_results(benchmarks: Sequence[Benchmark], device: torch.device) -> Iterator[Result]:
+    print(report.HEADER)
     for number, benchmark in enumerate(benchmarks, 1):
         print(
             f"[{number}/{len(benchmarks)}] {benchmark.name}, {benchmark.case}",
@@ -89,21 +100,15 @@ def run_benchmarks(
             flush=True,
         )
         try:
-            results.append(measure(benchmark, device))
-            print(report.table(results[-1]), flush=True)
+            result = measure(benchmark, device)
         except Mismatch as fault:
             print(f"  WRONG, so not timed: {fault}", flush=True)
-    run = Run(setting, results, [])
-    if cold and setting["backend"] != "reference":
-        run.first_calls = first_calls(cold, device)
-        print(report.COLD_HEADER, *map(report.first_call_row, run.first_calls), sep="\n")
-    if ragged and setting["backend"] == "triton":
-        run.ragged = ragged_trainings(ragged, device)
-        print(report.RAGGED_HEADER, *map(report.ragged_row, run.ragged), sep="\n")
-    return run
+        else:
+            print(report.table(result), flush=True)
+            yield result
 
 
-def _setting(device: torch.device, benchmarks: Sequence[Benchmark]) -> dict[str, str]:
+def setting_of(device: torch.device, benchmarks: Sequence[Benchmark]) -> dict[str, str]:
     backend = active_backend(device)
     versions = {"gradops": __version__, "torch": str(torch.__version__)}
     if backend != "reference":
