@@ -17,9 +17,14 @@ _inversions = shardable(p="", q="", out="")(inversions)
 
 
 class ModelNew(torch.nn.Module):
-    """The histogram loss with nodes at the centres of `num_bins` bins from `min_val` to `max_val`.
+    """The histogram loss, with the values counted at the centres of equal bins.
 
-    Nothing is clamped: a value's weight fades to 0 half a bin outside the range.
+    Nothing is clamped, so a value's weight fades to 0 half a bin outside the range.
+
+    Args:
+        num_bins: The number of bins, from 1 to 65,534.
+        min_val: The lower edge of the first bin.
+        max_val: The upper edge of the last bin.
     """
 
     def __init__(
@@ -34,6 +39,12 @@ class ModelNew(torch.nn.Module):
             raise ValueError(f"max_val must be above min_val, got {max_val} and {min_val}")
 
     def forward(self, pos: Tensor, neg: Tensor) -> Tensor:
+        """Returns the loss, as a 0-d tensor.
+
+        Args:
+            pos: The similarities of the positive pairs.
+            neg: The similarities of the negative pairs.
+        """
         nodes = self._outer_nodes()
         pos, neg, dtype = as_similarities({"pos": pos, "neg": neg}, Range(*nodes))
         return _inversions(self._shares(pos, *nodes), self._shares(neg, *nodes)).to(dtype)

@@ -17,10 +17,16 @@ __all__ = ["SoftDTW"]
 
 
 class SoftDTW(torch.nn.Module):
-    """Soft-DTW of X (B, N, d) and Y (B, M, d), on their device whatever `use_cuda` says.
+    """Soft-DTW between the series of two batches.
 
-    The band is |i - j| <= bandwidth, and 0 means none. `normalize` gives the divergence.
-    `dist_func(X, Y)` returns the costs, (B, N, M), which are squared distances by default.
+    Args:
+        use_cuda: Has no effect. The module runs on the device of its inputs.
+        gamma: The temperature of the soft minimum.
+        normalize: Whether to return the soft-DTW divergence, which is 0 for equal series.
+        bandwidth: Frames i and j may be matched only if `abs(i - j) <= bandwidth`. None or 0 means no limit.
+            A band that leaves no path is refused.
+        dist_func: A function of `X` and `Y` that returns the costs, of shape (B, N, M). By default they are
+            the squared distances.
     """
 
     def __init__(
@@ -38,6 +44,12 @@ class SoftDTW(torch.nn.Module):
         self.bandwidth = 0.0 if bandwidth is None else float(as_real("bandwidth", bandwidth))
 
     def forward(self, X: Tensor, Y: Tensor) -> Tensor:
+        """Returns the value for each pair of series, in the shape (B,).
+
+        Args:
+            X: Series of N frames with d features, of shape (B, N, d).
+            Y: Series of M frames, of shape (B, M, d).
+        """
         x, y = as_float("X", X), as_float("Y", Y)
         if self.dist_func is None:
             result = _banded_series(X, Y, self.gamma, self.bandwidth, self.normalize)

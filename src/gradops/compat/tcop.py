@@ -9,9 +9,17 @@ __all__ = ["MaskedSoftmax"]
 
 
 class MaskedSoftmax:
+    """The softmax over each query's leading keys. Call it as `MaskedSoftmax.apply`."""
+
     @staticmethod
     def apply(input: Tensor, mask: Tensor, scale: float) -> Tensor:
-        """Softmax of scale * input, (B, H, Q, K), over the prefix lengths in `mask`, (1 or B, 1 or Q)."""
+        """Returns the softmax of `scale * input` along the last dimension, with 0 for the dropped keys.
+
+        Args:
+            input: The scores, of shape (B, H, Q, K).
+            mask: How many leading keys each query keeps, as integers of shape (1 or B, 1 or Q).
+            scale: What the scores are multiplied by.
+        """
         input = as_float("input", input)
         shape, lengths = input.shape, from_any_device(input, "mask", as_integers("mask", mask))
         if len(shape) != 4 or not fits(lengths.shape, (shape[0], shape[2])):

@@ -13,12 +13,28 @@ __all__ = ["discounted_cumsum_left", "discounted_cumsum_right"]
 
 
 def discounted_cumsum_left(input: Tensor, gamma: float | Sequence[float] | Tensor) -> Tensor:
-    """h[t] = gamma * h[t-1] + input[t], for input of shape (B, N) and one gamma, or one for each row."""
+    """Adds the discounted earlier values to each one: `h[t] = gamma * h[t - 1] + input[t]`.
+
+    Args:
+        input: The values, of shape (B, N).
+        gamma: The discount. It is one number, or one for each row. A tensor gets a gradient.
+
+    Returns:
+        The sums `h`, of shape (B, N).
+    """
     return _discounted_cumsum(input, gamma, reverse=False)
 
 
 def discounted_cumsum_right(input: Tensor, gamma: float | Sequence[float] | Tensor) -> Tensor:
-    """h[t] = gamma * h[t+1] + input[t], for input of shape (B, N) and one gamma, or one for each row."""
+    """Adds the discounted later values to each one: `h[t] = gamma * h[t + 1] + input[t]`.
+
+    Args:
+        input: The values, of shape (B, N).
+        gamma: The discount. It is one number, or one for each row. A tensor gets a gradient.
+
+    Returns:
+        The sums `h`, of shape (B, N).
+    """
     return _discounted_cumsum(input, gamma, reverse=True)
 
 

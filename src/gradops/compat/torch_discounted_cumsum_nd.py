@@ -11,7 +11,16 @@ __all__ = ["discounted_cumsum"]
 
 
 def discounted_cumsum(x: Tensor, dim: int = -1, gamma: float | Tensor = 2) -> Tensor:
-    """h[t] = h[t-1] / gamma + x[t]. This gamma is the inverse of the usual discount."""
+    """Adds the discounted earlier values to each one: `h[t] = h[t - 1] / gamma + x[t]`.
+
+    Args:
+        x: The values, of any shape.
+        dim: The dimension to sum along.
+        gamma: The inverse of the usual discount. It must be at least 1.
+
+    Returns:
+        The sums `h`, in the shape of `x`.
+    """
     gamma = bounded(
         "gamma", as_real("gamma", gamma), 1.0, math.inf, "be at least 1, since the discount is 1 / gamma"
     )

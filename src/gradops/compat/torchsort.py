@@ -13,7 +13,17 @@ __all__ = ["soft_rank", "soft_sort"]
 def soft_rank(
     values: Tensor, regularization: Regularization = "l2", regularization_strength: float = 1.0
 ) -> Tensor:
-    """`gradops.soft_rank` along the last dimension, rounded to the input's type if that is a float."""
+    """Differentiable ranks along the last dimension, from 1 for the lowest value.
+
+    Args:
+        values: The values, of any shape. Each row along the last dimension is treated separately.
+        regularization: `"l2"` or `"kl"`.
+        regularization_strength: How soft the result is. A smaller one is closer to the exact ranks.
+
+    Returns:
+        The ranks, in the shape of `values`. Unlike those of `gradops.soft_rank`, they are rounded to the type
+            of `values` if that is a float type.
+    """
     ranks = _call(gradops.soft_rank, values, regularization, regularization_strength)
     return ranks.to(values.dtype) if values.is_floating_point() else ranks
 
@@ -21,7 +31,16 @@ def soft_rank(
 def soft_sort(
     values: Tensor, regularization: Regularization = "l2", regularization_strength: float = 1.0
 ) -> Tensor:
-    """`gradops.soft_sort` along the last dimension."""
+    """A differentiable ascending sort along the last dimension.
+
+    Args:
+        values: The values, of any shape. Each row along the last dimension is treated separately.
+        regularization: `"l2"` or `"kl"`.
+        regularization_strength: How soft the result is. A smaller one is closer to the exact sort.
+
+    Returns:
+        The softly sorted values, in the shape of `values`.
+    """
     return _call(gradops.soft_sort, values, regularization, regularization_strength)
 
 

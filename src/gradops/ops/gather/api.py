@@ -43,23 +43,35 @@ def gather(
     batch_dims: int = 0,
     fill_value: complex | Tensor | None = None,
 ) -> Tensor:
-    """out[p..., m..., z..., s...] = x[p..., m..., index[p..., z...], s...]
+    """Takes whole slices of `x` by an index, with optional batch dimensions.
 
-    It takes whole slices, as `numpy.take` does and `torch.gather` does not: `gather(table, ids)` is an
-    embedding lookup. The backward pass sums duplicates in float32 or wider, and its bits repeat.
+    It is like `numpy.take`, and unlike `torch.gather`: `gather(table, ids)` is an embedding lookup. In
+    general, `out[p..., m..., z..., s...] = x[p..., m..., index[p..., z...], s...]`. Here `p` are the batch
+    dimensions, `m` the others before `dim`, and `s` those after it.
+
+    The backward pass sums the gradients of repeated indices in at least float32, and gives the same bits on
+    every run.
 
     Args:
-        x: A tensor of any type.
-        index: An integer tensor, an int or a nested list, with values from 0 to n - 1. Others raise
-            IndexError on the CPU and a device-side assertion on the GPU, unless `fill_value` is given.
-            A `Segments` stands for its ids, and saves the backward pass a sort.
-        dim: The dimension of x to index. Defaults to `batch_dims`.
-        batch_dims: How many leading dimensions p x and index share. A negative one counts from `index.ndim`.
-        fill_value: What an index out of range gives, with no gradient. It serves padding with -1.
+        x: A tensor of any type, with at least one dimension.
+        index: An integer tensor, an int or a nested list. Its values are from 0 to n - 1, where n is the size
+            of `dim`. Negative ones do not wrap around. A `Segments` stands for its ids, and saves the
+            backward pass a sort.
+        dim: The dimension of `x` to index. It must come after the batch dimensions, and by default is the
+            first that does.
+        batch_dims: How many leading dimensions of `x` and `index` are paired up. Their sizes must be equal. A
+            negative number is added to `index.ndim`.
+        fill_value: What an index out of range yields, with no gradient. Use it for padding with -1. Without
+            it, such an index raises `IndexError` on the CPU and a device-side assertion on the GPU.
 
-    >>> gradops.gather(torch.tensor([[1, 2], [3, 4]]), [1, -1], fill_value=0)
-    tensor([[3, 4],
-            [0, 0]])
+    Returns:
+        A contiguous tensor of the type of `x`. Its shape is that of `x`, with `dim` replaced by the
+            dimensions of `index` that follow the batch.
+
+    Examples:
+        >>> gradops.gather(torch.tensor([[1, 2], [3, 4]]), [1, -1], fill_value=0)
+        tensor([[3, 4],
+                [0, 0]])
     """
     segments = index if isinstance(index, Segments) else None
     x, index = as_tensor("x", x), as_integers("index", index) if segments is None else segments.ids
@@ -93,12 +105,23 @@ def gather(
 
 
 def select(x: Tensor, index: Any, *, fill_value: complex | Tensor | None = None) -> Tensor:
-    """out[p..., s...] = x[p..., index[p...], s...]: one slice for each item, so one dimension is removed.
+    """Takes one slice of `x` for each item of a batch.
 
-    This is `gather` with `batch_dims=index.ndim`.
+    That is, `out[p..., s...] = x[p..., index[p...], s...]`. It is `gather` with `batch_dims=index.ndim`.
 
-    >>> gradops.select(torch.tensor([[1, 2], [3, 4]]), [1, 0])
-    tensor([2, 3])
+    Args:
+        x: A tensor of any type. Its shape starts with that of `index`, and the next dimension is indexed.
+        index: An integer tensor, an int or a nested list. Its values are from 0 to n - 1, where n is the size
+            of the indexed dimension. Negative ones do not wrap around.
+        fill_value: What an index out of range yields, with no gradient. Use it for padding with -1. Without
+            it, such an index raises `IndexError` on the CPU and a device-side assertion on the GPU.
+
+    Returns:
+        A contiguous tensor of the type of `x`. Its shape is that of `x` without the indexed dimension.
+
+    Examples:
+        >>> gradops.select(torch.tensor([[1, 2], [3, 4]]), [1, 0])
+        tensor([2, 3])
     """
     index = as_integers("index", index)
     return gather(x, index, batch_dims=index.ndim, fill_value=fill_value)

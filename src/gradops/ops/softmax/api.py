@@ -26,27 +26,39 @@ def masked_softmax(
     bias: Tensor | None = None,
     window: int | None = None,
 ) -> Tensor:
-    """Softmax of scale * x + bias over the kept entries. Dropped entries are exactly 0 and get gradient 0.
+    """The softmax of `scale * x + bias`, over only the entries that are kept.
 
-    The ways to mask combine. An entry of -inf in x or the bias counts as dropped, +inf makes the kept
-    entries of its row NaN, and a row with nothing kept is all 0.
+    An entry is kept if `mask`, `lengths`, `causal` and `window` all keep it, and neither its score nor its
+    bias is `-inf`. The others get a probability of 0 and a gradient of 0. A kept `+inf` or NaN makes the kept
+    entries of its row NaN.
 
     Args:
-        x: The scores.
-        mask: Bools, or integers 0 and 1; True or 1 keeps. 1-D along `dim`, or of x's rank with sizes equal
-            or 1.
-        lengths: Keeps a prefix, clamped to [0, n]. Has x's shape without `dim`, any size of which may be 1;
-            failing that it is 1-D, with one length for each item of x's first dimension.
-        causal: Of Q queries and K keys in the last two dimensions, query i keeps keys up to i + K - Q.
-            This aligns at the bottom right, unlike `scaled_dot_product_attention`.
-        scale: A number, or a tensor that broadcasts against x with size 1 along `dim`. It gets a gradient.
-        dim: The dimension that sums to 1.
-        bias: A floating tensor, shaped as a mask may be, that is added after the scale. It gets a gradient.
-        window: Query i keeps the keys less than this far from its own place, i + K - Q.
+        x: The scores, of any shape. For `causal` or `window` the shape is (..., Q, K), with Q queries and K
+            keys, and `dim` must be the last.
+        mask: Bools, or the integers 0 and 1. True or 1 keeps an entry. It has as many dimensions as `x`, and
+            each size is the same or 1. It may also be 0-d, or 1-D along `dim`.
+        lengths: How many leading entries of each row to keep, as an integer tensor or a sequence. It has the
+            shape of `x` without `dim`, and any size may be 1. Or else it is 1-D, with a length for each item
+            of the first dimension. Lengths are clamped to between 0 and the size of `dim`.
+        causal: Whether query i keeps only the keys up to i + K - Q. So the last query keeps them all. If Q
+            and K differ, this is not what `scaled_dot_product_attention` does.
+        scale: What the scores are multiplied by, which may be 0 or negative. A number must fit in float32,
+            unless `x` is float64. A tensor is 0-d, or has as many dimensions as `x` and size 1 along `dim`.
+            It gets a gradient.
+        dim: The dimension along which the probabilities sum to 1.
+        bias: A float tensor that is added to the scaled scores. It may have any shape that a mask may have,
+            and gets a gradient.
+        window: If given, query i keeps only the keys less than this far from key i + K - Q. That is up to
+            `2 * window - 1` keys, or up to `window` keys with `causal`. It must be at least 1.
 
-    >>> gradops.masked_softmax(torch.zeros(2, 3), lengths=[2, 1])
-    tensor([[0.5000, 0.5000, 0.0000],
-            [1.0000, 0.0000, 0.0000]])
+    Returns:
+        The probabilities, in the shape of `x`. A row with nothing kept is all 0. The type is that of `x`,
+            promoted with those of `bias` and a tensor `scale`.
+
+    Examples:
+        >>> gradops.masked_softmax(torch.zeros(2, 3), lengths=[2, 1])
+        tensor([[0.5000, 0.5000, 0.0000],
+                [1.0000, 0.0000, 0.0000]])
     """
     return _softmax(x, mask, lengths, causal, scale, dim, bias, window, None)
 
@@ -66,15 +78,28 @@ def masked_log_softmax(
 ) -> Tensor:
     """The logarithm of `masked_softmax`, which stays finite where a probability would round to 0.
 
-    A kept entry too low for the result's type becomes the type's least number, and keeps its gradient.
+    A kept entry that is too low for the result's type becomes the lowest finite number of that type, and
+    keeps its gradient. Dropped entries get a gradient of 0.
 
     Args:
-        x, mask, lengths, causal, scale, dim, bias, window: As in `masked_softmax`.
-        fill_value: What dropped entries hold. They get gradient 0. Only with the default is the result a
-            distribution that can be sampled.
+        x: The scores, of any shape.
+        mask: Which entries to keep. True or 1 keeps. It is shaped as in `masked_softmax`.
+        lengths: How many leading entries of each row to keep. It is shaped as in `masked_softmax`.
+        causal: Whether each query keeps only the keys up to its own place, as in `masked_softmax`.
+        scale: What the scores are multiplied by. A tensor has size 1 along `dim`, and gets a gradient.
+        dim: The dimension along which the probabilities sum to 1.
+        bias: A float tensor that is added to the scaled scores. It is shaped as a mask is, and gets a
+            gradient.
+        window: If given, each query keeps only the keys less than this far from its own place.
+        fill_value: The number that dropped entries hold. Only with the default does the result describe a
+            distribution that you can sample from.
 
-    >>> gradops.masked_log_softmax(torch.zeros(3), torch.tensor([1, 0, 1]))
-    tensor([-0.6931,    -inf, -0.6931])
+    Returns:
+        The log-probabilities, in the shape and type that `masked_softmax` would return.
+
+    Examples:
+        >>> gradops.masked_log_softmax(torch.zeros(3), torch.tensor([1, 0, 1]))
+        tensor([-0.6931,    -inf, -0.6931])
     """
     fill = as_real("fill_value", fill_value)
     if not isinstance(fill, Tensor) and fill == fill:

@@ -20,20 +20,29 @@ _REDUCTIONS = get_args(Reduce)
 def segment_reduce(
     x: Tensor, segments: Any, reduce: Reduce = "sum", *, dim: int = 0, size: int | Tensor | None = None
 ) -> Tensor:
-    """out[i] reduces the entries of x along `dim` whose id is i.
+    """Reduces the entries of `x` that share an id, such as the messages that reach one node of a graph.
 
-    It is deterministic, and its time does not depend on how the ids are spread. An empty segment gives 0,
-    or -inf for "logsumexp". Tied extremes share the gradient equally.
+    It gives the same bits on every run, and one giant segment costs no more than many small ones. Tied
+    extremes share the gradient equally. An id outside 0 to `size - 1` raises `IndexError` on the CPU and a
+    device-side assertion on the GPU.
 
     Args:
-        x: Real numbers. Integers keep their type in "max" and "min", and sum in int64.
-        segments: An id for each entry, in any order, or a `Segments`, which has sorted them already.
-            An id out of range raises IndexError on the CPU and a device-side assertion on the GPU.
-        reduce: "sum", "mean", "max", "min" or "logsumexp".
-        size: How many segments there are. By default the largest id + 1, which waits for a GPU.
+        x: Real numbers or bools, of any shape. Each slice along `dim` is an entry.
+        segments: An id for each entry, in any order, as a 1-D integer tensor, array or list. Or a `Segments`,
+            which has sorted them already.
+        reduce: One of `"sum"`, `"mean"`, `"max"`, `"min"` and `"logsumexp"`.
+        dim: The dimension of the entries.
+        size: The number of segments. A `Segments` has its own. For plain ids the default is the largest id +
+            1, and finding that waits for the GPU.
 
-    >>> gradops.segment_reduce(torch.tensor([1.0, 2, 4]), [2, 0, 2])
-    tensor([2., 0., 5.])
+    Returns:
+        A tensor in the shape of `x`, but with `size` slices along `dim`. An empty segment gives 0, or `-inf`
+            for `"logsumexp"`. Floats keep their type. Integers and bools give int64 for a sum, their own type
+            for a maximum or minimum, and otherwise the default float type.
+
+    Examples:
+        >>> gradops.segment_reduce(torch.tensor([1.0, 2, 4]), [2, 0, 2])
+        tensor([2., 0., 5.])
     """
     x, reduce = as_real_tensor("x", x), as_choice("reduce", reduce, _REDUCTIONS)
     grouping, trailing = _along(x, segments, dim, size)
@@ -42,12 +51,25 @@ def segment_reduce(
 
 @shardable(x=rows, segments="", out=rows)
 def segment_softmax(x: Tensor, segments: Any, *, dim: int = 0, size: int | Tensor | None = None) -> Tensor:
-    """The softmax among the entries along `dim` that share an id. The arguments are `segment_reduce`'s.
+    """The softmax among the entries that share an id, such as the edges that reach one node of a graph.
 
-    A score of -inf drops its entry, which gets 0 and no gradient.
+    Each place in the other dimensions, such as each head, is normalised separately. A score of `-inf` drops
+    its entry, which gets 0 and no gradient. `+inf` or NaN makes the kept entries of its segment NaN.
 
-    >>> gradops.segment_softmax(torch.zeros(3), [1, 0, 1])
-    tensor([0.5000, 1.0000, 0.5000])
+    Args:
+        x: The scores, of any shape. Each slice along `dim` is an entry.
+        segments: An id for each entry, in any order, as a 1-D integer tensor, array or list. Or a `Segments`,
+            which has sorted them already.
+        dim: The dimension of the entries.
+        size: The number of segments. A `Segments` has its own. For plain ids the default is the largest id +
+            1, and finding that waits for the GPU.
+
+    Returns:
+        The probabilities, in the shape and float type of `x`.
+
+    Examples:
+        >>> gradops.segment_softmax(torch.zeros(3), [1, 0, 1])
+        tensor([0.5000, 1.0000, 0.5000])
     """
     x = as_real_tensor("x", x)
     return softmax_rows(x, *_along(x, segments, dim, size), is_log=False)
@@ -57,10 +79,22 @@ def segment_softmax(x: Tensor, segments: Any, *, dim: int = 0, size: int | Tenso
 def segment_log_softmax(
     x: Tensor, segments: Any, *, dim: int = 0, size: int | Tensor | None = None
 ) -> Tensor:
-    """The logarithm of `segment_softmax`. It is finite for every entry that is not dropped.
+    """The logarithm of `segment_softmax`, which stays finite where a probability would round to 0.
 
-    >>> gradops.segment_log_softmax(torch.tensor([0.0, 5, -200]), [1, 0, 1])
-    tensor([   0.,    0., -200.])
+    Args:
+        x: The scores, of any shape. Each slice along `dim` is an entry.
+        segments: An id for each entry, in any order, as a 1-D integer tensor, array or list. Or a `Segments`,
+            which has sorted them already.
+        dim: The dimension of the entries.
+        size: The number of segments. A `Segments` has its own. For plain ids the default is the largest id +
+            1, and finding that waits for the GPU.
+
+    Returns:
+        The log-probabilities, in the shape and float type of `x`. Only a dropped entry gets `-inf`.
+
+    Examples:
+        >>> gradops.segment_log_softmax(torch.tensor([0.0, 5, -200]), [1, 0, 1])
+        tensor([   0.,    0., -200.])
     """
     x = as_real_tensor("x", x)
     return softmax_rows(x, *_along(x, segments, dim, size), is_log=True)
@@ -76,19 +110,33 @@ def gather_reduce(
     weight: Tensor | None = None,
     size: int | Tensor | None = None,
 ) -> Tensor:
-    """`segment_reduce(gather(x, index) * weight[:, None], segments)`, with no gathered rows in memory.
+    """Looks up rows of a table and reduces them by segment, as message passing and embedding bags do.
 
-    This is a graph's message passing, or an embedding bag.
+    For a matrix `x`, this is `segment_reduce(gather(x, index) * weight[:, None], segments, reduce)`. But
+    neither pass stores the gathered rows. An *entry* is one lookup, such as an edge or a word.
 
     Args:
-        x: A table of shape (rows, ...).
-        index: For each entry, its row of x. A `Segments` of them saves the backward pass a sort.
-        segments, reduce, size: As for `segment_reduce`.
-        weight: Of shape (entries,). For x of shape (rows, heads, width) it may also be (entries, heads).
+        x: The table, of shape (rows, ...).
+        index: For each entry, its row of `x`, as a 1-D integer tensor, array or list. Or a `Segments` of
+            those, which saves the backward pass a sort. Its `size` must not exceed the number of rows.
+        segments: An id for each entry, in any order, as a 1-D integer tensor, array or list. Or a `Segments`,
+            which has sorted them already.
+        reduce: One of `"sum"`, `"mean"`, `"max"`, `"min"` and `"logsumexp"`. A mean divides by the number of
+            entries, whatever their weights are.
+        weight: What each entry's row is multiplied by. It gets a gradient. Its first dimension is the
+            entries, and any others match the next dimensions of `x`. So for `x` of shape (rows, heads,
+            width), it may be (entries,) or (entries, heads). Trailing sizes of 1 are ignored.
+        size: The number of segments. A `Segments` has its own. For plain ids the default is the largest id +
+            1, and finding that waits for the GPU.
 
-    >>> gradops.gather_reduce(torch.tensor([[1.0, 2], [3, 4]]), [0, 1, 1], [0, 0, 1])
-    tensor([[4., 6.],
-            [3., 4.]])
+    Returns:
+        A tensor in the shape of `x`, but with `size` rows. Empty segments and types are as in
+            `segment_reduce`, after `x` has been promoted with `weight`.
+
+    Examples:
+        >>> gradops.gather_reduce(torch.tensor([[1.0, 2], [3, 4]]), [0, 1, 1], [0, 0, 1])
+        tensor([[4., 6.],
+                [3., 4.]])
     """
     x, reduce = as_real_tensor("x", x), as_choice("reduce", reduce, _REDUCTIONS)
     if x.ndim == 0:

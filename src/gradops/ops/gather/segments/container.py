@@ -15,15 +15,21 @@ MOST = 2**31 - 1
 
 
 class Segments:
-    """Ids that have been sorted once, for every call and both passes.
+    """Segment ids that are sorted once, to serve many calls and their backward passes.
+
+    Pass it as the `segments` of `segment_reduce`, `segment_softmax`, `segment_log_softmax` or
+    `gather_reduce`, or as the `index` of `gather` or `gather_reduce`. If the entries of each segment already
+    lie together and in order, `from_offsets` and `from_lengths` make one with no sort.
 
     Args:
-        ids: For each entry, its segment, from 0 to `size` - 1. They may come in any order.
-        size: How many segments there are. By default the largest id + 1, which waits for a GPU.
+        ids: For each entry, its segment, from 0 to `size - 1`. They may come in any order, as a 1-D integer
+            tensor, array or list. The segments live on the same device.
+        size: The number of segments. The default is the largest id + 1, and finding that waits for the GPU.
 
-    >>> segments = gradops.Segments([2, 0, 2], size=4)
-    >>> segments.lengths
-    tensor([1, 0, 2, 0], dtype=torch.int32)
+    Examples:
+        >>> segments = gradops.Segments([2, 0, 2], size=4)
+        >>> segments.lengths
+        tensor([1, 0, 2, 0], dtype=torch.int32)
     """
 
     def __init__(self, ids: Any, size: int | Tensor | None = None) -> None:
@@ -32,9 +38,13 @@ class Segments:
 
     @classmethod
     def from_offsets(cls, offsets: Any, entries: int | Tensor | None = None) -> "Segments":
-        """Segment i holds the entries from `offsets[i]` up to `offsets[i + 1]`. The first offset is 0.
+        """Makes segments that lie one after another, from the offsets at which they start.
 
-        `entries` is the last offset. Giving it saves waiting for a GPU.
+        Args:
+            offsets: One more integer than there are segments, as in a CSR matrix. They start at 0 and never
+                fall. Segment i holds the entries from `offsets[i]` up to, but not including,
+                `offsets[i + 1]`.
+            entries: The number of entries, which is the last offset. Giving it saves waiting for the GPU.
         """
         offsets = as_vector("offsets", offsets)
         if offsets.shape[0] == 0:
@@ -44,9 +54,12 @@ class Segments:
 
     @classmethod
     def from_lengths(cls, lengths: Any, entries: int | Tensor | None = None) -> "Segments":
-        """Segment i holds the next `lengths[i]` entries.
+        """Makes segments that lie one after another, from their lengths.
 
-        `entries` is the sum of the lengths. Giving it saves waiting for a GPU.
+        Args:
+            lengths: How many entries each segment has, as a 1-D integer tensor, array or list.
+            entries: The number of entries, which is the sum of the lengths. Giving it saves waiting for the
+                GPU.
         """
         offsets = torch.nn.functional.pad(as_vector("lengths", lengths).cumsum(0), (1, 0))
         return _in_order(offsets, entries, "lengths must be at least 0, and add up to the number of entries")
@@ -63,14 +76,21 @@ class Segments:
 
     @property
     def size(self) -> int:
+        """The number of segments, including the empty ones."""
         return self._lengths.shape[0]
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the ids."""
         return self.ids.device
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Segments":
-        """The same segments on that device, with no new sort."""
+        """Returns the same segments on another device, without sorting them again.
+
+        Args:
+            device: The device to copy them to.
+            non_blocking: Whether the copy may be asynchronous, as in `torch.Tensor.to`.
+        """
         if not isinstance(device, torch.device | str | int):
             raise TypeError(f"device must be a torch.device, a string or an int, got {type(device).__name__}")
         fields = self._grouping()
@@ -79,9 +99,16 @@ class Segments:
         )
 
     def cpu(self) -> "Segments":
+        """Returns the same segments on the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: torch.device | str | int | None = None, non_blocking: bool = False) -> "Segments":
+        """Returns the same segments on a GPU.
+
+        Args:
+            device: The GPU, which by default is the current one.
+            non_blocking: Whether the copy may be asynchronous, as in `torch.Tensor.to`.
+        """
         return self.to("cuda" if device is None else device, non_blocking)
 
     def __repr__(self) -> str:

@@ -21,18 +21,29 @@ def masked_entmax(
     scale: float | Tensor = 1.0,
     dim: int = -1,
 ) -> Tensor:
-    """Alpha-entmax of scale * x over the kept entries (Peters, Niculae and Martins, 2019).
+    """A sparse softmax, which gives low scores a probability of exactly 0.
 
-    Each probability is max((alpha - 1) * scale * x - t, 0) ** (1 / (alpha - 1)), with the t that makes its
-    row sum to 1.
+    This is alpha-entmax (Peters, Niculae and Martins, 2019) over the entries that are kept. Each probability
+    is `max((alpha - 1) * scale * x - t, 0) ** (1 / (alpha - 1))`, where `t` is the threshold that makes its
+    row sum to 1. An entry whose probability is 0 gets no gradient.
 
     Args:
-        x, mask, lengths, causal, scale, dim: As in `masked_softmax`.
-        alpha: From 1, which is softmax, to 2, which is sparsemax. A tensor has size 1 along `dim`, and gets
-            a gradient.
+        x: The scores, of any shape.
+        mask: Which entries to keep. True or 1 keeps. It is shaped as in `masked_softmax`.
+        alpha: How sparse the result is, from 1 for the softmax to 2 for sparsemax. A tensor is 0-d, or has as
+            many dimensions as `x` and size 1 along `dim`. It gets a gradient.
+        lengths: How many leading entries of each row to keep. It is shaped as in `masked_softmax`.
+        causal: Whether each query keeps only the keys up to its own place, as in `masked_softmax`.
+        scale: What the scores are multiplied by. A tensor has size 1 along `dim`, and gets a gradient.
+        dim: The dimension along which the probabilities sum to 1.
 
-    >>> gradops.masked_entmax(torch.tensor([1.0, 0.5, -2.0]), alpha=2)
-    tensor([0.7500, 0.2500, 0.0000])
+    Returns:
+        The probabilities, in the shape of `x`. A row with nothing kept is all 0. The type is that of `x`,
+            promoted with those of a tensor `alpha` or `scale`.
+
+    Examples:
+        >>> gradops.masked_entmax(torch.tensor([1.0, 0.5, -2.0]), alpha=2)
+        tensor([0.7500, 0.2500, 0.0000])
     """
     if isinstance(mask, Tensor) and mask.is_floating_point():
         raise TypeError(
