@@ -2,9 +2,11 @@
 
 import argparse
 import builtins
+import difflib
 import importlib.util
 import json
 import keyword
+import os
 import symtable
 import sys
 from collections.abc import Sequence
@@ -19,7 +21,8 @@ from gradops.bench.run import built_in_benchmarks, default_device, run_benchmark
 from gradops.recurrence import benchmarks as recurrences
 from gradops.testing.checker import has_samples
 from gradops.testing.files import check_file, operators_in
-from gradops.testing.machine import available_devices, check_machine
+from gradops.testing.machine import available_devices, check_machine, function_names
+from gradops.testing.report import Report, merged
 from gradops.testing.samples import Checkable, built_in_infos
 
 TEMPLATE, TEMPLATE_NAME = Path(__file__).with_name("template.py"), "swish"
@@ -32,7 +35,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     check = commands.add_parser("check", help="check operators against their references on this machine")
     check.add_argument(
-        "file", nargs="?", metavar="FILE.py", help="your operators; by default, the built-in ones"
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="functions such as soft_rank, or FILE.py for your own; by default, all built-in functions",
     )
     check.add_argument("--device", type=_device, help="check only this device")
     check.add_argument(
@@ -44,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "names",
         nargs="*",
         metavar="NAME",
-        help="built-in functions, recurrence, sort_patterns, scan_layouts, or FILE.py; by default, all",
+        help="functions such as soft_rank, sweeps such as sort_patterns, or FILE.py; by default, all",
     )
     bench.add_argument("--device", type=_device, help="by default, the GPU if there is one")
     bench.add_argument(
@@ -64,25 +70,48 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _check(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
-    if options.file is None:
-        if options.only:
-            parser.error("--only needs a file")
-        return check_machine([options.device] if options.device else available_devices())
-    if options.device and options.device.type not in ("cpu", "cuda"):
+    files, names = _files_and_names(options.names)
+    known = function_names() if names else []
+    if causes := [_why_unknown(name, known) for name in names if name not in known]:
+        parser.error("\n".join([*causes, f"The functions are {', '.join(known)}."]))
+    if options.only and not files:
+        parser.error("--only needs a file")
+    if files and options.device and options.device.type not in ("cpu", "cuda"):
         parser.error(f"kernels run on cpu and cuda, not on {options.device}")
-    operators = _operators(options.file, parser)
-    if not any(map(has_samples, operators)):
-        parser.error(f"{options.file} has no inputs to check: add some with @{operators[0].name}.sample")
-    report = check_file(Path(options.file), operators, options.only or "*", options.device)
-    if not (report.passed or report.skipped or report.failed):
-        parser.error(f"no case matches {options.only!r}; they are named backend/sample/check")
-    return bool(report.passed) and not report.failed
+    operators = {file: _operators(file, parser) for file in files}
+    for file, own in operators.items():
+        if not any(map(has_samples, own)):
+            parser.error(f"{file} has no inputs to check: add some with @{own[0].name}.sample")
+
+    verdicts = []
+    if files:
+        only = options.only or "*"
+        report = merged([check_file(Path(file), operators[file], only, options.device) for file in files])
+        if report == Report():
+            parser.error(f"no case matches {only!r}; they are named backend/sample/check")
+        verdicts.append(bool(report.passed) and not report.failed)
+    if names or not files:
+        verdicts.append(check_machine([options.device] if options.device else available_devices(), names))
+    return all(verdicts)
+
+
+def _why_unknown(name: str, known: Sequence[str]) -> str:
+    if os.path.isfile(f"{name}.py"):
+        return f"{name!r} is not a function of gradops. For the file, write {name}.py."
+    if os.path.exists(name):
+        return f"{name!r} is not a Python file: name each file, with its .py."
+    last = name.rpartition(".")[2]
+    if last in {*gradops.__all__, *gradops.nn.__all__} - {*known}:
+        cause = f"{name!r} has no check of its own: name the functions that you use it with."
+    else:
+        cause = f"{name!r} is neither a function of gradops nor a file that ends in .py."
+    close = difflib.get_close_matches(last.lower(), known, n=1)
+    return f"{cause} Did you mean {close[0]}?" if close else cause
 
 
 def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
     device = options.device or default_device()
-    files = [name for name in options.names if name.endswith(".py")]
-    names = [name for name in options.names if name not in files]
+    files, names = _files_and_names(options.names)
     built_in = [each for family in built_in_benchmarks(device).values() for each in family]
     known = sorted({each.name for each in built_in})
     if unknown := [name for name in names if name not in known]:
@@ -123,8 +152,13 @@ def _new(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
     return True
 
 
+def _files_and_names(given: Sequence[str]) -> tuple[list[str], list[str]]:
+    files = [name for name in dict.fromkeys(given) if name.endswith(".py")]
+    return files, [name for name in given if name not in files]
+
+
 def _operators(file: str, parser: argparse.ArgumentParser) -> list[Checkable]:
-    if not (file.endswith(".py") and Path(file).is_file()):
+    if not Path(file).is_file():
         parser.error(f"{file!r} must be a Python file that exists")
     if not (operators := operators_in(Path(file))):
         parser.error(f"{file} defines no operator: use @gradops.kit.Operator or @gradops.recurrence")

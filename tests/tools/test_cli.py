@@ -6,7 +6,7 @@ import json
 import re
 import subprocess
 import sys
-from functools import partial
+from functools import partial, reduce
 
 import pytest
 import torch
@@ -61,6 +61,40 @@ def test_check_covers_every_device(capsys):
     assert main(["check"]) == 0
     backends = re.findall(r"(\w+) backend", capsys.readouterr().out)
     assert backends == ["numba"] + ["triton"] * torch.cuda.device_count()
+
+
+@pytest.mark.usefixtures("two_samples")
+@pytest.mark.parametrize("names", [["masked_softmax"], ["masked_softmax", "discounted_cumsum"]])
+def test_check_takes_the_names_of_functions(names, capsys):
+    assert main(["check", "--device", "cpu", *names]) == 0
+    lines = "".join(f"  {name} +ok\n" for name in sorted(names))
+    assert re.fullmatch(f"cpu .*\n{lines}{len(names)} passed, 0 failed\n", capsys.readouterr().out)
+
+
+@pytest.mark.usefixtures("two_samples")
+@pytest.mark.parametrize("columns", [80, 40])
+def test_a_terminal_shows_progress_and_ends_as_a_pipe_does(columns, monkeypatch, capsys):
+    main(["check", "--device", "cpu"])
+    piped = capsys.readouterr().out
+    assert "\r" not in piped
+
+    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    main(["check", "--device", "cpu"])
+    written = capsys.readouterr().out
+    assert re.findall(r"(\w+) +\[(\d/\d)\]", written) == [
+        ("discounted_cumsum", "1/2"),
+        ("masked_softmax", "2/2"),
+    ]
+    assert max(map(len, re.split("[\r\n]", written))) < columns
+    assert left_on_the_screen(written) == piped
+
+
+def left_on_the_screen(written):
+    def overwritten(line):
+        return reduce(lambda old, new: new + old[len(new) :], line.split("\r")).rstrip()
+
+    return "\n".join(map(overwritten, written.split("\n")))
 
 
 def wrong_value(*args):
@@ -229,6 +263,11 @@ def refusal(arguments, capsys):
     [
         ("", "required: command"),
         ("check --device abacus", "this machine has cpu.*, not 'abacus'"),
+        ("check gae soft_rnak", "'soft_rnak' is neither a function .* Did you mean soft_rank\\?"),
+        ("check gradops.gae", "Did you mean gae\\?"),
+        ("check abacus", r"'abacus' is neither .*\.py\.\nThe functions are .*gae, .*recurrence, "),
+        ("check nn.SpearmanLoss", "has no check of its own.* Did you mean spearman\\?"),
+        ("check gae --only numba/*", "--only needs a file"),
         ("bench --device cuda:99", "this machine has cpu.*, not 'cuda:99'"),
         ("bench cumsum", "no benchmark of cumsum on .*; choose from discounted_cumsum, masked_softmax"),
         ("bench soft_rank --device cpu", "no benchmark of soft_rank on cpu"),

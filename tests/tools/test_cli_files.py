@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from gradops._core.cases import Sample
 from gradops.bench import bench_operator
 from gradops.cli import main
 from gradops.testing.files import operators_in
@@ -39,8 +40,9 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def refusal(command, capsys):
     with pytest.raises(SystemExit) as stop:
         main(command.split())
-    assert stop.value.code == 2
-    return capsys.readouterr().err
+    printed = capsys.readouterr()
+    assert (stop.value.code, printed.out) == (2, "")
+    return printed.err
 
 
 @pytest.mark.slow
@@ -75,6 +77,9 @@ def test_new_refuses_a_name_that_would_not_work(name, capsys):
     ("source", "command", "message"),
     [
         ("", "check absent.py", "must be a Python file that exists"),
+        ("", "check file", r"For the file, write file\.py"),
+        ("", "check .", "is not a Python file"),
+        (LOOP, "check file.py absent.py", "must be a Python file that exists"),
         ("", "bench absent.py", "must be a Python file that exists"),
         ("", "check --only numba/*", "--only needs a file"),
         ("from gradops.ops.scan.operator import scan", "check file.py", "defines no operator"),
@@ -104,6 +109,27 @@ def test_a_file_in_a_package_can_import_relatively(monkeypatch):
     Path("a_package/__init__.py").write_text("SIZE = 3")
     Path("a_package/file.py").write_text(f"from . import SIZE\n{LOOP}")
     assert main(["check", "a_package/file.py", "--only", "reference/inputs/float32"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("second", "status"), [(LOOP, 0), (f"{LOOP}running.output(lambda x: (x[:1], x))", 1)]
+)
+def test_files_and_functions_are_checked_together(second, status, monkeypatch, capsys):
+    samples = [Sample("negative", torch.neg, lambda draw: [draw.normal(3)])]
+    monkeypatch.setattr("gradops.testing.machine.machine_samples", lambda: samples)
+    Path("first.py").write_text(LOOP.replace("running", "other"))
+    Path("second.py").write_text(second)
+    options = "--device", "cpu", "--only", "reference/inputs/float32"
+    assert main(["check", *options, "negative", "second.py", "first.py"]) == status
+    assert re.search(r"(?s)^running\n.*\nother\n  reference +ok.*\n  negative +ok\n", capsys.readouterr().out)
+
+
+def test_a_terminal_shows_each_case_of_a_file(monkeypatch, capsys):
+    Path("file.py").write_text(LOOP)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert main(["check", "file.py", "--only", "reference/inputs/float[36]*"]) == 0
+    shown = re.findall(r"\[(\d/\d)\] (\S+)", capsys.readouterr().out)
+    assert shown == [("1/2", "reference/inputs/float64"), ("2/2", "reference/inputs/float32")]
 
 
 def test_a_check_that_only_skips_is_no_success(capsys):

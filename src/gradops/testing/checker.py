@@ -4,6 +4,7 @@ import fnmatch
 import functools
 import inspect
 import traceback
+from collections.abc import Callable
 
 import torch
 
@@ -14,7 +15,7 @@ from gradops.recurrence.api import Recurrence
 from gradops.recurrence.operator import KERNELS
 from gradops.testing.accuracy import Check
 from gradops.testing.compare import first_lines
-from gradops.testing.report import Report, failures, merged, summary, totals
+from gradops.testing.report import Report, failures, merged, pending_line, summary, totals
 from gradops.testing.samples import Checkable, samples_of, stand_ins
 from gradops.testing.targets import ARCHITECTURES, Target, targets_of
 
@@ -85,8 +86,8 @@ def run_checks(operator: Checkable, only: str, device: torch.device | None) -> R
         if cases := run.cases_of(target):
             if not reports:
                 print(operator.name)
-            print(f"  {target.name:<12} ", end="", flush=True)
-            reports.append(run.check(target, cases))
+            with pending_line(f"  {target.name:<12} ") as show:
+                reports.append(run.check(target, cases, show))
             print(summary(reports[-1]))
     return merged(reports)
 
@@ -107,10 +108,16 @@ class Run:
             if fnmatch.fnmatchcase(case := f"{target.name}/{sample.name}/{name}", self._only)
         }
 
-    def check(self, target: Target, cases: dict[str, tuple[Sample, Check]]) -> Report:
+    def check(
+        self,
+        target: Target,
+        cases: dict[str, tuple[Sample, Check]],
+        show: Callable[[str], None] = lambda progress: None,
+    ) -> Report:
         report = Report()
         checked: dict[str, Sample] = {}
-        for case, (sample, check) in cases.items():
+        for number, (case, (sample, check)) in enumerate(cases.items(), 1):
+            show(f"[{number}/{len(cases)}] {case}")
             declared = sample.name.partition(",")[0]
             try:
                 if reason := target.obstacle or self._earlier_failure(target, declared):

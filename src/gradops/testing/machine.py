@@ -9,6 +9,7 @@ from gradops._core.backends import KERNELS_OF_DEVICE, active_backend, obstacle
 from gradops._core.cases import Draw, Sample
 from gradops.testing.compare import check_call
 from gradops.testing.recurrences import RECURRENCE_SAMPLES
+from gradops.testing.report import pending_line
 from gradops.testing.samples import built_in_samples
 
 
@@ -34,22 +35,29 @@ def machine_samples() -> list[Sample]:
     return [*built_in_samples(), *RECURRENCE_SAMPLES]
 
 
-def check_machine(devices: Sequence[torch.device]) -> bool:
-    """Prints a line for each function on each device, and returns whether all passed."""
-    samples = sorted(machine_samples(), key=lambda sample: sample.function_name)
-    passed = failed = 0
+def function_names() -> list[str]:
+    return sorted({sample.function_name for sample in machine_samples()})
+
+
+def check_machine(devices: Sequence[torch.device], names: Sequence[str] = ()) -> bool:
+    """Prints a line for each named function, or for all, on each device. Returns whether all passed."""
+    chosen = [sample for sample in machine_samples() if sample.function_name in names or not names]
+    samples = sorted(chosen, key=lambda sample: sample.function_name)
+    total, numbers, failed = len(devices) * len(samples), itertools.count(1), 0
     for device in devices:
-        backend = active_backend(device)
-        print(f"{device} ({describe(device)}): {backend} backend")
+        print(f"{device} ({describe(device)}): {active_backend(device)} backend")
         if device.type in KERNELS_OF_DEVICE and (problem := obstacle(KERNELS_OF_DEVICE[device.type], device)):
             print(f"  because {problem}")
         for name, group in itertools.groupby(samples, lambda sample: sample.function_name):
-            print(f"  {name:<25} ", end="", flush=True)
-            results = [_fault(sample, device) for sample in group]
-            faults = [fault for fault in results if fault]
+            faults = []
+            with pending_line(f"  {name:<25} ") as show:
+                for sample in group:
+                    show(f"[{next(numbers)}/{total}] compiling and checking")
+                    if fault := _fault(sample, device):
+                        faults.append(fault)
             print("FAILED" if faults else "ok", *faults, sep="\n    ")
-            passed, failed = passed + len(results) - len(faults), failed + len(faults)
-    print(f"{passed} passed, {failed} failed")
+            failed += len(faults)
+    print(f"{total - failed} passed, {failed} failed")
     return not failed
 
 

@@ -1,6 +1,10 @@
 """What the checker found, and how it is shown."""
 
 import collections
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 
@@ -46,3 +50,22 @@ def failures(report: Report, again: str) -> str:
         f"{case}: {reason}\n  run it again: {case.join(again.rsplit('CASE', 1))}"
         for case, reason in report.failed.items()
     )
+
+
+@contextmanager
+def pending_line(label: str) -> Iterator[Callable[[str], None]]:
+    """Starts a line that the caller ends with a verdict, and yields a function that shows progress there.
+
+    Only a terminal can erase the progress again, so a pipe or a file gets none.
+    """
+
+    def show(progress: str) -> None:
+        if sys.stdout.isatty():
+            width = shutil.get_terminal_size().columns - 1  # a line that wraps could not be overwritten
+            print(f"\r{label + progress:<{width}.{width}}\r{label[:width]}", end="", flush=True)
+
+    print(label, end="", flush=True)
+    try:
+        yield show
+    finally:
+        show("")
