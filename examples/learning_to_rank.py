@@ -10,14 +10,13 @@ Each loss trains the same network from the same weights, over several random spl
 its learning rate and stopping step from the same grid, on validation lists taken from the training data.
 """
 
-import math
 from dataclasses import dataclass
 from importlib.resources import files
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy import stats
+from comparison import standard_error, three_way_split, verdict
 from sklearn.metrics import ndcg_score
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
@@ -29,8 +28,6 @@ FEATURES += ["disea", "physlm", "mhi", "xghindx", "hlthg", "hlthf", "hlthp"]  # 
 LEAST_VISITS = (1, 3, 6, 12)  # for the grades 1 to 4
 K = 10
 SPLITS = 10
-HELD_OUT_SHARE = 0.25
-VALIDATION_SHARE = 0.2  # of the lists that are not held out
 LEARNING_RATES = (3e-3, 3e-2)
 STEPS = 60
 VALIDATE_EVERY = 10
@@ -78,9 +75,7 @@ def load_lists(device: torch.device) -> Lists:
 
 def make_split(lists: Lists, seed: int) -> tuple[Lists, Lists, Lists]:
     """The lists to fit, to validate on and to hold out, standardised by the first."""
-    order = np.random.default_rng(seed).permutation(len(lists.mask))
-    held_out, train = np.split(order, [round(HELD_OUT_SHARE * len(order))])
-    validation, fit = np.split(train, [round(VALIDATION_SHARE * len(train))])
+    fit, validation, held_out = three_way_split(len(lists.mask), np.random.default_rng(seed))
     seen = lists.features[fit][lists.mask[fit]]
     lists = Lists((lists.features - seen.mean(0)) / seen.std(0), lists.relevance, lists.mask)
     return lists[fit], lists[validation], lists[held_out]
@@ -117,20 +112,10 @@ def held_out_ndcg(loss: nn.Module, seed: int, split: tuple[Lists, Lists, Lists])
     return judge(scores, held_out)
 
 
-def standard_error(values: np.ndarray) -> float:
-    # The splits share lists, so the usual sd / sqrt(n) would overstate the certainty. The second term is
-    # Nadeau and Bengio's correction for that.
-    return values.std(ddof=1) * math.sqrt(1 / SPLITS + HELD_OUT_SHARE / (1 - HELD_OUT_SHARE))
-
-
 def report_difference(name: str, differences: np.ndarray) -> None:
-    mean, error = differences.mean(), standard_error(differences)
-    if abs(mean) <= stats.t.ppf(0.975, SPLITS - 1) * error:
-        verdict = "a tie, within the noise"
-    else:
-        verdict = f"{name if mean > 0 else 'MSE'} is better"
+    mean, error, ahead = differences.mean(), standard_error(differences), (differences > 0).sum()
     print(f"\n{name} less MSE: {mean:+.3f}, standard error {error:.3f} (paired)")
-    print(f"  ahead on {(differences > 0).sum()} of {SPLITS} splits; verdict: {verdict}")
+    print(f"  ahead on {ahead} of {SPLITS} splits; verdict: {verdict(differences, name, 'MSE')}")
 
 
 def main() -> None:

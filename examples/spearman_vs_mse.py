@@ -6,11 +6,11 @@ taken from the training data. The comparison is repeated with a few training tar
 layer that starts at zero, and with heavy-tailed features.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from comparison import margin, standard_error, three_way_split, verdict
 from scipy import stats
 from sklearn.datasets import load_diabetes
 from torch import Tensor, nn
@@ -18,8 +18,6 @@ from torch import Tensor, nn
 import gradops
 
 SPLITS = 10
-HELD_OUT_SHARE = 0.25
-VALIDATION_SHARE = 0.2  # of the rows that are not held out
 LEARNING_RATES = (3e-3, 3e-2)
 STEPS = 100
 VALIDATE_EVERY = 10
@@ -55,8 +53,8 @@ def make_split(seed: int, setting: Setting, device: torch.device) -> tuple[Rows,
     """The rows to fit, to validate on and to hold out. Only the held-out targets are always clean."""
     x, y = load_diabetes(return_X_y=True, scaled=False)
     random = np.random.default_rng(seed)
-    held_out, train = np.split(random.permutation(len(y)), [round(HELD_OUT_SHARE * len(y))])
-    validation, fit = np.split(train, [round(VALIDATION_SHARE * len(train))])
+    fit, validation, held_out = three_way_split(len(y), random)
+    train = np.concatenate([validation, fit])
     y[random.choice(train, round(setting.outlier_share * len(train)), replace=False)] *= OUTLIER_FACTOR
 
     def standardised(values: np.ndarray) -> Tensor:
@@ -108,17 +106,11 @@ def compare(setting: Setting, device: torch.device) -> None:
 
 
 def report_difference(differences: np.ndarray) -> None:
-    # The splits share rows, so the usual sd / sqrt(n) would overstate the certainty. The second term is
-    # Nadeau and Bengio's correction for that.
-    error = differences.std(ddof=1) * math.sqrt(1 / SPLITS + HELD_OUT_SHARE / (1 - HELD_OUT_SHARE))
-    mean, margin = differences.mean(), stats.t.ppf(0.975, SPLITS - 1) * error
+    mean, error, half_width = differences.mean(), standard_error(differences), margin(differences)
     print(f"  difference    mean {mean:+.3f}, standard error {error:.3f} (paired, corrected for overlap)")
     print(f"  SpearmanLoss is ahead on {(differences > 0).sum()} of {SPLITS} splits")
-    if abs(mean) <= margin:
-        verdict = "a tie, within the noise"
-    else:
-        verdict = "SpearmanLoss is better" if mean > 0 else "MSELoss is better"
-    print(f"  verdict: {verdict} (95% interval {mean - margin:+.3f} to {mean + margin:+.3f})")
+    interval = f"95% interval {mean - half_width:+.3f} to {mean + half_width:+.3f}"
+    print(f"  verdict: {verdict(differences, 'SpearmanLoss', 'MSELoss')} ({interval})")
 
 
 def main() -> None:

@@ -10,8 +10,9 @@ from support import ROOT
 pytestmark = pytest.mark.slow
 
 
-def test_every_loss_beats_a_random_order(capsys):
+def test_every_loss_beats_a_random_order(capsys, monkeypatch):
     pytest.importorskip("statsmodels")
+    monkeypatch.syspath_prepend(ROOT / "examples")
     main, threads = (
         runpy.run_path(str(ROOT / "examples/learning_to_rank.py"))["main"],
         torch.get_num_threads(),
