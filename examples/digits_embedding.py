@@ -48,14 +48,10 @@ def pairs(similarity: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return values[same], values[~same]
 
 
-def others(labels: Tensor) -> Tensor:
-    """A mask that keeps each image from finding itself."""
-    return ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
-
-
 def search(similarity: Tensor, labels: Tensor) -> Tensor:
     """Whether each image's 1st, 2nd, ... most similar other image shows the same digit."""
-    nearest = similarity.masked_fill(~others(labels), -torch.inf).topk(len(labels) - 1).indices
+    itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+    nearest = similarity.masked_fill(itself, -torch.inf).topk(len(labels) - 1).indices
     return (gradops.gather(labels, nearest) == labels[:, None]).float()
 
 
@@ -75,8 +71,8 @@ def report(stage: str, similarity: Tensor, labels: Tensor) -> Tensor:
     return recall
 
 
-def run_embedding(data: Split, panels: Sequence[Axes]) -> Tensor:
-    """Trains, reports and draws. Returns the learned similarities of the held-out images."""
+def run_embedding(data: Split, panels: Sequence[Axes]) -> None:
+    """Trains, reports and draws."""
     model = perceptron(data.train_x.shape[1], 128, EMBEDDING_SIZE, data.train_x.device)
     before = cosine_similarities(model(data.test_x).detach())
     train_embedding(model, data)
@@ -91,7 +87,6 @@ def run_embedding(data: Split, panels: Sequence[Axes]) -> Tensor:
         recall = report(f"{stage} training", similarity, labels)
         draw_similarities(axes, similarity, labels)
         axes.set_title(f"Held-out digits {stage} training: recall@1 {recall:.3f}")
-    return after
 
 
 def main() -> None:

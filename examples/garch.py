@@ -50,6 +50,12 @@ def egarch_variances(
     return egarch(omega + beta * math.log(before), shocks, omega, alpha, gamma, beta)[1]
 
 
+def load_returns() -> tuple[np.ndarray, Tensor]:
+    """The days, and each one's return in per cent."""
+    returns = 100 * sp500.load()["Adj Close"].pct_change().dropna()
+    return returns.index.to_numpy(), torch.tensor(returns.to_numpy())
+
+
 def backcast(returns: Tensor) -> float:
     """The variance before the first day, as arch guesses it: a fading mean of the first 75 squared shocks."""
     return float(np.average((returns - returns.mean())[:75] ** 2, weights=0.94 ** np.arange(75)))
@@ -95,7 +101,7 @@ def compare(title: str, ours: Callable[[], Fit], theirs: Callable[[], Fit]) -> N
 
 def main() -> None:
     torch.set_num_threads(1)  # one series is one thread's work
-    returns = torch.tensor(100 * sp500.load()["Adj Close"].pct_change().dropna().to_numpy())
+    _, returns = load_returns()
     print(f"{len(returns)} daily returns of the S&P 500, in per cent")
     compare(
         "GARCH(1,1)",

@@ -47,12 +47,12 @@ def error_of(bands: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return (gradops.sosfilt(sections_of(bands), x) - y).square().mean().sqrt()
 
 
-def learn(x: Tensor, y: Tensor) -> Tensor:
+def learn(x: Tensor, y: Tensor, steps: int = STEPS) -> Tensor:
     # In float32, the coefficients of a low band would have too few digits.
     knobs = torch.zeros(len(FLAT), 3, dtype=torch.float64, device=x.device, requires_grad=True)
     optimizer = torch.optim.Adam([knobs], LEARNING_RATE)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
-    for _ in range(STEPS):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for _ in range(steps):
         optimizer.zero_grad()
         error_of(bands_of(knobs), x, y).backward()
         optimizer.step()

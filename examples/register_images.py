@@ -10,7 +10,7 @@ danielbuechele, at https://www.flickr.com/photos/vultilion/6056698931, under CC 
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -63,10 +63,10 @@ def load_images(misalignment: Tensor) -> tuple[Tensor, Tensor]:
     return (fixed - fixed.mean()) / fixed.std(), (moving - moving.mean()) / moving.std()
 
 
-def register(loss: Loss, fixed: Tensor, moving: Tensor) -> Tensor:
+def register(loss: Loss, fixed: Tensor, moving: Tensor, shrinks: Sequence[int] = SHRINKS) -> Tensor:
     """The pose that gradient descent finds. Coarse images come first, since they have fewer local minima."""
     pose = fixed.new_zeros(3, requires_grad=True)
-    for shrink in SHRINKS:
+    for shrink in shrinks:
         small_fixed, small_moving = avg_pool2d(fixed, shrink), avg_pool2d(moving, shrink)
         optimizer = torch.optim.Adam([pose], lr=1e-3 * shrink)
         for _ in range(STEPS):
@@ -83,9 +83,9 @@ def distance(pose: Tensor, misalignment: Tensor) -> Tensor:
     return errors.norm(dim=-1).mean() * SIZE / 2
 
 
-def outline(axes: Axes, redness: Tensor) -> None:
+def outline(axes: Axes, redness: Tensor, colour: str = "orange") -> None:
     petals_edge = -0.6  # between the redness of the leaves and of the petals
-    axes.contour(redness.squeeze().cpu(), levels=[petals_edge], colors="orange", linestyles="solid")
+    axes.contour(redness.squeeze().cpu(), levels=[petals_edge], colors=colour, linestyles="solid")
 
 
 def main() -> None:

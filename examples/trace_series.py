@@ -18,6 +18,12 @@ GAMMA = 1.0
 AVERAGED_CLASS = 1
 
 
+def load_trace(device: torch.device) -> list[Tensor]:
+    """The training series and their labels, then the held-out ones and theirs."""
+    arrays = CachedDatasets().load_dataset("Trace")
+    return [torch.tensor(each, dtype=torch.float32, device=device) for each in arrays]
+
+
 def classify(train: Tensor, train_labels: Tensor, test: Tensor, test_labels: Tensor) -> None:
     print(
         f"Nearest of {len(train)} training series, for {len(test)} held-out series of {test.shape[1]} steps"
@@ -63,15 +69,11 @@ def main() -> None:
     output = parser.parse_args().output
     output.parent.mkdir(parents=True, exist_ok=True)
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    train, train_labels, test, test_labels = (
-        torch.tensor(each, dtype=torch.float32, device=device)
-        for each in CachedDatasets().load_dataset("Trace")
-    )
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    train, train_labels, test, test_labels = load_trace(device)
     classify(train, train_labels, test, test_labels)
-    average(train[train_labels == AVERAGED_CLASS], test[test_labels == AVERAGED_CLASS]).savefig(
-        output, dpi=100
-    )
+    figure = average(train[train_labels == AVERAGED_CLASS], test[test_labels == AVERAGED_CLASS])
+    figure.savefig(output, dpi=100)
     print(f"Saved {output}")
 
 

@@ -1,4 +1,4 @@
-"""What the demo and the digits example share: a held-out split, a small model and seeded batches."""
+"""What several examples share: a held-out split, a small model and seeded batches."""
 
 from dataclasses import dataclass
 

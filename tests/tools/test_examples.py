@@ -30,24 +30,28 @@ def assert_is_picture(path):
     assert imread(path)[..., :3].std() > 0.05  # not blank
 
 
-def test_demo_improves_on_held_out_data(tmp_path):
+def test_each_job_of_the_demo_learns(tmp_path):
     output = run("demo.py", tmp_path)
-    assert f"Backend: {'triton' if torch.cuda.is_available() else 'numba'}" in output
+    heading, *jobs, _ = output.split("\n\n")
+    assert f"Backend: {'triton' if torch.cuda.is_available() else 'numba'}" in heading
+    assert [job.split()[0] for job in jobs] == [f"[{number}/9]" for number in range(1, 10)]
+    assert "compiling and training" not in output  # that is for a terminal
+    ranks, lists, digits, images, series, equaliser, maze, graph, market = (
+        [float(line.split()[0]) for line in job.splitlines()[2:]] for job in jobs
+    )
 
-    for measure, least, least_gain in (("Spearman", 0.55, 0.3), ("recall@1", 0.96, 0.05)):
-        (before,) = numbers_after(f"{measure} before training", output)
-        (after,) = numbers_after(f"{measure} after training", output)
-        assert after > max(least, before + least_gain), output
-    assert numbers_after("recall@1 of raw pixels", output)[0] > 0.96
-
-    for operator in ("gather:", "discounted_cumsum:"):
-        pixels, learned = numbers_after(operator, output)
-        assert pixels + 0.03 < learned <= 1, output
-    for operator in ("masked_softmax:", "select:"):
-        # A perfect score would mean that each image had voted for itself.
-        pixels, learned = numbers_after(operator, output)
-        assert 0.9 < pixels < 1, output
-        assert 0.9 < learned < 1, output
+    for (before, learned, baseline), least_gain in (ranks, 0.3), (lists, 0.1):
+        assert min(learned, baseline) > before + least_gain, output
+    assert ranks[1] > 0.55, output
+    assert digits[0] + 0.1 < digits[1] < 1, output
+    assert images[1] < 0.5 < 5 < images[0], output
+    assert series[1] < series[0] / 4, output
+    assert graph[1] > 0.9 > graph[0], output
+    for before, learned, best in equaliser, maze:
+        assert before > 2 * best, output
+        assert learned == pytest.approx(best, rel=0.05), output
+    constant, ours, theirs = market
+    assert constant + 100 < ours == pytest.approx(theirs, abs=2e-3), output
     assert_is_picture(tmp_path / "demo.png")
 
 
