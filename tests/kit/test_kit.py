@@ -15,6 +15,7 @@ import gradops
 from gradops._core import cpu
 from gradops._core.backends import Forcing
 from gradops.kit import Index, Mask, Operator
+from gradops.kit.cpu import filling_rows
 from gradops.testing import check_operator
 
 
@@ -516,3 +517,8 @@ def test_a_tangent_rule_puts_forward_mode_on_the_kernel_at_every_level():
             torch.testing.assert_close(
                 outer(inner(lambda x: op(x, 3.0).sum()))(x), (9 * (3 * x).exp()).diag()
             )
+
+
+def test_an_output_with_empty_rows_can_be_filled():
+    with filling_rows(torch.empty(2, 0, 3), -2) as rows:
+        assert rows.shape == (6, 0)

@@ -7,6 +7,7 @@ from support.steps import assert_matches_the_loop, cell, neuron, plain_loop, res
 
 import gradops
 from gradops._core.cases import Draw
+from gradops.recurrence.api import guessed_initial
 from gradops.recurrence.step import read
 from gradops.recurrence.walks import backward_walk, forward_walk
 from gradops.testing.compare import TOLERANCES, assert_close, check_call
@@ -53,7 +54,7 @@ def mean(state, x):
     ids=repr,
 )
 def test_a_pass_is_split_only_if_it_is_affine_in_its_states(recurrence, forward, backward):
-    step = read(recurrence._tracer(recurrence._on_floats(recurrence.guessed_initial())).text)
+    step = read(recurrence._tracer(recurrence._on_floats(guessed_initial(recurrence))).text)
     inputs, results = tuple(range(len(step.inputs))), tuple(range(len(step.results)))
     sequences = inputs[step.state_count :]
     assert bool(forward_walk(step, sequences, False, False).slopes) == forward

@@ -26,10 +26,12 @@ MOST_DIMENSIONS = 64
 
 
 def at_least_float32(dtype: torch.dtype) -> torch.dtype:
+    """The type to compute in: float64 for float64, and float32 for any other type."""
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 def widest_float(device: torch.device) -> torch.dtype:
+    """float64 if the device has that type, and otherwise float32."""
     return torch.float32 if device.type == "mps" else torch.float64
 
 
@@ -53,7 +55,12 @@ def as_real_tensor(name: str, value: Any) -> Tensor:
 
 
 def as_float(name: str, value: Any) -> Tensor:
-    """A floating tensor as it is; an integer or bool one in the default float type."""
+    """Return a float tensor as it is, and an integer or bool one in the default float type.
+
+    Args:
+        name: What an error calls the argument.
+        value: The argument. Anything but a dense tensor of real numbers raises `TypeError`.
+    """
     tensor = as_real_tensor(name, value)
     return tensor if tensor.dtype in FLOATS else tensor.to(torch.get_default_dtype())
 
@@ -71,6 +78,16 @@ def as_scalar(name: str, value: Tensor | np.ndarray | np.generic, wanted: str) -
 
 
 def as_real(name: str, value: Any, wanted: str = "a number") -> Real:
+    """Return a real number as a Python float.
+
+    While tracing, a number that can change comes back as a 0-d CPU tensor. Do arithmetic on that, or hand it
+    to an operator, `bounded` or `number_on`, but do not branch on it.
+
+    Args:
+        name: What an error calls the argument.
+        value: A Python number, a NumPy scalar, or a 0-d tensor that wants no gradient.
+        wanted: What the `TypeError` for any other value says that it must be.
+    """
     if type(value) is float:
         return value
     if type(value) is not int and isinstance(value, ARRAYS):  # the compiler sees a NumPy scalar as an array
@@ -93,7 +110,18 @@ def as_number(name: str, value: Any, wanted: str = "a number") -> Real:
 
 
 def bounded(name: str, number: Real, least: float, most: float, wanted: str) -> Real:
-    """The number, which must be from `least` to `most`. `wanted` says so, as in "be at least 0"."""
+    """Return the number if it is in a range, and otherwise raise `ValueError`.
+
+    A compiled graph checks a changing number on each run. Use what this returns, or the compiler drops the
+    check.
+
+    Args:
+        name: What the error calls the argument.
+        number: A result of `as_real`.
+        least: The least value that is allowed.
+        most: The greatest value that is allowed.
+        wanted: Completes the error's "`name` must ...", as in `"be at least 0"`.
+    """
     if type(number) is float and not is_dynamo_compiling() and least <= number <= most:
         return number
     return _check_bounds(number, least, most, f"{name} must {wanted}")
@@ -106,11 +134,17 @@ def _check_bounds(number: float, least: float, most: float, rule: str) -> None:
 
 
 def number_on(device: torch.device, number: Real) -> Tensor:
-    """The number as a 0-d tensor of the device's widest float type."""
+    """Return the number as a 0-d tensor of the device's widest float type, without waiting for the device."""
     return filled_with(number, (), widest_float(device), device)
 
 
 def as_int(name: str, value: Any) -> int:
+    """Return an integer as a Python int.
+
+    Args:
+        name: What an error calls the argument.
+        value: A Python or NumPy integer. A bool, a float or a tensor raises `TypeError`.
+    """
     if type(value) is int or isinstance(value, torch.SymInt):
         return value  # type: ignore[return-value]
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -119,6 +153,12 @@ def as_int(name: str, value: Any) -> int:
 
 
 def as_flag(name: str, value: Any) -> bool:
+    """Return a flag as a Python bool.
+
+    Args:
+        name: What an error calls the argument.
+        value: True, False, 0 or 1. Anything else raises `TypeError`, and so does a tensor.
+    """
     if value is True or value is False:
         return value
     if isinstance(value, Tensor) or getattr(value, "ndim", 0) > 0 or value not in (0, 1):
@@ -139,7 +179,16 @@ def exceeds(size: int, limit: int) -> bool:
 
 
 def from_end(dim: Any, x: Tensor, most_dimensions: int = MOST_DIMENSIONS) -> int:
-    """`dim` as a negative number, which is how primitives count."""
+    """Check `dim`, and return it as a negative number.
+
+    That number stays right when `torch.vmap` adds a leading dimension, as `batched=True` needs. The kit's
+    other functions take their `dim` in this form.
+
+    Args:
+        dim: A dimension of x, counted from either end. One that x lacks raises `IndexError`.
+        x: The input.
+        most_dimensions: An input with more dimensions than this raises `ValueError`.
+    """
     rank = x.ndim
     if type(dim) is int and -most_dimensions <= -rank <= dim < 0:
         return dim
@@ -263,7 +312,13 @@ def as_integers(name: str, value: Any, *, wrap: bool = False) -> Tensor:
 
 
 def as_index(x: Tensor, name: str, value: Any) -> Tensor:
-    """Integers of any form, as an int32 or int64 tensor on x's device."""
+    """Return integers as an int32 or int64 tensor on x's device.
+
+    Args:
+        x: The input.
+        name: What an error calls the argument.
+        value: An integer tensor on the CPU or on x's device, a NumPy array, a list or an int.
+    """
     return from_host(x, name, as_integers(name, value))
 
 
@@ -281,7 +336,16 @@ def as_labels(embeddings: Tensor, value: Any, name: str = "labels") -> Tensor:
 
 
 def as_lengths(x: Tensor, lengths: Any, dim: int) -> Tensor:
-    """A length for each row, or for each item of the first dimension, with x's rank and on its device."""
+    """Return lengths as integers of x's rank and on its device, with size 1 along `dim`.
+
+    Their values are neither checked nor clamped.
+
+    Args:
+        x: The input.
+        lengths: Integers of x's shape without `dim`, where any size may be 1. They may also be 1-D, with one
+            length for each item of x's first dimension.
+        dim: The dimension whose lengths they are, from `from_end`.
+    """
     lengths, batch = as_integers("lengths", lengths), without_dim(x.shape, dim)
     if fits(lengths.shape, batch):
         return from_any_device(x, "lengths", lengths).unsqueeze(dim)
@@ -309,7 +373,20 @@ def float_parameter(
 def number_or_tensor(
     x: Tensor, name: str, value: Any, *, constant_along: int | None = None, dim: int | None = None
 ) -> tuple[Tensor, Real, Tensor | None]:
-    """For a parameter that may be either: x promoted, the number (else 1), and the tensor (else None)."""
+    """Check a parameter that may be either a number or a tensor.
+
+    Args:
+        x: The input, as a float tensor.
+        name: What an error calls the argument.
+        value: A finite number, or a tensor that is 0-d or has x's rank with each size equal or 1.
+        constant_along: A dimension along which a tensor must have size 1.
+        dim: For a tensor of the wrong rank, the error suggests the fixes along this dimension first.
+
+    Returns:
+        x: The input, in the type that torch's promotion gives it beside the value.
+        number: The value as from `as_real`, or 1 if it is a tensor.
+        tensor: The value with x's rank, or None if it is a number.
+    """
     if type(value) is float and not is_dynamo_compiling() and -math.inf < value < math.inf:
         return x, value, None
     if not isinstance(value, Tensor):

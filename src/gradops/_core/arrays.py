@@ -12,6 +12,7 @@ from torch import Tensor
 from gradops._core.arguments import unexpanded
 
 Array = np.ndarray[Any, Any]
+"""Annotates a NumPy array of any shape and type."""
 
 
 def as_array(tensor: Tensor, dtype: torch.dtype | None = None) -> Array:
@@ -40,7 +41,13 @@ def filling(out: Tensor, dtype: torch.dtype | None = None) -> Iterator[Tensor]:
 
 
 def as_rows(tensor: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Array:
-    """A contiguous (rows, length) array, copied only if it must be. Half precision becomes float32."""
+    """Return a tensor as a contiguous array of shape (rows, length), which is a copy only if it must be.
+
+    Args:
+        tensor: A CPU tensor with any strides.
+        dim: The dimension that the rows run along.
+        dtype: The type to convert it to, if not its own. Half precision becomes float32.
+    """
     rows = as_array(tensor.movedim(dim, -1), dtype)
     return rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
 
@@ -48,7 +55,18 @@ def as_rows(tensor: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> 
 def shared_rows(
     tensor: Tensor | None, like: Tensor, dim: int = -1, dtype: torch.dtype | None = None
 ) -> tuple[Array | None, Array]:
-    """For a tensor that broadcasts: its own rows, unexpanded, and which of them each row of `like` uses."""
+    """Return the rows of a tensor that broadcasts, such as a mask, without expanding them.
+
+    Args:
+        tensor: A CPU tensor that has the rank of `like` and broadcasts against it, or None.
+        like: The input.
+        dim: The dimension that the rows run along.
+        dtype: As for `as_rows`.
+
+    Returns:
+        rows: The tensor's own rows, or None for None. They have one column if it broadcasts along `dim`.
+        numbers: For each row of `like`, which of those rows it uses.
+    """
     batch = like.movedim(dim, -1).shape[:-1]
     if tensor is None:
         return None, np.zeros(math.prod(batch), np.int64)
@@ -64,7 +82,14 @@ def item_numbers(own: Sequence[int], batch: Sequence[int]) -> Array:
 def for_each_row(
     value: Tensor | float, like: Tensor, dim: int = -1, dtype: torch.dtype = torch.float64
 ) -> Array:
-    """One value for each row of `like`, from a number or a tensor of size 1 along `dim`."""
+    """Return a 1-D array with one value for each row of `like`.
+
+    Args:
+        value: A number, or a tensor that broadcasts against `like` and has size 1 along `dim`.
+        like: The input.
+        dim: The dimension that the rows run along.
+        dtype: The array's type.
+    """
     tensor = torch.as_tensor(value, dtype=dtype, device="cpu").detach()
     if tensor.ndim:
         tensor = tensor.movedim(dim, -1)[..., 0]
@@ -73,6 +98,11 @@ def for_each_row(
 
 @contextlib.contextmanager
 def filling_rows(out: Tensor, dim: int = -1) -> Iterator[Array]:
-    """A contiguous (rows, length) array whose contents end up in `out`."""
+    """Give a `with` block a contiguous array of shape (rows, length), whose contents end up in `out`.
+
+    Args:
+        out: The output to fill. For half precision the array is float32, and is rounded at the block's end.
+        dim: The dimension that the rows run along.
+    """
     with filling(out.movedim(dim, -1)) as buffer:
-        yield buffer.numpy().reshape(-1, buffer.shape[-1])
+        yield buffer.numpy().reshape(math.prod(buffer.shape[:-1]), buffer.shape[-1])

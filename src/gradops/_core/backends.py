@@ -43,12 +43,17 @@ class Forcing:
 def backend(name: Backend) -> Forcing:
     """Force one backend on this thread, inside a `with` block.
 
-    An operator raises RuntimeError if that backend cannot run on its tensors.
-    A backward pass uses the backend of its forward pass, wherever it is called from.
+    An operator raises `RuntimeError` if that backend cannot run on its tensors, or if it has no such kernel.
+    A backward pass uses the backend of its forward pass, even outside the block. Blocks may be nested.
 
-    >>> with gradops.backend("reference"):
-    ...     gradops.discounted_cumsum(torch.ones(3), 0.5)
-    tensor([1.0000, 1.5000, 1.7500])
+    Args:
+        name: `"reference"` for plain PyTorch on any device, `"numba"` for the CPU kernels, or `"triton"` for
+            the GPU kernels.
+
+    Examples:
+        >>> with gradops.backend("reference"):
+        ...     gradops.discounted_cumsum(torch.ones(3), 0.5)
+        tensor([1.0000, 1.5000, 1.7500])
     """
     if name not in ("reference", "numba", "triton"):
         raise ValueError(f"backend must be 'reference', 'numba' or 'triton', got {name!r}")
@@ -56,10 +61,18 @@ def backend(name: Backend) -> Forcing:
 
 
 def active_backend(device: torch.device | str) -> Backend:
-    """The backend that an operator called here and now would use on this device.
+    """The backend that an operator would use on a device, if it were called here and now.
 
-    >>> gradops.active_backend("cpu")
-    'numba'
+    It is `"numba"` on the CPU, `"triton"` on a CUDA or ROCm GPU, and `"reference"` on any other device. Where
+    the kernels cannot run, it warns once with the reason and returns `"reference"`. Inside a `backend` block
+    it returns that backend, or raises `RuntimeError` if that cannot run on the device.
+
+    Args:
+        device: A `torch.device`, or its name.
+
+    Examples:
+        >>> gradops.active_backend("cpu")
+        'numba'
     """
     with threads.loading:
         return resolve(choice.forced, torch.device(device))

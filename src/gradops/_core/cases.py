@@ -17,25 +17,40 @@ MOST_ON_HOST = 1 << 20
 
 
 class Draw:
-    """Seeded random tensors of one type on one device. Small ones are the same on every device."""
+    """Draws the seeded random tensors of a sample. The checker makes one for each type and device.
+
+    A draw of up to 2^20 elements is the same on every device, so a case that fails on a GPU has the same
+    inputs without one.
+
+    Args:
+        device: Where the tensors go.
+        dtype: The type of the floats.
+        seed: The generator's seed.
+    """
 
     def __init__(self, device: torch.device | str, dtype: torch.dtype = torch.float32, seed: int = 0) -> None:
         self.device = torch.device(device)
+        """The device under test."""
         self.dtype = dtype
+        """The float type under test."""
         self._for_small = self._for_large = torch.Generator("cpu").manual_seed(seed)
         if self.device.type == "cuda":
             self._for_large = torch.Generator(self.device).manual_seed(seed)
 
     def normal(self, *shape: int) -> Tensor:
+        """Floats of this shape, from the standard normal distribution."""
         return self._drawn(torch.randn, shape).to(self.device, self.dtype)
 
     def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
+        """Floats of this shape, spread evenly from `low` to `high`."""
         return (low + (high - low) * self._drawn(torch.rand, shape)).to(self.device, self.dtype)
 
     def flags(self, *shape: int, true: float = 0.7) -> Tensor:
+        """Bools of this shape, each of which is True with the probability `true`."""
         return (self._drawn(torch.rand, shape) < true).to(self.device)
 
     def integers(self, *shape: int, low: int = 0, high: int) -> Tensor:
+        """int64 values of this shape, which are at least `low` and less than `high`."""
         return self._drawn(partial(torch.randint, low, high), shape).to(self.device)
 
     def _drawn(self, sampler: Callable[..., Tensor], shape: Sequence[int]) -> Tensor:

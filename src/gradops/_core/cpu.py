@@ -23,12 +23,19 @@ _pool = threading.Lock()
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A helper for the body of a hot loop. It cannot allocate, so it need not count references to arrays."""
+    """Compile a helper that kernels inline, for the body of a hot loop. It may fuse products into sums.
+
+    Python cannot call the helper. It cannot allocate, which spares it counting the references to its arrays,
+    and two such helpers cannot call each other.
+    """
     return helper(function, fastmath={"contract"}, forceinline=True, _nrt=False)
 
 
 def summing(function: Callable[..., Any]) -> Any:
-    """A helper whose arithmetic may be regrouped, so that sums vectorise. NaN and infinity still count."""
+    """Compile a helper whose arithmetic may be regrouped, so that its sums vectorise.
+
+    NaN and infinity still count. The helper has the same limits as one under `inlined`.
+    """
     return helper(function, fastmath={"reassoc"}, _nrt=False)
 
 
@@ -44,10 +51,13 @@ def thread_count(work: int) -> int:
 
 
 class TaskKernel:
-    """Decorates a function that does one task, such as a row, and takes that task's number first.
+    """Compile a function that does one task, such as a row, and run it for all tasks on torch's threads.
 
-    Call it with the other arguments, the number of `tasks`, and the number of elements as `work`. Torch's
-    threads share out the tasks, and Numba's threading layer is not used.
+    An error on any thread is raised. Numba's threading layer is not used.
+
+    Args:
+        function: Takes the task's number and then arrays and numbers. It fills its outputs, and returns
+            nothing.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -56,13 +66,22 @@ class TaskKernel:
         self._launch = compile_tasks(function, role)
 
     def __call__(self, *args: Any, tasks: int, work: int) -> None:
+        """Run every task.
+
+        Args:
+            *args: The function's arguments after the task's number.
+            tasks: How many tasks there are.
+            work: How many elements they handle in all. A small call stays on one thread.
+        """
         self._launch(threads.parallel_for() if thread_count(work) > 1 else 0, tasks, *args)
 
 
 class Kernel:
-    """Decorates a function with a `prange` loop, whose result must not depend on the thread count.
+    """Compile a function with a `prange` loop, which runs in Numba's threading layer.
 
-    Call it with arrays and numbers, and with the number of elements as `work`: small calls use one thread.
+    Args:
+        function: Takes arrays and numbers, fills its outputs, and returns nothing. Its result must not depend
+            on the number of threads.
     """
 
     def __init__(self, function: Callable[..., None], _input_count: int = 0) -> None:
@@ -73,6 +92,12 @@ class Kernel:
         self._parallel = compile_cached(function, "parallel", parallel=True) if has_prange else None
 
     def __call__(self, *args: Any, work: int) -> None:
+        """Run the function, on at most as many threads as torch uses.
+
+        Args:
+            *args: The function's arguments.
+            work: How many elements it handles. A small call stays on one thread.
+        """
         count = thread_count(work)
         if count == 1 or self._parallel is None or not _pool.acquire(blocking=False):
             require_no_result(self._role, self._serial(*args))

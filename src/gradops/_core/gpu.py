@@ -11,8 +11,8 @@ import triton.language as tl
 from gradops._core.private.triton import Run, launcher
 from gradops._core.variants import stand_in
 
-# A program has at most 1,024 threads, and AMD's warps have 64.
 MOST_WARPS = 16 if torch.version.hip else 32
+"""The most warps that a program may have. It has at most 1,024 threads, and AMD's warps have 64."""
 THREADS_A_WARP = 64 if torch.version.hip else 32
 MOST_PROGRAMS = 2**31 - 1
 # Fetching tiles ahead takes more shared memory than AMD has.
@@ -23,11 +23,16 @@ _SEVERAL_GPUS = torch.cuda.device_count() > 1
 
 
 class Launch:
-    """A kernel with its grid, integers and constants fixed by name.
+    """A Triton kernel with its grid, its integers and its constants fixed.
 
-    Call it with the kernel's leading arguments: tensors (the first sets the device), None and floats.
-    What is left of Triton's specialisation is then the device and the tensors' types and alignment,
-    which is far quicker to look up than `kernel[grid](...)`.
+    Keep one and call it again, as `plan` does, and it takes less host time than `kernel[grid](...)`. All that
+    is left to look up is the device, and the tensors' types and alignment.
+
+    Args:
+        kernel: A function under `triton.jit`, with its tensors and floats before its other parameters.
+        programs: The size of the grid, which has one dimension.
+        **fixed: The kernel's trailing integers and constants by name, and Triton's options such as
+            `num_warps`. Products are fused into sums unless these include `enable_fp_fusion=False`.
     """
 
     def __init__(self, kernel: Any, programs: int, **fixed: Any) -> None:
@@ -37,6 +42,12 @@ class Launch:
         self._compiled: dict[tuple[Any, ...], Run] = {}
 
     def __call__(self, *args: Any) -> None:
+        """Launch the kernel on the current stream.
+
+        Args:
+            *args: The kernel's leading arguments, which are tensors, floats or None. The first is a tensor,
+                and sets the device.
+        """
         device = args[0].get_device()
         if device < 0 or INTERPRETED:  # CPU tensors are for the checker
             self.kernel[(self.programs,)](*args, **self.fixed)
@@ -85,34 +96,44 @@ def _run_on(device: int, run: Run, operands: Sequence[Any]) -> None:
 
 
 def at_most_registers(count: int) -> dict[str, int]:
-    """The option that caps a thread's registers, so that more programs run at once. Only NVIDIA has it."""
+    """The options for a `Launch` that cap a thread's registers at `count`, so that more programs run at once.
+
+    Only NVIDIA has such an option, so elsewhere the dict is empty.
+    """
     return {"maxnreg": count} if CAN_RUN_PTX else {}
 
 
 def arithmetic_type(dtype: torch.dtype) -> tl.dtype:
+    """Triton's type to compute in: `tl.float64` for torch's float64, and `tl.float32` for any other."""
     return tl.float64 if dtype == torch.float64 else tl.float32
 
 
 def index_type(count: int) -> tl.dtype:
-    """Dividing in 32 bits is several times faster."""
+    """`tl.int32` if that holds `count`, since it divides several times faster, and otherwise `tl.int64`."""
     return tl.int32 if count < 2**31 else tl.int64
 
 
 @triton.jit
 def block_range(block: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
-    """The indices of one block, in 64 bits."""
+    """In a kernel: the `SIZE` indices of the block with this number, as int64."""
     return tl.cast(block, tl.int64) * SIZE + tl.arange(0, SIZE)
 
 
 @triton.jit
 def widened(values: tl.tensor) -> tl.tensor:
-    """In the type to compute in: float64 stays, and the rest become float32. A store rounds them back."""
+    """In a kernel: float64 values as they are, and any others as float32. A store rounds them back."""
     return values.to(tl.float64 if values.dtype == tl.float64 else tl.float32)
 
 
 @triton.jit
 def offset_of(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
-    """Where element `index`, counted in row-major order over `sizes`, lies in memory."""
+    """In a kernel: where each of these rows starts in a tensor, as an int64 offset.
+
+    Args:
+        index: The rows' numbers, counted in row-major order over `sizes`.
+        sizes: The first result of `split_rows`.
+        strides: The tensor's strides, from `split_rows`.
+    """
     offset = tl.zeros_like(index).to(tl.int64)
     for dim in tl.static_range(len(sizes) - 1, 0, -1):
         offset += (index % sizes[dim]).to(tl.int64) * strides[dim]
@@ -122,13 +143,23 @@ def offset_of(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor
 
 @triton.jit
 def round_down(number: tl.tensor, MULTIPLE: tl.constexpr) -> tl.tensor:
-    """Where the number is a multiple already, this is how the compiler comes to know it."""
+    """In a kernel: the number, rounded down to a multiple of `MULTIPLE`.
+
+    Where it is a multiple already, this is how the compiler comes to know that, and so can load in vectors.
+    """
     return number // MULTIPLE * MULTIPLE
 
 
 @triton.jit
 def tile_offsets(rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
-    """The offsets of rows by columns, for the results of `split_rows`."""
+    """In a kernel: where the cells of a tile lie in a tensor, as offsets of shape (rows, columns).
+
+    Args:
+        rows: The numbers of the tile's rows.
+        columns: Its places along each row.
+        sizes: The first result of `split_rows`.
+        strides: The tensor's strides, from `split_rows`.
+    """
     return offset_of(rows, sizes, strides)[:, None] + columns[None, :] * strides[len(sizes)]
 
 
@@ -170,6 +201,27 @@ def any_lane(flags: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def own_rows(row_count: tl.int64, length: tl.int64, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
-    """This program's rows and columns, where a tile holds whole rows, and which of its cells exist."""
+    """In a kernel: this program's rows, its columns, and a mask of the cells that exist.
+
+    It is for tiles that hold whole rows, launched as `cdiv(row_count, ROWS)` programs.
+
+    Args:
+        row_count: How many rows there are in all.
+        length: The length of a row.
+        ROWS: The rows in a tile, which is a power of two.
+        COLUMNS: The columns in a tile, which is a power of two and at least `length`.
+    """
     rows, columns = block_range(tl.program_id(0), ROWS), block_range(0, COLUMNS)
     return rows, columns, (rows < row_count)[:, None] & (columns < length)[None, :]
+
+
+@triton.jit
+def stacked(parts: tl.tuple) -> tl.tensor:
+    """With a dimension for each bit of a part's number. Reshaping sooner converts each part's layout."""
+    if len(parts) == 1:
+        return parts[0]
+    else:
+        joined: tl.tuple = ()
+        for part in tl.static_range(len(parts) // 2):
+            joined += (tl.join(parts[part], parts[len(parts) // 2 + part]),)
+        return stacked(joined)

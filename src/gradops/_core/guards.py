@@ -11,6 +11,8 @@ from torch import Tensor
 from gradops._core.saved import Derivative, Saved
 from gradops._core.signature import as_results
 
+NO_RESULT = "must fill the outputs that it is given, and return nothing"
+
 
 def require_parameters(role: str, function: Any, names: Sequence[str]) -> None:
     """Refuses a function that cannot be called with these arguments, in order."""
@@ -56,7 +58,7 @@ def require_filling(role: str, kernel: Any, input_count: int) -> None:
 
 def require_no_result(role: str, result: object) -> None:
     if result is not None:
-        raise TypeError(f"{role} must fill the outputs that it is given, and return nothing")
+        raise TypeError(f"{role} {NO_RESULT}")
 
 
 def guarded_rule(role: str, rule: Callable[..., Any], count: int) -> Callable[..., Any]:

@@ -80,6 +80,10 @@ def _not_differentiable(name: str) -> TypeError:
     )
 
 
+def not_mappable(name: str) -> TypeError:
+    return TypeError(f"{name} must be one number, so vmap cannot map over it")
+
+
 class _Constant(torch.autograd.Function):
     """Meets every level of torch.func, of which `requires_grad` shows only the innermost."""
 
@@ -99,7 +103,7 @@ class _Constant(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, tensor: Tensor, name: str) -> None:
-        raise TypeError(f"{name} must be one number, so vmap cannot map over it")
+        raise not_mappable(name)
 
 
 def number_check(schema: str) -> Callable[[Callable[..., None]], Callable[..., Any]]:

@@ -15,7 +15,7 @@ from torch import Tensor
 from gradops._core.autograd import Gradients
 from gradops._core.definition import Definition, ShapeRule
 from gradops._core.guards import shares_memory
-from gradops._core.late_numbers import TAGS, as_late, is_late, is_tracing
+from gradops._core.late_numbers import TAGS, as_late, is_late, is_tracing, not_mappable
 from gradops._core.operation import Argument, Operation
 from gradops._core.private.torch import is_tracing_with_fakes
 from gradops._core.registration import Registration
@@ -87,7 +87,7 @@ class LateOperator:
         own, numbers = self._split(inputs)
         for name, dim in zip(self._names, in_dims[len(own) :], strict=True):
             if dim is not None:
-                raise TypeError(f"{name} must be one number, so vmap cannot map over it")
+                raise not_mappable(name)
         return self._registration.vmap(
             lambda *each: self._late(*each, *numbers), info, in_dims[: len(own)], *own
         )

@@ -18,16 +18,21 @@ _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int6
 
 
 def plan(planner: _Planner) -> _Planner:
-    """Remember a function from layouts and flags to launches, so that a repeated call skips the sums."""
+    """Decorate a function that works out a launch, so that a repeated call only looks it up.
+
+    Args:
+        planner: A function of hashable arguments, such as layouts and flags. Its last 1,024 results are kept.
+    """
     return functools.lru_cache(maxsize=1024)(planner)  # type: ignore[return-value]
 
 
 def next_power_of_two(at_least: int) -> int:
+    """The least power of two that is not below `at_least`."""
     return 1 << max(at_least - 1, 0).bit_length()
 
 
 def cdiv(total: int, size: int) -> int:
-    """How many blocks of this size cover the total."""
+    """How many blocks of this `size` cover the `total`, which is their quotient rounded up."""
     return -(-total // size)
 
 
@@ -37,6 +42,7 @@ def layout_of(tensor: Tensor | None) -> Any:
 
 
 def contiguous(shape: Ints) -> Layout:
+    """The `Layout` of a contiguous tensor of this shape."""
     return shape, tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
 
 
@@ -67,9 +73,16 @@ def merge_dimensions(shape: Sequence[int], *strides: Sequence[int]) -> tuple[Int
 
 
 def split_rows(shape: Ints, dim: int, *layouts: Layout | None) -> tuple[Ints, ...]:
-    """Views operands that broadcast to `shape` as rows along `dim`.
+    """Describe tensors as rows along `dim`, so that a kernel can read them where they lie.
 
-    Returns the batch sizes, then for each operand its batch strides followed by its stride along `dim`.
+    The result is a tuple. It starts with `sizes`, those of the other dimensions, with neighbours merged
+    wherever every layout allows. Then come the `strides` for each layout: one for each of those sizes, and
+    last the stride along `dim`. `tile_offsets` and `offset_of` take them.
+
+    Args:
+        shape: The shape that all the tensors broadcast to.
+        dim: The dimension that the rows run along.
+        *layouts: Each tensor's `Layout`, of the shape's rank. None gets strides of 0.
     """
     dim %= len(shape)
     strides = [broadcast_strides(layout, len(shape)) for layout in layouts]
@@ -78,19 +91,20 @@ def split_rows(shape: Ints, dim: int, *layouts: Layout | None) -> tuple[Ints, ..
 
 
 def without_dim(shape: Sequence[int], dim: int) -> Ints:
+    """The shape without `dim`, which is that of one number for each row."""
     # Not `del`, which torch 2.11 cannot compile for a symbolic dim.
     return *shape[:dim], *shape[dim:][1:]
 
 
 def resized(shape: Sequence[int], dim: int, size: int) -> list[int]:
-    """The shape with another size along `dim`."""
+    """The shape with another `size` along `dim`."""
     sizes = list(shape)
     sizes[dim] = size
     return sizes
 
 
 def positions_along(x: Tensor, dim: int) -> Tensor:
-    """0, 1, ... along a negative `dim`, ready to broadcast against x."""
+    """The integers 0, 1, ... along a negative `dim`, ready to broadcast against x."""
     return torch.arange(x.shape[dim], device=x.device).reshape([x.shape[dim]] + [1] * (-dim - 1))
 
 

@@ -13,10 +13,18 @@ _newest: dict[Hashable, "IfLasting"] = {}
 
 
 class IfLasting:
-    """Launches `shared`, which serves many shapes, until this shape has lasted, and from then on `own`.
+    """A launch that runs a shared kernel until its shape has lasted, and then one fitted to the shape.
 
-    They must give the same bits. A shape is taken on trust if the last new one of its `kind` has lasted, so
-    a program with fixed shapes never compiles `shared`, and one with ragged shapes compiles one `own`.
+    Make one for each shape, under `plan`, and call it as you would either launch. A shape has lasted after
+    100 calls, or after one on a side stream, which is where CUDA graphs are warmed up.
+
+    A new shape is taken on trust if the last new one of its kind has lasted. So a program with fixed shapes
+    never compiles `shared`, and one with ragged shapes compiles only one `own`.
+
+    Args:
+        own: The launch that is fitted to this shape.
+        shared: A launch whose kernel serves many shapes. It must give the same bits as `own`.
+        kind: Any hashable value that names the kernel and its flags.
     """
 
     has_lasted: bool
@@ -28,6 +36,7 @@ class IfLasting:
         _newest[kind] = self
 
     def __call__(self, first: Tensor, *others: Any) -> None:
+        """Launch whichever of the two is due, with these arguments."""
         if not (self.has_lasted and self._launch is self._own):
             self._calls += 1
             self.has_lasted |= self._calls >= LASTING_CALLS or _is_for_a_graph(first)

@@ -24,13 +24,14 @@ class Sampled:
     def sample(self, *, tolerance: Stated = None) -> Callable[[_Function], _Function]: ...
 
     def sample(self, inputs: Any = None, *, tolerance: Stated = None) -> Any:
-        """Add inputs for the checker: a function from a `Draw` to the arguments, as a tuple or a dict.
-
-        Its further parameters are sizes. Give them small defaults; the checker tries awkward ones too.
+        """Add inputs for the checker. Use it as `@op.sample`, or as `@op.sample(tolerance=...)`.
 
         Args:
-            tolerance: A bound on the relative L2 error of values and gradients, or a dict of them by float
-                type. It replaces the contract's where it is larger, in this sample's benchmarks too.
+            inputs: Takes a `Draw`, and returns one call's arguments as a tensor, a tuple or a dict. Any
+                further parameters are sizes, with small int defaults. The checker tries awkward sizes too.
+            tolerance: A bound below 1 on the relative L2 error of values and gradients, or a dict of bounds
+                by float type. It replaces the contract's bound wherever it is larger, in every check of this
+                sample and in its benchmarks.
         """
         own = Tolerance.of(tolerance)
 
@@ -41,7 +42,13 @@ class Sampled:
         return add if inputs is None else add(inputs)
 
     def benchmark(self, inputs: Callable[..., Arguments], device: str | None = None, /, **sizes: int) -> None:
-        """Have `gradops bench` time a sample at these sizes, on "cpu" or "cuda" or by default on both."""
+        """Declare a call for `gradops bench` to time.
+
+        Args:
+            inputs: A function that draws the arguments, as for `sample`.
+            device: `"cpu"` or `"cuda"`, to time the call only there. By default it is timed on either.
+            **sizes: The sizes to draw the arguments at.
+        """
         if device not in (None, "cpu", "cuda"):
             raise ValueError(f"device must be 'cpu', 'cuda' or None, got {device!r}")
         declared = (each for each in self.samples.values() if each.function is inputs)

@@ -8,10 +8,13 @@ from torch import Tensor
 
 
 class Saved(SimpleNamespace):
-    """What a derivative knows of its forward pass, as attributes.
+    """What a derivative knows of its forward pass. Each argument is an attribute, by its parameter's name.
 
-    These are the arguments, the output as `out` (several are `out0`, `out1` and so on, unless named),
-    `shapes` (of every tensor argument, by name) and `wanted` (the names that need a gradient).
+    Attributes:
+        out (Tensor): The output. Several are `out0`, `out1` and so on, unless a dict of shape rules names
+            them. By-products go by their own names.
+        wanted (list[str]): The names of the arguments that need a gradient.
+        shapes (dict[str, torch.Size]): The shape of each tensor argument, even of one that was not kept.
     """
 
     def __getattr__(self, name: str) -> Any:

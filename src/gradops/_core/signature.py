@@ -15,7 +15,10 @@ from gradops._core.operation import Argument
 Mask = Annotated[Tensor, "mask"]
 """Annotates a tensor of flags. It may be given as bool or as integers 0 and 1, and arrives as bool."""
 Index = Annotated[Tensor, "index"]
-"""Annotates a tensor of indices or lengths. It may be given as any integers, and arrives as int64."""
+"""Annotates indices or lengths. They may be an integer tensor, an int or a list, and may be on the CPU.
+
+They arrive as int64, on the operator's device.
+"""
 
 # The dispatcher's last argument, and the attributes of `Saved`.
 _RESERVED = ("backend", "out", "shapes", "wanted")

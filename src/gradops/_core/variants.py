@@ -23,7 +23,11 @@ class _Unhinted(int):
 
 
 def unhinted(integers: _Integers) -> _Integers:
-    """An integer, or nested tuples of them, that `Launch` never compiles as multiples of 16."""
+    """Mark integers so that `Launch` never compiles a kernel for their being multiples of 16.
+
+    Args:
+        integers: An integer, or nested tuples of them. The result is equal to it.
+    """
     return _mapped(lambda each: _Unhinted(each) if each and each % HINTED_MULTIPLE == 0 else each, integers)
 
 
@@ -48,7 +52,10 @@ def are_few(cells: int) -> bool:
 
 
 def is_small(row_count: int, length: int) -> bool:
-    """Whether the rows have few cells even when padded to a shared length, so that one kernel serves many."""
+    """Whether `row_count` rows of this `length` are so little work that any kernel will do for them.
+
+    That holds even when they are padded to one of a few shared lengths, so one kernel can serve many shapes.
+    """
     return length <= SHARED_LENGTHS[-1] and are_few(row_count * _shared_length(length))
 
 

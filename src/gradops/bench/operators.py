@@ -22,9 +22,19 @@ MOST_OPERATIONS = 500
 
 
 def bench_operator(operator: Checkable, *, device: torch.device | str | None = None) -> None:
-    """Print the times of the operator's benchmarks, as `gradops bench` does. By default, on the GPU if any.
+    """Time the calls that the operator's `benchmark` declares, and print a table, as `gradops bench` does.
 
-    Each result is checked before it is timed, and a wrong one raises AssertionError.
+    Each result is first checked in float32. The operator is then timed beside its reference, the reference
+    under `torch.compile`, and a copy of the first tensor. A reference of more than 500 operations is not
+    compiled, since that takes minutes. An operator with no derivative to take is timed forward only.
+
+    Args:
+        operator: A `kit.Operator` or a recurrence.
+        device: Where to time it. The default is the GPU if there is one, and otherwise the CPU.
+
+    Raises:
+        AssertionError: If a result is wrong.
+        ValueError: If the operator has no benchmark for the device.
     """
     device = default_device() if device is None else torch.device(device)
     if not (benchmarks := benchmarks_of(operator, device)):

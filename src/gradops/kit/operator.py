@@ -22,32 +22,50 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class Operator(Defined, Sampled):
     """A differentiable function, defined by a reference in plain PyTorch and made fast by kernels.
 
-    Use it as a decorator. It works at once, and after each part that its own decorators add.
+    Use it as a decorator. The operator works at once, and again after each part that its methods add. Adding
+    a part again replaces it. Every part gets all the arguments by position, with the defaults filled in.
 
-    >>> @gradops.kit.Operator
-    ... def cube(x: torch.Tensor) -> torch.Tensor:
-    ...     return x**3
-    >>> cube(torch.tensor([1, 2]))
-    tensor([1., 8.])
+    The options go in `kit.Operator(reference, ...)`, or in `@functools.partial(kit.Operator, ...)`.
 
     Args:
-        reference: The definition. Its name, annotations and defaults are the operator's.
-        output, cpu, gpu, derivative: As for the methods of those names.
-        saves: Given the call, says by name whether to keep a tensor for `derivative`. The others are kept.
-        by_products: Shape rules, by name, of further outputs that only the derivative needs.
-            An eager call that wants no gradient passes and returns None for them.
-        tangent: Maps a `Saved`, which lacks nothing, and the arguments' tangents by name to the output's
-            tangent, or to a tuple of the outputs'. Forward mode then runs the kernel, and this rule.
-        forward_mode: Without that rule, this runs when an argument carries a tangent. The reference, unless
-            given.
-        check_values: Raises on invalid values. Runs for CPU tensors only, where looking is free.
-        onnx: What `torch.onnx.export` traces in the operator's place. The reference, unless given.
+        reference: The definition, which must depend on its arguments alone. The operator takes its name and
+            its defaults. Annotate each parameter as `Tensor`, `Mask`, `Index`, `float`, `int`, `bool` or
+            `str`, with `| None` if it is optional. Annotate the result as `Tensor` or as a tuple of them.
+            The first parameter is a tensor, which sets the device. No parameter may be named `backend`,
+            `out`, `shapes` or `wanted`.
+        output: The shape rule, as for the method `output`.
+        cpu: The CPU kernel, as for the method `cpu`.
+        gpu: The GPU kernel, as for the method `gpu`.
+        derivative: The backward pass, as for the method `derivative`.
+        saves: Chooses which tensors are kept for the derivative. It takes a `Saved` that has no tensors, and
+            returns a dict such as `{"x": False}`. Every tensor that it does not mark False is kept.
+        by_products: A dict of shape rules, by name, for further outputs that only the derivative needs. The
+            reference returns them last, and the caller gets them detached. An eager call that wants no
+            gradient passes None for them to the kernel, and returns None.
+        tangent: A rule that lets forward mode run on the kernel. It takes a `Saved` with every argument and
+            result, and a dict of the tangents of those arguments that have one. It returns the output's
+            tangent, or a tuple of the results' tangents in order, where any that is left out counts as 0.
+        forward_mode: Without `tangent`, this runs in the place of the reference when an argument carries a
+            tangent.
+        check_values: Takes the arguments, and raises if their values are invalid. It runs only for CPU
+            tensors, since reading the values of others would wait for their device.
+        onnx: What `torch.onnx.export` traces in the place of the reference. Give it if the reference loops
+            over a size, or uses an operation that ONNX lacks.
         batched: Promises that one more leading dimension on every tensor only makes a batch of calls.
-            Then vmap is one call, and otherwise a loop.
-        raw: Converts no argument, widens no half precision, and takes the parts on trust.
-            For an operator behind a function that checks the arguments itself.
-        namespace: Registers it as `torch.ops.<namespace>.<name>`, which can be done only once.
-            Otherwise its name there is unique to this version of it.
+            `torch.vmap` then makes one call, and not one for each item.
+        raw: Saves host time behind a function that checks the arguments itself. No argument is converted,
+            half precision is not widened, and the parts are taken on trust, so the shape rules must return
+            contiguous tensors. An unused output's gradient is None, and a by-product's is dropped.
+        namespace: Registers the operator as `torch.ops.<namespace>.<name>`. It must then get its `output`
+            and `derivative` here, and cannot be defined again. Without one, its name in `torch.ops` is
+            unique to its source.
+
+    Examples:
+        >>> @gradops.kit.Operator
+        ... def cube(x: torch.Tensor) -> torch.Tensor:
+        ...     return x**3
+        >>> cube(torch.tensor([1, 2]))
+        tensor([1., 8.])
     """
 
     def __init__(
@@ -72,7 +90,9 @@ class Operator(Defined, Sampled):
         signature = Signature(reference, raw)
         functools.update_wrapper(self, reference, updated=())
         self.name: str = reference.__name__
+        """The reference's name."""
         self.reference = reference
+        """The plain function."""
         hooks = saves, forward_mode, check_values, onnx, tangent
         self.definition = Definition(signature, namespace, batched, dict(by_products or {}), *hooks)
         if output is not None:
@@ -86,6 +106,7 @@ class Operator(Defined, Sampled):
                 add(kernel)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """Run the operator on the reference's arguments, with the backend of the first one's device."""
         if keywords or len(args) != self._raw_count:
             signature = self.definition.signature
             if is_dynamo_compiling():
@@ -102,40 +123,61 @@ class Operator(Defined, Sampled):
         return self.reference.__qualname__
 
     def output(self, rule: _Rules) -> _Rules:
-        """Add the shape rule, which takes the arguments and returns the empty output, or a tuple of them.
+        """Add the shape rule, which allocates the outputs. It must come before a derivative or a kernel.
 
-        It runs before every kernel, so it is the place to refuse bad shapes. Several outputs may
-        instead have a rule each, in a dict by name.
+        The rule runs before every kernel, so raise `ValueError` in it for shapes that a kernel would misread.
+        It may read shapes and types, but no values.
+
+        Args:
+            rule: Takes the arguments, and returns a new tensor on the input's device, or a tuple of them. A
+                view of an argument is refused. The kernel gets them contiguous and with their contents, so
+                it may add to zeros. A dict of rules, one for each output, also gives the outputs their names
+                in `Saved`. Those must differ from the parameters' names.
         """
         self.definition.set_output(rule)
         self._runner.register()
         return rule
 
     def derivative(self, function: _Function) -> _Function:
-        """Add the backward pass, which maps a `Saved` and each output's gradient to gradients by name.
+        """Add the backward pass. Without one, the reference is run again and differentiated.
 
-        Write it with torch and with other operators, and it can be differentiated in turn.
-        Without one, the reference is differentiated.
+        Write it with torch's operations and other operators, and it can be differentiated in turn.
+
+        Args:
+            function: Takes a `Saved` and then each output's gradient, which is zeros if that output was not
+                used. It returns a dict with a gradient, or None, for each name in `saved.wanted`.
         """
         self.definition.set_derivative(function)
         self._runner.register()
         return function
 
     def numba(self, function: _Function) -> _Function:
-        """Add a CPU kernel for Numba to compile. It takes the arguments, then the outputs to fill.
+        """Add a CPU kernel, which Numba compiles on its first call.
 
-        Tensors arrive as contiguous NumPy arrays, half precision as float32. `prange` runs in parallel.
+        Args:
+            function: Takes the arguments and then the outputs, which it fills. Tensors arrive as contiguous
+                NumPy arrays, with half precision as float32. A `numba.prange` loop runs on as many threads
+                as torch uses.
         """
         return self._with_kernel("numba", function, on_arrays=True)
 
     def cpu(self, function: _Kernel) -> _Kernel:
-        """Add a CPU kernel that takes tensors as they are. In other ways it is like `gpu`."""
+        """Add a CPU kernel that takes tensors, as an alternative to `numba`.
+
+        Args:
+            function: A Python function that takes the arguments, which may have any strides, and then the
+                contiguous outputs, which it fills. Given as `"module:function"`, it is imported when it is
+                first needed.
+        """
         return self._with_kernel("numba", function)
 
     def gpu(self, function: _Kernel) -> _Kernel:
-        """Add the function that launches Triton kernels, or its name as "module:function" to import later.
+        """Add the function that launches Triton kernels. It runs with the input's GPU as the current device.
 
-        It takes the arguments, which may have any strides, then the contiguous outputs to fill.
+        Args:
+            function: A Python function that takes the arguments, which may have any strides, and then the
+                contiguous outputs, which it fills. Given as `"module:function"`, it is imported when it is
+                first needed.
         """
         return self._with_kernel("triton", function)
 

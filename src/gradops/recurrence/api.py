@@ -32,15 +32,23 @@ MOST_STATES_GUESSED = 6
 def recurrence(step: Callable[..., Any]) -> "Recurrence":
     """Turn one step, written in elementwise PyTorch, into a differentiable loop with CPU and GPU kernels.
 
-    The step takes the state and then its other arguments, and returns the next state and its output.
-    Each of those two is a tensor or a tuple of tensors.
+    Use it as a decorator, outside any code that `torch.compile` compiles. Call the result with the step's
+    arguments, with the initial state in the place of the state. `dim=` names the dimension of time, which is
+    the last by default, and `reverse=True` runs from the end. The call returns the last state and the outputs
+    of all the steps.
 
-    >>> @gradops.recurrence
-    ... def peak(level, x, decay):
-    ...     level = torch.maximum(x, decay * level)
-    ...     return level, level
-    >>> peak(0.0, torch.tensor([4.0, 1.0, 3.0, 0.0]), 0.5)
-    (tensor(1.5000), tensor([4.0000, 2.0000, 3.0000, 1.5000]))
+    Args:
+        step: A function, a bound method or a `functools.partial`. It takes the state and then its other
+            arguments, none of which may be named `dim` or `reverse`. It returns the next state and this
+            step's output. Each of those is a tensor or a flat tuple of tensors, and the output may be None.
+
+    Examples:
+        >>> @gradops.recurrence
+        ... def peak(level, x, decay):
+        ...     level = torch.maximum(x, decay * level)
+        ...     return level, level
+        >>> peak(0.0, torch.tensor([4.0, 1.0, 3.0, 0.0]), 0.5)
+        (tensor(1.5000), tensor([4.0000, 2.0000, 3.0000, 1.5000]))
     """
     if is_dynamo_compiling():
         raise RuntimeError(
@@ -50,7 +58,12 @@ def recurrence(step: Callable[..., Any]) -> "Recurrence":
 
 
 class Recurrence(Sampled):
-    """What `gradops.recurrence` returns. `step` is the plain function."""
+    """The loop that `gradops.recurrence` makes of a step.
+
+    Attributes:
+        step (Callable): The plain function, which does one step.
+        name (str): That function's name.
+    """
 
     def __init__(self, step: Callable[..., Any]) -> None:
         if not callable(step):
@@ -75,11 +88,21 @@ class Recurrence(Sampled):
     def __call__(
         self, /, *args: Any, dim: int = -1, reverse: bool = False, **keywords: Any
     ) -> tuple[Any, Any]:
-        """Run the step along `dim`, from the end if `reverse`. Returns the last state and all the outputs.
+        """Run the step along `dim`. Every floating tensor gets a gradient, including the initial state.
 
-        The arguments are the step's, with the initial state first: numbers, or tensors shaped like the
-        others without `dim`. Those others are numbers, or tensors that are 0-d or have one rank with sizes
-        equal or 1. One of size 1 along `dim` is the same at every step.
+        Args:
+            *args: The step's arguments, with the initial state first. That state is a number, a tensor or a
+                flat tuple of them. Each tensor in it is 0-d or has the other arguments' shape without `dim`,
+                where a size of 1 on either side broadcasts. The other arguments are numbers, None, 0-d
+                tensors, or tensors of one rank with each size equal or 1. At least one must have dimensions.
+                One of size 1 along `dim` is the same at every step.
+            dim: The dimension of time.
+            reverse: Whether to run from the last step to the first. Each output stays at its step's place.
+            **keywords: Any of the step's arguments, by name.
+
+        Returns:
+            last: The last state, grouped as the initial one is. Its tensors lack `dim`.
+            outputs: The outputs of all the steps, stacked along `dim` and grouped as the step returns them.
         """
         if is_exporting_to_onnx():
             refuse(f"the recurrence {self.name}")
@@ -94,10 +117,17 @@ class Recurrence(Sampled):
     def source(
         self, backend: Backend, /, *args: Any, dim: int = -1, reverse: bool = False, **keywords: Any
     ) -> str:
-        """The code of both passes for "triton" or "numba", with every gradient wanted.
+        """Return the generated code of both passes, with every gradient wanted.
 
-        It is for a call with these arguments. Without any it is for the latest call, or before the first,
-        for float32 arguments that all vary in time.
+        Without arguments, the code is that for the latest call. Before the first call, it is that for float32
+        arguments that all vary in time.
+
+        Args:
+            backend: `"triton"` or `"numba"`.
+            *args: The arguments of a call to write the code for.
+            dim: That call's dimension of time.
+            reverse: Whether that call runs from the end.
+            **keywords: That call's arguments by name.
         """
         with threads.loading:
             write = importlib.import_module(KERNELS[as_choice("backend", backend, [*KERNELS])]).source
@@ -107,7 +137,7 @@ class Recurrence(Sampled):
             call = (
                 self._checked(args, keywords, dim)
                 if args or keywords
-                else self._on_floats(self.guessed_initial())
+                else self._on_floats(guessed_initial(self))
             )
             text, sequences = self._tracer(call).text, sequences_in(call.tensors, call.dim)
         step = read(text)
@@ -116,21 +146,6 @@ class Recurrence(Sampled):
         forward = forward_walk(step, sequences, reverse, bool(backward.slots.replayed))
         walks = [forward, backward] if backward.slots.flat() else [forward]
         return "\n\n".join(f"# {each.name}.py\n{write(each)}" for each in walks)
-
-    def guessed_initial(self) -> Any:
-        """The first of 0.0, (0.0, 0.0) and longer tuples that the step takes beside floats."""
-        errors = []
-        for initial in 0.0, *[(0.0,) * count for count in range(2, MOST_STATES_GUESSED + 1)]:
-            try:
-                self._tracer(self._on_floats(initial))
-            except Exception as error:  # the user's code may refuse a wrong guess in any way
-                errors.append(error)
-            else:
-                return initial
-        raise ValueError(
-            f"{self.name} needs example arguments, since floats fail ({errors[0]}). Pass them to `source`, "
-            f"or for a check add some with @{self.name}.sample"
-        )
 
     def __repr__(self) -> str:
         return f"<recurrence {self.name}>"
@@ -168,6 +183,22 @@ class Recurrence(Sampled):
         if is_dynamo_compiling():
             keywords = self._parameters.with_constant_defaults(args, keywords)
         return checked(self.name, self._parameters.names, self._parameters.bind(args, keywords), dim)
+
+
+def guessed_initial(recurrence: Recurrence) -> Any:
+    """The first of 0.0, (0.0, 0.0) and longer tuples that the step takes beside floats."""
+    errors = []
+    for initial in 0.0, *[(0.0,) * count for count in range(2, MOST_STATES_GUESSED + 1)]:
+        try:
+            recurrence._tracer(recurrence._on_floats(initial))
+        except Exception as error:  # the user's code may refuse a wrong guess in any way
+            errors.append(error)
+        else:
+            return initial
+    raise ValueError(
+        f"{recurrence.name} needs example arguments, since floats fail ({errors[0]}). "
+        f"Pass them to `source`, or for a check add some with @{recurrence.name}.sample"
+    )
 
 
 def _parameters_of(step: Callable[..., Any]) -> Parameters:

@@ -26,24 +26,34 @@ MOST_LINES = 12
 def check_operator(
     operator: Checkable, *, only: str = "*", device: torch.device | str | None = None
 ) -> Report:
-    """Check every backend on the operator's samples, print a summary, and raise AssertionError on a fault.
+    """Check every backend on the operator's samples, and print a summary, as `gradops check FILE.py` does.
 
     Args:
-        only: A pattern for the cases to run, such as "numba/*". A case is named "backend/sample/check".
-        device: "cpu" interprets and compiles Triton's kernels even if there is a GPU. A GPU leaves out Numba.
+        operator: A `kit.Operator` that has a sample, or a recurrence.
+        only: A pattern for the cases to run, such as `"numba/*"`. A case is named `backend/sample/check`.
+        device: With `"cpu"`, Triton's kernels are interpreted and compiled even if there is a GPU. With a
+            GPU, Numba's are left out. By default, all that this machine can run is checked.
 
-    >>> @gradops.kit.Operator
-    ... def cube(x: torch.Tensor) -> torch.Tensor:
-    ...     return x**3
-    >>> @cube.sample
-    ... def vector(draw, length=5):
-    ...     return draw.normal(length)
-    >>> gradops.testing.check_operator(cube, only="*/vector/gradcheck", device="cpu").passed
-    cube
-      reference    ok, 1 passed
-      numba        skipped: cube has no numba kernel
-      triton       skipped: ...
-    ['reference/vector/gradcheck']
+    Returns:
+        The cases that passed, and those that were skipped.
+
+    Raises:
+        AssertionError: If a case fails. The message says how to run that case alone.
+        ValueError: If the operator has no sample, or no case matches `only`.
+
+    Examples:
+        >>> @gradops.kit.Operator
+        ... def cube(x: torch.Tensor) -> torch.Tensor:
+        ...     return x**3
+        >>> @cube.sample
+        ... def vector(draw, length=5):
+        ...     return draw.normal(length)
+        >>> gradops.testing.check_operator(cube, only="*/vector/gradcheck", device="cpu").passed
+        cube
+          reference    ok, 1 passed
+          numba        skipped: cube has no numba kernel
+          triton       skipped: ...
+        ['reference/vector/gradcheck']
     """
     __tracebackhide__ = True  # for pytest
     if not isinstance(operator, Checkable):

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from gradops._core.cases import Draw, Recipe, Sample
-from gradops.recurrence.api import Recurrence
+from gradops.recurrence.api import Recurrence, guessed_initial
 from gradops.recurrence.arguments import flattened, rebuilt
 from gradops.recurrence.benchmarks import CELL, SMOOTHER
 
@@ -28,7 +28,7 @@ RECURRENCE_SAMPLES = [
 
 def default_recipe(recurrence: Recurrence) -> Recipe:
     """For one that has no sample. Most steps are stable on such values."""
-    initial = recurrence.guessed_initial()
+    initial = guessed_initial(recurrence)
 
     def default(draw: Draw, lanes: int = 3, steps: int = 5) -> tuple[Any, ...]:
         return initial, *[draw.uniform(lanes, steps, low=0.1, high=0.9) for _ in recurrence.parameters[1:]]

@@ -10,15 +10,16 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Report:
-    """Cases are named "backend/sample/check". `skipped` and `failed` give each one's reason.
-
-    `notes` say where a reference ran in the place of a kernel, and which samples used their own tolerance.
-    """
+    """What the checker found. A case is named `backend/sample/check`."""
 
     passed: list[str] = field(default_factory=list)
+    """The cases that passed."""
     skipped: dict[str, str] = field(default_factory=dict)
+    """The reason for each case that was skipped."""
     failed: dict[str, str] = field(default_factory=dict)
+    """The reason for each case that failed."""
     notes: list[str] = field(default_factory=list)
+    """Where a reference ran in the place of a kernel, and which samples used their own tolerance."""
 
 
 def merged(reports: list[Report]) -> Report:

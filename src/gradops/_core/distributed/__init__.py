@@ -1,0 +1,1 @@
+"""Runs functions on DTensors and across process groups."""

@@ -21,14 +21,17 @@ class EachResult:
 
 
 def rows(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
-    """The main input's dimensions, all but `dim` of which stay sharded. A lower rank is needed whole."""
+    """A rule for `shardable`: the main input's dimensions stay sharded, all but the one that `dim` names.
+
+    The function must have an int argument named `dim`. A tensor of lower rank is needed whole.
+    """
     if tensor is not None and tensor.ndim < first.ndim:
         return ""
     return [None if dim == call["dim"] % first.ndim else dim for dim in range(first.ndim)]
 
 
 def per_row(call: Call, first: Tensor, tensor: Tensor | None) -> Labels:
-    """As `rows`, where a lower rank, or a result, lacks `dim`."""
+    """A rule for `shardable`: as `rows`, but for a result or a tensor that lacks the dimension `dim`."""
     labels = rows(call, first, None)
     if tensor is not None and tensor.ndim == first.ndim:
         return labels

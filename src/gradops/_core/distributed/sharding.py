@@ -29,10 +29,17 @@ _ORDINARY = _CONSTANTS | {Tensor, torch.nn.Parameter, list, tuple}
 
 
 def on_shards(function: Function, call: Call, labels: Mapping[str, Labels], out: Labels | EachResult) -> Any:
-    """Calls the function on this rank's part of each labelled tensor, and returns its results as DTensors.
+    """Call a function on this rank's part of each labelled tensor, and return its results as DTensors.
 
-    Dimensions with one label are split alike, but for those that broadcast. Where tensors are sharded in
-    ways that clash, the first in `labels` stays as it is. A label that `out` lacks is summed over.
+    `shardable` does this by default. A `run` of your own can call it with changed arguments.
+
+    Args:
+        function: The plain function.
+        call: All its arguments, by name.
+        labels: For each tensor to split, by name, the labels of its leading dimensions. Dimensions with one
+            label are split alike, except those that broadcast. Where tensors are sharded in ways that clash,
+            the first stays as it is.
+        out: The labels of the results. A label that these lack is summed over.
     """
     from gradops._core.distributed.dtensor import Split
 
@@ -56,9 +63,29 @@ def on_shards(function: Function, call: Call, labels: Mapping[str, Labels], out:
 def shardable(
     run: Run = on_shards, /, *, out: Rule | EachResult, **rules: Rule
 ) -> Callable[[_Function], _Function]:
-    """Lets a function take DTensors, by a rule for each tensor argument and one for the results.
+    """Make a decorator that lets a function take DTensors, by running it on each rank's shards.
 
-    Name the main input first. `run` replaces `on_shards`, for a function that needs more than its parts.
+    A rule says which dimensions of a tensor may stay sharded. It takes one of these forms:
+
+    - A string of letters, as in `einsum`, with one for each leading dimension. Dimensions with the same
+      letter are split alike, and a letter that `out` lacks is summed over. A dot marks a dimension that is
+      needed whole. So are those past the last letter, and `""` asks for the whole tensor.
+    - `rows` or `per_row`, for a function that works along an argument named `dim`.
+    - A function of `(call, first, tensor)` that returns a label for each dimension, or None where that is
+      needed whole. `call` is a dict of the arguments, `first` is the main input, and `tensor` is the tensor
+      to label, or None for a result. `lambda call, x, _: range(x.ndim - 1)` keeps the last dimension whole.
+
+    The function is first called on meta tensors of the whole shapes, so that all ranks raise alike. It must
+    therefore read no values outside an operator that has a shape rule. A list that is given for an argument
+    with labels becomes a tensor, and is split too. `torch.jit.trace` records the function as one operation.
+
+    Args:
+        run: Runs in the place of `on_shards`, and takes the same arguments. Give it if a shard must know more
+            than its values, such as its place.
+        out: The rule that all the results share. If the rules give a result another shape than the call on
+            meta tensors did, the call raises `ValueError`.
+        **rules: A rule for each tensor argument, by name, with the main input first. Beside a DTensor, a
+            tensor without a rule raises `TypeError`, unless it is plain, 0-d and wants no gradient.
     """
 
     def decorate(function: _Function) -> _Function:

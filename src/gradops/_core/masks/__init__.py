@@ -24,7 +24,14 @@ to_bool = Runner(_definition)
 
 
 def as_mask(x: Tensor, mask: Any, dim: int | None) -> Tensor | None:
-    """A bool mask that broadcasts against x, where True means keep."""
+    """Return a mask as a bool tensor of x's rank with each size equal or 1, and None for None.
+
+    Args:
+        x: The input.
+        mask: Bools, or the integers 0 and 1, as a tensor, a NumPy array or a list. It is 0-d, or has x's rank
+            with each size equal or 1, or is 1-D along `dim`.
+        dim: The dimension that a 1-D mask runs along, from `from_end`, or None if there is no such dimension.
+    """
     if mask is None:
         return None
     mask = shaped_mask(x, mask, dim)

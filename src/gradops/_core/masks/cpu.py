@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradops._core.arrays import Array
+from gradops._core.arrays import Array, numba_type
 from gradops._core.cpu import TaskKernel
 from gradops._core.layout import cdiv
 from gradops._core.masks.reference import check
@@ -13,7 +13,7 @@ ELEMENTS_A_TASK = 1 << 14
 
 
 def to_bool(values: Tensor, name: str, rate: str | None, out: Tensor) -> None:
-    dense = values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
+    dense = values.to(numba_type(values.dtype))
     if dense.stride() != out.stride():
         dense = torch.empty_like(out, dtype=dense.dtype).copy_(dense)
     source, target = dense.numpy().ravel("K"), out.numpy().ravel("K")

@@ -11,6 +11,7 @@ import numba
 import numpy.ma  # noqa: F401 (Numba would import it in a first call, where no fork waits for that)
 
 from gradops._core.backends import import_problem
+from gradops._core.guards import NO_RESULT
 
 
 def _if_it_imports(name: str) -> Any:
@@ -41,7 +42,7 @@ def compile_cached(function: Any, variant: str, entry: Any = None, **options: bo
 def compile_tasks(function: Any, role: str) -> Any:
     """A function of `(parallel_for, count, *args)`, which calls this one with each number below `count`."""
     task = helper(function, forceinline=True, _nrt=True)
-    refusal = f"{role} must fill the outputs that it is given, and return nothing"
+    refusal = f"{role} {NO_RESULT}"
 
     def loop(first: int, end: int, args: Any) -> None:
         for number in range(first, end):

@@ -7,7 +7,7 @@ then threads read along time, and exchange what they have read. The eviction hin
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import offset_of, round_down
+from gradops._core.gpu import offset_of, round_down, stacked
 
 
 @triton.jit
@@ -51,7 +51,7 @@ def store_tile(
     parts: tl.tuple = ()
     for step in tl.static_range(len(steps)):
         parts += (tl.broadcast_to(steps[step], rows.shape).to(pointer.dtype.element_ty),)
-    cells = tl.reshape(_stacked(parts), [rows.shape[0], len(steps)])
+    cells = tl.reshape(stacked(parts), [rows.shape[0], len(steps)])
     if strides[-1] is not None:
         cells = tl.reshape(tl.trans(cells), [cells.numel])
     tl.store(pointer + offsets, cells, mask=exists, eviction_policy="evict_first")
@@ -84,15 +84,3 @@ def _unstacked(cells: tl.tensor, STEPS: tl.constexpr, DTYPE: tl.constexpr) -> tl
     else:
         earlier, later = tl.split(tl.permute(tl.reshape(cells, [cells.shape[0], 2, STEPS // 2]), (0, 2, 1)))
         return _unstacked(earlier, STEPS // 2, DTYPE) + _unstacked(later, STEPS // 2, DTYPE)
-
-
-@triton.jit
-def _stacked(parts: tl.tuple) -> tl.tensor:
-    """With a dimension for each bit of a step's number. Reshaping sooner converts each step's layout."""
-    if len(parts) == 1:
-        return parts[0]
-    else:
-        joined: tl.tuple = ()
-        for part in tl.static_range(len(parts) // 2):
-            joined += (tl.join(parts[part], parts[len(parts) // 2 + part]),)
-        return _stacked(joined)
