@@ -52,6 +52,16 @@ def private_names(source):
     return {name for name in (*imports_of(source), *attributes) if PRIVATE.match(name)}
 
 
+def described_in(source):
+    """The functions, classes and variables that have a docstring. A variable's comes after it."""
+    body = ast.parse(source).body
+    for node, following in zip(body, [*body[1:], None], strict=True):
+        if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and ast.get_docstring(node):
+            yield node.name
+        elif isinstance(node, ast.Assign) and isinstance(following, ast.Expr):
+            yield ast.unparse(node.targets[0])
+
+
 IMPORTS = {module: own_imports(source) for module, source in SOURCES.items()}
 
 
@@ -103,10 +113,19 @@ def test_the_softmaxes_are_written_with_the_public_kit_alone():
 
 
 @pytest.mark.parametrize("module", KIT)
-def test_the_manual_lists_the_kit(module):
-    names = importlib.import_module(module).__all__
-    (row,) = re.findall(rf"(?m)^\| `{module}`.*?\|(.*)", (ROOT / "docs/guide/kit.md").read_text())
-    assert set(re.findall(r"`(\w+)`", row)) == set(names)
+def test_each_name_of_the_kit_has_a_docstring(module):
+    """That is its only reference, since the guide copies no signatures."""
+    imported = {tuple(name.rsplit(".", 1)) for name in imports_of(SOURCES[module])}
+    described = {name for home, name in imported if name in described_in(SOURCES[home])}
+    assert described == set(importlib.import_module(module).__all__)
+
+
+def test_the_guide_to_the_kit_quotes_its_example_exactly():
+    page = (ROOT / "docs/guide/kit.md").read_text(encoding="utf-8")
+    section = page.partition("## Like a built-in function")[2].partition("### Sharding")[0]
+    excerpts = re.findall(r"(?ms)^```python\n(.*?)^```", section)
+    assert excerpts
+    assert [each for each in excerpts if each not in (ROOT / "examples/center.py").read_text()] == []
 
 
 @pytest.mark.parametrize("source", ["torch._C.f()", "from numba.core import x", "import torch.utils._pytree"])
