@@ -10,7 +10,7 @@ import triton.language as tl
 
 from gradops._core.waiting import draw_ticket
 from gradops.ops.dtw.gpu.edges import edge_of, flags_of, receive, send
-from gradops.ops.dtw.gpu.lanes import from_lane
+from gradops.ops.dtw.gpu.lanes import from_lane, rotated
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
     SLICED,
@@ -118,7 +118,7 @@ def distribute(
                         moved = _handed(moved, sent, step)
                     if tallies_ptr is not None:
                         tallies = _tallied(tallies, sent, weights)
-                stored = _rotated(stored, SIZE - RUN)
+                stored = [rotated(each, SIZE - RUN) for each in stored]
         leaving = (flow.leaving,) if changes_ptr is None else (flow.leaving, moved.leaving)
         send(edge, own_columns, leaving, -index, in_band(pair, top - 1, own_columns))
     if tallies_ptr is not None:
@@ -162,11 +162,3 @@ def _tallied(tallies: tl.tuple, sent: tl.tuple, weights: tl.tuple) -> tl.tuple:
 @triton.jit
 def _two_at(lists: tl.tuple, PLACE: tl.constexpr, wanted: tl.tensor) -> tl.tuple:
     return tl.where(wanted, lists[0][PLACE], 0), tl.where(wanted, lists[1][PLACE], 0)
-
-
-@triton.jit
-def _rotated(lists: tl.tuple, FIRST: tl.constexpr) -> tl.tuple:
-    rotated: tl.tuple = ()
-    for place in tl.static_range(len(lists)):
-        rotated += (lists[place][FIRST:] + lists[place][:FIRST],)
-    return rotated

@@ -8,7 +8,7 @@ import triton.language as tl
 
 from gradops._core.waiting import draw_ticket
 from gradops.ops.dtw.gpu.edges import edge_of, receive, send
-from gradops.ops.dtw.gpu.lanes import pass_down
+from gradops.ops.dtw.gpu.lanes import pass_down, rotated
 from gradops.ops.dtw.gpu.rules import LN_2, settings_of, temperature_of
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
@@ -86,8 +86,8 @@ def follow(
                 cells = cells_ptr + run * SIZE + lanes + step * SIZE
                 tl.store(cells, changes[0] * rate, inside)
                 tl.store(cells + SIZE * SIZE, changes[1] * rate, inside)
-            firsts, seconds = firsts[RUN:] + firsts[:RUN], seconds[RUN:] + seconds[:RUN]
-            moves, steps = moves[RUN:] + moves[:RUN], steps >> RUN
+            firsts, seconds = rotated(firsts, RUN), rotated(seconds, RUN)
+            moves, steps = rotated(moves, RUN), steps >> RUN
         finished = own_columns - strip.last_lane - 1
         send(edge, finished, belt, strips + index + 1, in_band(pair, top + strip.last_lane, finished))
 

@@ -6,7 +6,7 @@ import triton.language as tl
 from gradops._core.waiting import draw_ticket
 from gradops.ops.dtw.gpu.costs import distances, given_costs, series_of
 from gradops.ops.dtw.gpu.edges import edge_of, receive, send
-from gradops.ops.dtw.gpu.lanes import pass_down, skewed, unstack
+from gradops.ops.dtw.gpu.lanes import pass_down, rotated, skewed, unstack
 from gradops.ops.dtw.gpu.rules import INF, settings_of, temperature_of, tolls_of
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
@@ -122,7 +122,7 @@ def accumulate(
                         cells = chunk_ptr(weights_ptr, strip, chunk, SIZE) + run * SIZE + lanes + step * SIZE
                         tl.store(cells, weights[0], inside)
                         tl.store(cells + SIZE * SIZE, weights[1], inside)
-            costs, steps = costs[RUN:] + costs[:RUN], steps >> RUN
+            costs, steps = rotated(costs, RUN), steps >> RUN
 
         bottom, finished = top + strip.last_lane, own_columns - strip.last_lane - 1
         send(edge, finished, belt, index + 1, in_band(pair, bottom, finished))

@@ -31,6 +31,12 @@ def unstack(tile: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def rotated(steps: tl.tuple, FIRST: tl.constexpr) -> tl.tuple:
+    """Only a constant can index a list, so a loop over runs of steps moves the list instead."""
+    return steps[FIRST:] + steps[:FIRST]
+
+
+@triton.jit
 def pass_down(totals: tl.tuple, belt: tl.tuple, last_lane: tl.tensor) -> tl.tuple:
     """Each lane gets the total of the lane above. The first gets one off the belt, which then moves on.
 

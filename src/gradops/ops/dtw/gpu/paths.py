@@ -6,11 +6,11 @@ import triton.language as tl
 from gradops.ops.dtw.gpu.strips import (
     SIZES,
     SLICED,
-    SPARE_CHUNKS,
     Batch,
-    first_chunk_of,
+    chunk_number,
     in_band,
     pair_of,
+    strip_of,
     with_spare_row,
 )
 
@@ -41,9 +41,8 @@ def trace_back(
     is_walking = tl.load(value_ptr + number) < float("inf")
     while is_walking:
         index = i // SIZE
-        top, first_chunk = index * SIZE, first_chunk_of(pair, index * SIZE, SIZE)
-        chunks_before = (number.to(tl.int64) * strips + index) * (stored_chunks + SPARE_CHUNKS) - first_chunk
-        words_ptr = choices_ptr + chunks_before * SIZE
+        top, strip = index * SIZE, strip_of(pair, index, strips, stored_chunks, SIZE)
+        words_ptr = choices_ptr + chunk_number(strip, 0) * SIZE
         while is_walking & (i >= top):
             step = j + i - top
             bits = tl.load(words_ptr + (step & -SIZE) + (i - top)) >> (step & SIZE - 1)

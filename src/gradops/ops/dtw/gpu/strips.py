@@ -109,17 +109,12 @@ def strip_of(
     lanes, top = tl.arange(0, SIZE), index * SIZE
     last_lane = tl.minimum(pair.rows - top, SIZE) - 1
     starts, stops = band_of(pair, top + lanes)
-    first_chunk = first_chunk_of(pair, top, SIZE)
+    # One step early, to meet the band's first diagonal neighbour.
+    first_chunk = tl.maximum(top - pair.below - 1, 0) // SIZE
     # One step late, to pass on the last cell.
     last_chunk = (band_of(pair, top + last_lane)[1] + last_lane) // SIZE
     number = pair.number.to(tl.int64) * strips + index
     return Strip(last_lane, starts + lanes, stops + lanes, first_chunk, last_chunk, number, stored_chunks)
-
-
-@triton.jit
-def first_chunk_of(pair: Pair, top: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
-    """One step early, to meet the band's first diagonal neighbour."""
-    return tl.maximum(top - pair.below - 1, 0) // SIZE
 
 
 @triton.jit
