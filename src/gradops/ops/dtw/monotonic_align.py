@@ -15,8 +15,15 @@ from gradops.ops.dtw.pairs import Paths, pairs_of_costs
 def maximum_path(neg_cent: Tensor, mask: Tensor) -> Tensor:
     """The 0/1 matrix that gives each frame one token, in order and skipping none, with the largest sum.
 
-    Both arguments are (B, frames, tokens). The mask holds 0 and 1, with the padding at the end of both.
     An item with no tokens, or with fewer frames than tokens, has no such path, and gets zeros.
+
+    Args:
+        neg_cent: The score of each frame with each token, of shape (B, frames, tokens).
+        mask: 1 at the cells to keep and 0 at the padding, of the same shape. The padding must be at the end
+            of both the frames and the tokens.
+
+    Returns:
+        The path, with the shape and type of `neg_cent`.
     """
     scores = as_real_tensor("neg_cent", neg_cent).detach()
     _check_shape(tuple(scores.shape))

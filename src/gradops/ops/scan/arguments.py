@@ -23,7 +23,7 @@ from gradops._core.late_numbers import Real, as_late, is_late
 from gradops._core.layout import without_dim
 from gradops._core.masks import flags_as_bool
 from gradops.ops.scan.links import Links
-from gradops.ops.scan.reference import exponential, factor
+from gradops.ops.scan.reference import factor, gate_of
 
 _COMPLEX = (torch.complex64, torch.complex128)
 _LARGEST_LOGARITHM = math.log(sys.float_info.max)
@@ -100,8 +100,7 @@ def all_complex(
     """x, the gates themselves and the initial state, as the kernels take them if any is complex."""
     x = _as_complex(x, torch.complex64)
     if gates is None or log_gates:
-        gates = factor(gates, discount, x)
-        gates = exponential(gates, x, links, initial is not None) if log_gates else gates
+        gates = gate_of(x, gates, discount, links, initial is not None, log_gates)
     return x, _as_complex(gates, x.dtype), None if initial is None else _as_complex(initial, x.dtype)
 
 

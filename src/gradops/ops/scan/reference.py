@@ -133,10 +133,10 @@ def gate_of(
     x: Tensor, gates: Tensor | None, discount: Real, links: Links, has_initial: bool, log_gates: bool
 ) -> Tensor:
     gate = factor(gates, discount, x)
-    return exponential(gate, x, links, has_initial) if log_gates else gate
+    return _exponential(gate, x, links, has_initial) if log_gates else gate
 
 
-def exponential(logarithms: Tensor, x: Tensor, links: Links, has_initial: bool) -> Tensor:
+def _exponential(logarithms: Tensor, x: Tensor, links: Links, has_initial: bool) -> Tensor:
     """The gates. Those that are ignored become 1, or a NaN among them would turn up in its gradient."""
     if logarithms.shape[links.dim] > 1:
         logarithms = torch.where(links.continues(x, has_initial), logarithms, 0)

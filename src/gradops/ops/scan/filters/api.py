@@ -20,8 +20,8 @@ from gradops.ops.scan.filters.operator import (
     linear_filter,
 )
 
-Data = Tensor | Array | Sequence[float] | Sequence[Any]
-# The sections take one more.
+Data = Tensor | Array | Sequence[Any]
+# One fewer than elsewhere, since the sections have one more dimension than x.
 MOST_DIMENSIONS = 63
 
 

@@ -31,7 +31,7 @@ def describe(
     dim %= len(shape)
     small = is_small(math.prod(shape) // length, length)
     batch = [each for each in range(len(shape)) if each != dim and shape[each] > 1]
-    lane_dims = [] if small else _lane_dimensions(shape, dim, batch, all_strides[1])
+    lane_dims = [] if small else _lane_dimensions(dim, batch, all_strides[1])
     item_sizes, *of_items = _merged([each for each in batch if each not in lane_dims], shape, all_strides)
     lane_sizes, *of_lanes = _merged(lane_dims, shape, all_strides)
     item_count, lane_count = math.prod(item_sizes), math.prod(lane_sizes)
@@ -71,7 +71,7 @@ def _bytes_held(dtype: torch.dtype) -> int:
     return 1 if dtype == torch.bool else max(dtype.itemsize, 4)
 
 
-def _lane_dimensions(shape: Ints, dim: int, batch: list[int], input_strides: Ints) -> list[int]:
+def _lane_dimensions(dim: int, batch: list[int], input_strides: Ints) -> list[int]:
     if after := [each for each in batch if each > dim]:
         return after
     return [each for each in batch[-1:] if 0 < input_strides[each] < input_strides[dim]]
