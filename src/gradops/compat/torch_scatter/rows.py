@@ -99,10 +99,8 @@ def _with_rank(index: Tensor, src: Tensor) -> Tensor:
 
 def _arranged(src: Tensor, index: Tensor, axis: int) -> tuple[Tensor, Tensor, int, list[int]]:
     moved = [dim for dim in range(src.ndim) if dim != axis and index.shape[dim] != 1]
-    front, trailing = (
-        list(range(len(moved))),
-        len([dim for dim in range(axis + 1, src.ndim) if dim not in moved]),
-    )
+    front = list(range(len(moved)))
+    trailing = len([dim for dim in range(axis + 1, src.ndim) if dim not in moved])
     ids = index.movedim(moved, front).reshape([*[index.shape[dim] for dim in moved], index.shape[axis]])
     return src.movedim(moved, front), ids, trailing, moved
 

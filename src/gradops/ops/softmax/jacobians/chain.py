@@ -51,7 +51,7 @@ def _in_steps(jacobian: Jacobian, saved: Saved, grad: Tensor, learned: list[str]
     """What `softmax_backward` does in one pass, from parts that have derivatives on kernels."""
     if saved.scales is None and saved.wanted == ["x"]:
         return {"x": jacobian.pull(grad, saved.scale)}
-    by_scores = jacobian.pull(_widened(grad) if learned else grad)
+    by_scores = jacobian.pull(grad.to(at_least_float32(grad.dtype)) if learned else grad)
     found = {"bias": by_scores} if "bias" in saved.wanted else {}
     if "x" in saved.wanted:
         found["x"] = by_scores * (saved.scale if saved.scales is None else saved.scales)
@@ -80,7 +80,3 @@ def _pull_of(name: str, jacobian: Jacobian, saved: Saved) -> tuple[Tensor, int]:
     if name == "alphas":
         return jacobian.weighted().alpha_pull(), 1
     return half_scale_pull(saved.x, is_kept(saved.out, jacobian.fill), saved.scales, saved.dim), 2
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor.to(at_least_float32(tensor.dtype))

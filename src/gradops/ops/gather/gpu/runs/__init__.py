@@ -25,17 +25,14 @@ def reduce_runs(
 ) -> None:
     """All but the terms' values must be contiguous. Without `lengths`, empty segments are left unwritten."""
     table, gate, axis = terms.table, terms.gate, out.ndim - trailing - 1
-    items, groups, width = (
-        math.prod(keys.shape[:-1]),
-        math.prod(out.shape[:axis]),
-        math.prod(out.shape[axis + 1 :]),
-    )
+    items = math.prod(keys.shape[:-1])
+    groups, width = math.prod(out.shape[:axis]), math.prod(out.shape[axis + 1 :])
     problem = Problem(groups, groups // items, keys.shape[-1], out.shape[axis], width, reduce, out.dtype)
     kinds = terms.heads(keys.numel()), gate.kind, terms.is_transposed, terms.rows is not None
     source = Source(layout_of(table), table.itemsize, axis, trailing, *kinds)
     operands = [keys, order, terms.values, terms.rows, terms.factors, gate.x, gate.weight, gate.peaks]
     for launch, count, key_type in plan_levels(problem, source, lengths is not None):
         totals = out.new_empty(count, width, dtype=problem.total_type) if count else None
-        rows = out.new_empty(count, dtype=key_type) if count else None
-        launch(out, totals, rows, lengths, *operands)
-        operands, lengths = [rows, None, totals, *[None] * 5], lengths if reduce == "mean" else None
+        carried_keys = out.new_empty(count, dtype=key_type) if count else None
+        launch(out, totals, carried_keys, lengths, *operands)
+        operands, lengths = [carried_keys, None, totals, *[None] * 5], lengths if reduce == "mean" else None

@@ -12,6 +12,7 @@ from gradops._core.layout import cdiv
 from gradops.ops.gather.cpu.memory import LOOK_AHEAD
 from gradops.ops.gather.segments.cpu.terms import (
     EXP,
+    GATES,
     TIE,
     as_table,
     by_entry,
@@ -24,7 +25,8 @@ from gradops.ops.vector_math import exp
 
 ELEMENTS_A_TASK = 1 << 14
 
-_SOFTMAX, _LOG_SOFTMAX = range(5, 7)
+# A form is numbered as a gate is, and the softmaxes follow the gates.
+_SOFTMAX, _LOG_SOFTMAX = len(GATES), len(GATES) + 1
 _FORMS = {"tie": TIE, "exp": EXP, "softmax": _SOFTMAX, "log_softmax": _LOG_SOFTMAX}
 
 

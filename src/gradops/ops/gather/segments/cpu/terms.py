@@ -15,7 +15,7 @@ from gradops.ops.vector_math import exp
 PREFETCHED_BYTES = 512
 
 GATES = (None, "tie", "exp", "level", "kept")
-TIE, EXP, LEVEL, KEPT = range(1, 5)
+TIE, EXP, LEVEL = map(GATES.index, ("tie", "exp", "level"))
 
 
 def constant(number: int) -> tuple[int, ...]:

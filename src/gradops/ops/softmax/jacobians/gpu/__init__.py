@@ -100,6 +100,7 @@ def _plan(
     *given: Layout,
 ) -> Run:
     out, by_rows, values, others, result, scales, alphas = given
+    # The strides of `values` need another name, since a tuple in Triton has `values` of its own.
     cells = {"out": out, "vector": values, "others": others, "result": result}
     rows = rows_of(cells | {"by_rows": by_rows, "scales": scales, "alphas": alphas}, dim, causal, window)
     count = 4 if (constants := kernel.Form(*form)).FEATURE else 2

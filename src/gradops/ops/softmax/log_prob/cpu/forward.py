@@ -34,6 +34,7 @@ def summarise_rows(
     scale: float,
     summary: Array,
 ) -> None:
+    """Its arguments begin as the derivatives' do. `unknown` stands where they get the finished summary."""
     real, cells, mask_row, end = x.dtype.type, x[row], mask_rows[row], ends[row]
     sign, factor = sign_and_factor(scales[row], x)
     highest = ordered(real(-math.inf))
