@@ -7,7 +7,7 @@ data has, since the errors of the second walk end with its run.
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import anchored
+from gradops._core.gpu import anchored, stacked
 from gradops.ops.scan.gpu.look_back import publish_state, state_before
 from gradops.ops.scan.gpu.maps import Map, accumulate, apply, last_of, map_of
 from gradops.ops.scan.gpu.numbers import cast, plus, product, select, zero_unless
@@ -140,7 +140,7 @@ def _cells(places: tl.tuple, TILING: tl.constexpr) -> tl.tuple:
         own: tl.tuple = ()
         for place in tl.static_range(len(places)):
             own += (places[TILING.RUN - 1 - place if TILING.DESCENDING else place][part],)
-        cells += (_stacked(own).reshape(TILING.OUTER, TILING.RUNS, TILING.INNER, TILING.RUN),)
+        cells += (stacked(own).reshape(TILING.OUTER, TILING.RUNS, TILING.INNER, TILING.RUN),)
     return cells
 
 
@@ -157,14 +157,3 @@ def _unstacked(cells: tl.tensor, RUN: tl.constexpr) -> tl.tuple:
     else:
         earlier, later = cells.reshape(OUTER, RUNS, INNER, 2, RUN // 2).permute(0, 1, 2, 4, 3).split()
         return _unstacked(earlier, RUN // 2) + _unstacked(later, RUN // 2)
-
-
-@triton.jit
-def _stacked(places: tl.tuple) -> tl.tensor:
-    if len(places) == 1:
-        return places[0]
-    else:
-        joined: tl.tuple = ()
-        for place in tl.static_range(len(places) // 2):
-            joined += (tl.join(places[place], places[len(places) // 2 + place]),)
-        return _stacked(joined)

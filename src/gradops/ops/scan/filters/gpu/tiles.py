@@ -6,7 +6,7 @@ Threads read along time, where steps are neighbours in memory, and then exchange
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import round_down
+from gradops._core.gpu import round_down, stacked
 
 
 @triton.jit
@@ -50,7 +50,10 @@ def steps_of(tile: tl.tensor, REVERSE: tl.constexpr) -> tl.tuple:
 @triton.jit
 def store_steps(pointer: tl.tensor, cells: tl.tuple, steps: tl.tuple, REVERSE: tl.constexpr) -> None:
     offsets, exists = cells
-    tile = tl.reshape(_stacked(steps, REVERSE), offsets.shape)
+    in_memory_order: tl.tuple = ()
+    for place in tl.static_range(len(steps)):
+        in_memory_order += (steps[len(steps) - 1 - place if REVERSE else place],)
+    tile = tl.reshape(stacked(in_memory_order), offsets.shape)
     tl.store(pointer + offsets, tile, mask=exists, eviction_policy="evict_first")
 
 
@@ -59,16 +62,3 @@ def rounded(value: tl.tensor, pointer: tl.tensor) -> tl.tensor:
     """In the pointer's type. Not every target converts float64 to half precision directly."""
     dtype: tl.constexpr = pointer.dtype.element_ty
     return value if dtype == tl.float64 else value.to(tl.float32).to(dtype)
-
-
-@triton.jit
-def _stacked(parts: tl.tuple, REVERSE: tl.constexpr) -> tl.tensor:
-    """With a dimension for each bit of a step's place. Reshaping sooner converts each step's layout."""
-    if len(parts) == 1:
-        return parts[0]
-    else:
-        joined: tl.tuple = ()
-        for part in tl.static_range(len(parts) // 2):
-            earlier, later = parts[part], parts[len(parts) // 2 + part]
-            joined += (tl.join(later, earlier) if REVERSE else tl.join(earlier, later),)
-        return _stacked(joined, REVERSE)
