@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from datetime import date
 from fnmatch import fnmatchcase
+from importlib.util import find_spec
 
 import steps
 import store
@@ -16,10 +17,11 @@ from targets import LAYOUT_PERCENTILES
 from verdicts import layout_verdicts, row_verdicts
 
 import gradops
+from gradops._core.benchmarks import Benchmark
 from gradops._core.faults import Mismatch
 from gradops.bench import report
 from gradops.bench.cold import FirstCall, first_calls, ragged_trainings
-from gradops.bench.measure import Result
+from gradops.bench.measure import Result, not_installed
 from gradops.bench.ragged import RaggedTraining
 from gradops.bench.run import setting_of, timed_results
 
@@ -58,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             parser.error(f"no row on the {device.upper()} matches {pattern!r}")
         chosen |= found
     if options.resume:
-        chosen -= {name for family in families for name in stored_for_this_version(device, family)}
+        chosen -= finished_rows(device)
 
     print(f"{len(chosen)} rows to measure", flush=True)
     rows = measure(device, families, chosen, options.jobs if device == "gpu" else 1)
@@ -68,9 +70,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0 if len(rows) == len(chosen) else 1
 
 
-def stored_for_this_version(device: str, family: str) -> list[str]:
-    runs = [run for run in store.load(device, family) if run.setting["gradops"] == gradops.__version__]
-    return [store.name_of(row) for run in runs for row in run.rows()]
+def finished_rows(device: str) -> set[str]:
+    """Those stored for this version, unless they lack a peer that has been installed since."""
+    stored = store.Stored(device)
+    timed = {name: row for rows in store.timed_rows(device).values() for name, row in rows.items()}
+
+    def lacks_a_peer(name: str) -> bool:
+        return isinstance(timed.get(name), Benchmark) and any(
+            stored.rows[name].absent.get(peer.name) == not_installed(peer) and find_spec(peer.package)
+            for peer in timed[name].peers
+        )
+
+    current = [name for name in stored.rows if stored.settings[name]["gradops"] == gradops.__version__]
+    return {name for name in current if not lacks_a_peer(name)}
 
 
 def measure(device: str, families: Sequence[str], chosen: set[str], jobs: int) -> list[store.Row]:

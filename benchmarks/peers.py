@@ -1,4 +1,4 @@
-"""Peers that the package cannot hold: one has a private name in torch, and one is a page of the docs."""
+"""Peers that the package cannot hold: a private name of torch, a page of the docs, and a part of a step."""
 
 import logging
 import subprocess
@@ -9,9 +9,10 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from steps import plain_advantages
 from torch import Tensor
 
-from gradops._core.benchmarks import Benchmark, Peer
+from gradops._core.benchmarks import Benchmark, Peer, in_pytorch
 from gradops._core.cases import Function
 from gradops.kit import Operator
 from gradops.recurrence.benchmarks import CELL, CHANNELS, NAME, ON_CPU, WIDE, cell
@@ -58,7 +59,10 @@ def compiled_scan(x: Tensor, w: Tensor) -> Tensor:
 
 
 _OF_THE_CELL = Peer("tutorial", tutorial_kernels), Peer("compiled scan", compiled_scan)
-PEERS = {(NAME, f"{CELL.label(size)}, time first"): _OF_THE_CELL for size in (WIDE, ON_CPU)}
+PEERS = {
+    **{(NAME, f"{CELL.label(size)}, time first"): _OF_THE_CELL for size in (WIDE, ON_CPU)},
+    ("gae", "2,048 steps x 4,096 environments"): in_pytorch(plain_advantages),
+}
 
 
 def with_all_peers(benchmark: Benchmark) -> Benchmark:

@@ -8,6 +8,7 @@ import step_timing
 import steps
 import store
 import torch
+from peers import with_all_peers
 
 from gradops._core.cases import Draw
 from gradops.testing.compare import first_lines, run_with_gradients
@@ -30,7 +31,7 @@ def run_once(device: str, family: str, name: str) -> None:
     inputs = row.inputs(draw)
     compiled = [
         peer.function
-        for peer in row.peers
+        for peer in with_all_peers(row).peers
         if peer.name == "torch.compile" and draw.device.type in peer.devices
     ]
     for function in row.function, *compiled:

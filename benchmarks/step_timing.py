@@ -14,6 +14,7 @@ from gradops.bench.timing import Call, as_graph, median_seconds, peak_bytes
 from gradops.testing.compare import assert_close, relative_error
 
 PLAIN, OURS_COMPILED, PLAIN_COMPILED = "PyTorch", "gradops, compiled", "PyTorch, compiled"
+COUNTERPARTS = {OURS: PLAIN, OURS_COMPILED: PLAIN_COMPILED}
 # Both sides round in float32, and among millions of scores one can fall on the other side of a ReLU's kink.
 TOLERANCE = 1e-3
 LEARNING_RATE = 1e-4

@@ -131,7 +131,7 @@ def ppo_loss(model: nn.Module, rollout: Rollout) -> Tensor:
 
 
 def plain_ppo_loss(model: nn.Module, rollout: Rollout) -> Tensor:
-    advantages = plain_advantages(rollout)
+    advantages = plain_advantages(rollout.rewards, rollout.values, rollout.next_values, rollout.terminated)
     logits, values = model(rollout.observations)
     every = logits.masked_fill(~rollout.legal, FAR_BELOW).log_softmax(-1)
     log_probs = every.gather(-1, rollout.actions[..., None]).squeeze(-1)
@@ -139,11 +139,13 @@ def plain_ppo_loss(model: nn.Module, rollout: Rollout) -> Tensor:
     return clipped_loss(log_probs - rollout.log_probs, advantages, values - returns, entropy)
 
 
-def plain_advantages(rollout: Rollout) -> Tensor:
+def plain_advantages(
+    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, truncated: Tensor | None = None
+) -> Tensor:
     """Each round doubles the steps that a sum spans, so this launches fewer kernels than a loop over time."""
-    discounts = GAMMA * (~rollout.terminated).to(rollout.rewards.dtype)
-    sums = rollout.rewards + discounts * rollout.next_values - rollout.values
-    decays, span = LAMBDA * discounts, 1
+    discounts = GAMMA * (~terminated).to(rewards.dtype)
+    sums = rewards + discounts * next_values - values
+    decays, span = LAMBDA * (discounts if truncated is None else discounts * ~truncated), 1
     while span < len(sums):
         sums = torch.addcmul(sums, decays, F.pad(sums[span:], (0, 0, 0, span)))
         decays, span = decays * F.pad(decays[span:], (0, 0, 0, span)), 2 * span

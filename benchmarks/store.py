@@ -7,7 +7,7 @@ function's first call or ragged training. It lies in just one run, whose setting
 import json
 import pkgutil
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import steps
 import torch
@@ -23,6 +23,7 @@ FOLDER = Path(__file__).with_name("results")
 DEVICES = {"gpu": torch.device("cuda"), "cpu": torch.device("cpu")}
 
 Row = Result | FirstCall | RaggedTraining
+_Row = TypeVar("_Row", bound=Row)
 Records = list[dict[str, Any]]
 CASES = {FirstCall: "first call", RaggedTraining: "ragged training"}
 
@@ -78,6 +79,22 @@ def add(device: str, family: str, row: Row, setting: dict[str, str]) -> None:
     draft = FOLDER / f"{device}-{family}.tmp"  # so that a process that is killed leaves no half of a file
     draft.write_text(json.dumps([run.as_json() for run in runs if run.rows()], indent=1) + "\n")
     draft.replace(_path(device, family))
+
+
+class Stored:
+    """All that is stored for the GPU or for the CPU, by the row's name, in the order of the benchmarks."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.families = name, row_names(name)
+        runs = [run for family in self.families for run in load(name, family)]
+        found = {name_of(row): row for run in runs for row in run.rows()}
+        self.rows = {each: found[each] for names in self.families.values() for each in names if each in found}
+        self.settings = {name_of(row): run.setting for run in runs for row in run.rows()}
+        self.runs = [dict(each) for each in dict.fromkeys(tuple(run.setting.items()) for run in runs)]
+
+    def of(self, kind: type[_Row], family: str | None = None) -> list[_Row]:
+        names = self.families[family] if family else self.rows
+        return [row for row in map(self.rows.get, names) if isinstance(row, kind)]
 
 
 def _path(device: str, family: str) -> Path:

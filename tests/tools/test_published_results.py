@@ -12,7 +12,7 @@ import torch
 from support import ROOT
 
 import gradops
-from gradops._core.benchmarks import COPY, SWEEP_LAYOUTS, Benchmark
+from gradops._core.benchmarks import COPY, SWEEP_LAYOUTS, Benchmark, Peer
 from gradops._core.cases import Draw
 from gradops._core.faults import Mismatch
 from gradops.bench.cold import FirstCall
@@ -33,15 +33,19 @@ with pytest.MonkeyPatch.context() as patch:
     import step_timing
     import steps
     import store
+    from cells import TIMES
+    from contests import CAUSES, cause_of, losses
+    from short_tables import EAGER, HEADLINES
     from targets import TARGETS, Targets
     from verdicts import first_call_verdicts, layout_verdicts, ragged_verdicts, verdicts
 
+MOST_WORDS = 2500
 
-@pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
-def test_the_tables_are_up_to_date(page):
-    text = page.read_text(encoding="utf-8")
-    assert "<!-- end -->" in text
-    assert publish.filled(text) == text
+
+def test_the_pages_are_up_to_date():
+    for path, text in publish.pages().items():
+        assert "|---|" in text
+        assert path.read_text(encoding="utf-8") == text, f"run benchmarks/publish.py for {path}"
 
 
 def stored_rows(device, family):
@@ -145,8 +149,16 @@ def test_the_first_call_of_a_recurrence_is_judged_as_a_whole_too():
 
 
 def test_every_added_peer_has_its_row():
-    rows = [each for device in store.DEVICES.values() for each in built_in_benchmarks(device)["recurrence"]]
-    assert set(peers.PEERS) <= {(each.name, each.case) for each in rows}
+    names = {name for device in store.DEVICES for own in store.row_names(device).values() for name in own}
+    assert set(map(", ".join, peers.PEERS)) <= names
+
+
+def test_plain_advantages_as_a_peer_give_the_same_result():
+    draw = Draw("cpu", torch.float64)
+    rollout = [*[draw.normal(37, 3) for _ in range(3)], *[draw.flags(37, 3, true=0.1) for _ in range(2)]]
+    (row,) = (each for each in scans.BENCHMARKS if (each.name, each.case) in peers.PEERS)
+    with gradops.backend("reference"):
+        torch.testing.assert_close(steps.plain_advantages(*rollout), row.function(*rollout))
 
 
 @pytest.mark.slow
@@ -238,6 +250,19 @@ def test_an_interrupted_run_keeps_its_rows_and_is_resumed_in_the_same_run(monkey
     assert drawn[3:] == ["first", "second"]
 
 
+@pytest.mark.usefixtures("results")
+def test_resuming_measures_a_row_again_once_its_peer_is_installed(monkeypatch, tmp_path):
+    peer = Peer("peer", torch.sin, "a_late_peer")
+    monkeypatch.setattr(
+        scans, "BENCHMARKS", [Benchmark("plain", "row", torch.sin, rows, COPY, [peer], ("cpu",))]
+    )
+    assert measure.main(["scan", "--device", "cpu", "--only", "plain, row"]) == 0
+    assert "plain, row" in measure.finished_rows("cpu")
+    (tmp_path / "a_late_peer.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "plain, row" not in measure.finished_rows("cpu")
+
+
 TINY_STEPS = steps.ranking(3, 9), steps.rl_update(37, 3, 6), steps.graph_attention(11, 20)
 
 
@@ -298,18 +323,84 @@ def test_an_unknown_family_or_row_is_refused(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.usefixtures("results")
-def test_rows_from_another_setting_are_published_as_such():
-    setting = store.load("gpu", "sort")[0].setting | {"hardware": "Abacus", "date": "2001-02-03"}
-    timings = {"gradops": Timing(2e-3, 3e-3, peak_bytes=0), "limit": Timing(1e-3, 3e-3)}
-    cases = "4,096 x 1,024, default", "4,096 x 1,024, l2"
-    for case in cases:
-        store.add("gpu", "sort", Result("soft_rank", case, "limit", timings), setting)
+def step_result(step, ours, plain):
+    """The graphs take half the time, and the compiled variants a tenth."""
+    seconds = {
+        "gradops": ours,
+        "PyTorch": plain,
+        "gradops, compiled": ours / 10,
+        "PyTorch, compiled": plain / 10,
+    }
+    timings = {
+        name: Timing(None, each, training_graph=each / 2, peak_bytes=2**21) for name, each in seconds.items()
+    }
+    return Result(step.name, step.case, "PyTorch", timings)
 
-    tables = publish.tables()
-    (run,) = re.findall(
-        r"\| (GPU \d+) \| sort \(2 of \d+\) \| Abacus; .* as of 2001-02-03,", tables["settings"]
-    )
-    assert re.findall(rf"1,024, (\w+) \({run}\) \|.*\| 2 ms / 3 ms \|", tables["sort"]) == ["l2", "default"]
-    assert f"default ({run}) | forward target 1.3 x limit (2.00) |" in tables["gpu losses"]
-    assert tables["headlines"].count("Abacus") == 1
+
+@pytest.mark.usefixtures("results")
+def test_the_performance_page_is_short_with_every_step_in_it():
+    assert len(publish.PERFORMANCE.read_text(encoding="utf-8").split()) <= MOST_WORDS
+    for device, own in steps.STEPS.items():
+        for step in own:
+            setting = store.load(device, "sort")[0].setting
+            store.add(device, "steps", step_result(step, 4e-3, 2e-3 if step is own[0] else 8e-3), setting)
+    page = publish.pages()[publish.PERFORMANCE]
+    assert len(page.split()) <= MOST_WORDS
+    assert page.count(f"| CUDA graph | 4 ms | 2 ms (2.00{TIMES}) | 400 µs | 200 µs (2.00{TIMES}) |") == 4
+    assert f"| `ranking` | PyTorch; PyTorch, compiled | 1 | 2.00{TIMES} |" in page
+
+
+@pytest.mark.usefixtures("results")
+def test_publishing_needs_no_steps():
+    for path in store.FOLDER.glob("*/steps.json"):
+        path.unlink()
+    assert "The steps have not been measured yet." in publish.pages()[publish.PERFORMANCE]
+
+
+@pytest.mark.usefixtures("results")
+def test_a_row_is_published_with_its_setting_its_losses_and_its_misses():
+    setting = store.load("gpu", "sort")[0].setting | {"hardware": "Abacus", "date": "2001-02-03"}
+    timings = {
+        "gradops": Timing(6e-3, 9e-3, 9e-3, 6e-3, 9e-3),
+        "slide rule": Timing(2e-3, 18e-3),
+        "limit": Timing(1e-3, forward_graph=2e-3),
+    }
+    store.add("gpu", "sort", Result("soft_rank", "4,096 x 1,024, l2", "limit", timings), setting)
+
+    pages = publish.pages()
+    assert re.search("- 1 rows?: Abacus; .* 2001-02-03\n", pages[publish.PERFORMANCE])
+    assert re.search(f"`soft_rank` \\| .*slide rule.* 3.00{TIMES}{EAGER} ", pages[publish.PERFORMANCE])
+    assert f"| 9 ms{EAGER} | slide rule: 18 ms{EAGER} | 2.00{TIMES} |" in pages[publish.README]
+    assert "Abacus" in pages[publish.README]
+    assert "l2` | forward target 2 x limit | 6.00, 3.00 as a CUDA graph |" in pages[publish.ALL_RESULTS]
+
+
+def test_a_loss_is_found_for_each_pass_and_way_of_timing_and_blamed_on_the_host_only_with_reason():
+    ours = Timing(forward=9.0, training=20.0, forward_graph=1.0, training_graph=19.5)
+    peer = Timing(forward=3.0, training=10.0, forward_graph=0.98, training_graph=9.0)
+    result = Result("", "", "limit", {"gradops": ours, "peer": peer, "limit": Timing(0.1)})
+    assert [(each.passes, each.as_graph, cause_of("gpu", each)[:9]) for each in losses(result)] == [
+        ("forward", False, "Host time"),
+        ("training", True, "Not known"),
+        ("training", False, "Not known"),
+    ]
+
+
+def test_every_cause_names_a_row():
+    rows = [
+        f"{device}, {name}, {passes}"
+        for device in store.DEVICES
+        for names in store.row_names(device).values()
+        for name in names
+        for passes in ("forward", "training")
+    ]
+    assert [pattern for pattern in CAUSES if not matching(rows, pattern)] == []
+
+
+def test_the_picture_names_and_times_every_bar(monkeypatch, tmp_path):
+    figures = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, *_, **__: figures.append(figure))
+    publish.draw_headlines(tmp_path / "picture.png")
+    (axes,) = figures[0].axes
+    assert len(axes.patches) == len(axes.texts) == 2 * len(HEADLINES), "a headline has lost its peer"
+    assert all(re.match(r".+: [\d.]+ [µm]?s", each.get_text()) for each in axes.texts)

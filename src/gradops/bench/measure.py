@@ -159,11 +159,15 @@ def _on_this_thread(call: Call) -> None:
         call()
 
 
+def not_installed(peer: Peer) -> str:
+    return f"{peer.package} is not installed"
+
+
 def _try_peer(
     peer: Peer, inputs: Sequence[Tensor], out: Tensor, grad: Sequence[Tensor], result: Result
 ) -> dict[str, Call]:
     if importlib.util.find_spec(peer.package) is None:
-        result.absent[peer.name] = f"{peer.package} is not installed"
+        result.absent[peer.name] = not_installed(peer)
         return {}
     try:
         passes = _passes(peer.function, inputs, grad)

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from gradops.bench.cold import FirstCall
-from gradops.bench.measure import Result
+from gradops.bench.measure import OURS, Result
 from gradops.bench.ragged import RaggedTraining
+
+# Between the groups of a picture, in bars.
+_GAP = 0.6
 
 
 def _row(*cells: str) -> str:
@@ -21,9 +23,12 @@ RAGGED_HEADER = _row("ragged training", "compiles", "last at", "lost", "warm")
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    if seconds >= 1:
-        return f"{seconds:.2f} s"
-    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+    unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("us", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _label(result: Result, contender: str) -> str:
+    return f"limit: {contender}" if contender == result.limit else contender
 
 
 def table(result: Result) -> str:
@@ -31,9 +36,8 @@ def table(result: Result) -> str:
     for name, timing in result.timings.items():
         peak = "" if timing.peak_bytes is None else f"{timing.peak_bytes / 2**20:.1f}"
         error = "" if timing.error is None else f"{timing.error:.1e}"
-        label = f"limit: {name}" if name == result.limit else name
         times = duration(timing.forward), f"{result.ratio(name):.2f}", duration(timing.training)
-        lines.append(_row(label, *times, peak, error))
+        lines.append(_row(_label(result, name), *times, peak, error))
         if timing.forward_graph:
             replays = duration(timing.forward_graph), "", duration(timing.training_graph)
             if timing.training_one_thread:
@@ -61,29 +65,35 @@ def ragged_row(run: RaggedTraining) -> str:
 
 
 def write_plot(results: Sequence[Result], setting: Mapping[str, str], path: Path) -> None:
+    def bars(result: Result) -> dict[str, float]:
+        names = OURS, *sorted(result.peers(), key=result.ratio)[:1], result.limit
+        times = {_label(result, name): result.timings[name].forward for name in names}
+        return {f"{label}: {duration(seconds)}": seconds for label, seconds in times.items() if seconds}
+
+    title = f"Forward time: gradops, the best peer and the limit\n{setting['device']}, {setting['hardware']}"
+    draw_bars([(f"{each.name}\n{each.case}", bars(each)) for each in results], title, path, "Eager calls")
+
+
+def draw_bars(
+    groups: Sequence[tuple[str, Mapping[str, float]]], title: str, path: Path, timed_as: str
+) -> None:
+    """Each group has a name, and a time for each bar's label. Its first bar is ours."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 1.4 + 0.36 * len(results)), layout="constrained")
-    axes = figure.subplots()
-    style: dict[str, Any] = {"fontsize": 8, "padding": 3, "bbox": {"color": "white", "pad": 0}}
-    for row, result in enumerate(results):
-        ours = axes.barh(row - 0.2, result.ratio(), 0.4, color="tab:blue")
-        axes.bar_label(ours, [f"{result.ratio():.2f}"], **style)
-        if peers := result.peers():
-            best = min(peers, key=result.ratio)
-            theirs = axes.barh(row + 0.2, result.ratio(best), 0.4, color="silver")
-            axes.bar_label(theirs, [f"{result.ratio(best):.2f}  {best}"], **style)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_yticks(
-        range(len(results)), [f"{each.name}, {each.case} / {each.limit}" for each in results], fontsize=8
-    )
-    axes.set(
-        xscale="log",
-        xlabel="forward time / the limit's time (shorter is better)",
-        ylim=(len(results) - 0.4, -0.6),
-    )
-    axes.set_xlim(min(0.1, axes.get_xlim()[0]), 20 * axes.get_xlim()[1])
-    figure.suptitle(
-        f"gradops (blue) and the fastest peer (grey) on {setting['device']}, {setting['hardware']}"
-    )
-    figure.savefig(path, dpi=110)
+    lines = sum(len(bars) + _GAP for _, bars in groups)
+    longest_name = max(len(line) for name, _ in groups for line in name.splitlines())
+    figure = Figure(figsize=(6.5 + 0.1 * longest_name, 1.1 + 0.23 * lines), layout="constrained")
+    axes, top, middles = figure.subplots(), 0.0, []
+    for _, bars in groups:
+        places, longest = [top + line for line in range(len(bars))], max(bars.values())
+        colours = ["tab:blue", *["darkgrey"] * (len(bars) - 1)]
+        drawn = axes.barh(places, [each / longest for each in bars.values()], 0.9, color=colours)
+        axes.bar_label(drawn, [*bars], padding=4, fontsize=12)
+        middles.append((places[0] + places[-1]) / 2)
+        top += len(bars) + _GAP
+    axes.set_yticks(middles, [name for name, _ in groups], fontsize=12)
+    axes.set(xlim=(0, 1.8), xticks=[], ylim=(lines - 1, -0.7))  # with room for the labels
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle(title, fontsize=14)
+    figure.supxlabel(f"{timed_as}. Shorter is better; each group has its own linear scale.", fontsize=11)
+    figure.savefig(path, dpi=120)
