@@ -398,6 +398,7 @@ def test_every_cause_names_a_row():
 
 
 def test_the_picture_names_and_times_every_bar(monkeypatch, tmp_path):
+    pytest.importorskip("matplotlib")
     figures = []
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, *_, **__: figures.append(figure))
     publish.draw_headlines(tmp_path / "picture.png")
