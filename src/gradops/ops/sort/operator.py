@@ -15,25 +15,22 @@ from gradops.kit import Operator
 from gradops.ops.primitive import primitive
 from gradops.ops.sort import gaps, quantile_weights, reference
 from gradops.ops.sort.arguments import check_k, check_strengths, require
+from gradops.ops.sort.reference import ORDER, START
 from gradops.ops.sort.spreading import (
-    ORDER,
     block_means,
     centred,
     deviations,
     dot,
-    for_each_row,
     in_sorted_order,
     masked,
     over,
+    planes,
     spread,
     spread_in_gaps,
     tangent_in_gaps,
+    wide_per_row,
     widened_like,
 )
-
-
-def _blocks_with(planes: int) -> dict[str, Callable[..., Tensor]]:
-    return {"blocks": lambda x, *others: x.new_empty((*x.shape[:-1], planes, x.shape[-1]), dtype=torch.int32)}
 
 
 def _window_of(dtype: torch.dtype | None) -> Callable[..., Tensor]:
@@ -90,8 +87,8 @@ def _sort_weights(saved: Saved) -> Tensor | None:
 
 def _by_strength(saved: Saved, like: Tensor) -> Tensor:
     """Within a block a sort is a ramp of slope 1 / strength, about its (for kl, weighted) middle."""
-    strengths, position = saved.strengths.to(like.dtype), torch.arange(like.shape[-1], device=like.device)
-    ramp, bounds = (position - saved.blocks[..., 0, :]).to(like.dtype), saved.blocks[..., :ORDER, :]
+    strengths, position = saved.strengths.to(like.dtype), positions_along(like, -1)
+    ramp, bounds = (position - saved.blocks[..., START, :]).to(like.dtype), saved.blocks[..., :ORDER, :]
     ramp = ramp - block_means(ramp, (-ramp / strengths).exp() if saved.kl else None, bounds)
     return ramp * ((1 if saved.descending else -1) / strengths.square())
 
@@ -164,7 +161,7 @@ def _check_rank(x: Tensor, mask: Any, k: Tensor | None, strengths: Tensor | None
 rank: Operator = primitive(
     reference.rank,
     output=widened_like,
-    by_products=_blocks_with(3),
+    by_products={"blocks": planes(3)},
     derivative=_rank_derivative,
     saves=lambda call: {"out": call.kl, "x": "strengths" in call.wanted},
     tangent=_rank_tangent,
@@ -174,7 +171,7 @@ rank: Operator = primitive(
 rank_in_gaps: Operator = primitive(
     reference.rank_in_gaps,
     output=widened_like,
-    by_products={**_blocks_with(3), "gaps": for_each_row(gaps.FIELDS)},
+    by_products={"blocks": planes(3), "gaps": wide_per_row(gaps.FIELDS)},
     derivative=_rank_in_gaps_derivative,
     saves=lambda call: {"out": call.kl},
     tangent=_rank_in_gaps_tangent,
@@ -184,7 +181,7 @@ rank_in_gaps: Operator = primitive(
 sort: Operator = primitive(
     reference.sort,
     output=like_first,
-    by_products=_blocks_with(3),
+    by_products={"blocks": planes(3)},
     derivative=_sort_derivative,
     saves=lambda call: {"out": False, "x": call.kl},
     tangent=_sort_tangent,
@@ -194,7 +191,7 @@ sort: Operator = primitive(
 isotonic: Operator = primitive(
     reference.isotonic,
     output=like_first,
-    by_products=_blocks_with(2),
+    by_products={"blocks": planes(2)},
     derivative=_isotonic_derivative,
     saves=lambda call: {"out": False, "y": "weight" in call.wanted},
     tangent=_isotonic_tangent,

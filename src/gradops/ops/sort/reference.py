@@ -17,7 +17,11 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32, widest_float
+from gradops._core.layout import positions_along
 from gradops.ops.sort import gaps as typical
+
+# The planes of the blocks.
+START, END, ORDER = range(3)
 
 
 def rank(
@@ -49,7 +53,7 @@ def rank_in_gaps(
 
 def _ranks(x: Tensor, row: "_Sorted", k: Tensor | None, kl: bool, hard: bool) -> tuple[Tensor, Tensor]:
     """s - iso(s, target), for s = x / strength sorted descending."""
-    position, too_far = _positions(x), x.shape[-1] + 1.0
+    position, too_far = positions_along(x, -1), x.shape[-1] + 1.0
     gap = row.finite.roll(1, -1) - row.finite
     # No block spans a gap above n, so capping gaps changes nothing but keeps s small enough to be exact.
     if hard:
@@ -81,7 +85,7 @@ def sort(
 ) -> tuple[Tensor, Tensor]:
     """iso(w, s) - w, for s = -x sorted descending and w = (n, ..., 1) / strength."""
     row = _sorted(x if descending else -x, mask, strengths, strength)
-    position = _positions(x).to(row.finite.dtype)
+    position = positions_along(x, -1).to(row.finite.dtype)
     w = (-position / row.strength).expand_as(x)
     start = _pool(partial(_fit, w, row.finite, kl), row.walls | (strength == 0))
     # A shift of w within a block cancels, so counting from the block's start avoids huge numbers.
@@ -98,7 +102,7 @@ def isotonic(y: Tensor, weight: Tensor | None, increasing: bool) -> tuple[Tensor
     present, is_empty = w != 0, (w == 0).all(-1, keepdim=True)
     a, w = torch.where(present, a, 0), torch.where(present, w, is_empty)
     spoiled = ~(a.isfinite() & w.isfinite() & (w >= 0)).all(-1, keepdim=True)
-    walls = (_positions(y) == 0) | spoiled | is_empty
+    walls = (positions_along(y, -1) == 0) | spoiled | is_empty
     start = _pool(partial(_mean, a, w), walls, walls | present & (present.cumsum(-1) > 1))
     fit = torch.where(spoiled, math.nan, _mean(a, w, start))
     return (0 - fit if increasing else fit).to(y.dtype), _blocks(start, spoiled)
@@ -156,7 +160,7 @@ def _leap(
 
 
 def _starts(opens: Tensor) -> Tensor:
-    return torch.where(opens, _positions(opens), 0).cummax(-1).values
+    return torch.where(opens, positions_along(opens, -1), 0).cummax(-1).values
 
 
 def _mirrored(opens: Tensor) -> Tensor:
@@ -182,10 +186,6 @@ def block_sum(values: Tensor, start: Tensor) -> Tensor:
     return torch.zeros_like(values).scatter_add(-1, start, values).gather(-1, start)
 
 
-def _positions(x: Tensor) -> Tensor:
-    return torch.arange(x.shape[-1], device=x.device)
-
-
 class _Sorted(NamedTuple):
     values: Tensor  # descending, with the dropped entries last
     finite: Tensor  # the same, with 0 for whatever is dropped or not finite
@@ -201,15 +201,15 @@ def _sorted(x: Tensor, mask: Tensor | None, strengths: Tensor | None, strength: 
     kept = torch.ones_like(x, dtype=torch.bool) if mask is None else mask
     order = torch.where(kept, torch.where(x.isnan(), 0, -x.detach()), math.nan).argsort(dim=-1, stable=True)
     values, count = torch.where(kept, x, 0).gather(-1, order), kept_count(x, mask)
-    alone = ~values.isfinite() | (_positions(x) >= count)
-    walls = alone | alone.roll(1, -1) | (_positions(x) == 0)
+    alone = ~values.isfinite() | (positions_along(x, -1) >= count)
+    walls = alone | alone.roll(1, -1) | (positions_along(x, -1) == 0)
     scale = x.new_full((), strength or 1.0) if strengths is None else strengths.to(x.dtype)
     spoiled = values.isnan().any(-1, keepdim=True) | ~((scale > 0) & scale.isfinite())
     return _Sorted(values, torch.where(alone, 0, values), order, count, walls, scale, spoiled)
 
 
 def _finished(values: Tensor, spoiled: Tensor, count: Tensor) -> Tensor:
-    return torch.where(_positions(values) < count, torch.where(spoiled, math.nan, values), 0)
+    return torch.where(positions_along(values, -1) < count, torch.where(spoiled, math.nan, values), 0)
 
 
 def _blocks(start: Tensor, spoiled: Tensor, *order: Tensor) -> Tensor:

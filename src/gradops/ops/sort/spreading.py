@@ -13,15 +13,19 @@ from gradops.kit import Operator
 from gradops.ops.primitive import primitive
 from gradops.ops.sort import gaps as typical
 from gradops.ops.sort import jacobians
-
-ORDER = 2
+from gradops.ops.sort.reference import ORDER
 
 
 def widened_like(x: Tensor, *others: Any) -> Tensor:
     return like_first(x) if x.itemsize >= 4 else x.new_empty(x.shape, dtype=torch.float32)
 
 
-def for_each_row(count: int) -> ShapeRule:
+def planes(count: int) -> ShapeRule:
+    """So many int32 for each entry, in the shape (..., count, n)."""
+    return lambda x, *others: x.new_empty((*x.shape[:-1], count, x.shape[-1]), dtype=torch.int32)
+
+
+def wide_per_row(count: int) -> ShapeRule:
     return lambda x, *others: x.new_empty((*x.shape[:-1], count), dtype=widest_float(x.device))
 
 
@@ -171,7 +175,7 @@ spread: Operator = primitive(
 
 spread_in_gaps: Operator = primitive(
     jacobians.spread_in_gaps,
-    output={"by_x": like_first, "by_logarithm": for_each_row(1)},
+    output={"by_x": like_first, "by_logarithm": wide_per_row(1)},
     derivative=_spread_in_gaps_derivative,
     tangent=_spread_in_gaps_tangent,
     saves=lambda call: {"by_logarithm": False, "grad": "weight" in call.wanted},

@@ -7,11 +7,11 @@ special-function unit sets the pace, with an exponential and a reciprocal for ea
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from gradops._core.gpu import THREADS_A_WARP
 from gradops.kit.gpu import Launch, cdiv, index_type, plan, unhinted
 from gradops.ops.retrieval.gpu.lists import (
     LOG2_E,
@@ -24,7 +24,7 @@ from gradops.ops.retrieval.gpu.lists import (
 
 ENTRIES_A_LANE = 2
 PARTNERS_A_STEP = 8
-LANES = 64 if torch.version.hip else 32
+LANES = THREADS_A_WARP
 WARPS = 1
 
 

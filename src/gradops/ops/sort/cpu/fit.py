@@ -10,8 +10,9 @@ import numpy as np
 
 from gradops._core.arrays import Array
 from gradops._core.cpu import TaskKernel, helper, shared_entry
-from gradops.ops.sort.cpu.gaps import END, ORDER, START, finite_range, measure, unit
+from gradops.ops.sort.cpu.gaps import finite_range, measure, unit
 from gradops.ops.sort.ranges import LARGEST, LARGEST_FLOAT, SHRINK
+from gradops.ops.sort.reference import END, ORDER, START
 
 RANK, RANK_IN_GAPS, TOP_K, SORT = range(4)
 

@@ -8,8 +8,7 @@ from gradops._core.arrays import Array
 from gradops._core.cpu import TaskKernel, helper, inlined
 from gradops.ops.sort.gaps import CLIFF, FIRST, GAP, LENGTH, MARGIN, TRIMMED
 from gradops.ops.sort.ranges import LARGEST_FLOAT
-
-START, END, ORDER = range(3)
+from gradops.ops.sort.reference import ORDER, START
 
 
 @helper

@@ -4,11 +4,9 @@ The backward pass is the gradient of one number, so its Jacobian by what `sort_b
 function therefore serves as both its tangent and its derivative.
 """
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gradops._core.arguments import widest_float
@@ -16,25 +14,18 @@ from gradops._core.definition import like_first
 from gradops._core.saved import Saved
 from gradops.kit import Operator
 from gradops.ops.primitive import primitive
+from gradops.ops.sort.arguments import check_strengths
 from gradops.ops.sort.permutation import reference
 from gradops.ops.sort.permutation.arrangement import NOTES, Arrangement
 from gradops.ops.sort.permutation.motion import Motion
+from gradops.ops.sort.spreading import planes, wide_per_row
 
 ByName = Mapping[str, Tensor]
 _MOVING = "values", "keys", "strengths"
 
 
-def _planes(count: int) -> Callable[..., Tensor]:
-    return lambda keys, *others: keys.new_empty((*keys.shape[:-1], count, keys.shape[-1]), dtype=torch.int32)
-
-
-def _wide_rows(keys: Tensor, length: int) -> Tensor:
-    return keys.new_empty((*keys.shape[:-1], length), dtype=widest_float(keys.device))
-
-
 def _check_strengths(keys: Tensor, mask: Any, strengths: Tensor | None, *others: Any) -> None:
-    if strengths is not None and (invalid := (strengths <= 0) | (strengths == math.inf)).any():
-        raise ValueError(f"a strength tensor must be positive and finite, got {strengths[invalid][0].item()}")
+    check_strengths(strengths)
 
 
 def _keys_of(saved: Saved) -> tuple[Any, ...]:
@@ -98,10 +89,10 @@ arrange_keys = primitive(
     reference.arrange_keys,
     output={
         "ordered": like_first,
-        "windows": _planes(3),
-        "spans": _planes(2),
-        "centres": lambda keys, *others: _wide_rows(keys, keys.shape[-1]),
-        "notes": lambda keys, *others: _wide_rows(keys, NOTES),
+        "windows": planes(3),
+        "spans": planes(2),
+        "centres": lambda keys, *others: keys.new_empty(keys.shape, dtype=widest_float(keys.device)),
+        "notes": wide_per_row(NOTES),
     },
     check_values=_check_strengths,
 )
@@ -119,7 +110,7 @@ sort_by_backward: Operator = primitive(
     output={
         "by_values": like_first,
         "by_keys": lambda grad, values, keys, *others: like_first(keys),
-        "by_strength": lambda grad, values, keys, *others: _wide_rows(keys, 1),
+        "by_strength": lambda grad, values, keys, *others: wide_per_row(1)(keys),
     },
     derivative=_backward_derivative,
     saves=lambda call: {"by_values": False},

@@ -9,6 +9,7 @@ from gradops._core.arrays import Array, as_array, as_rows, for_each_row
 from gradops.ops.sort.cpu.order import descending_order
 from gradops.ops.sort.permutation.cpu.mix import mix_rows, pull_rows, sum_rows
 from gradops.ops.sort.permutation.cpu.windows import arrange_rows
+from gradops.ops.sort.reference import kept_count
 
 
 def arrange_keys(
@@ -21,9 +22,9 @@ def arrange_keys(
     *found: Tensor,
 ) -> None:
     rows, sign = as_rows(keys), -1 if descending else 1
-    counts = keys.shape[-1] if mask is None else mask.expand_as(keys).sum(-1, keepdim=True)
+    counts = for_each_row(kept_count(keys, mask), keys, dtype=torch.int64)
     scales = for_each_row(strength if strengths is None else strengths, keys)
-    inputs = rows, descending_order(keys, rows, mask, -sign), for_each_row(counts, keys, dtype=torch.int64)
+    inputs = rows, descending_order(keys, rows, mask, -sign), counts
     outs = _by_row(keys.ndim - 1, *found)
     arrange_rows(*inputs, scales, in_gaps, sign, *outs, tasks=len(rows), work=8 * keys.numel())
 

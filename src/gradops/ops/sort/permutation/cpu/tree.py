@@ -10,7 +10,7 @@ import numpy as np
 
 from gradops._core.arrays import Array
 from gradops._core.cpu import helper, inlined
-from gradops.ops.sort.permutation.arrangement import BRANCH_BITS
+from gradops.ops.sort.permutation.arrangement import BRANCH_BITS, END, START
 
 MEAN, MOMENT = range(2)
 BRANCHES = 1 << BRANCH_BITS
@@ -78,5 +78,5 @@ def add_range(total: Array, tree: Tree, start: int, end: int, weight: float, slo
 def longest_of(ranges: Array) -> int:
     longest = 0
     for place in range(ranges.shape[1]):
-        longest = max(longest, ranges[1, place] - ranges[0, place])
+        longest = max(longest, ranges[END, place] - ranges[START, place])
     return longest

@@ -6,8 +6,8 @@ import numpy as np
 
 from gradops._core.arrays import Array
 from gradops._core.cpu import TaskKernel, helper
-from gradops.ops.sort import gaps
 from gradops.ops.sort.cpu.gaps import measure
+from gradops.ops.sort.gaps import FIELDS, GAP
 from gradops.ops.sort.permutation.arrangement import (
     COUNT,
     END,
@@ -21,8 +21,6 @@ from gradops.ops.sort.permutation.arrangement import (
     TRIMMED,
 )
 from gradops.ops.sort.permutation.cpu.tree import Tree, add_range, distance, grow
-
-FIELDS, GAP = gaps.FIELDS, gaps.GAP
 
 
 @TaskKernel

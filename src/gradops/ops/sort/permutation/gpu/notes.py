@@ -90,9 +90,8 @@ def _note(
         notes_ptr += rows * NOTES
         for field in tl.static_range(RATE):
             tl.store(notes_ptr + field, window[field], real)
-        tl.store(
-            notes_ptr + RATE, tl.where(key == key, SIGN * rate, math.nan), real
-        )  # the sort spreads a NaN
+        # The sort spreads a NaN over its row, so the first key shows it.
+        tl.store(notes_ptr + RATE, tl.where(key == key, SIGN * rate, math.nan), real)
         tl.store(notes_ptr + COUNT, count, real)
 
 

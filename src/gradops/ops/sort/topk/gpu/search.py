@@ -1,4 +1,4 @@
-"""The search for the threshold at which a sum over a row reaches its target. It knows no weights.
+"""The search for the threshold at which a sum over a row reaches its target. `weights.py` defines the sum.
 
 First the pivot, which is the entry in a given place, is found bit by bit, by counting the scores that reach
 a probe. Measured from there in strengths, the threshold is a number between 0 and 1. Newton's method finds

@@ -5,6 +5,7 @@ import math
 import triton
 import triton.language as tl
 
+from gradops.ops.sort.gpu.problem import are_valid
 from gradops.ops.sort.topk.gpu.search import ones_at
 from gradops.ops.sort.topk.gpu.tiles import Part, rows_of
 from gradops.ops.threshold_gpu import Bracket
@@ -13,10 +14,7 @@ from gradops.ops.threshold_gpu import Bracket
 @triton.jit
 def valid_size(k: tl.tensor, strength: tl.tensor, strengths_ptr: tl.tensor) -> tl.tensor:
     """k, or NaN if a tensor holds an invalid value."""
-    is_valid = k >= 0
-    if strengths_ptr is not None:
-        is_valid &= (strength > 0) & (strength < math.inf)
-    return tl.where(is_valid, k, math.nan)
+    return tl.where(are_valid(strength, k, strengths_ptr), k, math.nan)
 
 
 @triton.jit
