@@ -211,6 +211,23 @@ def test_so_is_a_change_to_an_array_a_class_default_or_a_layer(is_compiled):
     assert results == [-1, -2, -6, -12, -6, 12]
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_so_is_a_change_to_a_tensor_that_it_reads_as_a_list_or_by_its_size(is_compiled):
+    taps, window = (torch.tensor([2.0, torch.nan]),), torch.ones(2)
+    listed = gradops.recurrence(lambda h, x: (taps[0].tolist()[0] * x, h))
+    measured = gradops.recurrence(lambda h, x: (len(window) * x, h))
+
+    def run():
+        return listed(0.0, torch.ones(2))[0], measured(0.0, torch.ones(2))[0]
+
+    run = torch.compile(run, fullgraph=True, backend="aot_eager") if is_compiled else run
+    assert run() == (2, 2)
+    taps[0][0] = 3
+    assert run() == (3, 2)
+    window = torch.ones(3)
+    assert run() == (3, 3)
+
+
 def test_a_change_to_what_the_step_does_not_read_traces_nothing():
     class Stateful(torch.nn.Module):
         calls, state = 0, 0.0

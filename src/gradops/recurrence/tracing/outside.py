@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -42,13 +42,14 @@ class Outside:
     def __init__(self, function: Any, ran: Ran) -> None:
         self._ran, self._attributes = ran, {"_modules"}  # a container of torch's keeps its layers there
         self._seen: list[tuple[Reader, Any]] = []
-        waiting, visited = [function], {}
+        waiting, visited, globals_read = [function], {}, []
         for code, namespace in ran.items():
             steps = [*instructions(code)]
             names = {each.argval for each in steps if each.opname == "LOAD_GLOBAL"}
-            waiting += self._watch([partial(namespace.get, name) for name in names])
+            globals_read += [partial(namespace.get, name) for name in names]
             self._attributes |= {each.argval for each in steps if each.opname in ("LOAD_ATTR", "LOAD_METHOD")}
             self._attributes |= {code.co_name, *[each for each in code.co_consts if isinstance(each, str)]}
+        waiting += self._watch(globals_read)
         while waiting:
             if id(thing := waiting.pop()) not in visited:
                 visited[id(thing)] = thing
@@ -60,17 +61,25 @@ class Outside:
         except Exception:  # it is gone
             return True
 
-    def _watch(self, readers: list[Reader]) -> list[Any]:
-        """Returns what they read. A step cannot use a tensor, and an object made anew is no change."""
+    def _watch(self, readers: Iterable[Reader]) -> list[Any]:
+        """Returns what they read. An object that is made anew on each read is no change."""
         values = []
         for read in readers:
             with contextlib.suppress(Exception):  # most objects lack most of the attributes
-                if not isinstance(value := read(), Tensor):
-                    values.append(value)
-                    self._seen += [(read, value)] * _is_same(read(), value)
+                if isinstance(read(), Tensor):
+                    read = partial(self._seen_by_python, read)
+                values.append(value := read())
+                self._seen += [(read, value)] * _is_same(read(), value)
         return values
 
+    def _seen_by_python(self, read: Reader) -> str:
+        """The recorder refuses any operation on a tensor from outside, but reading these takes none."""
+        tensor = read()
+        return repr((tensor.shape, tensor.dtype, "tolist" in self._attributes and tensor.tolist()))
+
     def _readers(self, thing: Any) -> list[Reader]:
+        if isinstance(thing, Tensor):  # from a tuple
+            return [lambda: thing]
         if isinstance(thing, types.FunctionType):
             cells = thing.__closure__ if thing.__code__ in self._ran else None
             return [partial(getattr, cell, "cell_contents") for cell in cells or ()]
