@@ -26,7 +26,7 @@ def inlined(function: Callable[..., Any]) -> Any:
     """Compile a helper that kernels inline, for the body of a hot loop. It may fuse products into sums.
 
     Python cannot call the helper. It cannot allocate, which spares it counting the references to its arrays,
-    and two such helpers cannot call each other.
+    and helpers cannot be mutually recursive.
     """
     return helper(function, fastmath={"contract"}, forceinline=True, _nrt=False)
 

@@ -38,8 +38,8 @@ def recurrence(step: Callable[..., Any]) -> "Recurrence":
     of all the steps.
 
     Args:
-        step: A function, a bound method or a `functools.partial`. It takes the state and then its other
-            arguments, none of which may be named `dim` or `reverse`. It returns the next state and this
+        step: A function, a bound method, a module or a `functools.partial`. It takes the state and then its
+            other arguments, none of which may be named `dim` or `reverse`. It returns the next state and this
             step's output. Each of those is a tensor or a flat tuple of tensors, and the output may be None.
 
     Examples:
