@@ -8,7 +8,8 @@ from support.records import INFOS, for_each, usual
 import gradops
 from gradops._core import repeats
 from gradops._core.cases import Draw
-from gradops.testing.compare import TOLERANCES, assert_close, differentiable
+from gradops._core.tolerance import TOLERANCES
+from gradops.testing.compare import assert_close, differentiable
 
 
 @pytest.mark.slow

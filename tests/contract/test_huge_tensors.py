@@ -10,7 +10,8 @@ from support.records import INFOS, for_every_function, usual
 
 import gradops
 from gradops._core.cases import Draw
-from gradops.testing.compare import TOLERANCES, assert_close, results_of, run_with_gradients
+from gradops._core.tolerance import TOLERANCES
+from gradops.testing.compare import assert_close, results_of, run_with_gradients
 
 HUGE = 2**31 + 2**20
 NEEDED_BYTES = 100 * 2**30

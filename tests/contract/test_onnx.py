@@ -15,7 +15,8 @@ from gradops import kit
 from gradops._core.cases import Draw
 from gradops._core.info import varied
 from gradops._core.onnx_export import EXPORTABLE
-from gradops.testing.compare import TOLERANCES, assert_close, results_of
+from gradops._core.tolerance import TOLERANCES
+from gradops.testing.compare import assert_close, results_of
 from gradops.testing.samples import built_in_sample, is_complex
 
 pytest.importorskip("onnxscript")

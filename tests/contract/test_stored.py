@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import gradops
-from gradops.testing.compare import TOLERANCES, assert_close
+from gradops._core.tolerance import TOLERANCES
+from gradops.testing.compare import assert_close
 
 STORED = Path(__file__).with_name("stored")
 WRITER = runpy.run_path(str(STORED / "write.py"))

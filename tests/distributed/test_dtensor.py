@@ -23,8 +23,9 @@ from torch.utils.checkpoint import checkpoint
 
 import gradops
 from gradops._core.cases import Draw
+from gradops._core.tolerance import TOLERANCES
 from gradops.compat.gpucodeforces import ModelNew
-from gradops.testing.compare import TOLERANCES, assert_close, differentiable, output_gradient, results_of
+from gradops.testing.compare import assert_close, differentiable, output_gradient, results_of
 
 CHECKS = Checks()
 CALLS = sharded_calls([*INFOS.values(), *WRAPPERS], "cpu")

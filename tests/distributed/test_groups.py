@@ -16,7 +16,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 import gradops
 from gradops._core.cases import Draw
-from gradops.testing.compare import TOLERANCES, assert_close, differentiable
+from gradops._core.tolerance import TOLERANCES
+from gradops.testing.compare import assert_close, differentiable
 
 CHECKS = Checks()
 DRAW = Draw("cpu", torch.float64)

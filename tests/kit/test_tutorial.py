@@ -10,7 +10,7 @@ import pytest
 import torch
 from support import ROOT, run_python
 
-from gradops.testing.compare import TOLERANCES
+from gradops._core.tolerance import TOLERANCES
 from gradops.testing.files import operators_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu]

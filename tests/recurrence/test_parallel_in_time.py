@@ -7,10 +7,11 @@ from support.steps import assert_matches_the_loop, cell, neuron, plain_loop, res
 
 import gradops
 from gradops._core.cases import Draw
+from gradops._core.tolerance import TOLERANCES
 from gradops.recurrence.api import guessed_initial
 from gradops.recurrence.step import read
 from gradops.recurrence.walks import backward_walk, forward_walk
-from gradops.testing.compare import TOLERANCES, assert_close, check_call
+from gradops.testing.compare import assert_close, check_call
 
 
 class Clip(torch.autograd.Function):

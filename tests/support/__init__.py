@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import gradops
 from gradops._core.cases import Draw
 from gradops._core.dispatch import RUNNERS
-from gradops.testing.compare import TOLERANCES, assert_close, results_of
+from gradops._core.tolerance import TOLERANCES
+from gradops.testing.compare import assert_close, results_of
 
 ROOT = Path(__file__).resolve().parents[2]
 INF, NAN = float("inf"), float("nan")

@@ -44,7 +44,7 @@ def assert_waits_on_memory(compiled):
 
 def main(architecture, *options):
     if not architecture.startswith("sm_"):
-        gpu.MOST_WARPS, gpu.CAN_FETCH_AHEAD, gpu.CAN_RUN_PTX = 16, False, False
+        gpu.MOST_WARPS, gpu.THREADS_A_WARP, gpu.CAN_FETCH_AHEAD, gpu.CAN_RUN_PTX = 16, 64, False, False
     warnings.simplefilter("error")
     seen, built = set(), []
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 import gradops
 from gradops._core.info import Trait
-from gradops.testing.compare import TOLERANCES, assert_close, output_gradient, results_of
+from gradops._core.tolerance import TOLERANCES
+from gradops.testing.compare import assert_close, output_gradient, results_of
 from support import odd_values as odd
 from support.parameters import parameters, valid_arguments
 

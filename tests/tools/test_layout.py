@@ -92,6 +92,10 @@ def test_no_import_goes_in_a_circle():
     assert set(graphlib.TopologicalSorter(IMPORTS).static_order()) == set(SOURCES)
 
 
+def test_every_family_is_listed():
+    assert list(gradops.ops.FAMILIES) == FAMILIES
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_has_the_usual_parts_and_uses_others_through_their_api(family):
     parts = {path.stem for path in (PACKAGE / "ops" / family).iterdir()}

@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import importlib.metadata
-import pkgutil
 import platform
 import re
 from collections.abc import Iterator, Sequence
@@ -46,9 +45,8 @@ class Run:
 def built_in_benchmarks(device: torch.device) -> dict[str, list[Benchmark]]:
     """Each family's benchmarks for the device."""
     declared = {
-        family.name: importlib.import_module(f"gradops.ops.{family.name}.benchmarks").BENCHMARKS
-        for family in pkgutil.iter_modules(ops.__path__)
-        if family.ispkg
+        family: importlib.import_module(f"gradops.ops.{family}.benchmarks").BENCHMARKS
+        for family in ops.FAMILIES
     }
     declared[recurrences.NAME] = recurrences.benchmarks(linear_scan)
     return {

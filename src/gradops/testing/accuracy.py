@@ -12,8 +12,8 @@ from torch import Tensor
 
 from gradops._core.cases import Draw, Function, Sample
 from gradops._core.faults import Mismatch, Skip
+from gradops._core.tolerance import TOLERANCES
 from gradops.testing.compare import (
-    TOLERANCES,
     assert_close,
     assert_same,
     check_call,

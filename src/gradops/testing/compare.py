@@ -13,7 +13,6 @@ from gradops._core.cases import Draw, Function
 from gradops._core.faults import Mismatch, Skip, new_tensors_poisoned
 from gradops._core.private.torch import DispatchMode
 from gradops._core.tolerance import CONTRACT, Tolerance
-from gradops._core.tolerance import TOLERANCES as TOLERANCES
 from gradops.testing.kinks import REMEDY, jumps_within_rounding
 from gradops.testing.unwritten import exact_outputs_zeroed, holds_poison, is_exact
 

@@ -1,7 +1,7 @@
 """Turns what an operator or a built-in record declares into calls that take tensors alone."""
 
+import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -33,8 +33,8 @@ UNEQUAL_SIZES = (37, 19, 11, 7, 5)
 
 
 def built_in_infos() -> list[Info]:
-    families = [each.name for each in pkgutil.iter_modules(ops.__path__, "gradops.ops.") if each.ispkg]
-    return [info for family in families for info in pkgutil.resolve_name(f"{family}.info:INFOS")]
+    modules = [importlib.import_module(f"gradops.ops.{family}.info") for family in ops.FAMILIES]
+    return [info for module in modules for info in module.INFOS]
 
 
 def built_in_samples() -> list[Sample]:

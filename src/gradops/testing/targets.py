@@ -11,9 +11,10 @@ import torch
 from gradops._core.backends import Backend, Choice, import_problem, obstacle, triton_is_interpreted
 from gradops._core.cases import Sample
 from gradops._core.faults import Mismatch, Skip
+from gradops._core.tolerance import TOLERANCES
 from gradops.testing import accuracy, transforms
 from gradops.testing.accuracy import Check
-from gradops.testing.compare import TOLERANCES, run_with_gradients
+from gradops.testing.compare import run_with_gradients
 
 # One for each way in which Triton compiles, and of those alike the one with the least shared memory.
 ARCHITECTURES = ("sm_90", "sm_75", "sm_86", "sm_100", "gfx942")

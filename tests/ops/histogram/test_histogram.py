@@ -21,7 +21,8 @@ from support import (
 
 from gradops import backend, histogram_loss, soft_histogram
 from gradops._core.cases import Draw
-from gradops.testing.compare import TOLERANCES, check_call
+from gradops._core.tolerance import TOLERANCES
+from gradops.testing.compare import check_call
 
 
 def by_triangles(x, weight, bins, low, high):

@@ -7,9 +7,10 @@ import torch
 
 import gradops
 from gradops._core.cases import Draw
+from gradops._core.tolerance import TOLERANCES
 from gradops.ops.histogram import reference
 from gradops.ops.histogram.pairs import reference as pairs_reference
-from gradops.testing.compare import TOLERANCES, assert_close
+from gradops.testing.compare import assert_close
 
 LABELS, REFERENCE_LABELS = [n % 3 for n in range(18)], [n % 4 for n in range(21)]
 

@@ -6,7 +6,8 @@ from support import run_python
 
 import gradops
 from gradops._core.cases import Draw
-from gradops.testing.compare import TOLERANCES, assert_close, results_of, run_with_gradients
+from gradops._core.tolerance import TOLERANCES
+from gradops.testing.compare import assert_close, results_of, run_with_gradients
 
 # Items x steps x lanes: on a GPU, and with the interpreter's small tiles.
 LAYOUTS = {

@@ -6,8 +6,9 @@ from support import INF, NAN
 
 from gradops import gae, linear_scan, vtrace
 from gradops._core.cases import Draw
+from gradops._core.tolerance import TOLERANCES
 from gradops.ops.scan.cpu.segments import SHORTEST_SHARED_ROW, segment_count
-from gradops.testing.compare import TOLERANCES, assert_close, run_with_gradients
+from gradops.testing.compare import assert_close, run_with_gradients
 
 LENGTH = SHORTEST_SHARED_ROW + 5
 

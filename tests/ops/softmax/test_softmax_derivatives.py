@@ -9,10 +9,11 @@ from torch.func import grad, jvp
 import gradops
 from gradops._core.cases import Draw
 from gradops._core.signature import Signature
+from gradops._core.tolerance import TOLERANCES
 from gradops.ops.softmax.entmax.operator import entmax
 from gradops.ops.softmax.log_prob.operator import log_prob
 from gradops.ops.softmax.operator import softmax
-from gradops.testing.compare import TOLERANCES, assert_close
+from gradops.testing.compare import assert_close
 
 ROWS = 3
 

@@ -7,8 +7,9 @@ from support import INF, NAN, assert_values, assert_within_contract
 import gradops
 from gradops import soft_permutation, soft_sort_by
 from gradops._core.cases import Draw
+from gradops._core.tolerance import TOLERANCES
 from gradops.ops.sort import gaps
-from gradops.testing.compare import TOLERANCES, assert_close
+from gradops.testing.compare import assert_close
 
 
 def typical_gap(keys, descending, mask):

@@ -12,9 +12,10 @@ import gradops
 from gradops import isotonic_regression, soft_rank, soft_sort, spearman
 from gradops._core.cases import Draw
 from gradops._core.signature import Signature
+from gradops._core.tolerance import TOLERANCES
 from gradops.ops.sort import api, correlation, reference
 from gradops.ops.sort import spearman as spearman_module
-from gradops.testing.compare import TOLERANCES, assert_close
+from gradops.testing.compare import assert_close
 
 CALLS = {
     "rank": lambda x, p, **options: soft_rank(x, **options),

@@ -15,8 +15,9 @@ from torch.func import hessian, jacfwd, jacrev
 
 from gradops import soft_topk_mask
 from gradops._core.cases import Draw
+from gradops._core.tolerance import TOLERANCES
 from gradops.ops.sort.topk import reference
-from gradops.testing.compare import TOLERANCES, assert_close
+from gradops.testing.compare import assert_close
 
 each_type = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import at_least_float32
-from gradops._core.definition import like_first
 from gradops._core.private.torch import is_plain_eager
 from gradops._core.saved import Saved
 from gradops.kit import Operator
@@ -194,14 +193,4 @@ dtw_path = _sweeping(
     reference.dtw_path,
     output=shapes.paths,
     check_values=lambda *arguments: shapes.check_values(Problem.leading(arguments)),
-)
-
-unit_frames_jacobian = primitive(reference.unit_frames_jacobian, output=like_first)
-
-unit_frames = primitive(
-    reference.unit_frames,
-    output=like_first,
-    derivative=lambda saved, grad: {"x": unit_frames_jacobian(grad, saved.x)},
-    tangent=lambda saved, tangents: unit_frames_jacobian(tangents["x"], saved.x),
-    saves=lambda call: {"out": False},
 )

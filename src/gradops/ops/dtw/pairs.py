@@ -28,9 +28,10 @@ from gradops._core.arguments import (
 )
 from gradops._core.dispatch import is_inspectable
 from gradops._core.late_numbers import Real
-from gradops.ops.dtw.operator import dtw, dtw_alignment, dtw_path, unit_frames
+from gradops.ops.dtw.operator import dtw, dtw_alignment, dtw_path
 from gradops.ops.dtw.problem import LONGEST_ON_GPU, Problem, matrix_shape
 from gradops.ops.dtw.shapes import check_lengths
+from gradops.ops.sphere.operator import unit_vectors
 
 Metric = Literal["sqeuclidean", "manhattan", "cosine"]
 Steps = Literal["dtw", "monotonic"]
@@ -157,7 +158,8 @@ def pairs_of_series(
         dtype = at_least_float32(torch.promote_types(x.dtype, y.dtype))
         x, y = x.to(dtype), y.to(dtype)
     if metric == "cosine":
-        x, y = unit_frames(_zero_padded(x, rows)), unit_frames(_zero_padded(y, columns))
+        # 1 - cosine is half the squared distance of unit vectors, which keeps its digits at small angles.
+        x, y = unit_vectors(_zero_padded(x, rows)), unit_vectors(_zero_padded(y, columns))
     if crossed:
         x, y = x.unsqueeze(1), y.unsqueeze(0)
         rows = rows.unsqueeze(1) if isinstance(rows, Tensor) else rows

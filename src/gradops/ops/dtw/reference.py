@@ -15,7 +15,6 @@ from gradops.ops.dtw.divergence import combined, lifted, terms_of
 from gradops.ops.dtw.grid import Grid
 from gradops.ops.dtw.kernels import along
 from gradops.ops.dtw.problem import Direction, Problem, Results
-from gradops.ops.sphere import directions, gradient_through_directions
 
 
 def dtw(
@@ -200,16 +199,6 @@ def dtw_path(
     y_extents: Tensor | None,
 ) -> Tensor:
     return Grid(_problem(locals())).path()
-
-
-def unit_frames(x: Tensor) -> Tensor:
-    """1 - cosine is half the squared distance of unit vectors, which keeps its digits at small angles."""
-    return directions(x)[0].to(x.dtype)
-
-
-def unit_frames_jacobian(move: Tensor, x: Tensor) -> Tensor:
-    """It is symmetric, so it serves both modes."""
-    return gradient_through_directions(move, *directions(x)).to(x.dtype)
 
 
 def value_type(x: Tensor, wide: bool) -> torch.dtype:

@@ -26,7 +26,7 @@ def _index_select(table: Tensor, index: Tensor) -> Tensor:
 
 _OUTPUT_COPY = Limit("copy of the output", _copy_of_output)
 _LOOKUPS = [
-    Peer("index_select", _index_select),
+    Peer("index_select", _index_select, as_graph=True),
     Peer("F.embedding", lambda table, index: torch.nn.functional.embedding(index, table)),
     Peer("table[index]", lambda table, index: table[index]),
 ]

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradops._core.arguments import widest_float
 from gradops.kit import at_least_float32, per_row, rows, shardable
 from gradops.ops.retrieval.arguments import LONGEST_LIST, Lists, as_cutoff, as_labelled, as_lists
 from gradops.ops.retrieval.operator import (
@@ -16,8 +17,8 @@ from gradops.ops.retrieval.operator import (
     relevant_first,
     sigmoid_ranks,
     top_weights,
-    unit_vectors,
 )
+from gradops.ops.sphere.operator import unit_vectors
 
 # Scores this many temperatures apart do not feel each other.
 _OUT_OF_REACH = 32
@@ -123,8 +124,8 @@ def average_precision_losses(
 ) -> tuple[Tensor, Tensor]:
     """The same for average precision, with each embedding as a query against the others."""
     embeddings, labels = as_labelled(embeddings, labels)
-    unit, _ = unit_vectors(embeddings)
     # In float64, which neither autocast nor TF32 rounds. The temperature would magnify their errors.
+    unit = unit_vectors(embeddings.to(widest_float(embeddings.device)))
     cosines = (unit @ unit.T).to(at_least_float32(embeddings.dtype))
     index = torch.arange(len(labels), device=labels.device)
     lists = as_lists(cosines, "labels", labels[:, None] == labels, -1, temperature, index[:, None] != index)

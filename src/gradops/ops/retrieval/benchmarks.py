@@ -63,12 +63,10 @@ def _lists(shape: tuple[int, int], device: str) -> Iterator[Benchmark]:
     ):
         peers = []
         if plain and shape[0] * shape[1] ** 2 <= _MOST_PLAIN_PAIRS[device]:
-            compiled = Peer("torch.compile", partial(_run_compiled, plain))
+            compiled = Peer("torch.compile", partial(_run_compiled, plain), as_graph=True)
             peers = [compiled if device == "cuda" else Peer("plain PyTorch", plain)]
-        label, expected = (
-            f"{shape[0]:,} x {shape[1]:,}{case}",
-            via_cpu(function) if device == "cuda" else None,
-        )
+        label = f"{shape[0]:,} x {shape[1]:,}{case}"
+        expected = via_cpu(function) if device == "cuda" else None
         yield Benchmark(name, label, function, partial(inputs, shape), _SORT, peers, (device,), expected)
 
 

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops.kit import Operator, Saved, like_first, widest_float
+from gradops.kit import Operator, Saved, like_first
 from gradops.ops.primitive import primitive
 from gradops.ops.retrieval import reference
 from gradops.ops.retrieval.arguments import check_relevance, check_temperature
-from gradops.ops.sphere import gradient_through_directions
 
 
 def _count_of(scores: Tensor, *others: Any) -> Tensor:
@@ -81,18 +80,6 @@ def _gain_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> Tensor:
     return sum(others, first)
 
 
-def _unit_derivative(saved: Saved, by_unit: Tensor | None, by_inverse: Tensor | None) -> dict[str, Tensor]:
-    unit, inverse = saved.unit, saved.inverse_length
-    by_x = torch.zeros_like(unit) if by_unit is None else gradient_through_directions(by_unit, unit, inverse)
-    return {"x": by_x if by_inverse is None else by_x - unit * (by_inverse * inverse * inverse)}
-
-
-def _unit_tangent(saved: Saved, tangents: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-    unit, inverse, change = saved.unit, saved.inverse_length, tangents["x"]
-    lengthening = (change * unit).sum(-1, keepdim=True)
-    return gradient_through_directions(change, unit, inverse), -lengthening * inverse * inverse
-
-
 relevant_first = primitive(
     reference.relevant_first,
     output={
@@ -131,17 +118,6 @@ discounted_gain = primitive(
     derivative=_gain_derivative,
     tangent=_gain_tangent,
     saves=lambda call: {"out": False},
-)
-
-unit_vectors = primitive(
-    reference.unit_vectors,
-    output={
-        "unit": lambda x: x.new_empty(x.shape, dtype=widest_float(x.device)),
-        "inverse_length": lambda x: x.new_empty((*x.shape[:-1], 1), dtype=widest_float(x.device)),
-    },
-    derivative=_unit_derivative,
-    tangent=_unit_tangent,
-    saves=lambda call: {"x": False},
 )
 
 # The references of these two are a few elementwise operations and sums, which torch differentiates.

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from gradops._core.arguments import widest_float
 from gradops._core.layout import positions_along
-from gradops.ops.sphere import directions
 
 # The search for a threshold, in temperatures. It starts midway between the last entry of the top k and the
 # next, which is within log(2n) of it. Halving steps come within 1/4, and each Newton step squares that error.
@@ -159,8 +158,3 @@ def discounted_gain_backward(
     by_factors = grad[..., None] * gains / divisors
     by_ranks = -by_factors / (divisors * (1 + ranks) if logarithmic else divisors)
     return (by_ranks, by_factors[..., :0]) if factors is None else (by_ranks * factors, by_factors)
-
-
-def unit_vectors(x: Tensor) -> tuple[Tensor, Tensor]:
-    """In the widest type, with their inverse lengths."""
-    return directions(x)

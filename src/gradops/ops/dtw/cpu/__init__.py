@@ -11,12 +11,9 @@ from gradops._core.arguments import at_least_float32, unexpanded
 from gradops._core.arrays import Array, item_numbers
 from gradops.ops.dtw.blocks import blocks, part
 from gradops.ops.dtw.cpu.sweeps import sweep_pair, trace_pair
-from gradops.ops.dtw.cpu.units import unit_frames, unit_frames_jacobian
 from gradops.ops.dtw.kernels import Kernels
 from gradops.ops.dtw.precision import OUTLYING, SWAMPING, negligible
 from gradops.ops.dtw.problem import Direction, Problem, Results, with_zeros_apart
-
-__all__ = ["KERNELS", "unit_frames", "unit_frames_jacobian"]
 
 # Each pair of a block has a few integers that say which series it uses.
 PAIRS_A_BLOCK = 1 << 18

@@ -6,11 +6,8 @@ from torch import Tensor
 from gradops.ops.dtw.blocks import blocks, part
 from gradops.ops.dtw.gpu.launch import Wanted
 from gradops.ops.dtw.gpu.run import Run
-from gradops.ops.dtw.gpu.units import unit_frames, unit_frames_jacobian
 from gradops.ops.dtw.kernels import Kernels
 from gradops.ops.dtw.problem import Direction, Problem, Results
-
-__all__ = ["KERNELS", "unit_frames", "unit_frames_jacobian"]
 
 # Each step of a path can move a total by about gamma or the penalty, and a path has up to 2^30 steps.
 LARGEST_FLOAT32_SETTING = 1e29

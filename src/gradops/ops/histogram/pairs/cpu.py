@@ -14,7 +14,7 @@ from gradops.ops.histogram.cpu import axis_between, place
 from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.pairs.batches import Batches
 from gradops.ops.histogram.pairs.curvature import fill_curvature
-from gradops.ops.sphere import directions, gradient_through_directions
+from gradops.ops.sphere.reference import directions, gradient_through_directions
 
 PAIR_TILE = 512
 # A tile's rows are dealt to this many histograms, for threads to share out.

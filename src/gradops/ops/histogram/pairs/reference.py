@@ -14,7 +14,7 @@ from gradops.ops.histogram.overlap import loss_and_slopes
 from gradops.ops.histogram.pairs import notes
 from gradops.ops.histogram.pairs.batches import Batches
 from gradops.ops.histogram.reference import histogram, place
-from gradops.ops.sphere import directions, gradient_through_directions
+from gradops.ops.sphere.reference import directions, gradient_through_directions
 
 # About how many similarities are held at once.
 PAIRS_AT_ONCE = 1 << 22

@@ -4,7 +4,6 @@ from gradops.ops.retrieval.gpu.discounts import discounted_gain, discounted_gain
 from gradops.ops.retrieval.gpu.order import relevant_first
 from gradops.ops.retrieval.gpu.ranks import sigmoid_ranks
 from gradops.ops.retrieval.gpu.threshold import top_weights, top_weights_backward
-from gradops.ops.retrieval.gpu.vectors import unit_vectors
 
 __all__ = ["relevant_first", "sigmoid_ranks", "top_weights", "top_weights_backward"]
-__all__ += ["discounted_gain", "discounted_gain_backward", "unit_vectors"]
+__all__ += ["discounted_gain", "discounted_gain_backward"]

@@ -7,7 +7,7 @@ Work along a run then needs no exchange between threads.
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import anchored
+from gradops._core.gpu import anchored, stacked
 from gradops.ops.sort.gpu.shuffle import POSITION_BITS, before, cummax, positions, suffix_max
 
 
@@ -18,7 +18,7 @@ def runs_of(tile: tl.tensor, RUN: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def tile_of(runs: tl.tuple) -> tl.tensor:
-    return _stacked(runs).reshape(runs[0].shape[0], runs[0].shape[1] * len(runs))
+    return stacked(runs).reshape(runs[0].shape[0], runs[0].shape[1] * len(runs))
 
 
 @triton.jit
@@ -35,17 +35,6 @@ def _unstacked(cells: tl.tensor) -> tl.tuple:
     else:
         earlier, later = cells.reshape(ROWS, LANES, 2, cells.shape[2] // 2).permute(0, 1, 3, 2).split()
         return _unstacked(earlier) + _unstacked(later)
-
-
-@triton.jit
-def _stacked(runs: tl.tuple) -> tl.tensor:
-    if len(runs) == 1:
-        return runs[0]
-    else:
-        joined: tl.tuple = ()
-        for place in tl.static_range(len(runs) // 2):
-            joined += (tl.join(runs[place], runs[len(runs) // 2 + place]),)
-        return _stacked(joined)
 
 
 @triton.jit

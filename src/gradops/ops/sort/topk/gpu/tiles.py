@@ -8,13 +8,12 @@ import torch
 import triton
 import triton.language as tl
 
-from gradops._core.gpu import MOST_WARPS, Launch, arithmetic_type, offset_of, round_down
+from gradops._core.gpu import MOST_WARPS, THREADS_A_WARP, Launch, arithmetic_type, offset_of, round_down
 from gradops._core.layout import Layout, cdiv, contiguous
 from gradops._core.rows import rows_along
 from gradops._core.variants import is_small, tile_length, unhinted
 from gradops.ops.sort.gpu.problem import row_parameter
 
-THREADS_A_WARP = 1024 // MOST_WARPS
 # As many float32 values as one program's registers hold.
 LARGEST_TILE = 32768
 CELLS_A_THREAD = 32

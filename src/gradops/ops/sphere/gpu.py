@@ -1,4 +1,4 @@
-"""Scaling frames to length 1, and the Jacobian of that."""
+"""Scaling vectors to length 1, and the Jacobian of that."""
 
 import math
 
@@ -13,36 +13,36 @@ from gradops._core.layout import cdiv, plan
 TILE, NARROW, WIDE = 1024, 16, 128
 
 
-def unit_frames(x: Tensor, out: Tensor) -> None:
+def unit_vectors(x: Tensor, out: Tensor) -> None:
     _plan(x.shape)(out, x.contiguous(), None)
 
 
-def unit_frames_jacobian(move: Tensor, x: Tensor, out: Tensor) -> None:
+def unit_vectors_jacobian(move: Tensor, x: Tensor, out: Tensor) -> None:
     _plan(x.shape)(out, x.contiguous(), move.contiguous())
 
 
 @plan
 def _plan(shape: torch.Size) -> Launch:
-    frames, columns = math.prod(shape[:-1]), NARROW if shape[-1] <= 4 * NARROW else WIDE
+    vectors, columns = math.prod(shape[:-1]), NARROW if shape[-1] <= 4 * NARROW else WIDE
     rows = TILE // columns
     return Launch(
-        scale_frames, cdiv(frames, rows), frames=frames, width=shape[-1], ROWS=rows, COLUMNS=columns
+        scale_to_unit, cdiv(vectors, rows), vectors=vectors, width=shape[-1], ROWS=rows, COLUMNS=columns
     )
 
 
-@triton.jit(do_not_specialize=["frames"])
-def scale_frames(
+@triton.jit(do_not_specialize=["vectors"])
+def scale_to_unit(
     out_ptr: tl.tensor,
     x_ptr: tl.tensor,
     move_ptr: tl.tensor,
-    frames: tl.int64,
+    vectors: tl.int64,
     width: tl.int64,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """It works in float64, where only float64 frames need scaling to keep their squares in range."""
+    """It works in float64, where only float64 vectors need scaling to keep their squares in range."""
     rows, columns = block_range(tl.program_id(0), ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
-    cells, ends = rows * width + columns, tl.where(rows < frames, width, 0) - columns
+    cells, ends = rows * width + columns, tl.where(rows < vectors, width, 0) - columns
     peak = tl.full((ROWS, 1), 1, tl.float64)
     if x_ptr.dtype.element_ty.is_fp64():
         sizes = tl.zeros((ROWS, COLUMNS), tl.float64)

@@ -23,3 +23,12 @@ def directions(x: Tensor) -> tuple[Tensor, Tensor]:
 def gradient_through_directions(grad: Tensor, unit: Tensor, inverse_length: Tensor) -> Tensor:
     """A vector's length does not move its direction, so the part of the gradient along it goes."""
     return (grad - unit * (grad * unit).sum(-1, keepdim=True)) * inverse_length
+
+
+def unit_vectors(x: Tensor) -> Tensor:
+    return directions(x)[0].to(x.dtype)
+
+
+def unit_vectors_jacobian(move: Tensor, x: Tensor) -> Tensor:
+    """It is symmetric, so it serves both modes."""
+    return gradient_through_directions(move, *directions(x)).to(x.dtype)
