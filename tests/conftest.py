@@ -165,7 +165,7 @@ def pytest_collection_modifyitems(config, items):
         if not HAS_GPU and item.nodeid.startswith(OWN_TESTS) and "gpu" not in item.fixturenames:
             item.add_marker("slow")  # it is interpreted
     if (family := config.getoption("family")) == "recurrence":
-        items[:] = [item for item in items if item.nodeid.startswith("tests/recurrence/")]
+        items[:] = [item for item in items if re.search(r"^tests/recurrence/|\[recurrence\b", item.nodeid)]
     elif family:
         names = [info.name for info in importlib.import_module(f"gradops.ops.{family}.info").INFOS]
         named = re.compile(rf"tests/ops/{family}/|\[.*\b({'|'.join([family, *names])})\b")

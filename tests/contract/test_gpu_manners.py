@@ -5,13 +5,22 @@ from functools import partial
 import pytest
 import torch
 from support import step
-from support.records import for_every_function, for_every_sample, usual
+from support.records import INFOS, usual
 
 import gradops
 from gradops._core.cases import Draw
 from gradops.testing.compare import differentiable
+from gradops.testing.recurrences import RECURRENCE_SAMPLES
+from gradops.testing.samples import built_in_samples
 
 assert_equal = partial(torch.testing.assert_close, rtol=0, atol=0, equal_nan=True)
+
+
+def for_samples(samples):
+    return pytest.mark.parametrize("sample", [*samples, *RECURRENCE_SAMPLES], ids=lambda sample: sample.name)
+
+
+for_every_sample = for_samples(built_in_samples())
 
 
 def overwrite(inputs, others):
@@ -45,9 +54,8 @@ def test_the_host_never_waits(gpu, sample, forbid_waiting):
         out.cpu()
 
 
-@for_every_function
-def test_a_side_stream_is_followed(gpu, info):
-    sample = usual(info)
+@for_samples(map(usual, INFOS.values()))
+def test_a_side_stream_is_followed(gpu, sample):
     inputs, others = (differentiable(sample.inputs(Draw(gpu, seed=seed))) for seed in (0, 1))
     expected, side = step(sample.function, others), torch.cuda.Stream()
     with torch.cuda.stream(side):

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 from support.records import INFOS, for_every_function, usual
+from support.steps import cell, smooth
 
 import gradops
 from gradops._core.cases import Draw
@@ -61,6 +62,36 @@ def wide_embeddings(device):
         assert_close("embedding_histogram_loss", ours, right, TOLERANCES[torch.bfloat16][0])
 
 
+def wide_features(function, device):
+    """For a function that treats each column of its input alike."""
+    small, backward = Draw(device, torch.bfloat16).normal(PERIOD, 5), device == "cuda"
+    huge = small.repeat(HUGE // small.numel() + 1, 1).T.contiguous().T
+    found, expected = (last_items(lambda x: function(x.T).T, [x], backward) for x in (huge, small))
+    for ours, right in zip(found, expected, strict=True):
+        assert right.any()
+        assert_close("the last columns", ours, right, TOLERANCES[torch.bfloat16][0])
+
+
+def sorted_by_keys(values):
+    return gradops.soft_sort_by(values.new_tensor([0.3, -1.0, 2.0, 0.1, 0.2]), values, 0, strength=0.5)
+
+
+def passed_messages(x):
+    sources, targets = torch.tensor([[4, 0, 4, 2, 1, 3], [0, 4, 4, 2, 0, 3]], device=x.device)
+    return gradops.gather_reduce(x, sources, targets, size=5)
+
+
+def long_recurrence(device):
+    """A step that is affine in its state is split in time."""
+    x = Draw(device, torch.bfloat16).normal(2**10 + 1, 128).repeat(2**14, 1)
+    found, expected = (
+        last_items(lambda x: smooth(0.0, x, 0.5, dim=0)[1], [each], device == "cuda")
+        for each in (x, x[-100:].clone())
+    )
+    for ours, right in zip(found, expected, strict=True):
+        assert_close("the last steps", ours, right, TOLERANCES[torch.bfloat16][0])
+
+
 def long_rows(device):
     x = Draw(device, torch.float16).normal(2**10 + 1, 128).repeat(2**14, 1)
     for view in x, x.view(-1):  # as long columns, and as one row
@@ -76,6 +107,10 @@ def long_rows(device):
 
 CASES = {name: partial(many_items, info) for name, info in INFOS.items() if info.huge_sizes} | {
     "wide embeddings": wide_embeddings,
+    "wide values to sort": partial(wide_features, sorted_by_keys),
+    "wide messages": partial(wide_features, passed_messages),
+    "wide recurrence": partial(wide_features, lambda x: cell(0.0, x, 0.5, dim=0)[1]),
+    "long recurrence": long_recurrence,
     "long rows": long_rows,
 }
 

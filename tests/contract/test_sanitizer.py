@@ -10,20 +10,25 @@ import pytest
 from support import launched_kernels
 from support.records import INFOS
 
-FAMILIES = sorted({info.function.__module__.split(".")[2] for info in INFOS.values()})
+from gradops.ops import FAMILIES
+
+NAMES = {
+    family: [name for name, info in INFOS.items() if f".ops.{family}." in info.function.__module__]
+    for family in FAMILIES
+} | {"recurrence": ["recurrence"]}
 
 PROGRAM = """
 import gradops, torch
 from gradops.kit import Draw
 from gradops._core.gpu import Launch
-from gradops.ops.{family}.info import INFOS
 from gradops.testing.compare import run_with_gradients
-from gradops.testing.samples import declared_samples
+from gradops.testing.recurrences import RECURRENCE_SAMPLES
+from gradops.testing.samples import built_in_samples
 
 build = Launch.compile
 Launch.compile = lambda self, *args: print("launched", self.kernel.__name__) or build(self, *args)
-for info in INFOS:
-    for sample in declared_samples(info):
+for sample in *built_in_samples(), *RECURRENCE_SAMPLES:
+    if sample.name.partition("-")[0] in {names}:
         run_with_gradients(sample.function, sample.inputs(Draw("cuda")))
 torch.cuda.synchronize()
 """
@@ -61,12 +66,14 @@ def memcheck(gpu):
     )
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", NAMES)
 def test_no_kernel_strays(memcheck, family):
-    run = memcheck(PROGRAM.format(family=family))
+    run = memcheck(PROGRAM.format(names=NAMES[family]))
     assert run.returncode == 0, run.stdout[-3000:]
     assert "ERROR SUMMARY: 0 errors" in run.stdout, run.stdout[-3000:]
-    assert set(re.findall(r"launched (\w+)", run.stdout)) >= set(launched_kernels(family))
+    launched = set(re.findall(r"launched (\w+)", run.stdout))
+    assert launched
+    assert launched >= set(launched_kernels(family))
 
 
 def test_an_index_out_of_range_is_never_an_address(memcheck):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gradops._core.cases import Draw
 from gradops._core.info import varied
-from gradops.testing.samples import built_in_infos, built_in_sample, built_in_samples
+from gradops.testing.samples import built_in_infos, built_in_sample
 
 INFOS = {info.name: info for info in built_in_infos()}
 
@@ -20,7 +20,6 @@ def for_each(infos):
 
 
 for_every_function = for_each(INFOS.values())
-for_every_sample = pytest.mark.parametrize("sample", built_in_samples(), ids=lambda sample: sample.name)
 
 
 def parameters_of(info):

@@ -86,7 +86,7 @@ class Info:
     """Of the awkward sizes, if the reference is too slow for them all."""
     most_dimensions: int = 64
     huge_sizes: Mapping[str, int] | None = field(default_factory=lambda: {"length": 127})
-    """Of the items that are repeated past 2^31 elements. None if the function refuses so many."""
+    """Of the items that are repeated past 2^31 elements. None if so many do not fit."""
     huge_backward: bool = True
     """Whether the backward pass of so many fits in memory."""
     borrows_kernels: bool = False

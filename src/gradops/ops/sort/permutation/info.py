@@ -40,7 +40,7 @@ _REFUSALS = [
     Refusal(ValueError, "strength tensor must be positive", strength=torch.zeros(3, 1)),
     Refusal(TypeError, "descending must be True or False", descending="yes"),
 ]
-_info = partial(Info, most_dimensions=63, huge_sizes=None)
+_info = partial(Info, most_dimensions=63)
 
 INFOS = [
     _info(
@@ -62,6 +62,7 @@ INFOS = [
     _info(
         soft_sort_by,
         usual=pairs,
+        huge_sizes=None,
         full=learned_pairs,
         others=[columns, varied(pairs, items=1, length=40, strength=3.137), varied(pairs, strength=0)],
         large=[
