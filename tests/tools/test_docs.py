@@ -2,13 +2,11 @@
 
 import pkgutil
 import re
-from types import ModuleType
 
 import pytest
 from support import ROOT
-from test_docstrings import assert_examples_pass
+from test_docstrings import EXPORTED, assert_examples_pass
 
-import gradops
 import gradops.compat
 
 PAGES = {
@@ -72,5 +70,4 @@ def test_the_api_pages_cover_every_public_name():
     assert modules - set(shown) == set()
 
     objects = [pkgutil.resolve_name(name) for name in shown if name not in modules]
-    public = [getattr(module, name) for module in (gradops, gradops.nn) for name in module.__all__]
-    assert [each for each in public if each not in objects and not isinstance(each, ModuleType)] == []
+    assert [each for each in EXPORTED if callable(each) and each not in objects] == []

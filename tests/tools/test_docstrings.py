@@ -1,7 +1,9 @@
-"""The examples in the public docstrings, and in any other of the package."""
+"""The public docstrings are complete, and the examples in any of the package run as shown."""
 
 import ast
 import doctest
+import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -11,8 +13,9 @@ import gradops
 import gradops.testing
 
 PACKAGE = Path(gradops.__file__).parent
+EXPORTED = [getattr(module, name) for module in (gradops, gradops.nn) for name in module.__all__]
 PUBLIC = [
-    *(getattr(module, name) for module in (gradops, gradops.nn) for name in module.__all__),
+    *filter(callable, EXPORTED),
     gradops.kit.Operator,
     gradops.testing.check_operator,
 ]
@@ -39,7 +42,17 @@ def assert_examples_pass(text, name):
 
 
 def test_every_public_function_has_an_example():
-    assert [each.__name__ for each in PUBLIC if callable(each) and ">>>" not in (each.__doc__ or "")] == []
+    """Outside such a section, the manual would show it as a quotation."""
+    assert [each.__name__ for each in PUBLIC if "\nExamples:\n" not in inspect.getdoc(each)] == []
+
+
+@pytest.mark.parametrize("function", PUBLIC, ids=lambda each: each.__name__)
+def test_every_argument_is_described(function):
+    """One entry may describe several, as "x, y" does."""
+    section = re.search(r"(?m)^Args:\n((?: {4}.*\n|\n)*)", inspect.getdoc(function))
+    entries = re.findall(r"(?m)^ {4}(\w[\w, ]*):", section[1] if section else "")
+    described = [name for entry in entries for name in entry.split(", ")]
+    assert sorted(described) == sorted(inspect.signature(function).parameters)
 
 
 @pytest.mark.parametrize(
