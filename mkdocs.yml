@@ -8,6 +8,7 @@ watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, benchmarks, src]
 validation:
   omitted_files: warn
   absolute_links: warn
+  unrecognized_links: warn
   anchors: warn
 
 theme:
@@ -71,6 +72,7 @@ nav:
           - docs/guide/indexing.md
       - Any function:
           - docs/contract.md
+          - docs/guide/checking.md
           - docs/guide/distributed.md
           - docs/guide/migration.md
       - Your own operator:
@@ -92,6 +94,8 @@ nav:
       - docs/api/compat.md
   - Performance:
       - docs/performance.md
+      - benchmarks/README.md
+      - benchmarks/results/README.md
   - Internals:
       - docs/internals/architecture.md
       - docs/internals/kernels.md
