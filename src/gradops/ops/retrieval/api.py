@@ -95,7 +95,7 @@ def soft_average_precision(
 
     Returns:
         The average precision of each list, in the shape of `scores` without `dim`. Half precision gives
-        float32.
+            float32.
 
     Examples:
         >>> scores, relevant = torch.tensor([2.0, 1.0, 0.0]), torch.tensor([True, False, True])
