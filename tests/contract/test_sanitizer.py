@@ -30,6 +30,9 @@ Launch.compile = lambda self, *args: print("launched", self.kernel.__name__) or 
 for sample in *built_in_samples(), *RECURRENCE_SAMPLES:
     if sample.name.partition("-")[0] in {names}:
         run_with_gradients(sample.function, sample.inputs(Draw("cuda")))
+if "soft_sort_by" in {names}:  # its second derivative has a kernel of its own
+    x = Draw("cuda").normal(3, 37).requires_grad_()
+    torch.autograd.grad(gradops.soft_sort_by(x, x), x, x, create_graph=True)[0].sum().backward()
 torch.cuda.synchronize()
 """
 STRAY_INDICES = """

@@ -3,17 +3,24 @@
 import torch
 from torch import Tensor
 
-import gradops
 from gradops._core.arguments import as_int, as_number
 from gradops._core.distributed.sharding import shardable
 from gradops._core.late_numbers import Real
-from gradops.ops.histogram.arguments import MOST_BINS, Range
+from gradops.ops.histogram.arguments import MOST_BINS, Range, check_range
 from gradops.ops.histogram.loss.arguments import as_similarities
+from gradops.ops.histogram.loss.sharding import all_dims
 from gradops.ops.histogram.loss.shards import inversions
+from gradops.ops.histogram.operator import histogram
 
 __all__ = ["ModelNew"]
 
 _inversions = shardable(p="", q="", out="")(inversions)
+
+
+@shardable(values=all_dims, out="")
+def _counts(values: Tensor, bins: int, low: Real, high: Real) -> Tensor:
+    """`soft_histogram` would take a late end for a tensor, and wait to copy it to a GPU."""
+    return histogram(values.flatten(), None, bins, low, high, False)
 
 
 class ModelNew(torch.nn.Module):
@@ -50,11 +57,11 @@ class ModelNew(torch.nn.Module):
         return _inversions(self._shares(pos, *nodes), self._shares(neg, *nodes)).to(dtype)
 
     def _shares(self, values: Tensor, low: Real, high: Real) -> Tensor:
-        counts = gradops.soft_histogram(values, self.num_bins + 2, low, high)[1:-1]
+        counts = _counts(values, self.num_bins + 2, low, high)[1:-1]
         return counts / (counts.sum() + 1e-8)
 
     def _outer_nodes(self) -> tuple[Real, Real]:
         """One more node at each end takes the weight that fades."""
         low, high = as_number("min_val", self.min_val), as_number("max_val", self.max_val)
         margin = (high - low) / self.num_bins / 2
-        return low - margin, high + margin
+        return low - margin, check_range(high + margin, low - margin)

@@ -79,7 +79,7 @@ def as_range(x: Tensor, low: Any, high: Any, *, may_be_open: bool = False) -> Ra
         )
     low = -math.inf if open_low else as_number("low", low, _AN_END)
     high = math.inf if open_high else as_number("high", high, _AN_END)
-    return Range(low, high if open_low or open_high else _check_range(high, low))
+    return Range(low, high if open_low or open_high else check_range(high, low))
 
 
 _AN_END = "a number or a 0-d tensor"
@@ -98,7 +98,7 @@ def _as_end(x: Tensor, name: str, end: Any) -> Tensor:
 
 
 @number_check("Tensor high, Tensor low")
-def _check_range(high: float, low: float) -> None:
+def check_range(high: float, low: float) -> None:
     if not LEAST_WIDTH < high - low < math.inf:
         raise bad_range(low, high)
 

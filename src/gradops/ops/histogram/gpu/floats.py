@@ -36,7 +36,10 @@ def plan_sums(problem: Problem) -> Callable[..., None]:
     layout, padded = problem.rows, next_power_of_two(problem.cells)
     row_count, length = layout.row_count, layout.length
     threads, steps = _most_threads(problem), max(TERMS_A_STEP // problem.terms, 1)
-    lanes = min(tile_shape(threads, layout)[1], cdiv(tile_length(row_count, length), steps))
+    padded_length = tile_length(row_count, length)
+    lanes = min(tile_shape(threads, layout)[1], cdiv(padded_length, steps))
+    if problem.mask is not None:  # its loads would take Triton three times as long to compile
+        steps = cdiv(steps, 2)
     span = lanes * min(max(2 * padded, FEWEST_VALUES), MOST_VALUES)
     parts = max(cdiv(length, span), 1)
     launch = shared_memory.SharedLaunch(
@@ -48,8 +51,8 @@ def plan_sums(problem: Problem) -> Callable[..., None]:
         **problem.fixed(unhinted(layout)),
         ROWS=threads // lanes,
         LANES=lanes,
-        # A mask's loads on top of the others would take Triton three times as long to compile.
-        STEPS=steps if problem.mask is None else cdiv(steps, 2),
+        STEPS=steps,
+        IN_ONE_ROUND=padded_length <= lanes * steps,
         CELLS=padded,
         FLOAT=arithmetic_type(problem.dtype),
         num_warps=threads // WARP,
@@ -82,6 +85,7 @@ def _sum_in_floats(
     ROWS: tl.constexpr,
     LANES: tl.constexpr,
     STEPS: tl.constexpr,
+    IN_ONE_ROUND: tl.constexpr,
     CELLS: tl.constexpr,
     FLOAT: tl.constexpr,
     WINDOW: tl.constexpr,
@@ -105,7 +109,8 @@ def _sum_in_floats(
     remaining, poison = own_length.to(tl.int32), tl.zeros((ROWS, LANES), FLOAT)
     tiles = _load_steps(source, 0, real, remaining, STEPS)
     for start in range(0, remaining, STEPS * LANES):
-        following = _load_steps(source, start + STEPS * LANES, real, remaining, STEPS)
+        ahead = start + STEPS * LANES
+        following = tiles if IN_ONE_ROUND else _load_steps(source, ahead, real, remaining, STEPS)
         for step in tl.static_range(STEPS):
             x, y, weight, kept = tiles[step]
             tile = x, y, weight, kept != 0
