@@ -9,7 +9,8 @@ from cells import call_of, case_of, duration, mebibytes, multiple, table
 from contests import Contest, cause_of, judged, losses, with_best_peer
 from step_timing import COUNTERPARTS
 from store import Stored
-from verdicts import layout_ratios, layout_verdicts
+from targets import LAYOUT_PERCENTILES
+from verdicts import layout_ratios
 
 from gradops.bench.cold import FirstCall
 from gradops.bench.measure import OURS, Result
@@ -31,7 +32,7 @@ HEADLINES = {
     "Graph aggregation": "segment_reduce, sum, 1,166,243 x 128 into 169,343, uniform, raw ids",
     "Time-series alignment": "soft_dtw, 64 x 512 x 64",
 }
-# The README holds us against other projects.
+# The short tables hold us against other projects. The table of losses has these too.
 OWN_PEERS = ("tutorial",)
 SHOWN = {
     "gpu": [
@@ -50,6 +51,7 @@ SHOWN = {
         "embedding_histogram_loss, 8,192 x 128",
         "mutual_information, 160 x 192 x 224, cubic",
         "gather, 50,257 x 768 float32, 131,072 Zipf",
+        "segment_reduce, sum, 1,166,243 x 128 into 169,343, uniform, raw ids",
         "segment_softmax, 1,166,243 x 8 into 169,343, uniform",
         "gather_reduce, sum, 1,166,243 x 128 into 169,343, uniform",
         "soft_dtw, 512 x 256 x 2",
@@ -100,7 +102,8 @@ def headlines(gpu: Stored) -> str:
         f"{table('Job | Call | gradops | Best peer | Speed-up', rows)}\n\n"
         f"Times are of forward and backward together, on {headline_cards(gpu)}, in float32 unless named.\n"
         f"They are of CUDA graphs, or of eager calls ({EAGER}) where the peer was not timed as a graph.\n"
-        f"`soft_rank` is given the strength 8/n, as torchsort is. With its default, its graph takes "
+        "A few percent is a tie. kornia's mutual information uses another window.\n"
+        f"`soft_rank` is given the strength 8/n, as torchsort is. In a CUDA graph, its default takes "
         f"{multiple(default / given)} as long."
     )
 
@@ -131,7 +134,7 @@ def training_steps(*devices: Stored) -> str:
 def functions(device: Stored) -> str:
     def row(result: Result) -> list[str]:
         ours, limit = result.timings[OURS], judged(result, result.limit, "forward")
-        peer = _peer_cells(best) if (best := with_best_peer(result)) else ["", ""]
+        peer = _peer_cells(best) if (best := with_best_peer(result, OWN_PEERS)) else ["", ""]
         ratio = f"{multiple(limit.ours / limit.theirs)}{_mark(limit)} {result.limit}"
         return [call_of(result), duration(ours.training_graph), duration(ours.training), *peer, ratio]
 
@@ -141,11 +144,12 @@ def functions(device: Stored) -> str:
 
 def layouts(gpu: Stored) -> str:
     def row(sweep: str, function: str) -> list[str]:
-        ratios = np.percentile(layout_ratios(sweep, gpu.of(Result)), [50, 90, 100])
-        met = ["met" if each.is_met else "missed" for each in layout_verdicts(sweep, gpu.of(Result))]
-        return [f"`{function}`", *map(multiple, ratios), ", ".join(met)]
+        *ratios, slowest = np.percentile(layout_ratios(sweep, gpu.of(Result)), [50, 90, 100])
+        targets = zip(ratios, LAYOUT_PERCENTILES[sweep].values(), strict=True)
+        cells = [f"{multiple(ratio)} (target {most:g})" for ratio, most in targets]
+        return [f"`{function}`", *cells, multiple(slowest)]
 
-    heading = "Function | Median | 90th percentile | Slowest | Targets for the first two"
+    heading = "Function | Median | 90th percentile | Slowest"
     return table(heading, (row(*each) for each in SWEEPS.items()))
 
 

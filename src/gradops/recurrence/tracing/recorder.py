@@ -27,7 +27,10 @@ _ON_A_VALUE = (
     "torch.where, and use torch's functions, not math's. Bind a fixed flag or count with functools.partial"
 )
 _RANDOM = "it draws random numbers. Draw them for all steps before the call, and pass them as an argument"
-_CAPTURED = "it reads a tensor that is no argument of the step. Pass that tensor as an argument"
+_CAPTURED = (
+    "it reads a tensor that is no argument of the step. Pass that tensor as an argument if it is used "
+    "elementwise. A step cannot multiply matrices"
+)
 _REMEDIES = {
     "index": "it is not elementwise. For a mask, use torch.where. Look a table up before the call",
     "unbind": "it takes a tensor apart. For several states, pass a tuple of them as the initial state",
