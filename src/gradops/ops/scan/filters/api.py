@@ -20,7 +20,7 @@ from gradops.ops.scan.filters.operator import (
     linear_filter,
 )
 
-Data = Tensor | Array | Sequence[Any]
+Data = Tensor | Array | Sequence[float] | Sequence[Any]
 # One fewer than elsewhere, since the sections have one more dimension than x.
 MOST_DIMENSIONS = 63
 
