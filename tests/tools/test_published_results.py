@@ -57,7 +57,7 @@ def stored_rows(device, family):
 @pytest.mark.parametrize("device", store.DEVICES)
 def test_every_stored_row_still_exists_and_is_stored_once(device):
     declared = store.row_names(device)
-    assert {path.stem for path in (store.FOLDER / device).iterdir()} <= set(declared)
+    assert {path.stem for path in (store.FOLDER / device).iterdir()} == set(declared)
     for family, names in declared.items():
         assert Counter(name for name, _ in stored_rows(device, family)) <= Counter(set(names))
 
