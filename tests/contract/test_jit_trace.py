@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from support import runner_of
+from support import needs_torchscript, runner_of
 from support.records import INFOS, for_each, usual
 from support.wrappers import WRAPPERS
 
@@ -14,7 +14,10 @@ from gradops._core.cases import Draw
 from gradops.ops.softmax.operator import softmax
 from gradops.testing.compare import run_with_gradients
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.* is (deprecated|not supported)")
+pytestmark = [
+    needs_torchscript,
+    pytest.mark.filterwarnings("ignore:.*torch.jit.* is (deprecated|not supported)"),
+]
 
 
 def traced(function, *example):

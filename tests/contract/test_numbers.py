@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from support import INF, NAN, run_python
+from support import INF, NAN, needs_torchscript, run_python
 from support.parameters import ITEMS, LENGTH, parameters, valid_arguments
 from support.records import INFOS, for_each
 from support.wrappers import WRAPPERS
@@ -351,7 +351,7 @@ def test_defaults_stay_constant_under_dynamic_shapes():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.* is (deprecated|not supported)")
-@pytest.mark.parametrize("how", ["export", "trace"])
+@pytest.mark.parametrize("how", ["export", pytest.param("trace", marks=needs_torchscript)])
 def test_a_saved_program_takes_its_number_as_an_input(device, how, tmp_path):
     class Model(torch.nn.Module):
         def forward(self, x, high):

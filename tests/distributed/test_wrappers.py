@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 import torch
-from support import run_python
+from support import needs_torchscript, run_python
 
 import gradops
 
@@ -36,6 +36,7 @@ def test_rows_does_not_guess_the_dimension():
         gradops.kit.shardable(x=gradops.kit.rows, out="b")(lambda x, axis: x.cumsum(axis))
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_functions_of_one_name_are_traced_apart():
     def scaling(factor):

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from support import ROOT, assert_values, run_python, step
+from support import ROOT, assert_values, needs_torchscript, run_python, step
 from support.steps import cell, envelope, leaves, neuron, smooth
 from torch._dynamo.testing import CompileCounterWithBackend
 
@@ -317,6 +317,7 @@ def test_a_saved_program_needs_none_of_the_users_code(is_new, tmp_path):
     assert "call the recurrence once" in run_python(script)[0]
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::torch.jit.TracerWarning")
 def test_a_jit_trace_is_right_at_any_size():
     def run(x, w):

@@ -7,6 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 import torch
 from hypothesis import strategies as st
 
@@ -18,6 +19,9 @@ from gradops.testing.compare import assert_close, results_of
 
 ROOT = Path(__file__).resolve().parents[2]
 INF, NAN = float("inf"), float("nan")
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript"
+)
 
 
 def assert_values(actual, expected, tolerance=1e-6):

@@ -10,9 +10,14 @@ def _b_spline(distance, window):
     return ((2 - size).clamp(min=0) ** 3 - 4 * (1 - size).clamp(min=0) ** 3) / 6
 
 
+def within_unit(position):
+    """A value on an end keeps its gradient, which `clamp` drops in newer versions of torch."""
+    return torch.where(position < 0, 0, torch.where(position > 1, 1, position))
+
+
 def dense_shares(x, bins, low, high, window):
     """(..., values, bins). One more node past each end is then added to that end."""
-    position = ((x - low) / (high - low)).clamp(0, 1) * (bins - 1)
+    position = within_unit((x - low) / (high - low)) * (bins - 1)
     nodes = torch.arange(-1, bins + 1, device=x.device)
     folding = nodes.clamp(0, bins - 1)[:, None] == nodes[1:-1]
     return _b_spline(position[..., None] - nodes, window) @ folding.to(x.dtype)

@@ -5,9 +5,9 @@ import runpy
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, needs_torchscript
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_torchscript]  # to import PyG
 
 
 def test_it_trains_as_the_layer_of_pyg_does(capsys, monkeypatch):

@@ -4,7 +4,7 @@ import math
 import numbers
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -96,8 +96,10 @@ def as_real(name: str, value: Any, wanted: str = "a number") -> Real:
             return value.double()
     if not isinstance(value, (int, numbers.Real, torch.SymInt, torch.SymFloat)):
         raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}")
+    if isinstance(value, (torch.SymInt, torch.SymFloat)):
+        return cast(float, torch.sym_float(value))
     try:
-        return torch.sym_float(value) if isinstance(value, (torch.SymInt, torch.SymFloat)) else float(value)
+        return float(value)
     except OverflowError:
         raise ValueError(f"{name} must fit in float64, got a larger {type(value).__name__}") from None
 

@@ -9,8 +9,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import INF, NAN, assert_values, assert_within_contract, gradient, moved, seeds, strided_tensors
-from torch_geometric.utils import softmax as pyg_softmax
+from support import (
+    INF,
+    NAN,
+    assert_values,
+    assert_within_contract,
+    gradient,
+    moved,
+    needs_torchscript,
+    seeds,
+    strided_tensors,
+)
 
 from gradops import Segments, gather_reduce, segment_log_softmax, segment_reduce, segment_softmax
 from gradops._core.cases import Draw
@@ -53,8 +62,11 @@ def test_matches_scatter_reduce_where_entries_tie(on, reduce):
     check_against_reference(lambda x: segment_reduce(x, ids, reduce, size=6), [x], theirs)
 
 
+@needs_torchscript  # to import PyG
 @pytest.mark.parametrize("shape", [(41,), (41, 8), (19, 33)], ids=str)
 def test_the_softmaxes_match_pyg(on, shape):
+    from torch_geometric.utils import softmax as pyg_softmax
+
     draw = Draw(on.device)
     x, ids = 5 * draw.normal(*shape), draw.integers(shape[0], high=7)
     check_against_reference(partial(segment_softmax, segments=ids), [x], lambda x: pyg_softmax(x, ids))

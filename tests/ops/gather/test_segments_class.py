@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from support import assert_values, gradient
+from support import assert_values, gradient, needs_torchscript
 
 import gradops
 from gradops import Segments, gather, gather_reduce, segment_reduce, segment_softmax
@@ -200,6 +200,7 @@ def test_it_is_made_under_vmap(device):
     )
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_traced_size_follows_the_input():
     replay = torch.jit.trace(
@@ -208,6 +209,7 @@ def test_a_traced_size_follows_the_input():
     assert_values(replay(torch.ones(3), torch.tensor([1, 1, 0])), [1, 2, 0])
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_trace_refuses_it():
     segments = gradops.Segments([0])

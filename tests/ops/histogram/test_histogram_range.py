@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 from support import INF, NAN, assert_values, assert_within_contract, gradient, run_python
+from support.histograms import within_unit
 
 from gradops import histogram_loss, soft_histogram
 from gradops._core.cases import Draw
@@ -16,7 +17,7 @@ def by_triangles(positive, negative, bins=101, low=None, high=None):
     """On the values' own range, with autograd's gradient through it."""
     both = torch.cat([positive.flatten(), negative.flatten()])
     low, high = both.amin() if low is None else low, both.amax() if high is None else high
-    position = ((both - low) / (high - low)).clamp(0, 1) * (bins - 1)
+    position = within_unit((both - low) / (high - low)) * (bins - 1)
     node = position.detach().floor().clamp(max=bins - 2)[:, None]
     nodes, fraction = torch.arange(bins, device=both.device), position[:, None] - node
     shares = (nodes == node) * (1 - fraction) + (nodes == node + 1) * fraction

@@ -141,6 +141,16 @@ def test_ties_share_the_top_places(on, level):
 
 
 @for_each_metric
+def test_a_tie_at_the_least_number_has_the_curvature_of_any_tie(on, metric):
+    def curvature(tie, other):
+        scores, relevance = on.tensor([tie, tie, other]), on.tensor([1, 0, 0])
+        slopes = torch.func.grad(lambda s, t: metric(s, relevance, temperature=t))
+        return torch.func.grad(lambda t: slopes(scores, t)[0])(on.tensor(0.5))
+
+    assert_within_contract(curvature(torch.finfo(torch.float32).min, 0), curvature(0.0, 1e3))
+
+
+@for_each_metric
 def test_infinite_scores_rank_first_and_tie(on, metric):
     scores, relevance = on.tensor([[INF, 0.5, INF, 0, 1]]), on.tensor([[1, 2, 0, 0, 1]])
     assert_within_contract(metric(scores, relevance), by_definition(metric, scores.clamp(max=1e3), relevance))

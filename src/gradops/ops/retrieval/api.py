@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gradops._core.arguments import widest_float
+from gradops._core.clamping import clamped
 from gradops.kit import at_least_float32, per_row, rows, shardable
 from gradops.ops.retrieval.arguments import LONGEST_LIST, Lists, as_cutoff, as_labelled, as_lists
 from gradops.ops.retrieval.operator import (
@@ -166,7 +167,7 @@ def _following(scores: Tensor, temperature: Tensor) -> Tensor:
     the highest score. Scores so large that only their ties are within reach, as padding is, stay in place.
     """
     limits, fixed = torch.finfo(scores.dtype), temperature.detach()
-    finite = scores.clamp(min=limits.min)
+    finite = clamped(scores, limits.min)
     values = finite.detach()
     is_remote = values.abs() * (limits.eps / 2 / _OUT_OF_REACH) > fixed
     nearby = torch.nn.functional.pad(values.masked_fill(is_remote, limits.min), (0, 1), value=limits.min)

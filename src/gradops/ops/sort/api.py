@@ -14,6 +14,7 @@ from gradops._core.arguments import (
     float_parameter,
     number_on,
 )
+from gradops._core.clamping import clamped
 from gradops._core.distributed.labels import rows
 from gradops._core.distributed.sharding import shardable
 from gradops._core.late_numbers import Real, is_late
@@ -179,7 +180,7 @@ def _fit_in_range(y: Tensor, weight: Tensor | None, increasing: bool) -> Tensor:
         return isotonic(y, weight, increasing)[0]
     y = y if weight is None else masked(y, weight != 0)
     scale, largest = power_of_two_into(y, -1074, 768), torch.finfo(y.dtype).max
-    return (isotonic(y * scale, weight, increasing)[0] / scale).clamp(-largest, largest)
+    return clamped(isotonic(y * scale, weight, increasing)[0] / scale, -largest, largest)
 
 
 def _filled(values: Tensor, kept: Tensor, fill: Real) -> Tensor:

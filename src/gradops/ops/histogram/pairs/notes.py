@@ -3,6 +3,8 @@
 Every backend gives by-products of these shapes, and the others fill them with zeros.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -26,7 +28,7 @@ def interval_type(bins: int, dtype: torch.dtype) -> torch.dtype:
 def empty_intervals(x: Tensor, references: Tensor, bins: int) -> Tensor:
     """For as many of x's rows as take the memory of float32 references, which is all of a usual batch."""
     dtype = interval_type(bins, x.dtype)
-    rows, _ = padded(torch.sym_min(x.shape[-2], 4 * x.shape[-1] // dtype.itemsize), 0)
+    rows, _ = padded(cast(int, torch.sym_min(x.shape[-2], 4 * x.shape[-1] // dtype.itemsize)), 0)
     columns, _ = padded(references.shape[-2], 0)
     return x.new_empty(*x.shape[:-2], rows * columns, dtype=dtype)
 
