@@ -14,6 +14,7 @@ NOISE = 1.03
 
 _HOST_TIME = "Host time, which a CUDA graph removes"
 _NEAR_A_COPY = "Both run at about the speed of memory"
+_PAGE_FAULTS = "Page faults: whichever call is handed used memory wins"
 # By device, row and pass.
 CAUSES = {
     "gpu, isotonic_regression, *": "On long rows, each level of joins leaves most of the GPU idle",
@@ -22,7 +23,11 @@ CAUSES = {
     "gpu, linear_scan, *, last dim, *": _NEAR_A_COPY,
     "gpu, masked_softmax, bias *": _NEAR_A_COPY,
     "gpu, softmax_layouts, * x 1, *": _NEAR_A_COPY,
-    "cpu, gather, 65,536 x 32 *": "Page faults: whichever call is handed used memory wins",
+    "gpu, gather, 10,000 x 16 *, 10,000 Zipf, training": "Atomics on a frequent row wait for each other",
+    "cpu, gather, 65,536 x 32 *": _PAGE_FAULTS,
+    "cpu, gather, * x 768 *, forward": _NEAR_A_COPY,
+    "cpu, gather, * x 768 *, training": _PAGE_FAULTS,
+    "cpu, segment_reduce, *, training": _PAGE_FAULTS,
 }
 
 

@@ -48,7 +48,7 @@ def _sosfilt(x: Tensor, sections: Tensor) -> Tensor:
 
 
 def _torchaudio(x: Tensor, b: Tensor, a: Tensor) -> Tensor:
-    from torchaudio import functional  # type: ignore[import-not-found]
+    from torchaudio import functional
 
     return functional.lfilter(x, a, b, clamp=False)
 
