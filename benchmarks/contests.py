@@ -24,6 +24,7 @@ CAUSES = {
     "gpu, masked_softmax, bias *": _NEAR_A_COPY,
     "gpu, softmax_layouts, * x 1, *": _NEAR_A_COPY,
     "gpu, gather, 10,000 x 16 *, 10,000 Zipf, training": "Atomics on a frequent row wait for each other",
+    "gpu, recurrence, tanh cell, *, forward": "Probably the tutorial's shorter tanh",
     "cpu, gather, 65,536 x 32 *": _PAGE_FAULTS,
     "cpu, gather, * x 768 *, forward": _NEAR_A_COPY,
     "cpu, gather, * x 768 *, training": _PAGE_FAULTS,
